@@ -1,0 +1,38 @@
+# One target per folder, made of every .cc file in it. What a folder may use is what it links.
+
+function(rdmad_folder_sources result folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/*.cc)
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+# rdmad_library(NAME FOLDER [DEPENDENCY...])
+function(rdmad_library name folder)
+  rdmad_folder_sources(sources ${folder})
+  if(sources)
+    add_library(${name} STATIC ${sources})
+    set(scope PUBLIC)
+  else()
+    add_library(${name} INTERFACE)
+    set(scope INTERFACE)
+  endif()
+  target_include_directories(${name} ${scope} ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} ${scope} ${ARGN})
+endfunction()
+
+# rdmad_program(NAME FOLDER [DEPENDENCY...])
+function(rdmad_program name folder)
+  rdmad_folder_sources(sources ${folder})
+  add_executable(${name} ${sources})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(${name} PRIVATE RDMAD_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+
+# rdmad_unit_test(NAME [DEPENDENCY...]) builds the current folder and registers it with CTest.
+function(rdmad_unit_test name)
+  rdmad_program(${name} . ${ARGN} GTest::gmock GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)
+  target_compile_options(${name} PRIVATE -O1)  # Halves the build time of test code.
+  target_compile_definitions(${name} PRIVATE RDMAD_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+endfunction()

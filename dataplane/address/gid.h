@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <utility>
+
+namespace rdmad {
+
+// A 128-bit port address in network byte order. On RoCE it is an IPv6 or IPv4-mapped address.
+struct Gid {
+  std::array<uint8_t, 16> bytes{};
+
+  // `ipv4` points at four bytes in network order.
+  static Gid FromIpv4(const uint8_t* ipv4) {
+    Gid gid;
+    gid.bytes[10] = gid.bytes[11] = 0xff;
+    std::memcpy(&gid.bytes[12], ipv4, 4);
+    return gid;
+  }
+
+  bool IsZero() const { return *this == Gid{}; }
+  bool IsIpv4() const { return std::memcmp(bytes.data(), "\0\0\0\0\0\0\0\0\0\0\xff\xff", 12) == 0; }
+  bool IsLinkLocal() const;  // fe80::/10 or 169.254/16.
+  bool IsLoopback() const;   // ::1 or 127/8.
+  bool IsMulticast() const;  // ff00::/8, 224/4 or the IPv4 broadcast address.
+
+  friend bool operator==(const Gid& a, const Gid& b) {
+    return std::memcmp(a.bytes.data(), b.bytes.data(), sizeof a.bytes) == 0;
+  }
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const Gid& gid) {
+    return Hash::combine_contiguous(std::move(hash), gid.bytes.data(), gid.bytes.size());
+  }
+};
+
+// As inet_ntop prints it: "::ffff:192.0.2.10".
+std::string ToString(const Gid& gid);
+
+// As `ip` takes it: "192.0.2.10".
+std::string ToIpString(const Gid& gid);
+
+}  // namespace rdmad

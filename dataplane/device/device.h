@@ -1,0 +1,97 @@
+// The slow calls on a device. They are safe from any number of threads at once and may block, so
+// neither an engine nor the control thread makes them. Callers destroy an object before the objects
+// that it was made from, and may do so on any thread.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "dataplane/address/route.h"
+#include "dataplane/device/burst.h"
+#include "dataplane/device/counters.h"
+
+namespace rdmad::device {
+
+// What never changes while a device is open.
+struct Info {
+  std::string name;  // "mlx5_0", or "soft:127.0.0.2".
+  uint32_t port = 1;
+  std::string kind;       // "verbs" or "soft".
+  std::string driver;     // "mlx5_core", "rxe", "udp".
+  bool hardware = false;  // False for Soft-RoCE too.
+  int numa_node = -1;
+  uint32_t max_address_handles = 0;
+  uint32_t max_queue_depth = 0;
+  uint32_t max_completion_depth = 0;
+  uint32_t max_sends_per_peer = 0;  // In flight, so that a dead peer cannot fill a queue pair.
+  bool returns_receives = false;    // See QueuePair::ReclaimReceive.
+};
+
+struct PortState {
+  bool active = false;
+  uint32_t mtu = 0;  // Payload bytes: 256 to 4096.
+  uint16_t lid = 0;
+  uint16_t pkey = kDefaultPkey;
+  GidTable gids;
+
+  friend bool operator==(const PortState&, const PortState&) = default;
+};
+
+class MemoryRegion {
+ public:
+  virtual ~MemoryRegion() = default;
+  virtual uint32_t key() const noexcept = 0;
+};
+
+struct QueuePairOptions {
+  uint32_t send_depth = 0;
+  uint32_t receive_depth = 0;
+  uint32_t qkey = kDefaultQkey;
+};
+
+class ProtectionDomain {
+ public:
+  virtual ~ProtectionDomain() = default;
+
+  // For local access only: no remote key exists.
+  virtual absl::StatusOr<std::unique_ptr<MemoryRegion>> Register(std::span<std::byte> memory) = 0;
+
+  // On RoCE this can wait a second for the neighbour; UNAVAILABLE means that it did not answer.
+  virtual absl::StatusOr<std::unique_ptr<AddressHandle>> CreateAddressHandle(
+      const Route& route) = 0;
+
+  // The caller makes sure that `completions` can hold the work of all its queue pairs.
+  virtual absl::StatusOr<std::unique_ptr<QueuePair>> CreateQueuePair(
+      CompletionQueue& completions, const QueuePairOptions& options) = 0;
+};
+
+// One port of one adapter. It is opened for a fixed set of engines, with one channel for each.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const Info& info() const = 0;
+  virtual Channel& channel(size_t engine) = 0;
+
+  // Reads the port afresh. NOT_FOUND means that the device has been removed.
+  virtual absl::StatusOr<PortState> QueryPort() = 0;
+
+  // Readable when the port may have changed, until the next QueryPort; -1 if the device never says.
+  // Some changes raise no event, so callers also query on a timer.
+  virtual int event_descriptor() const { return -1; }
+
+  virtual absl::StatusOr<std::unique_ptr<ProtectionDomain>> CreateProtectionDomain() = 0;
+
+  // `cookie` is what the engine's channel reports for this queue. It starts unarmed.
+  virtual absl::StatusOr<std::unique_ptr<CompletionQueue>> CreateCompletionQueue(
+      size_t engine, uint32_t depth, uint64_t cookie) = 0;
+};
+
+// Where each engine's channel counts its drops. The counters outlive the device.
+using EngineCounters = std::vector<Counters*>;
+
+}  // namespace rdmad::device

@@ -1,0 +1,19 @@
+file(GLOB protos CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} rdmad/v1/*.proto)
+
+foreach(proto ${protos})
+  string(REGEX REPLACE "\\.proto$" "" stem ${CMAKE_CURRENT_BINARY_DIR}/${proto})
+  set(outputs ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h)
+  add_custom_command(
+    OUTPUT ${outputs}
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. --grpc_out=.
+            --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${proto}
+    DEPENDS ${protos})
+  list(APPEND generated ${outputs})
+endforeach()
+
+add_library(rdmad_proto STATIC ${generated})
+target_include_directories(rdmad_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(rdmad_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)
+target_compile_options(rdmad_proto PRIVATE -w -O1)
+
+install(DIRECTORY rdmad DESTINATION ${CMAKE_INSTALL_DATADIR}/rdmad/proto)

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "dataplane/address/address.h"
+
+namespace rdmad::directory {
+
+// Every daemon joins this group under its node name. Clients may watch it but not join it.
+inline constexpr char kNodesGroup[] = "nodes";
+inline constexpr size_t kMaxBlobBytes = 1024;
+
+struct Member {
+  std::string name;
+  Address address;   // Its incarnation tells one holder of the name from the next.
+  std::string blob;  // Opaque.
+  std::string node;  // The daemon that registered it; Join fills it in.
+
+  friend bool operator==(const Member&, const Member&) = default;
+};
+
+// A position in a directory's history. The epoch changes when a directory starts afresh.
+struct Cursor {
+  uint64_t epoch = 0;
+  uint64_t revision = 0;
+};
+
+struct Change {
+  enum class Kind : uint8_t { kJoined, kLeft };
+  Kind kind = Kind::kJoined;  // kJoined for a name that is present replaces that member.
+  Member member;
+};
+
+struct Update {
+  bool snapshot = false;  // The changes are the whole group, and replace all that came before.
+  std::vector<Change> changes;
+  Cursor cursor;
+};
+
+// Called for one update at a time, in order, on any thread. It must be quick, and must not call the
+// directory.
+using Watcher = std::function<void(const std::shared_ptr<const Update>&)>;
+
+// Destroying it ends the watch, and waits for a call in progress but never for the network.
+class Subscription {
+ public:
+  virtual ~Subscription() = default;
+};
+
+struct GroupSummary {
+  std::string name;
+  uint64_t members = 0;
+};
+
+// A daemon's view of the directory, wherever that is held. What it joins is under the daemon's one
+// lease. Safe from any thread. Calls other than Subscribe may wait a few seconds for the network.
+class Directory {
+ public:
+  virtual ~Directory() = default;
+
+  // Create-if-absent, with one result for each member. Incarnations must not be zero.
+  virtual std::vector<absl::Status> Join(const std::string& group,
+                                         std::span<const Member> members) = 0;
+
+  // Removes those of `members` that this daemon joined with the same name and incarnation. If the
+  // directory is away, they go when it returns or when the lease ends.
+  virtual void Leave(const std::string& group, std::span<const Member> members) = 0;
+
+  // NOT_FOUND if there is no such member. It sees every Join that has returned, on any daemon.
+  virtual absl::StatusOr<Member> Resolve(const std::string& group, const std::string& name) = 0;
+
+  // In name order, starting after `after`. Fewer than `limit` means that there are no more.
+  virtual absl::StatusOr<std::vector<GroupSummary>> ListGroups(const std::string& after,
+                                                               size_t limit) = 0;
+  virtual absl::StatusOr<std::vector<Member>> ListMembers(const std::string& group,
+                                                          const std::string& after,
+                                                          size_t limit) = 0;
+
+  // The first update is a snapshot, which may come before this returns. The watch outlasts outages.
+  virtual std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher) = 0;
+
+  // OK, or why the directory cannot be reached now.
+  virtual absl::Status health() const = 0;
+};
+
+}  // namespace rdmad::directory
