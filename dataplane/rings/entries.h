@@ -1,0 +1,87 @@
+// What travels through the rings. docs/rings.md describes the protocol around them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace rdmad::rings {
+
+// Rises with every change to the layout or meaning of shared memory or of attach.h.
+inline constexpr uint32_t kVersion = 1;
+
+enum class Opcode : uint8_t { kSend = 1, kReceive = 2 };
+
+// A successful send without kSignalled gives no completion; a later one frees its slot.
+inline constexpr uint8_t kSignalled = 1;
+inline constexpr uint8_t kHasImmediate = 2;
+
+// Names no peer. A datagram from a sender that is not in the address vector carries it.
+inline constexpr uint64_t kNoPeer = 0;
+
+struct alignas(64) SendEntry {
+  uint64_t user_data = 0;  // Comes back in the completion.
+  uint64_t region = 0;     // A memory region's handle.
+  uint64_t offset = 0;
+  uint64_t peer = kNoPeer;
+  uint32_t length = 0;
+  uint32_t immediate = 0;
+  Opcode opcode = Opcode::kSend;
+  uint8_t flags = kSignalled;
+};
+
+struct alignas(32) ReceiveEntry {
+  uint64_t user_data = 0;
+  uint64_t region = 0;
+  uint64_t offset = 0;
+  uint32_t length = 0;  // At least the queue pair's MTU.
+};
+
+// Why a request failed, where the verbs status alone does not say.
+enum class Cause : uint8_t {
+  kNone = 0,
+  kDevice = 1,          // `detail` is the device's own code.
+  kFlushed = 2,         // The queue was reset or has failed.
+  kUnknownPeer = 3,     // The peer id is stale, or was never in the vector.
+  kUnreachable = 4,     // The vector's entry says why.
+  kTooLong = 5,         // `detail` is the MTU towards that peer.
+  kUnknownRegion = 6,   // Stale, or of another protection domain.
+  kOutOfBounds = 7,     // Offset and length reach outside the region.
+  kBufferTooSmall = 8,  // `detail` is the MTU.
+};
+
+struct alignas(64) Completion {
+  uint64_t user_data = 0;
+  uint64_t peer = kNoPeer;
+  std::array<uint8_t, 16> source_gid{};  // The source fields are for successful receives.
+  uint32_t source_qpn = 0;
+  uint32_t length = 0;
+  uint32_t immediate = 0;
+  uint32_t detail = 0;
+  uint32_t queue = 0;    // The queue pair's id.
+  uint32_t retired = 0;  // Every slot of that work ring before this index is free again.
+  uint16_t source_lid = 0;
+  uint8_t service_level = 0;
+  Opcode opcode = Opcode::kSend;
+  uint8_t status = 0;  // An ibv_wc_status; 0 is success.
+  Cause cause = Cause::kNone;
+  uint8_t flags = 0;  // kHasImmediate.
+  uint8_t owner = 0;  // The lap, modulo 8. Written last.
+};
+
+static_assert(sizeof(SendEntry) == 64 && sizeof(ReceiveEntry) == 32 && sizeof(Completion) == 64);
+
+// Why a queue has stopped for good.
+enum class Failure : uint32_t {
+  kNone = 0,
+  kBadDoorbell = 1,
+  kBadEntry = 2,
+  kBadCompletionDoorbell = 3,
+  kDevice = 4,
+  kDeleted = 5,
+  kBadOwnerBits = 6,  // Found by the client itself.
+};
+
+// The cause and the remedy.
+const char* Describe(Failure failure);
+
+}  // namespace rdmad::rings

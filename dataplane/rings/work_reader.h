@@ -1,0 +1,95 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <type_traits>
+
+#include "dataplane/rings/doorbell.h"
+#include "dataplane/rings/layout.h"
+
+namespace rdmad::rings {
+
+// The engine's end of a send or receive ring. All that it reads from shared memory is untrusted.
+template <typename Entry>
+class WorkReader {
+ public:
+  // Sets the ring up, so it must come before the client maps the memory.
+  WorkReader(std::byte* memory, const QueuePairShape& shape) : queue_(shape.id) {
+    if constexpr (kReceives) {
+      doorbell_ = &shape.header(memory)->receive_doorbell;
+      entries_ = shape.receives(memory);
+      depth_ = shape.receive_depth;
+    } else {
+      doorbell_ = &shape.header(memory)->send_doorbell;
+      entries_ = shape.sends(memory);
+      depth_ = shape.send_depth;
+    }
+    head_ = tail_ = FirstIndex(depth_);
+    word_ = Doorbell{queue_, 0, tail_}.Pack();
+    doorbell_->store(word_, std::memory_order_relaxed);
+  }
+
+  // Reads the doorbell. False means that the client corrupted it.
+  [[nodiscard]] bool Refresh() noexcept {
+    // Pairs with the store in WorkWriter::RingDoorbell().
+    const uint64_t word = doorbell_->load(std::memory_order_acquire);
+    if (word == word_) return true;
+    const Doorbell bell = Doorbell::Unpack(word);
+    const uint32_t added = bell.index - tail_;
+    // Several batches may have been rung since the last look, so the count is only a lower bound.
+    if (bell.queue != queue_ || added > depth_ - pending() || bell.extra > (kReceives ? added : 0))
+        [[unlikely]] {
+      return false;
+    }
+    word_ = word;
+    tail_ = bell.index;
+    return true;
+  }
+
+  // For parking: call it after storing `parked` with seq_cst. Anything weaker lets both sides read
+  // stale values. Pairs with WorkWriter::RingDoorbell().
+  bool DoorbellMoved() const noexcept {
+    return doorbell_->load(std::memory_order_seq_cst) != word_;
+  }
+
+  uint32_t pending() const noexcept { return tail_ - head_; }
+  uint32_t depth() const noexcept { return depth_; }
+
+  // Starts to fetch a later entry, whose line the client probably still holds.
+  void Prefetch(uint32_t ahead) const noexcept {
+    __builtin_prefetch(&entries_[(head_ + ahead) & (depth_ - 1)]);
+  }
+
+  // Needs pending() > 0.
+  Entry Take() noexcept {
+    const Entry entry = entries_[head_++ & (depth_ - 1)];
+    // Stops the compiler from reading shared memory again in place of the copy that we validate.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return entry;
+  }
+
+ private:
+  static constexpr bool kReceives = std::is_same_v<Entry, ReceiveEntry>;
+
+  std::atomic<uint64_t>* doorbell_;
+  const Entry* entries_;
+  uint64_t word_;
+  uint32_t queue_;
+  uint32_t depth_;
+  uint32_t head_;
+  uint32_t tail_;
+};
+
+using SendReader = WorkReader<SendEntry>;
+using ReceiveReader = WorkReader<ReceiveEntry>;
+
+// Engine only. True: stop polling these rings; the next doorbell will send a wake-up.
+inline bool TryPark(QueuePairHeader& header, const SendReader& sends,
+                    const ReceiveReader& receives) noexcept {
+  header.parked.store(1, std::memory_order_seq_cst);
+  if (!sends.DoorbellMoved() && !receives.DoorbellMoved()) return true;
+  header.parked.store(0, std::memory_order_relaxed);  // Seen late, it costs a spare wake-up.
+  return false;
+}
+
+}  // namespace rdmad::rings
