@@ -26,6 +26,9 @@ inline constexpr uint8_t kGeneralError = 21;
 class AddressHandle {
  public:
   virtual ~AddressHandle() = default;
+
+  // Any thread. The UDP source port that packets really leave from; 0 if the device does not say.
+  virtual uint16_t udp_source_port() const noexcept { return 0; }
 };
 
 struct SendRequest {

@@ -29,6 +29,7 @@ namespace rdmad {
   X(kStallAddressHandle, stall_address_handle)        \
   X(kStallPeerLimit, stall_peer_limit)                \
   X(kStallHandoffFull, stall_handoff_full)            \
+  X(kStallSocketFull, stall_socket_full)              \
   X(kRetryWithoutOffload, retry_without_offload)      \
   X(kRequestsRefused, requests_refused)               \
   X(kRequestsFailed, requests_failed)                 \
