@@ -18,6 +18,9 @@ inline constexpr uint32_t kDefaultQkey = 0x11111111;
 inline constexpr uint32_t kTransportQkey = 0x52444d41;
 inline constexpr uint16_t kDefaultPkey = 0xffff;
 inline constexpr uint32_t kMaxQpn = 0xfffffe;  // All ones means multicast.
+inline constexpr uint32_t kMaxLid = 0xbfff;    // Those above are multicast.
+inline constexpr uint32_t kMaxServiceLevel = 15;
+inline constexpr uint32_t kMaxAddressMtu = 0xffff;
 
 // Everything needed to send to one queue pair. It never holds a GID index, which is local and
 // moves.
@@ -44,9 +47,15 @@ std::string ToString(const Address& address);
 // Reads our own form and those that other RDMA tools print; docs/addresses.md lists them.
 absl::StatusOr<Address> ParseAddress(std::string_view text);
 
+// Checks that `address` names one port: by a unicast GID or, on InfiniBand, by its LID alone.
+absl::Status ValidatePort(const Address& address);
+
 // Checks that datagrams could be sent to `address`: a unicast GID, a QPN, and fields in range.
 // It accepts kTransportQkey.
 absl::Status ValidateDestination(const Address& address);
+
+// INVALID_ARGUMENT, naming `field` and its range, if `value` is above `max`.
+absl::Status CheckRange(std::string_view field, uint64_t value, uint64_t max);
 
 // Refuses the Q_Keys that a client may not use: kTransportQkey, and those with bit 31 set.
 absl::Status ValidateClientQkey(uint32_t qkey);

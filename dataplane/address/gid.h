@@ -4,7 +4,10 @@
 #include <cstdint>
 #include <cstring>
 #include <string>
+#include <string_view>
 #include <utility>
+
+#include "absl/status/statusor.h"
 
 namespace rdmad {
 
@@ -40,5 +43,11 @@ std::string ToString(const Gid& gid);
 
 // As `ip` takes it: "192.0.2.10".
 std::string ToIpString(const Gid& gid);
+
+// One word: an IP address, 32 hex digits, or sixteen bytes between colons. The zero GID is allowed.
+absl::StatusOr<Gid> ParseGid(std::string_view text);
+
+// How many leading bits of the 128 are equal.
+int CommonPrefixBits(const Gid& a, const Gid& b);
 
 }  // namespace rdmad

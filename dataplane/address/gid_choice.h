@@ -27,6 +27,9 @@ struct GidTable {
   std::string port_name;  // For messages: "mlx5_0:1".
   LinkLayer link_layer = LinkLayer::kEthernet;
   std::vector<GidEntry> entries;
+  // False if the source, such as ibv_devinfo, names no interfaces: an empty netdev then says
+  // nothing.
+  bool shows_netdevs = true;
 
   friend bool operator==(const GidTable&, const GidTable&) = default;
 };

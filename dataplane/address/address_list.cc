@@ -1,0 +1,147 @@
+#include "dataplane/address/address_list.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "dataplane/address/pasted_text.h"
+#include "dataplane/base/status.h"
+#include "dataplane/base/text.h"
+
+namespace rdmad {
+namespace {
+
+constexpr size_t kNone = std::string::npos;
+
+// A comment starts at a # that starts a field.
+std::string WithoutComment(const std::string& line) {
+  size_t hash = line.find('#');
+  while (hash != kNone && hash > 0 && kFieldSeparators.find(line[hash - 1]) == kNone) {
+    hash = line.find('#', hash + 1);
+  }
+  return line.substr(0, hash);
+}
+
+// Also a row of empty cells, and a rule under a header.
+bool IsBlank(const std::string& line) {
+  return std::all_of(line.begin(), line.end(), [](char c) {
+    return kFieldSeparators.find(c) != kNone || c == '-' || c == '=' || c == '+';
+  });
+}
+
+// perftest puts the GID on a line of its own.
+bool IsPerftestPair(const std::string& line, const std::string& next) {
+  const std::string lower = absl::AsciiStrToLower(line);
+  return absl::StrContains(lower, "address:") && !absl::StrContains(lower, "gid") &&
+         absl::StartsWithIgnoreCase(absl::StripLeadingAsciiWhitespace(next), "gid:");
+}
+
+bool IsDateOrTime(std::string field) {
+  std::replace_if(field.begin(), field.end(), absl::ascii_isdigit, '9');
+  return field == "99:99:99" || field == "9:99:99" || field == "99.99.9999" ||
+         field.starts_with("9999-99-99");
+}
+
+// Whether the text holds something that was meant as an address, however badly typed.
+bool ResemblesAddress(const std::string& text) {
+  size_t numbers = 0;
+  for (const std::string& field : SplitFields(absl::AsciiStrToLower(text))) {
+    if (IsDateOrTime(field)) continue;
+    const size_t dots = std::count(field.begin(), field.end(), '.');
+    const size_t colons = std::count(field.begin(), field.end(), ':');
+    const size_t equals = field.find('=');
+    if (dots + colons > 1 || field.starts_with("0x") || absl::StrContains(field, ":/") ||
+        (equals != kNone && equals + 1 < field.size())) {
+      return true;
+    }
+    if (field.find_first_not_of("0123456789.") == kNone) numbers += dots + 1;
+  }
+  return numbers > 2;  // As in "192,0,2,10".
+}
+
+// One or two words have the shape of an entry, such as "cache localhost", so they count as a title
+// only if they end like one.
+bool IsTitle(const std::string& line) {
+  constexpr std::string_view kEndings[] = {
+      "addr", "address", "addresses", "cluster", "endpoint", "export", "gid",    "group", "host",
+      "ip",   "list",    "member",    "name",    "node",     "peer",   "report", "sep=",  "table"};
+  if (ResemblesAddress(line)) return false;
+  const std::vector<std::string> fields = SplitFields(absl::AsciiStrToLower(line));
+  if (fields.size() > 2 || IsDateOrTime(fields.back())) return true;
+  std::string last = fields.back();
+  if (last.ends_with(':')) last.pop_back();
+  return std::any_of(std::begin(kEndings), std::end(kEndings), [&](std::string_view ending) {
+    return last == ending || last == std::string(ending) + "s";
+  });
+}
+
+// The first field, which may be quoted, and the rest. The line is not blank.
+std::pair<std::string, std::string> SplitName(const std::string& line) {
+  const size_t start = line.find_first_not_of(kFieldSeparators);
+  size_t end = std::min(line.find_first_of(kFieldSeparators, start), line.size());
+  if (start > 0 && line[start - 1] == '"') {
+    const size_t quote = line.find('"', start);
+    if (quote != kNone && !IsBlank(line.substr(quote))) end = quote;
+  }
+  return {std::string(absl::StripAsciiWhitespace(line.substr(start, end - start))),
+          line.substr(end)};
+}
+
+absl::StatusOr<NamedAddress> ParseLine(const std::string& line, size_t number, Names names) {
+  const absl::StatusOr<Address> whole = ParseAddress(line);
+  if (whole.ok()) {
+    if (names == Names::kOptional) return NamedAddress{"", *whole, number};
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the address has no name; put one first, as in `cache ", ToString(*whole), "`"));
+  }
+  const auto [name, rest] = SplitName(line);
+  const absl::StatusOr<Address> address = ParseAddress(rest);
+  // Text such as "qpn=5" parses up to its missing GID, but is the tail of an address with no name.
+  const bool starts_with_address = ResemblesAddress(name) || absl::StrContains(name, "[") ||
+                                   absl::StartsWithIgnoreCase(rest, " address:");
+  if (IsBlank(rest) || (starts_with_address && (!address.ok() || address->gid.IsZero()))) {
+    return whole.status();
+  }
+  RDMAD_RETURN_IF_ERROR(address.status());
+  RDMAD_RETURN_IF_ERROR(ValidateName("name", name));
+  if (const absl::StatusOr<Gid> gid = ParseGid(name);
+      names == Names::kOptional && gid.ok() && *gid != address->gid) {
+    return absl::InvalidArgumentError("there are two addresses; put each on a line of its own");
+  }
+  return NamedAddress{name, *address, number};
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<NamedAddress>> ParseAddressList(std::string_view text, Names names) {
+  RDMAD_ASSIGN_OR_RETURN(const std::vector<std::string> lines, SplitLines(text));
+  std::vector<NamedAddress> list;
+  for (size_t i = 0; i < lines.size(); ++i) {
+    const size_t number = i + 1;
+    std::string line = WithoutComment(lines[i]);
+    if (IsBlank(line)) continue;
+    if (i + 1 < lines.size() && IsPerftestPair(line, lines[i + 1])) {
+      absl::StrAppend(&line, " ", WithoutComment(lines[++i]));
+    }
+    absl::StatusOr<NamedAddress> entry = ParseLine(line, number, names);
+    if (entry.ok()) {
+      list.push_back(*std::move(entry));
+    } else if (!list.empty()) {
+      return AtLine(number, entry.status());
+    } else if (!IsTitle(line) || ParseAddress(line).ok()) {
+      return AtLine(number,
+                    absl::InvalidArgumentError(absl::StrCat(
+                        entry.status().message(),
+                        ResemblesAddress(line) ? "" : "; if this is a title, start it with #")));
+    }
+  }
+  if (list.empty()) {
+    return absl::InvalidArgumentError(
+        "the list holds no address; give one on each line, as in `cache 192.0.2.10,qpn=0x1a3`");
+  }
+  return list;
+}
+
+}  // namespace rdmad
