@@ -1,0 +1,38 @@
+#pragma once
+
+#include "rdmad/v1/directory.grpc.pb.h"
+#include "server/directory/directory.h"
+#include "server/directory/memberships.h"
+#include "server/rpc/authenticator.h"
+
+namespace rdmad::rpc {
+
+// The public service of directory.proto, for a synchronous server.
+class DirectoryService : public v1::Directory::Service {
+ public:
+  DirectoryService(directory::Directory& directory, directory::Memberships& memberships,
+                   const Authenticator& authenticator)
+      : directory_(directory), memberships_(memberships), authenticator_(authenticator) {}
+
+  grpc::Status Join(grpc::ServerContext* context, const v1::JoinRequest* request,
+                    v1::JoinResponse* response) override;
+  grpc::Status Leave(grpc::ServerContext* context, const v1::LeaveRequest* request,
+                     v1::LeaveResponse* response) override;
+  grpc::Status Resolve(grpc::ServerContext* context, const v1::ResolveRequest* request,
+                       v1::Member* response) override;
+  grpc::Status Wait(grpc::ServerContext* context, const v1::WaitRequest* request,
+                    v1::WaitResponse* response) override;
+  grpc::Status Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
+                     grpc::ServerWriter<v1::WatchResponse>* writer) override;
+  grpc::Status ListGroups(grpc::ServerContext* context, const v1::ListRequest* request,
+                          v1::ListGroupsResponse* response) override;
+  grpc::Status ListMembers(grpc::ServerContext* context, const v1::ListMembersRequest* request,
+                           v1::ListMembersResponse* response) override;
+
+ private:
+  directory::Directory& directory_;
+  directory::Memberships& memberships_;
+  const Authenticator& authenticator_;
+};
+
+}  // namespace rdmad::rpc
