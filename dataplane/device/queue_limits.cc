@@ -1,0 +1,32 @@
+#include "dataplane/device/queue_limits.h"
+
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/status.h"
+
+namespace rdmad::device {
+namespace {
+
+absl::Status ValidateDepth(const Info& info, const char* queue, uint32_t depth, uint32_t limit) {
+  if (depth >= 1 && depth <= limit) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(info.name, " cannot make a ", queue,
+                                                 " queue of depth ", depth,
+                                                 "; give a depth from 1 to ", limit));
+}
+
+}  // namespace
+
+absl::Status ValidateQueuePair(const Info& info, const QueuePairOptions& options) {
+  RDMAD_RETURN_IF_ERROR(ValidateDepth(info, "send", options.send_depth, info.max_queue_depth));
+  return ValidateDepth(info, "receive", options.receive_depth, info.max_queue_depth);
+}
+
+absl::Status ValidateCompletionQueue(const Info& info, size_t engines, size_t engine,
+                                     uint32_t depth) {
+  if (engine >= engines) {
+    return absl::InvalidArgumentError(absl::StrCat(info.name, " has no channel for engine ", engine,
+                                                   "; give a number below ", engines));
+  }
+  return ValidateDepth(info, "completion", depth, info.max_completion_depth);
+}
+
+}  // namespace rdmad::device

@@ -1,0 +1,12 @@
+// Checks that every back end makes before it creates a queue.
+#pragma once
+
+#include "dataplane/device/device.h"
+
+namespace rdmad::device {
+
+absl::Status ValidateQueuePair(const Info& info, const QueuePairOptions& options);
+absl::Status ValidateCompletionQueue(const Info& info, size_t engines, size_t engine,
+                                     uint32_t depth);
+
+}  // namespace rdmad::device

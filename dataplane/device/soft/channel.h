@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "dataplane/device/soft/inbox.h"
+#include "dataplane/device/soft/transmitter.h"
+
+namespace rdmad::device::soft {
+
+class SoftChannel;
+class SoftQueuePair;
+
+// What the channels of one device share. Only `mtu` changes while engines run.
+struct ChannelGroup {
+  Gid gid;
+  std::atomic<uint32_t> mtu{0};
+  std::vector<std::unique_ptr<SoftChannel>> channels;
+};
+
+// One engine's share of a soft device: a receive socket, and the queue pairs that it feeds. Only
+// that engine calls it.
+class SoftChannel final : public Channel {
+ public:
+  // Appends a channel that reads `socket` to `group`.
+  static absl::Status AddTo(ChannelGroup& group, os::Descriptor socket, Counters& counters);
+
+  int descriptor() const noexcept override { return epoll_.get(); }
+  void Progress(bool readable, absl::FunctionRef<void(uint64_t)> wake) noexcept override;
+
+  uint32_t engine() const { return engine_; }  // Any thread.
+  uint32_t mtu() const { return group_.mtu.load(std::memory_order_relaxed); }
+  Counters& counters() { return counters_; }
+  Transmitter& transmitter() { return transmitter_; }
+
+  void Attach(SoftQueuePair& queue_pair);
+  void Detach(SoftQueuePair& queue_pair);
+
+  // Makes Progress wake `cookie`.
+  void Report(uint64_t cookie) noexcept;
+
+  // One-shot: Progress calls ResumeSends once `socket` has room.
+  void ResumeWhenWritable(SoftQueuePair& queue_pair, int socket) noexcept;
+  void CancelResume(SoftQueuePair& queue_pair) noexcept;
+
+ private:
+  struct Stall {
+    SoftQueuePair* queue_pair;
+    int socket;
+  };
+
+  SoftChannel(ChannelGroup& group, Counters& counters, os::Descriptor socket, os::Descriptor epoll,
+              os::Descriptor report_event, os::Descriptor inbox_event);
+
+  void ReadSocket() noexcept;
+  // Returns the number of packets in the datagram, or 0 if there was none.
+  size_t ReadDatagram() noexcept;
+  // `packets` holds whole packets of `packet_bytes` each. Returns how many.
+  size_t CheckAndDeliver(const Flow& flow, std::span<const uint8_t> packets, size_t packet_bytes,
+                         uint8_t first_id) noexcept;
+  void Deliver(const Grh& grh, std::span<const uint8_t> packet) noexcept;
+  void ReadInbox() noexcept;
+  void CountOverflow() noexcept;
+  void ResumeOneStall() noexcept;
+
+  ChannelGroup& group_;
+  const uint32_t engine_;
+  Counters& counters_;
+  const os::Descriptor socket_;
+  const os::Descriptor epoll_;  // Of the socket, both eventfds, and the sockets in `stalls_`.
+  const os::Descriptor report_event_;
+
+  absl::flat_hash_map<uint32_t, SoftQueuePair*> queue_pairs_;
+  SoftQueuePair* last_used_ = nullptr;
+  // Attach reserves room in these two.
+  std::vector<uint64_t> reports_;
+  std::vector<Stall> stalls_;
+  size_t next_stall_ = 0;
+  bool in_progress_ = false;
+  bool report_event_set_ = false;
+  uint64_t reads_since_empty_ = 0;
+  uint32_t socket_drops_ = 0;
+
+  alignas(64) Inbox inbox_;
+  Transmitter transmitter_;
+  alignas(64) std::array<uint8_t, 65536> buffer_;
+};
+
+}  // namespace rdmad::device::soft
