@@ -1,0 +1,118 @@
+// The connection to this host's daemon, and its management API.
+#pragma once
+
+#include <grpcpp/client_context.h>
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "dataplane/base/status.h"
+#include "dataplane/os/descriptor.h"
+#include "dataplane/rings/attach.h"
+#include "rdmad/v1/admin.grpc.pb.h"
+#include "rdmad/v1/directory.grpc.pb.h"
+#include "rdmad/v1/endpoints.grpc.pb.h"
+#include "rdmad/v1/resources.grpc.pb.h"
+
+namespace rdmad {
+
+using Deadline = std::chrono::steady_clock::time_point;
+
+inline constexpr Deadline kNoDeadline = Deadline::max();
+inline constexpr std::chrono::seconds kCallTimeout{30};
+
+inline Deadline After(std::chrono::steady_clock::duration timeout) {
+  return std::chrono::steady_clock::now() + timeout;
+}
+
+// The outcome of one item of a batch.
+absl::Status ToStatus(const v1::ItemStatus& item);
+
+// What attach.sock hands over for one object.
+struct Attachment {
+  rings::AttachReply reply;
+  std::vector<os::Descriptor> descriptors;
+};
+
+struct ClientOptions {
+  // Empty: $RDMAD_RUN_DIR, else this user's own daemon, else /run/rdmad.
+  std::string run_directory;
+  // With a session, what the client makes ends when the client does. Without one it acts as the
+  // operator: its objects last until the daemon stops, and it cannot open endpoints.
+  bool session = true;
+};
+
+// Safe from any thread, but not across fork(). Copies share one connection and one session, which
+// ends with the last copy; endpoints hold one. A client does not outlast its daemon: after a
+// restart, connect again.
+class Client {
+ public:
+  template <typename Stub, typename Request, typename Response>
+  using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
+
+  // Uses admin.sock if this user may, and otherwise client.sock.
+  static absl::StatusOr<Client> Connect(const ClientOptions& options = {});
+
+  // One call, as in Call(&v1::Directory::Stub::Resolve, request).
+  template <typename Stub, typename Request, typename Response>
+  absl::StatusOr<Response> Call(Method<Stub, Request, Response> method, const Request& request,
+                                Deadline deadline = After(kCallTimeout)) const {
+    Response response;
+    RDMAD_RETURN_IF_ERROR(
+        Translate((stub<Stub>().*method)(NewContext(deadline).get(), request, &response)));
+    return response;
+  }
+
+  // Calls a list method until its last page, and gives each response to `visit`.
+  template <typename Stub, typename Request, typename Response, typename Visit>
+  absl::Status ForEachPage(Method<Stub, Request, Response> method, Request request,
+                           Visit visit) const {
+    request.set_page_size(kPageSize);
+    do {
+      RDMAD_ASSIGN_OR_RETURN(const Response page, Call(method, request));
+      visit(page);
+      request.set_page_token(page.next_page_token());
+    } while (!request.page_token().empty());
+    return absl::OkStatus();
+  }
+
+  // For streams, and for calls that another thread may cancel: a stub, a context that carries the
+  // session's token, and the call's result with a lost connection explained.
+  template <typename Stub>
+  Stub& stub() const {
+    return *std::get<std::unique_ptr<Stub>>(*stubs_);
+  }
+  std::unique_ptr<grpc::ClientContext> NewContext(Deadline deadline) const;
+  absl::Status Translate(const grpc::Status& status) const;
+
+  // Asks for the descriptors of one of this session's objects.
+  absl::StatusOr<Attachment> Attach(rings::AttachKind kind, uint64_t handle) const;
+
+  // poll() reports POLLHUP on it once the daemon has gone. Never read it. -1 without a session.
+  int session_descriptor() const;
+
+  // The status that says so.
+  absl::Status DaemonGoneError() const;
+
+  const std::string& run_directory() const;
+
+ private:
+  static constexpr uint32_t kPageSize = 1000;
+
+  using Stubs =
+      std::tuple<std::unique_ptr<v1::Admin::Stub>, std::unique_ptr<v1::Directory::Stub>,
+                 std::unique_ptr<v1::Endpoints::Stub>, std::unique_ptr<v1::Resources::Stub>>;
+  struct Connection;
+
+  Client() = default;
+
+  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<Stubs> stubs_;
+};
+
+}  // namespace rdmad
