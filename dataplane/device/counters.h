@@ -39,8 +39,7 @@ namespace rdmad {
   X(kRingViolations, ring_violations)                 \
   X(kQueueParks, queue_parks)                         \
   X(kClientWakeups, client_wakeups)                   \
-  X(kEngineSleeps, engine_sleeps)                     \
-  X(kBusyNanoseconds, busy_nanoseconds)
+  X(kEngineSleeps, engine_sleeps)
 
 enum class Counter : uint8_t {
 #define RDMAD_COUNTER_ID(id, name) id,

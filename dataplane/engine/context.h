@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "dataplane/device/counters.h"
+#include "dataplane/engine/handoff.h"
+#include "dataplane/engine/region_table.h"
+#include "dataplane/engine/specs.h"
+
+namespace rdmad::engine {
+
+class CompletionQueue;
+class QueuePair;
+
+// The most requests that one ring may start, or retire, in one turn.
+inline constexpr uint32_t kBudget = device::kMaxBurst;
+
+struct Port {
+  PortSpec spec;
+  size_t polled_queues = 0;  // Its device completion queues that are not armed.
+  bool readable = false;
+};
+
+// The state that an engine's queues share. Engine thread only. The lists have room for every queue,
+// so that joining one never allocates.
+struct Context {
+  size_t index = 0;
+  Events* events = nullptr;
+  Counters counters;
+  RegionTable regions;
+  std::vector<std::optional<HandoffSender>> handoffs;  // By receiving engine.
+
+  std::vector<QueuePair*> queue_pairs;    // By slot.
+  std::vector<QueuePair*> active;         // Their doorbells are polled.
+  std::vector<CompletionQueue*> polled;   // Their device queues are polled.
+  std::vector<CompletionQueue*> written;  // They have entries to publish.
+
+  // The sends that one queue pair is about to post.
+  std::array<device::SendRequest, kBudget> batch;
+  size_t batch_size = 0;
+  // Buffers that took a datagram meant for another host. They go back to the device after the
+  // burst, since posting a receive may overwrite the headers of those that are still to be read.
+  std::vector<std::pair<QueuePair*, device::ReceiveRequest>> reposts;
+
+  QueuePair* QueuePairAt(uint32_t slot) const noexcept {
+    return slot < queue_pairs.size() ? queue_pairs[slot] : nullptr;
+  }
+
+  // Copies a datagram to one of this engine's queue pairs, or counts why not.
+  void Deliver(const LocalDatagram& datagram) noexcept;
+};
+
+constexpr rings::Cause CauseOf(uint8_t device_status) {
+  return device_status == device::kFlushed ? rings::Cause::kFlushed : rings::Cause::kDevice;
+}
+
+constexpr Counter CounterOf(rings::Cause cause) {
+  if (cause == rings::Cause::kFlushed) return Counter::kRequestsFlushed;
+  return cause == rings::Cause::kDevice ? Counter::kRequestsFailed : Counter::kRequestsRefused;
+}
+
+// Counts housekeeping rounds in which a queue did nothing.
+class IdleTimer {
+ public:
+  void Reset() noexcept { rounds_ = 0; }
+  bool Expired() noexcept { return ++rounds_ > kRoundsBeforeParking; }
+
+ private:
+  static constexpr uint32_t kRoundsBeforeParking = 32;
+  uint32_t rounds_ = 0;
+};
+
+}  // namespace rdmad::engine

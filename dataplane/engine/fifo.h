@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cassert>
+#include <cstdint>
+#include <vector>
+
+namespace rdmad::engine {
+
+// A fixed queue whose items keep one index from push to pop. The capacity is a power of two.
+template <typename Item>
+class Fifo {
+ public:
+  explicit Fifo(uint32_t capacity, uint32_t first_index = 0)
+      : items_(capacity), mask_(capacity - 1), head_(first_index), tail_(first_index) {}
+
+  uint32_t head() const noexcept { return head_; }
+  uint32_t tail() const noexcept { return tail_; }
+  uint32_t size() const noexcept { return tail_ - head_; }
+  uint32_t room() const noexcept { return mask_ + 1 - size(); }
+  bool empty() const noexcept { return head_ == tail_; }
+
+  Item& operator[](uint32_t index) noexcept { return items_[index & mask_]; }
+  const Item& operator[](uint32_t index) const noexcept { return items_[index & mask_]; }
+  Item& front() noexcept { return (*this)[head_]; }
+
+  Item& Push() noexcept {
+    assert(room() != 0);
+    return (*this)[tail_++];
+  }
+  // The item stays readable until the next Push.
+  Item& Pop() noexcept {
+    assert(!empty());
+    return (*this)[head_++];
+  }
+
+ private:
+  std::vector<Item> items_;
+  uint32_t mask_;
+  uint32_t head_;
+  uint32_t tail_;
+};
+
+}  // namespace rdmad::engine

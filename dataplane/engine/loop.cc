@@ -1,0 +1,191 @@
+#include "dataplane/engine/loop.h"
+
+#include <bit>
+#include <cassert>
+
+#include "dataplane/base/status.h"
+#include "dataplane/os/unix_socket.h"
+
+namespace rdmad::engine {
+
+Loop::Loop(size_t index, Events& events, Alarm& alarm, std::span<HandoffLink* const> outbound,
+           std::span<HandoffLink* const> inbound)
+    : alarm_(alarm) {
+  context_.index = index;
+  context_.events = &events;
+  context_.reposts.reserve(kBudget);
+  for (HandoffLink* link : outbound) {
+    auto& sender = context_.handoffs.emplace_back();
+    if (link != nullptr) sender.emplace(*link);
+  }
+  for (HandoffLink* link : inbound) {
+    if (link != nullptr) inbound_.push_back(link);
+  }
+}
+
+Loop::~Loop() { assert(queue_pairs_.empty()); }
+
+size_t Loop::Turn() noexcept {
+  size_t work = 0;
+  // By index: serving one queue pair can activate another.
+  for (size_t i = 0; i < context_.active.size(); ++i) work += context_.active[i]->Service();
+  if (!inbound_.empty()) work += PollHandoffs();
+  work += PollDevices();
+  Publish();
+
+  resident_waiting_ = false;
+  for (const Resident* resident : residents_) {
+    const Activity activity = (*resident)();
+    work += activity == Activity::kWorked ? 1 : 0;
+    resident_waiting_ |= activity == Activity::kWaiting;
+  }
+  return work;
+}
+
+size_t Loop::PollHandoffs() noexcept {
+  size_t work = 0;
+  for (std::optional<HandoffSender>& link : context_.handoffs) {
+    if (link) work += link->Poll();
+  }
+  for (HandoffLink* link : inbound_) {
+    work +=
+        DrainHandoffs(*link, [&](const LocalDatagram& datagram) { context_.Deliver(datagram); });
+  }
+  return work;
+}
+
+size_t Loop::PollDevices() noexcept {
+  const auto wake = [this](uint64_t handle) {
+    const auto found = completion_queues_.find(handle);
+    if (found != completion_queues_.end()) found->second->StartPolling();
+  };
+  for (Port& port : ports_) {
+    if (port.polled_queues == 0 && !port.readable) continue;
+    port.spec.channel->Progress(std::exchange(port.readable, false), wake);
+  }
+  size_t work = 0;
+  for (CompletionQueue* queue : context_.polled) {
+    // The device writes receive buffers as packets come, so leaving completions here would only
+    // keep clients from posting those buffers again.
+    constexpr int kBurstsPerTurn = 4;
+    size_t count = kBudget;
+    for (int burst = 0; burst < kBurstsPerTurn && count == kBudget; ++burst) {
+      count = queue->PollDevice();
+      work += count;
+    }
+  }
+  return work;
+}
+
+void Loop::Publish() noexcept {
+  for (CompletionQueue* queue : context_.written) queue->Publish();
+  context_.written.clear();
+}
+
+void Loop::KeepHouse() noexcept {
+  HandleWakeups(0);
+  std::erase_if(context_.polled, [](CompletionQueue* queue) {
+    return queue->idle().Expired() && queue->TryArmDevice();
+  });
+  std::erase_if(context_.active,
+                [](QueuePair* queue) { return queue->idle().Expired() && queue->TryPark(); });
+}
+
+void Loop::Sleep() noexcept {
+  if (resident_waiting_) return;
+  std::erase_if(context_.polled, [](CompletionQueue* queue) { return queue->TryArmDevice(); });
+  std::erase_if(context_.active, [](QueuePair* queue) { return queue->TryPark(); });
+  if (!context_.polled.empty() || !context_.active.empty() || !context_.written.empty()) return;
+
+  alarm_.sleeping.store(true, std::memory_order_seq_cst);
+  if (PollHandoffs() == 0) {
+    context_.counters.Add(Counter::kEngineSleeps);
+    HandleWakeups(-1);
+  }
+  alarm_.sleeping.store(false, std::memory_order_relaxed);  // Seen late, it costs a spare wake-up.
+}
+
+// A tag is a port's number, or a completion queue's handle, which is never that small.
+void Loop::HandleWakeups(int timeout_ms) noexcept {
+  for (const epoll_event& event : alarm_.poller.Wait(timeout_ms)) {
+    const uint64_t tag = event.data.u64;
+    if (tag < ports_.size()) {
+      ports_[tag].readable = true;
+    } else if (const auto found = completion_queues_.find(tag); found != completion_queues_.end()) {
+      CompletionQueue& queue = *found->second;
+      if (!os::DrainWakeups(queue.wake_socket())) alarm_.poller.Remove(queue.wake_socket());
+      queue.OnClientWakeup();
+    }
+  }
+}
+
+absl::Status Loop::SetPort(size_t port, PortSpec spec) {
+  if (port == ports_.size()) {
+    RDMAD_RETURN_IF_ERROR(alarm_.poller.Add(spec.channel->descriptor(), port));
+    ports_.emplace_back();
+  }
+  ports_[port].spec = std::move(spec);
+  return absl::OkStatus();
+}
+
+std::vector<uint64_t> Loop::UsersOf(uint64_t region) const {
+  const uint64_t domain = context_.regions.Find(region)->domain;
+  std::vector<uint64_t> users;
+  for (const auto& [handle, queue] : queue_pairs_) {
+    if (queue->spec().domain == domain && queue->Uses(region)) users.push_back(handle);
+  }
+  return users;
+}
+
+void Loop::RemoveRegion(uint64_t region) {
+  for (const uint64_t user : UsersOf(region)) {
+    queue_pairs_.at(user)->Keep(context_.regions.Find(region)->owner);
+  }
+  context_.regions.Remove(region);
+}
+
+absl::Status Loop::AddCompletionQueue(CompletionQueueSpec spec) {
+  const uint64_t handle = spec.handle;
+  RDMAD_RETURN_IF_ERROR(alarm_.poller.Add(spec.wake_socket, handle));
+  const size_t room = std::bit_ceil(completion_queues_.size() + 1);
+  context_.polled.reserve(room);
+  context_.written.reserve(room);
+  Port& port = ports_[spec.port];
+  completion_queues_[handle] = std::make_unique<CompletionQueue>(context_, port, std::move(spec));
+  return absl::OkStatus();
+}
+
+void Loop::RemoveCompletionQueue(uint64_t handle) {
+  alarm_.poller.Remove(completion_queues_.at(handle)->wake_socket());
+  completion_queues_.erase(handle);
+}
+
+PeerTable& Loop::vector(uint64_t handle) {
+  std::unique_ptr<PeerTable>& table = vectors_[handle];
+  if (table == nullptr) table = std::make_unique<PeerTable>();
+  return *table;
+}
+
+void Loop::AddQueuePair(QueuePairSpec spec) {
+  context_.active.reserve(std::bit_ceil(queue_pairs_.size() + 1));
+  const uint64_t handle = spec.handle;
+  CompletionQueue& completions = *completion_queues_.at(spec.completion_queue);
+  PeerTable& peers = vector(spec.vector);
+  queue_pairs_[handle] = std::make_unique<QueuePair>(context_, completions, peers, std::move(spec));
+}
+
+void Loop::FinishReset(uint64_t queue, bool succeeded) {
+  const auto found = queue_pairs_.find(queue);
+  if (found == queue_pairs_.end()) return;
+  if (succeeded) {
+    found->second->FinishReset();
+  } else {
+    found->second->Fail(rings::Failure::kDevice);
+  }
+}
+
+Remains Loop::RemoveQueuePair(uint64_t handle) {
+  return queue_pairs_.extract(handle).mapped()->Detach();
+}
+
+}  // namespace rdmad::engine

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "dataplane/engine/queue_pair.h"
+
+namespace rdmad::engine {
+
+// What a removed queue pair leaves. Destroy the device's queue pair before dropping this.
+using Remains = std::vector<std::shared_ptr<const void>>;
+
+// One engine's objects, and the turn that serves them. It has no thread of its own: Engine gives it
+// one, and tests can step it. One thread at a time.
+class Loop {
+ public:
+  // The links are indexed by the other engine, and null at `index`.
+  Loop(size_t index, Events& events, Alarm& alarm, std::span<HandoffLink* const> outbound,
+       std::span<HandoffLink* const> inbound);
+  ~Loop();
+
+  // Any thread.
+  Counters& counters() { return context_.counters; }
+
+  // Serves every active queue once. Returns how much moved.
+  size_t Turn() noexcept;
+
+  // Notices wake-ups for parked queues, and parks those that have been idle for a while.
+  void KeepHouse() noexcept;
+
+  // Parks everything and waits for a wake-up, unless there turns out to be work.
+  void Sleep() noexcept;
+
+  // Adds the port, or updates it. Ports are numbered from 0, without gaps.
+  absl::Status SetPort(size_t port, PortSpec spec);
+
+  void AddRegion(RegionSpec spec) { context_.regions.Add(std::move(spec)); }
+  // The queue pairs that have an outstanding request in the region.
+  std::vector<uint64_t> UsersOf(uint64_t region) const;
+  void RemoveRegion(uint64_t region);
+
+  absl::Status AddCompletionQueue(CompletionQueueSpec spec);
+  void RemoveCompletionQueue(uint64_t handle);
+
+  // A vector's table is made by the first call that names it.
+  PeerTable& vector(uint64_t handle);
+  void RemoveVector(uint64_t handle) { vectors_.erase(handle); }
+
+  void AddQueuePair(QueuePairSpec spec);
+  void FinishReset(uint64_t queue, bool succeeded);
+  Remains RemoveQueuePair(uint64_t handle);
+
+  void AddResident(const Resident* resident) { residents_.push_back(resident); }
+  void RemoveResident(const Resident* resident) { std::erase(residents_, resident); }
+
+  size_t queue_pairs() const { return queue_pairs_.size(); }
+  size_t active_queue_pairs() const { return context_.active.size(); }
+
+ private:
+  size_t PollDevices() noexcept;
+  size_t PollHandoffs() noexcept;
+  void Publish() noexcept;
+  void HandleWakeups(int timeout_ms) noexcept;
+
+  Context context_;
+  Alarm& alarm_;
+  std::vector<HandoffLink*> inbound_;
+  std::deque<Port> ports_;
+  std::vector<const Resident*> residents_;
+  bool resident_waiting_ = false;
+  absl::flat_hash_map<uint64_t, std::unique_ptr<PeerTable>> vectors_;
+  absl::flat_hash_map<uint64_t, std::unique_ptr<CompletionQueue>> completion_queues_;
+  absl::flat_hash_map<uint64_t, std::unique_ptr<QueuePair>> queue_pairs_;
+};
+
+}  // namespace rdmad::engine

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "dataplane/engine/handle.h"
+#include "dataplane/engine/specs.h"
+#include "dataplane/engine/wait_list.h"
+
+namespace rdmad::engine {
+
+// A peer's hold on an address handle. It outlives the peer's route while sends are in flight.
+struct Path {
+  std::shared_ptr<const device::AddressHandle> address_handle;
+  uint32_t in_flight = 0;
+  bool abandoned = false;
+};
+
+struct Peer {
+  uint64_t id = rings::kNoPeer;
+  uint32_t qpn = 0;
+  uint32_t qkey = 0;
+  uint32_t mtu = 0;
+  PeerRoute::Kind route = PeerRoute::Kind::kNone;
+  bool route_requested = false;
+  uint16_t lid = 0;
+  std::unique_ptr<Path> path;
+  uint64_t local_queue = 0;
+  size_t local_engine = 0;
+  os::Clock::time_point retry_at;
+  Gid gid;
+};
+
+// One engine's copy of an address vector. Engine thread only.
+class PeerTable {
+ public:
+  // For a peer that is there already, only makes it the one that its address maps back to.
+  void Add(const PeerSpec& spec);
+  void Remove(uint64_t id);
+  void SetRoute(uint64_t id, const PeerRoute& route);
+
+  // `id` is untrusted.
+  Peer* Find(uint64_t id) noexcept {
+    const uint32_t slot = SlotOf(id);
+    if (slot >= peers_.size() || peers_[slot].id != id || id == rings::kNoPeer) return nullptr;
+    return &peers_[slot];
+  }
+
+  // The sender of a datagram, or kNoPeer. Within an InfiniBand subnet there may be no GID.
+  uint64_t Identify(const Gid& gid, uint32_t qpn) noexcept {
+    if (last_.first != GidKey(gid, qpn)) [[unlikely]]
+      Remember(gid, qpn);
+    return last_.second;
+  }
+  uint64_t Identify(uint16_t lid, uint32_t qpn) const noexcept;
+
+  // The device has finished one send on `path`.
+  void Release(Path* path) noexcept {
+    if (--path->in_flight == 0 && path->abandoned) [[unlikely]]
+      abandoned_.erase(path);
+  }
+
+  WaitList& waiters() noexcept { return waiters_; }
+
+ private:
+  using GidKey = std::pair<Gid, uint32_t>;
+  using LidKey = std::pair<uint16_t, uint32_t>;
+
+  void Remember(const Gid& gid, uint32_t qpn) noexcept;
+  void DropPath(Peer& peer);
+
+  std::vector<Peer> peers_;
+  absl::flat_hash_map<GidKey, uint64_t> by_gid_;
+  absl::flat_hash_map<LidKey, uint64_t> by_lid_;
+  std::pair<GidKey, uint64_t> last_{};  // Datagrams come in runs from one sender.
+  absl::flat_hash_map<Path*, std::unique_ptr<Path>> abandoned_;
+  WaitList waiters_;
+};
+
+}  // namespace rdmad::engine

@@ -1,0 +1,194 @@
+#include "dataplane/engine/receive_queue.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "dataplane/device/grh.h"
+#include "dataplane/engine/queue_pair.h"
+
+namespace rdmad::engine {
+
+using rings::Cause;
+
+ReceiveQueue::ReceiveQueue(Context& context, QueuePair& owner, const QueuePairSpec& spec)
+    : context_(context),
+      owner_(owner),
+      ring_(spec.rings.get(), spec.shape),
+      receives_(spec.shape.receive_depth),
+      oldest_device_id_(FirstRequestId(spec.handle) | kReceiveBit),
+      retired_(rings::FirstIndex(spec.shape.receive_depth)) {}
+
+template <typename Fill>
+void ReceiveQueue::Push(uint64_t user_data, Fill&& fill) noexcept {
+  owner_.completions().Push([&](rings::Completion& completion) {
+    completion.user_data = user_data;
+    completion.queue = owner_.spec().shape.id;
+    // Entries leave the ring before they complete, so a count is right in any order.
+    completion.retired = ++retired_;
+    completion.opcode = rings::Opcode::kReceive;
+    fill(completion);
+  });
+}
+
+size_t ReceiveQueue::Accept() noexcept {
+  if (flushing_) return 0;
+  const uint32_t count =
+      owner_.completions().Reserve(std::min({ring_.pending(), receives_.room(), kBudget}));
+  const QueuePairSpec& spec = owner_.spec();
+  std::array<device::ReceiveRequest, kBudget> requests;
+  size_t posted = 0;
+  for (uint32_t taken = 0; taken < count; ++taken) {
+    const rings::ReceiveEntry entry = ring_.Take();
+    const Buffer buffer =
+        context_.regions.Resolve(spec.domain, entry.region, entry.offset, entry.length);
+    if (buffer.refusal != Cause::kNone) [[unlikely]] {
+      PushFailure(entry.user_data, device::kLocalProtectionError, buffer.refusal, 0);
+    } else if (entry.length < spec.address.mtu) [[unlikely]] {
+      // On some devices a datagram that does not fit halts the queue pair, and anybody can send
+      // one.
+      PushFailure(entry.user_data, device::kLocalLengthError, Cause::kBufferTooSmall,
+                  spec.address.mtu);
+    } else {
+      requests[posted++] =
+          Record({entry.user_data, entry.region, buffer.data, entry.length, buffer.key});
+    }
+  }
+  if (posted != 0 && spec.device->PostReceives(std::span(requests).first(posted)) != posted)
+      [[unlikely]] {
+    owner_.Halt();
+  }
+  return count;
+}
+
+bool ReceiveQueue::Complete(const device::Completion& completion) noexcept {
+  if (receives_.empty() || flushing_ || completion.id != oldest_device_id_) return false;
+  const Receive receive = Pop();
+  if (completion.status != device::kSuccess) [[unlikely]] {
+    PushFailure(receive.user_data, completion.status, CauseOf(completion.status),
+                completion.vendor_error);
+    return true;
+  }
+
+  Gid source;
+  uint64_t peer = rings::kNoPeer;
+  if (completion.grh != nullptr) [[likely]] {
+    const device::GrhAddresses addresses = device::ParseGrh(completion.grh);
+    if (!IsOurs(addresses.destination)) [[unlikely]] {
+      // A switch that floods can hand us another host's datagram.
+      context_.counters.Add(Counter::kDropWrongDestination);
+      context_.reposts.push_back({&owner_, Record(receive)});
+      return true;
+    }
+    source = addresses.source;
+    peer = owner_.peers().Identify(source, completion.source_qpn);
+  } else {
+    peer = owner_.peers().Identify(completion.source_lid, completion.source_qpn);
+  }
+  Push(receive.user_data, [&](rings::Completion& entry) {
+    entry.peer = peer;
+    entry.source_gid = source.bytes;
+    entry.source_qpn = completion.source_qpn;
+    entry.source_lid = completion.source_lid;
+    entry.service_level = completion.service_level;
+    entry.length = completion.length;
+    if (completion.has_immediate) {
+      entry.flags = rings::kHasImmediate;
+      entry.immediate = completion.immediate;
+    }
+  });
+  context_.counters.Add(Counter::kDatagramsReceived);
+  context_.counters.Add(Counter::kBytesReceived, completion.length);
+  return true;
+}
+
+void ReceiveQueue::Deliver(const LocalDatagram& datagram) noexcept {
+  const Address& address = owner_.spec().address;
+  if (datagram.qkey != address.qkey) [[unlikely]] {
+    return context_.counters.Add(Counter::kDropBadQkey);
+  }
+  if (datagram.length > address.mtu) [[unlikely]] {
+    return context_.counters.Add(Counter::kDropBadLength);
+  }
+  if (!ReclaimOldest()) [[unlikely]]
+    return context_.counters.Add(Counter::kDropNoReceiveBuffer);
+
+  const Receive receive = Pop();
+  // A queue pair may send to itself, from the very buffer that it posted.
+  std::memmove(receive.data, datagram.data, datagram.length);
+  const uint64_t peer = owner_.peers().Identify(datagram.source, datagram.source_qpn);
+  Push(receive.user_data, [&](rings::Completion& entry) {
+    entry.peer = peer;
+    entry.source_gid = datagram.source.bytes;
+    entry.source_qpn = datagram.source_qpn;
+    entry.length = datagram.length;
+    if ((datagram.flags & rings::kHasImmediate) != 0) {
+      entry.flags = rings::kHasImmediate;
+      entry.immediate = datagram.immediate;
+    }
+  });
+  context_.counters.Add(Counter::kDatagramsLocal);
+  context_.counters.Add(Counter::kDatagramsReceived);
+  context_.counters.Add(Counter::kBytesReceived, datagram.length);
+}
+
+bool ReceiveQueue::ReclaimOldest() noexcept {
+  while (owner_.ready() && !flushing_) {
+    if (receives_.empty()) [[unlikely]] {
+      // The client may have posted more since this queue's last turn.
+      if (!owner_.ReadDoorbells() || !backlogged() || Accept() == 0) return false;
+    } else if (owner_.spec().device->ReclaimReceive(oldest_device_id_)) [[likely]] {
+      return true;
+    } else if (owner_.completions().PollDevice() == 0) {  // A packet has taken that buffer.
+      return false;
+    }
+  }
+  return false;
+}
+
+void ReceiveQueue::Flush() noexcept { flushing_ = !receives_.empty(); }
+
+size_t ReceiveQueue::ContinueFlush() noexcept {
+  const uint32_t count = std::min(receives_.size(), kBudget);
+  for (uint32_t i = 0; i < count; ++i) {
+    PushFailure(Pop().user_data, device::kFlushed, Cause::kFlushed, 0);
+  }
+  flushing_ = !receives_.empty();
+  return count;
+}
+
+void ReceiveQueue::ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const {
+  for (uint32_t index = receives_.head(); index != receives_.tail(); ++index) {
+    visit(receives_[index].region);
+  }
+}
+
+device::ReceiveRequest ReceiveQueue::Record(const Receive& receive) noexcept {
+  const uint64_t id = oldest_device_id_ + receives_.size() * kRequestStep;
+  receives_.Push() = receive;
+  return {id, receive.data, receive.length, receive.key};
+}
+
+ReceiveQueue::Receive ReceiveQueue::Pop() noexcept {
+  oldest_device_id_ += kRequestStep;
+  return receives_.Pop();
+}
+
+bool ReceiveQueue::IsOurs(const Gid& destination) noexcept {
+  if (destination == owner_.spec().address.gid) [[likely]]
+    return true;
+  const std::vector<Gid>& gids = owner_.completions().port().spec.gids;
+  return std::find(gids.begin(), gids.end(), destination) != gids.end();
+}
+
+void ReceiveQueue::PushFailure(uint64_t user_data, uint8_t status, Cause cause,
+                               uint32_t detail) noexcept {
+  context_.counters.Add(CounterOf(cause));
+  Push(user_data, [&](rings::Completion& completion) {
+    completion.status = status;
+    completion.cause = cause;
+    completion.detail = detail;
+  });
+}
+
+}  // namespace rdmad::engine

@@ -1,0 +1,85 @@
+// What the control plane gives an engine, and what it hears back. An engine drops a shared_ptr when
+// it has finished with the object, so deleters must not block.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "dataplane/address/address.h"
+#include "dataplane/device/burst.h"
+#include "dataplane/os/spin_wait.h"
+#include "dataplane/rings/layout.h"
+
+namespace rdmad::engine {
+
+struct PortSpec {
+  device::Channel* channel = nullptr;
+  uint32_t mtu = 0;
+  uint32_t max_sends_per_peer = 0;
+  std::vector<Gid> gids;  // A datagram for any other GID is dropped.
+};
+
+struct RegionSpec {
+  uint64_t handle = 0;
+  uint64_t domain = 0;
+  std::span<std::byte> memory;
+  uint32_t key = 0;
+  std::shared_ptr<void> owner;  // Keeps the memory mapped and registered.
+};
+
+struct CompletionQueueSpec {
+  uint64_t handle = 0;  // Also the device queue's cookie.
+  size_t port = 0;
+  std::shared_ptr<std::byte> ring;
+  rings::CompletionShape shape;
+  int wake_socket = -1;  // Open until the queue is removed.
+  std::shared_ptr<device::CompletionQueue> device;
+};
+
+struct QueuePairSpec {
+  uint64_t handle = 0;
+  uint64_t domain = 0;
+  uint64_t completion_queue = 0;
+  uint64_t vector = 0;  // 0: it can only receive.
+  std::shared_ptr<std::byte> rings;
+  rings::QueuePairShape shape;
+  Address address;
+  std::shared_ptr<device::QueuePair> device;
+};
+
+struct PeerSpec {
+  uint64_t id = 0;
+  Address address;
+};
+
+// How to reach a peer.
+struct PeerRoute {
+  enum class Kind : uint8_t { kNone, kDevice, kLocal, kUnreachable };
+  Kind kind = Kind::kNone;  // kNone: ask again at the next send.
+  std::shared_ptr<const device::AddressHandle> address_handle;  // kDevice.
+  uint64_t local_queue = 0;                                     // kLocal.
+  size_t local_engine = 0;                                      // kLocal.
+  os::Clock::time_point retry_at;  // kUnreachable: until then, sends fail at once.
+};
+
+// Called on an engine's thread, at most once for each change of state and never for each message.
+class Events {
+ public:
+  virtual ~Events() = default;
+  // Answer with PeerTable::SetRoute or Remove.
+  virtual void RouteWanted(size_t engine, uint64_t vector, uint64_t peer) = 0;
+  // Reset the device's queue pair, then call Loop::FinishReset.
+  virtual void QueueHalted(uint64_t queue) = 0;
+  // The queue pair does no more work; remove it.
+  virtual void QueueFailed(uint64_t queue, rings::Failure failure) = 0;
+};
+
+// A client of the rings that runs on the engine's own thread, once a turn.
+enum class Activity : uint8_t { kIdle, kWaiting /* The engine must not sleep. */, kWorked };
+using Resident = std::function<Activity()>;
+
+}  // namespace rdmad::engine
