@@ -88,6 +88,9 @@ class Directory {
 
   // OK, or why the directory cannot be reached now.
   virtual absl::Status health() const = 0;
+
+  // What Join puts in Member::node.
+  virtual std::string node() const { return {}; }
 };
 
 }  // namespace rdmad::directory

@@ -1,0 +1,84 @@
+#include "server/directory/leased_directory.h"
+
+#include <utility>
+
+#include "dataplane/base/status.h"
+#include "dataplane/base/text.h"
+#include "server/directory/registration.h"
+#include "server/directory/validation.h"
+#include "server/directory/watches.h"
+
+namespace rdmad::directory {
+namespace {
+
+class LeasedDirectory final : public Directory {
+ public:
+  LeasedDirectory(Backend& backend, std::string node, std::chrono::milliseconds lease)
+      : backend_(backend),
+        node_(std::move(node)),
+        registration_(backend, lease),
+        // A broken feed is the first sign of a restart, so it also starts the registration again.
+        watches_(backend, lease,
+                 [this](const std::stop_token& stop) { registration_.AwaitBackend(stop); }) {}
+
+  std::vector<absl::Status> Join(const std::string& group,
+                                 std::span<const Member> members) override {
+    std::vector<absl::Status> results(members.size(), ValidateName("group name", group));
+    std::vector<Member> valid;
+    for (size_t i = 0; i < members.size(); ++i) {
+      results[i].Update(ValidateMember(members[i]));
+      if (results[i].ok()) valid.emplace_back(members[i]).node = node_;
+    }
+    if (!valid.empty()) MergeResults(results, registration_.Join(group, valid));
+    return results;
+  }
+
+  void Leave(const std::string& group, std::span<const Member> members) override {
+    registration_.Leave(group, members);
+  }
+
+  absl::StatusOr<Member> Resolve(const std::string& group, const std::string& name) override {
+    RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
+    RDMAD_RETURN_IF_ERROR(ValidateName("member name", name));
+    return backend_.Resolve(group, name);
+  }
+
+  absl::StatusOr<std::vector<GroupSummary>> ListGroups(const std::string& after,
+                                                       size_t limit) override {
+    return backend_.ListGroups(after, limit);
+  }
+
+  absl::StatusOr<std::vector<Member>> ListMembers(const std::string& group,
+                                                  const std::string& after, size_t limit) override {
+    RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
+    return backend_.ListMembers(group, after, limit);
+  }
+
+  std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher) override {
+    if (ValidateName("group name", group).ok())
+      return watches_.Subscribe(group, std::move(watcher));
+    // Such a group is empty for ever, and its name could break the feed that all watches share.
+    watcher(std::make_shared<const Update>(Update{.snapshot = true}));
+    return std::make_unique<Subscription>();
+  }
+
+  absl::Status health() const override { return registration_.health(); }
+  std::string node() const override { return node_; }
+
+ private:
+  Backend& backend_;
+  const std::string node_;
+  Registration registration_;
+  Watches watches_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Directory>> OpenDirectory(Backend& backend, const std::string& node,
+                                                         std::chrono::milliseconds lease) {
+  RDMAD_RETURN_IF_ERROR(ValidateName("node name", node));
+  RDMAD_RETURN_IF_ERROR(ValidateLeasePeriod(lease));
+  return std::make_unique<LeasedDirectory>(backend, node, lease);
+}
+
+}  // namespace rdmad::directory

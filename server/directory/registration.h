@@ -1,0 +1,75 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "server/directory/backend.h"
+
+namespace rdmad::directory {
+
+// Keeps one daemon's members in the directory, under one lease. Safe from any thread.
+//
+// One repair serves every fault: take a new lease, move or add the members that we should have, and
+// revoke the old lease. That refills a directory that restarted, and removes what a lost Join or
+// Leave left behind. A request that is still on its way names the old lease, and so does nothing.
+class Registration {
+ public:
+  // Returns after the first try to reach the back end.
+  Registration(Backend& backend, std::chrono::milliseconds period);
+  ~Registration();
+
+  std::vector<absl::Status> Join(const std::string& group, std::span<const Member> members);
+  void Leave(const std::string& group, std::span<const Member> members);
+
+  absl::Status health() const;
+
+  // Has the back end tried now, and waits until it has answered, however long that takes.
+  void AwaitBackend(const std::stop_token& stop);
+
+ private:
+  struct Entry {
+    Member member;
+    bool displaced = false;  // Another took the name while we were away.
+  };
+
+  absl::StatusOr<std::vector<absl::Status>> TryJoin(const std::string& group,
+                                                    std::span<const Member> members);
+  absl::Status AwaitLease();
+  uint64_t UsableLease() const;  // Zero if the back end is away or a repair is due.
+  void RequestRepair();
+  uint64_t RequestRound();  // Needs mutex_. Gives the number of the round that will answer.
+
+  // The keeper thread.
+  void Run(const std::stop_token& stop);
+  absl::Status Maintain(const std::stop_token& stop);
+  absl::Status RenewLeases();
+  absl::Status Repair(const std::stop_token& stop);
+  absl::Status Register(bool only_displaced, const std::stop_token& stop);
+  absl::Status RegisterBatch(const std::string& group, std::span<Entry* const> entries);
+  void Report(const absl::Status& status);
+
+  Backend& backend_;
+  const std::chrono::milliseconds period_;
+
+  // Held over each write to the back end, so that joined_ and the directory change in one order.
+  std::mutex write_mutex_;
+  std::map<std::string, std::map<std::string, Entry>> joined_;  // By group, then name.
+
+  mutable std::mutex mutex_;  // Taken after write_mutex_, and never held over the network.
+  std::condition_variable_any changed_;
+  absl::Status health_;
+  uint64_t usable_lease_ = 0;
+  bool round_requested_ = false;
+  uint64_t rounds_started_ = 0;
+  uint64_t rounds_finished_ = 0;
+
+  // The keeper's own.
+  std::vector<uint64_t> leases_;  // The newest last. More than one only until a repair succeeds.
+  TimePoint renewal_due_;
+  bool has_displaced_ = false;
+  std::jthread keeper_;
+};
+
+}  // namespace rdmad::directory

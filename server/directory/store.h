@@ -1,0 +1,76 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "server/directory/backend.h"
+#include "server/directory/fanout.h"
+
+namespace rdmad::directory {
+
+// The embedded directory, in memory. Each one has an epoch of its own.
+class Store final : public Backend {
+ public:
+  using Clock = std::function<TimePoint()>;
+
+  explicit Store(Clock clock = std::chrono::steady_clock::now);
+
+  absl::StatusOr<Lease> Grant(std::chrono::milliseconds period) override;
+  absl::StatusOr<Lease> Renew(uint64_t lease) override;
+  absl::Status Revoke(uint64_t lease) override;
+  absl::StatusOr<std::vector<absl::Status>> Join(uint64_t lease, const std::string& group,
+                                                 std::span<const Member> members,
+                                                 Takeover takeover) override;
+  absl::Status Leave(uint64_t lease, const std::string& group,
+                     std::span<const Member> members) override;
+  absl::StatusOr<Member> Resolve(const std::string& group, const std::string& name) override;
+  absl::StatusOr<std::vector<GroupSummary>> ListGroups(const std::string& after,
+                                                       size_t limit) override;
+  absl::StatusOr<std::vector<Member>> ListMembers(const std::string& group,
+                                                  const std::string& after, size_t limit) override;
+  std::unique_ptr<Feed> OpenFeed() override;
+
+  // Ends the leases that are due by the clock. The store's own thread does this on time.
+  void ExpireLeases();
+
+ private:
+  struct Record {
+    Member member;
+    uint64_t lease = 0;
+  };
+  using Group = std::map<std::string, Record>;
+  struct LeaseState {
+    std::chrono::milliseconds period{};
+    TimePoint deadline;
+    std::map<std::string, std::set<std::string>> names;  // By group.
+  };
+
+  std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher);
+  void RunExpiry(const std::stop_token& stop);
+
+  // These need mutex_.
+  void Extend(uint64_t id, LeaseState& lease);
+  void EndLease(uint64_t id);
+  void EndDueLeases();
+  void Detach(const std::string& group, const Record& record);
+  void Commit(const std::string& group, std::vector<Change> changes);
+  const Group& GroupOrEmpty(const std::string& group) const;
+
+  const Clock clock_;
+  std::mutex mutex_;
+  Cursor cursor_;
+  std::map<std::string, Group> groups_;
+  std::map<std::string, Fanout> watchers_;
+  std::map<uint64_t, LeaseState> leases_;
+  std::set<std::pair<TimePoint, uint64_t>> deadlines_;
+  std::chrono::milliseconds shortest_period_ = std::chrono::hours(1);
+  std::condition_variable_any period_shortened_;
+  std::jthread expiry_thread_;
+};
+
+}  // namespace rdmad::directory

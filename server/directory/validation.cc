@@ -1,0 +1,41 @@
+#include "server/directory/validation.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/status.h"
+#include "dataplane/base/text.h"
+
+namespace rdmad::directory {
+
+absl::Status ValidateMember(const Member& member) {
+  RDMAD_RETURN_IF_ERROR(ValidateName("member name", member.name));
+  RDMAD_RETURN_IF_ERROR(ValidateDestination(member.address));
+  if (member.address.incarnation == 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(member.name), " has no incarnation; give it a random, non-zero one"));
+  }
+  if (member.blob.size() > kMaxBlobBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the blob of ", Quote(member.name), " has ", member.blob.size(),
+                     " bytes; keep it to ", kMaxBlobBytes, ", and send the rest as a message"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateLeasePeriod(std::chrono::milliseconds period) {
+  if (period >= std::chrono::milliseconds(100) && period <= std::chrono::hours(1)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("a lease of ", period.count(), " ms is out of range; give 100 ms to one hour"));
+}
+
+void MergeResults(std::vector<absl::Status>& results, std::vector<absl::Status> later) {
+  auto next = later.begin();
+  for (absl::Status& result : results) {
+    if (result.ok()) result = std::move(*next++);
+  }
+}
+
+}  // namespace rdmad::directory

@@ -1,0 +1,83 @@
+#include "server/rpc/directory_convert.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/text.h"
+#include "server/rpc/convert.h"
+
+namespace rdmad::rpc {
+
+using directory::Change;
+using ChangeProto = v1::WatchResponse::Change;
+
+v1::Member ToProto(const directory::Member& member) {
+  v1::Member proto;
+  proto.set_name(member.name);
+  *proto.mutable_address() = ToProto(member.address);
+  proto.set_blob(member.blob);
+  proto.set_node(member.node);
+  return proto;
+}
+
+absl::StatusOr<directory::Member> FromProto(const v1::Member& member) {
+  RDMAD_ASSIGN_OR_RETURN(const Address address, FromProto(member.address()));
+  return directory::Member{member.name(), address, member.blob(), member.node()};
+}
+
+v1::Cursor ToProto(const directory::Cursor& cursor) {
+  v1::Cursor proto;
+  proto.set_epoch(cursor.epoch);
+  proto.set_revision(cursor.revision);
+  return proto;
+}
+
+std::vector<directory::Member> FromProto(
+    const google::protobuf::RepeatedPtrField<v1::LeaveRequest::Item>& items) {
+  std::vector<directory::Member> members;
+  members.reserve(items.size());
+  for (const v1::LeaveRequest::Item& item : items) {
+    members.push_back({.name = item.name(), .address = {.incarnation = item.incarnation()}});
+  }
+  return members;
+}
+
+bool WritePages(const directory::Update& update,
+                const std::function<bool(v1::WatchResponse&)>& write) {
+  size_t next = 0;
+  do {
+    const size_t end = std::min(next + kMaxPageSize, update.changes.size());
+    v1::WatchResponse page;
+    page.set_snapshot_begin(update.snapshot && next == 0);
+    page.set_snapshot_end(update.snapshot && end == update.changes.size());
+    *page.mutable_cursor() = ToProto(update.cursor);
+    for (; next < end; ++next) {
+      const Change& change = update.changes[next];
+      ChangeProto& proto = *page.add_changes();
+      proto.set_kind(change.kind == Change::Kind::kJoined ? ChangeProto::KIND_JOINED
+                                                          : ChangeProto::KIND_LEFT);
+      *proto.mutable_member() = ToProto(change.member);
+    }
+    if (!write(page)) return false;
+  } while (next < update.changes.size());
+  return true;
+}
+
+absl::Status AppendPage(const v1::WatchResponse& page, directory::Update& update) {
+  update.snapshot |= page.snapshot_begin();
+  update.cursor = {page.cursor().epoch(), page.cursor().revision()};
+  for (const ChangeProto& proto : page.changes()) {
+    Change& change = update.changes.emplace_back();
+    if (proto.kind() == ChangeProto::KIND_LEFT) change.kind = Change::Kind::kLeft;
+    RDMAD_ASSIGN_OR_RETURN(change.member, FromProto(proto.member()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidatePageToken(const std::string& token) {
+  if (token.empty() || ValidateName("page token", token).ok()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "page token ", Quote(token), " is not valid; pass the last response's next_page_token"));
+}
+
+}  // namespace rdmad::rpc
