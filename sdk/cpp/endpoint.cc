@@ -65,6 +65,7 @@ Endpoint::Endpoint(std::unique_ptr<RawEndpoint> raw)
 }
 
 Endpoint::~Endpoint() {
+  if (!unflushed_) return;
   if (const absl::Status status = Flush(After(kLingerOnClose)); !status.ok()) {
     Fail(status, 1);  // A failure that came before a timeout is still the first.
     std::fprintf(stderr, "rdmad: an endpoint was closed with failed sends: %s\n",
@@ -99,6 +100,7 @@ absl::Status Endpoint::Post(const Peer& peer, std::string_view data) {
   free_send_slots_.pop_back();
   data.copy(reinterpret_cast<char*>(&raw_->memory()[SendOffset(slot)]), data.size());
   sends_[slot] = {.peer = peer, .length = static_cast<uint32_t>(data.size())};
+  unflushed_ = true;
   PostSend(slot, destination.id);
   raw_->rings().RingDoorbells();
   return absl::OkStatus();
@@ -107,12 +109,12 @@ absl::Status Endpoint::Post(const Peer& peer, std::string_view data) {
 absl::Status Endpoint::Flush(Deadline deadline) {
   absl::Status waited = WaitForFreeSlots(sends_.size(), deadline);
   if (absl::IsUnavailable(waited) || absl::IsAborted(waited)) {
-    // The endpoint is dead, so these sends will never complete. Report them once.
-    Fail(waited, sends_.size() - free_send_slots_.size() - abandoned_);
-    abandoned_ = sends_.size() - free_send_slots_.size();
+    // The endpoint is dead, so these sends will never complete.
+    Fail(waited, sends_.size() - free_send_slots_.size());
   } else if (!waited.ok()) {
     return waited;
   }
+  unflushed_ = false;
   const uint64_t failures = std::exchange(failures_, 0);
   absl::Status first = std::exchange(first_failure_, absl::OkStatus());
   if (failures <= 1) return first;
@@ -221,7 +223,7 @@ bool Endpoint::Reap() {
   return count != 0;
 }
 
-void Endpoint::FinishSend(rings::Completion completion) {
+void Endpoint::FinishSend(const rings::Completion& completion) {
   const auto slot = static_cast<uint32_t>(completion.user_data);
   const PendingSend& send = sends_[slot];
   if (completion.cause == rings::Cause::kUnknownPeer && send.attempts < kMaxAttempts) {
@@ -230,8 +232,6 @@ void Endpoint::FinishSend(rings::Completion completion) {
     if (destination.ok()) return PostSend(slot, destination->id);
     Fail(destination.status(), 1);
   } else if (completion.status != 0) {
-    completion.peer = send.peer_id;
-    completion.length = send.length;
     // Only the first failure's text is kept, and explaining one can cost a call.
     Fail(failures_ == 0 ? raw_->Explain(completion) : first_failure_, 1);
   }
@@ -239,7 +239,7 @@ void Endpoint::FinishSend(rings::Completion completion) {
 }
 
 void Endpoint::Fail(const absl::Status& status, uint64_t sends) {
-  if (sends != 0) first_failure_.Update(status);
+  first_failure_.Update(status);
   failures_ += sends;
 }
 

@@ -103,7 +103,7 @@ class Endpoint {
   void PostSend(uint32_t slot, uint64_t peer_id);
   void PostReceive(uint32_t slot);
   bool Reap();
-  void FinishSend(rings::Completion completion);
+  void FinishSend(const rings::Completion& completion);
   void Fail(const absl::Status& status, uint64_t sends);
   absl::Status WaitForFreeSlots(size_t slots, Deadline deadline);
 
@@ -116,7 +116,7 @@ class Endpoint {
   std::vector<uint32_t> free_send_slots_;
   absl::Status first_failure_;
   uint64_t failures_ = 0;
-  size_t abandoned_ = 0;  // Sends on a dead endpoint that Flush has reported.
+  bool unflushed_ = false;  // A send was posted since Flush last gave a verdict.
   std::array<rings::Completion, 32> batch_;
   // Each keeps its buffer until Receive takes it, so there are never more than the receive depth.
   std::deque<rings::Completion> arrived_;
