@@ -1,0 +1,16 @@
+// Each function adds the commands of the file that is named after it.
+#pragma once
+
+#include "cli/support/command_line.h"
+
+namespace rdmad::cli {
+
+class Context;
+
+void AddHostCommands(Command root, const Context& context);      // status, devices, address
+void AddResourceCommands(Command root, const Context& context);  // pd, mr, cq, qp, ah, av
+void AddEntryCommands(Command av, const Context& context);       // av insert, lookup, remove
+void AddGroupCommands(Command root, const Context& context);     // group
+void AddTransferCommands(Command root, const Context& context);  // send, recv
+
+}  // namespace rdmad::cli

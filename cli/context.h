@@ -1,0 +1,55 @@
+// What every command needs: the global flags, the daemon, and a way to print.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cli/support/command_line.h"
+#include "cli/support/output.h"
+#include "cli/support/record.h"
+#include "rdmad/client.h"
+
+namespace rdmad::cli {
+
+// The flags are set only once a command's action runs.
+class Context {
+ public:
+  explicit Context(const GlobalFlags& flags) : flags_(flags) {}
+
+  bool json() const { return flags_.json; }
+
+  // What the operator makes lasts until the daemon stops.
+  absl::StatusOr<Client> ConnectAsOperator() const {
+    return Client::Connect({.run_directory = flags_.run_directory, .session = false});
+  }
+  // What a session makes ends with this process. Endpoints need one.
+  absl::StatusOr<Client> ConnectWithSession() const {
+    return Client::Connect({.run_directory = flags_.run_directory, .session = true});
+  }
+
+  // `columns` are the keys that people see. JSON has them all.
+  Listing NewListing(std::vector<std::string> columns) const {
+    return {json(), std::move(columns)};
+  }
+
+  absl::Status Print(const Record& record) const {
+    return Write(json() ? record.Json() + "\n" : record.Text());
+  }
+  // A table, or an object that has the array under `key`.
+  absl::Status Print(const std::string& key, const Listing& listing) const {
+    return json() ? Print(Record().Add(key, listing)) : Write(listing.Render());
+  }
+
+ private:
+  const GlobalFlags& flags_;
+};
+
+inline Deadline AfterSeconds(std::optional<double> seconds) {
+  if (!seconds) return kNoDeadline;
+  return After(std::chrono::ceil<Deadline::duration>(std::chrono::duration<double>(*seconds)));
+}
+
+}  // namespace rdmad::cli

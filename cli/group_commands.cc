@@ -1,0 +1,301 @@
+// group list, show, watch, wait and join.
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <span>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "cli/context.h"
+#include "cli/support/stop_watcher.h"
+#include "dataplane/base/text.h"
+#include "rdmad/addresses.h"
+
+namespace rdmad::cli {
+namespace {
+
+using Directory = v1::Directory::Stub;
+
+Listing NewMemberListing(const Context& context) {
+  return context.NewListing({"name", "gid", "qpn", "qkey", "mtu", "node"});
+}
+
+template <typename Visit>
+absl::Status ForEachMember(const Client& client, const std::string& group, Visit visit) {
+  v1::ListMembersRequest request;
+  request.set_group(group);
+  return client.ForEachPage(&Directory::ListMembers, request, [&](const auto& page) {
+    for (const v1::Member& member : page.members()) visit(member);
+  });
+}
+
+absl::Status ListGroups(const Context& context) {
+  RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
+  Listing groups = context.NewListing({"name", "members"});
+  RDMAD_RETURN_IF_ERROR(
+      client.ForEachPage(&Directory::ListGroups, v1::ListRequest(), [&](const auto& page) {
+        for (const auto& group : page.groups()) groups.Add(Record(group));
+      }));
+  return context.Print("groups", groups);
+}
+
+absl::Status ShowGroup(const Context& context, const std::string& group) {
+  RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
+  RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
+  Listing members = NewMemberListing(context);
+  RDMAD_RETURN_IF_ERROR(
+      ForEachMember(client, group, [&](const v1::Member& member) { members.Add(Record(member)); }));
+  if (members.size() == 0 && !context.json()) {
+    Note("group " + group + " has no members; `rdmactl group list` shows those that have");
+  }
+  return context.Print("members", members);
+}
+
+std::string EventLines(const Context& context, const v1::WatchResponse& response) {
+  std::string lines;
+  const auto add = [&](const std::string& event, const v1::Member* member) {
+    if (context.json()) {
+      Record record;
+      record.Add("event", event).AddFields(response.cursor());
+      if (member != nullptr) record.AddFields(*member);
+      lines += record.Json();
+    } else {
+      lines += event;
+      if (member != nullptr) {
+        absl::StrAppend(&lines, " ", member->name(), " ", ToString(FromMessage(member->address())));
+      }
+    }
+    lines += '\n';
+  };
+  if (response.snapshot_begin()) add("snapshot_begin", nullptr);
+  for (const v1::WatchResponse::Change& change : response.changes()) {
+    add(change.kind() == v1::WatchResponse::Change::KIND_LEFT ? "left" : "joined",
+        &change.member());
+  }
+  if (response.snapshot_end()) add("snapshot_end", nullptr);
+  return lines;
+}
+
+absl::Status WatchGroup(const Context& context, const std::string& group) {
+  RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
+  RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
+  const std::unique_ptr<grpc::ClientContext> call = client.NewContext(kNoDeadline);
+  RDMAD_ASSIGN_OR_RETURN(
+      const auto stop,
+      StopWatcher::Start(StopWatcher::Watch::kSignalsAndClosedOutput, [&] { call->TryCancel(); }));
+  v1::WatchRequest request;
+  request.set_group(group);
+  const auto stream = client.stub<Directory>().Watch(call.get(), request);
+  for (v1::WatchResponse response; stream->Read(&response);) {
+    RDMAD_RETURN_IF_ERROR(Write(EventLines(context, response)));
+  }
+  const grpc::Status end = stream->Finish();
+  if (stop->requested()) return absl::OkStatus();
+  // A watch has no end of its own.
+  return end.ok() || end.error_code() == grpc::CANCELLED ? client.DaemonGoneError()
+                                                         : client.Translate(end);
+}
+
+struct WaitArguments {
+  std::string group;
+  std::optional<uint64_t> members;
+  std::vector<std::string> names;
+  std::optional<double> timeout;
+};
+
+// Says what is missing. A timeout of 0 ends before the daemon is asked, so nothing may be.
+absl::StatusOr<uint64_t> LookAfterTimeout(const Client& client, const WaitArguments& arguments) {
+  uint64_t count = 0;
+  absl::flat_hash_set<std::string> missing(arguments.names.begin(), arguments.names.end());
+  RDMAD_RETURN_IF_ERROR(ForEachMember(client, arguments.group, [&](const v1::Member& member) {
+    ++count;
+    missing.erase(member.name());
+  }));
+  const uint64_t wanted = arguments.members.value_or(0);
+  if (count >= wanted && missing.empty()) return count;
+  return absl::DeadlineExceededError(
+      absl::StrCat("timed out: group ", arguments.group,
+                   count < wanted ? absl::StrCat(" has ", count, " of ", wanted, " members")
+                                  : " lacks " + *std::min_element(missing.begin(), missing.end()),
+                   "; start the others, or raise --timeout"));
+}
+
+absl::Status WaitForGroup(const Context& context, const WaitArguments& arguments) {
+  if (!arguments.members && arguments.names.empty()) {
+    return UsageError("there is nothing to wait for; give --members N or --name NAME");
+  }
+  RDMAD_RETURN_IF_ERROR(ValidateName("group name", arguments.group));
+  v1::WaitRequest request;
+  request.set_group(arguments.group);
+  request.set_members(arguments.members.value_or(0));
+  for (const std::string& name : arguments.names) {
+    RDMAD_RETURN_IF_ERROR(ValidateName("member name", name));
+    request.add_names(name);
+  }
+  RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
+  const auto response = client.Call(&Directory::Wait, request, AfterSeconds(arguments.timeout));
+  if (!response.ok() && !absl::IsDeadlineExceeded(response.status())) return response.status();
+  RDMAD_ASSIGN_OR_RETURN(const uint64_t members,
+                         response.ok() ? response->members() : LookAfterTimeout(client, arguments));
+  return context.Print(Record().Add("group", arguments.group).Add("members", members));
+}
+
+struct JoinArguments {
+  std::string path;
+  std::string address;
+  std::string file;
+  std::string blob;
+};
+
+absl::StatusOr<std::vector<NamedAddress>> ReadMembers(const JoinArguments& arguments,
+                                                      const std::string& name) {
+  if (name.empty() && !arguments.file.empty()) {
+    return ReadAddressList(arguments.file, Names::kRequired);
+  }
+  if (name.empty() || arguments.address.empty()) {
+    return UsageError("give GROUP/NAME with --address TEXT, or GROUP with --file FILE");
+  }
+  RDMAD_ASSIGN_OR_RETURN(const Address address, ParseAddress(arguments.address));
+  return std::vector<NamedAddress>{{name, address, 0}};
+}
+
+// Several members that join together or not at all.
+class Membership {
+ public:
+  Membership(const Client& client, std::string group) : client_(client), group_(std::move(group)) {}
+
+  // The session's end would do it too, but only after this process has gone.
+  ~Membership() {
+    for (const v1::LeaveRequest& request : leaves_) {
+      if (!client_.Call(&Directory::Leave, request).ok()) break;
+    }
+  }
+
+  absl::Status Join(std::span<const NamedAddress> members, const std::string& blob,
+                    Listing& joined) {
+    if (members.size() > 1) RDMAD_RETURN_IF_ERROR(CheckBeforehand(members));
+    for (size_t start = 0; start < members.size() && failures_.count() == 0; start += kBatchSize) {
+      const auto batch = members.subspan(start, std::min(kBatchSize, members.size() - start));
+      RDMAD_RETURN_IF_ERROR(JoinBatch(batch, blob, joined));
+    }
+    if (failures_.count() == 0) return absl::OkStatus();
+    return absl::UnknownError(
+        absl::StrCat(failures_.count(), " of ", members.size(), " failed, so no member was added"));
+  }
+
+ private:
+  void Refuse(const NamedAddress& member, const absl::Status& status) {
+    failures_.Add(member.line == 0 ? member.name : absl::StrCat("line ", member.line), status);
+  }
+
+  // Finds the likely failures, so that watchers do not see the rest come and go.
+  absl::Status CheckBeforehand(std::span<const NamedAddress> members) {
+    absl::flat_hash_map<std::string, const NamedAddress*> by_name;
+    for (const NamedAddress& member : members) {
+      if (const auto [first, fresh] = by_name.emplace(member.name, &member); !fresh) {
+        Refuse(member, absl::AlreadyExistsError(
+                           absl::StrCat(member.name, " is also on line ", first->second->line,
+                                        "; give each member a name of its own")));
+      } else if (const absl::Status valid = ValidateDestination(member.address); !valid.ok()) {
+        Refuse(member, valid);
+        by_name.erase(first);
+      }
+    }
+    return ForEachMember(client_, group_, [&](const v1::Member& present) {
+      if (const auto wanted = by_name.find(present.name()); wanted != by_name.end()) {
+        Refuse(*wanted->second, absl::AlreadyExistsError(absl::StrCat(
+                                    group_, "/", present.name(), " is taken, on node ",
+                                    present.node(), "; stop its owner, or use another name")));
+      }
+    });
+  }
+
+  absl::Status JoinBatch(std::span<const NamedAddress> batch, const std::string& blob,
+                         Listing& joined) {
+    v1::JoinRequest request;
+    request.set_group(group_);
+    for (const NamedAddress& wanted : batch) {
+      v1::Member& member = *request.add_members();
+      member.set_name(wanted.name);
+      member.set_blob(blob);
+      *member.mutable_address() = ToMessage(wanted.address);
+    }
+    RDMAD_ASSIGN_OR_RETURN(const v1::JoinResponse response,
+                           client_.Call(&Directory::Join, request));
+    v1::LeaveRequest& leave = leaves_.emplace_back();
+    leave.set_group(group_);
+    for (int i = 0; i < response.results_size(); ++i) {
+      const v1::JoinResponse::Result& result = response.results(i);
+      if (const absl::Status status = ToStatus(result.status()); !status.ok()) {
+        Refuse(batch[i], status);
+        continue;
+      }
+      joined.Add(Record(result.member()));
+      leave.add_members()->set_name(result.member().name());
+    }
+    return absl::OkStatus();
+  }
+
+  const Client& client_;
+  std::string group_;
+  std::vector<v1::LeaveRequest> leaves_;
+  FailureNotes failures_;
+};
+
+absl::Status JoinGroup(const Context& context, const JoinArguments& arguments) {
+  RDMAD_ASSIGN_OR_RETURN(const MemberPath path, ParseMemberPath(arguments.path));
+  RDMAD_ASSIGN_OR_RETURN(const auto members, ReadMembers(arguments, path.name));
+  RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectWithSession());
+  Membership membership(client, path.group);
+  Listing joined = NewMemberListing(context);
+  RDMAD_RETURN_IF_ERROR(membership.Join(members, arguments.blob, joined));
+
+  RDMAD_ASSIGN_OR_RETURN(const auto stop, StopWatcher::Start(StopWatcher::Watch::kSignals));
+  RDMAD_RETURN_IF_ERROR(context.Print("members", joined));
+  Note(absl::StrCat(members.size(), " joined ", path.group, "; stop this command to leave"));
+  std::array<pollfd, 2> watched{{{stop->descriptor(), POLLIN}, {client.session_descriptor(), 0}}};
+  TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), -1));
+  return watched[0].revents != 0 ? absl::OkStatus() : client.DaemonGoneError();
+}
+
+void AddForOneGroup(Command command, const Context& context,
+                    absl::Status (*action)(const Context&, const std::string&)) {
+  auto group = std::make_shared<std::string>();
+  command.Text("GROUP", *group, "The group's name").Required();
+  command.Run([&context, action, group] { return action(context, *group); });
+}
+
+}  // namespace
+
+void AddGroupCommands(Command root, const Context& context) {
+  const Command group = root.Add("group", "Groups of named addresses, in the directory");
+  group.Add("list", "List the groups").Run([&context] { return ListGroups(context); });
+  AddForOneGroup(group.Add("show", "List a group's members"), context, ShowGroup);
+  AddForOneGroup(group.Add("watch", "Print the members, then each change, until stopped"), context,
+                 WatchGroup);
+
+  const Command wait = group.Add("wait", "Wait until a group has its members");
+  auto waiting = std::make_shared<WaitArguments>();
+  wait.Text("GROUP", waiting->group, "The group's name").Required();
+  wait.Number("--members", waiting->members, "At least this many");
+  wait.Texts("--name", waiting->names, "This one among them; repeatable");
+  wait.Seconds("--timeout", waiting->timeout, "Fail after this long (default: never)");
+  wait.Run([&context, waiting] { return WaitForGroup(context, *waiting); });
+
+  const Command join = group.Add("join", "Add members, which stay while this command runs");
+  auto joining = std::make_shared<JoinArguments>();
+  join.Text("GROUP", joining->path, "GROUP/NAME with --address, or GROUP with --file").Required();
+  const Option address =
+      join.Text("--address", joining->address, "In any form that `address parse` reads");
+  join.Text("--file", joining->file, "Lines of a name, then an address; all join, or none")
+      .Excludes(address);
+  join.Text("--blob", joining->blob, "Up to 1,024 bytes to publish with each member");
+  join.Run([&context, joining] { return JoinGroup(context, *joining); });
+}
+
+}  // namespace rdmad::cli

@@ -1,0 +1,18 @@
+#include <csignal>
+
+#include "cli/commands.h"
+#include "cli/context.h"
+
+int main(int argc, char** argv) {
+  namespace cli = rdmad::cli;
+  std::signal(SIGPIPE, SIG_IGN);  // A closed pipe ends a command cleanly.
+
+  cli::GlobalFlags flags;
+  const cli::Context context(flags);
+  cli::CommandLine line(RDMAD_VERSION, flags);
+  cli::AddHostCommands(line.root(), context);
+  cli::AddResourceCommands(line.root(), context);
+  cli::AddGroupCommands(line.root(), context);
+  cli::AddTransferCommands(line.root(), context);
+  return line.Run(argc, argv);
+}

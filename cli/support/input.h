@@ -1,0 +1,65 @@
+// Reads a file or standard input, and never more than a limit into memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "dataplane/os/descriptor.h"
+
+namespace rdmad::cli {
+
+class Input {
+ public:
+  // "-" is standard input.
+  static absl::StatusOr<Input> Open(const std::string& path);
+
+  // For messages.
+  const std::string& name() const { return name_; }
+  // Known only for a regular file.
+  std::optional<uint64_t> size() const;
+
+  // Each view lasts until the next read. One that is longer than `limit` may be incomplete.
+  absl::StatusOr<std::string_view> ReadAll(size_t limit);
+  // With its line end, if it has one. Empty at the end of the input.
+  absl::StatusOr<std::string_view> ReadLine(size_t limit);
+
+  // Whether ReadLine would return without waiting for input.
+  bool HasLine() const { return ended_ || buffer_.find('\n', start_) != std::string::npos; }
+
+ private:
+  Input(os::Descriptor file, std::string name) : file_(std::move(file)), name_(std::move(name)) {}
+
+  absl::Status ReadMore();
+  std::string_view Take(size_t bytes);
+  size_t buffered() const { return buffer_.size() - start_; }
+
+  os::Descriptor file_;
+  std::string name_;
+  std::string buffer_;
+  size_t start_ = 0;  // What comes before has been returned.
+  bool ended_ = false;
+};
+
+// Reads a whole file and gives its text to `parse`, whose errors gain the file's name.
+template <typename Parse>
+auto ParseFile(const std::string& path, size_t limit_mib, Parse parse) -> decltype(parse("")) {
+  absl::StatusOr<Input> input = Input::Open(path);
+  if (!input.ok()) return input.status();
+  const absl::StatusOr<std::string_view> text = input->ReadAll(limit_mib << 20);
+  if (!text.ok()) return text.status();
+  if (text->size() > limit_mib << 20) {
+    return absl::InvalidArgumentError(input->name() + " is larger than " +
+                                      std::to_string(limit_mib) +
+                                      " MiB; check that it is the right file, or split it");
+  }
+  auto result = parse(*text);
+  if (result.ok()) return result;
+  return absl::Status(result.status().code(),
+                      input->name() + ": " + std::string(result.status().message()));
+}
+
+}  // namespace rdmad::cli

@@ -1,0 +1,48 @@
+#include "cli/support/input.h"
+
+#include <gmock/gmock.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace rdmad::cli {
+namespace {
+
+using ::testing::HasSubstr;
+
+Input InputOf(const std::string& text) {
+  const os::Descriptor file(memfd_create("input", 0));
+  EXPECT_EQ(write(file.get(), text.data(), text.size()), text.size());
+  return Input::Open("/proc/self/fd/" + std::to_string(file.get())).value();
+}
+
+TEST(Input, LinesKeepTheirBytesAcrossReads) {
+  const std::vector<std::string> lines = {"a\r\n", "\n", std::string(200'000, '\0') + "\n", "end"};
+  Input input = InputOf(lines[0] + lines[1] + lines[2] + lines[3]);
+  for (const std::string& line : lines) EXPECT_EQ(input.ReadLine(1 << 20).value(), line);
+  EXPECT_EQ(input.ReadLine(1 << 20).value(), "");
+}
+
+TEST(Input, KnowsWhetherALineIsAtHand) {
+  Input input = InputOf("a\nb\nc");
+  EXPECT_FALSE(input.HasLine());
+  EXPECT_EQ(input.ReadLine(9).value(), "a\n");
+  EXPECT_TRUE(input.HasLine());
+  EXPECT_EQ(input.ReadLine(9).value(), "b\n");
+  EXPECT_FALSE(input.HasLine());
+}
+
+TEST(Input, EndlessInputStopsAtTheLimit) {
+  Input input = Input::Open("/dev/zero").value();
+  EXPECT_GT(input.ReadLine(100'000).value().size(), 100'000);
+  EXPECT_GT(input.ReadAll(100'000).value().size(), 100'000);
+  const auto parse = [](std::string_view text) -> absl::StatusOr<size_t> { return text.size(); };
+  EXPECT_THAT(ParseFile("/dev/zero", 1, parse).status().ToString(), HasSubstr("larger than 1 MiB"));
+}
+
+TEST(Input, ErrorsNameTheFile) {
+  EXPECT_THAT(Input::Open("/no/such").status().ToString(), HasSubstr("\"/no/such\": No such file"));
+  EXPECT_THAT(Input::Open("/").value().ReadAll(1).status().ToString(), HasSubstr("directory"));
+}
+
+}  // namespace
+}  // namespace rdmad::cli
