@@ -46,14 +46,15 @@ bool IsDateOrTime(std::string field) {
 
 // Whether the text holds something that was meant as an address, however badly typed.
 bool ResemblesAddress(const std::string& text) {
+  const bool has_digit = std::any_of(text.begin(), text.end(), absl::ascii_isdigit);
   size_t numbers = 0;
   for (const std::string& field : SplitFields(absl::AsciiStrToLower(text))) {
     if (IsDateOrTime(field)) continue;
     const size_t dots = std::count(field.begin(), field.end(), '.');
     const size_t colons = std::count(field.begin(), field.end(), ':');
     const size_t equals = field.find('=');
-    if (dots + colons > 1 || field.starts_with("0x") || absl::StrContains(field, ":/") ||
-        (equals != kNone && equals + 1 < field.size())) {
+    if (dots + colons > 1 || field.starts_with("0x") || (field == "qpn" && has_digit) ||
+        absl::StrContains(field, ":/") || (equals != kNone && equals + 1 < field.size())) {
       return true;
     }
     if (field.find_first_not_of("0123456789.") == kNone) numbers += dots + 1;
@@ -61,20 +62,31 @@ bool ResemblesAddress(const std::string& text) {
   return numbers > 2;  // As in "192,0,2,10".
 }
 
+bool IsHeadingWord(std::string word) {
+  constexpr std::string_view kWords[] = {"addr",   "address", "addresses", "cluster", "endpoint",
+                                         "export", "gid",     "group",     "host",    "ip",
+                                         "list",   "member",  "name",      "node",    "peer",
+                                         "qpn",    "report",  "sep=",      "table"};
+  absl::AsciiStrToLower(&word);
+  if (word.ends_with(':')) word.pop_back();
+  return std::any_of(std::begin(kWords), std::end(kWords), [&](std::string_view known) {
+    return word == known || word == std::string(known) + "s";
+  });
+}
+
 // One or two words have the shape of an entry, such as "cache localhost", so they count as a title
 // only if they end like one.
 bool IsTitle(const std::string& line) {
-  constexpr std::string_view kEndings[] = {
-      "addr", "address", "addresses", "cluster", "endpoint", "export", "gid",    "group", "host",
-      "ip",   "list",    "member",    "name",    "node",     "peer",   "report", "sep=",  "table"};
-  if (ResemblesAddress(line)) return false;
-  const std::vector<std::string> fields = SplitFields(absl::AsciiStrToLower(line));
-  if (fields.size() > 2 || IsDateOrTime(fields.back())) return true;
-  std::string last = fields.back();
-  if (last.ends_with(':')) last.pop_back();
-  return std::any_of(std::begin(kEndings), std::end(kEndings), [&](std::string_view ending) {
-    return last == ending || last == std::string(ending) + "s";
-  });
+  if (ResemblesAddress(line) || ParseAddress(line).ok()) return false;
+  const std::vector<std::string> fields = SplitFields(line);
+  return fields.size() > 2 || IsDateOrTime(fields.back()) || IsHeadingWord(fields.back());
+}
+
+// Such as "name,address". Only entries can follow it.
+bool IsHeader(const std::string& line) {
+  const std::vector<std::string> fields = SplitFields(line);
+  return fields.size() > 1 && absl::EqualsIgnoreCase(fields[0], "name") &&
+         std::all_of(fields.begin(), fields.end(), IsHeadingWord);
 }
 
 // The first field, which may be quoted, and the rest. The line is not blank.
@@ -98,7 +110,8 @@ absl::StatusOr<NamedAddress> ParseLine(const std::string& line, size_t number, N
   }
   const auto [name, rest] = SplitName(line);
   const absl::StatusOr<Address> address = ParseAddress(rest);
-  // Text such as "qpn=5" parses up to its missing GID, but is the tail of an address with no name.
+  // If the first field was meant as the address, the rest is its tail, even where that parses
+  // alone, as "lid=5" does.
   const bool starts_with_address = ResemblesAddress(name) || absl::StrContains(name, "[") ||
                                    absl::StartsWithIgnoreCase(rest, " address:");
   if (IsBlank(rest) || (starts_with_address && (!address.ok() || address->gid.IsZero()))) {
@@ -118,19 +131,22 @@ absl::StatusOr<NamedAddress> ParseLine(const std::string& line, size_t number, N
 absl::StatusOr<std::vector<NamedAddress>> ParseAddressList(std::string_view text, Names names) {
   RDMAD_ASSIGN_OR_RETURN(const std::vector<std::string> lines, SplitLines(text));
   std::vector<NamedAddress> list;
+  bool after_header = false;
   for (size_t i = 0; i < lines.size(); ++i) {
     const size_t number = i + 1;
     std::string line = WithoutComment(lines[i]);
-    if (IsBlank(line)) continue;
+    if (IsBlank(line) || line.starts_with("```")) continue;
     if (i + 1 < lines.size() && IsPerftestPair(line, lines[i + 1])) {
       absl::StrAppend(&line, " ", WithoutComment(lines[++i]));
     }
     absl::StatusOr<NamedAddress> entry = ParseLine(line, number, names);
     if (entry.ok()) {
       list.push_back(*std::move(entry));
-    } else if (!list.empty()) {
+    } else if (!list.empty() || after_header) {
       return AtLine(number, entry.status());
-    } else if (!IsTitle(line) || ParseAddress(line).ok()) {
+    } else if (IsTitle(line)) {
+      after_header = IsHeader(line);
+    } else {
       return AtLine(number,
                     absl::InvalidArgumentError(absl::StrCat(
                         entry.status().message(),

@@ -111,13 +111,14 @@ absl::StatusOr<Address> ParsePingpongMessage(const std::string& word) {
 // A GID and pairs of key and value. Our own form and those of perftest and the pingpong programs
 // differ only in their punctuation.
 absl::StatusOr<Address> ParseLabelled(const std::string& lower) {
-  const std::vector<std::string> words = SplitFields(absl::StrReplaceAll(
-      lower, {{"=", " "}, {"roce v", "rocev"}, {"q_key", "qkey"}, {"p_key", "pkey"}}));
+  const std::vector<std::string> words =
+      SplitFields(absl::StrReplaceAll(lower, {{"=", " "}, {"q_key", "qkey"}, {"p_key", "pkey"}}));
   const bool has_heading =
       words.size() > 1 && words[1] == "address:" && (words[0] == "local" || words[0] == "remote");
   Address address;
   std::set<std::string> seen;
   for (size_t i = has_heading ? 2 : 0; i < words.size(); ++i) {
+    if (words[i] == "roce" && i + 1 < words.size()) continue;  // The version follows.
     std::string key = words[i].substr(0, words[i].find(':'));
     std::string value = words[i];
     if (Contains(kKeys, key) || Contains(kIgnoredKeys, key)) {
