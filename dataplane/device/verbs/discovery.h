@@ -1,0 +1,22 @@
+// Finds RDMA devices in sysfs, and says why one cannot be used.
+#pragma once
+
+#include <string>
+
+#include "dataplane/device/verbs/handles.h"
+
+namespace rdmad::device::verbs {
+
+// `name` must match exactly. Fails unless the port exists and can carry UD.
+absl::StatusOr<Owned<ibv_context>> OpenContext(const std::string& name, uint32_t port);
+
+// `rdma link delete` raises no event, and leaves sysfs alone until every user has closed the
+// device.
+bool IsBeingRemoved(const std::string& name);
+
+int NumaNode(const std::string& name);
+
+// The kernel driver of the adapter; empty for a software device, which has no adapter.
+std::string AdapterDriver(const std::string& name);
+
+}  // namespace rdmad::device::verbs

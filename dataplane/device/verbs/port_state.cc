@@ -1,0 +1,99 @@
+#include "dataplane/device/verbs/port_state.h"
+
+#include <endian.h>
+#include <net/if.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/status.h"
+#include "dataplane/device/interfaces.h"
+
+namespace rdmad::device::verbs {
+namespace {
+
+// libibverbs passes the array's size in bytes as 16 bits.
+constexpr size_t kMaxTableEntries = 0xffff / sizeof(ibv_gid_entry);
+
+std::vector<ibv_gid_entry> ReadSlots(ibv_context& context, uint32_t port, uint32_t slot_count) {
+  std::vector<ibv_gid_entry> slots(kMaxTableEntries);
+  const ssize_t count = ibv_query_gid_table(&context, slots.data(), slots.size(), 0);
+  slots.resize(std::max<ssize_t>(count, 0));
+  std::erase_if(slots, [&](const ibv_gid_entry& slot) { return slot.port_num != port; });
+  // The one call covers all ports, and fails as a whole if they hold too many entries.
+  for (uint32_t index = 0; count < 0 && index < slot_count; ++index) {
+    ibv_gid_entry slot{};
+    if (ibv_query_gid_ex(&context, port, index, &slot, 0) == 0) slots.push_back(slot);
+  }
+  return slots;
+}
+
+GidEntry ToEntry(const ibv_gid_entry& slot, LinkLayer link_layer) {
+  GidEntry entry{.index = slot.gid_index, .protocol = Protocol::kInfiniBand};
+  std::ranges::copy(slot.gid.raw, entry.gid.bytes.begin());
+  if (link_layer == LinkLayer::kEthernet) {
+    entry.protocol = slot.gid_type == IBV_GID_TYPE_ROCE_V2 ? Protocol::kRoceV2 : Protocol::kRoceV1;
+  }
+  return entry;
+}
+
+// An interface index from another namespace can match one of ours by chance, so the interface must
+// also hold the address. The exception is the default GID, which is made from the MAC.
+void AddNetdev(GidEntry& entry, uint32_t interface_index,
+               const std::vector<InterfaceAddress>& addresses) {
+  std::array<char, IF_NAMESIZE> name{};
+  if (if_indextoname(interface_index, name.data()) == nullptr) return;
+  const auto held = std::ranges::find_if(addresses, [&](const InterfaceAddress& address) {
+    return address.gid == entry.gid && address.netdev == name.data();
+  });
+  if (held != addresses.end()) {
+    entry.netdev = name.data();
+    entry.prefix_length = held->prefix_length;
+  } else if (entry.gid.IsLinkLocal() && !entry.gid.IsIpv4()) {
+    entry.netdev = name.data();
+    entry.prefix_length = 64;
+  }
+}
+
+}  // namespace
+
+absl::Status RemovedError(const std::string& name) {
+  return absl::NotFoundError(
+      absl::StrCat(name, " has been removed or has failed; restore it and restart the daemon"));
+}
+
+absl::StatusOr<PortState> ReadPortState(ibv_context& context, uint32_t port) {
+  const std::string name = absl::StrCat(ibv_get_device_name(context.device), ":", port);
+  ibv_port_attr attributes{};
+  if (const int error = std::abs(ibv_query_port(&context, port, &attributes)); error != 0) {
+    if (error == ENODEV || error == EIO) return RemovedError(name);
+    return absl::ErrnoToStatus(error, "cannot read the state of " + name);
+  }
+  const LinkLayer link_layer = attributes.link_layer == IBV_LINK_LAYER_ETHERNET
+                                   ? LinkLayer::kEthernet
+                                   : LinkLayer::kInfiniBand;
+  PortState state{.active = attributes.state == IBV_PORT_ACTIVE,
+                  .mtu = 128u << std::clamp(attributes.active_mtu, IBV_MTU_256, IBV_MTU_4096),
+                  .lid = attributes.lid,
+                  .gids = {.port_name = name, .link_layer = link_layer}};
+  if (__be16 pkey = 0; ibv_query_pkey(&context, port, 0, &pkey) == 0) state.pkey = be16toh(pkey);
+
+  RDMAD_ASSIGN_OR_RETURN(const auto addresses, ListInterfaceAddresses());
+  for (const ibv_gid_entry& slot : ReadSlots(context, port, attributes.gid_tbl_len)) {
+    GidEntry entry = ToEntry(slot, link_layer);
+    if (entry.gid.IsZero()) continue;
+    if (link_layer == LinkLayer::kEthernet) AddNetdev(entry, slot.ndev_ifindex, addresses);
+    state.gids.entries.push_back(std::move(entry));
+  }
+  return state;
+}
+
+GidEntry ReadGidSlot(ibv_context& context, uint32_t port, LinkLayer link_layer, uint32_t index) {
+  ibv_gid_entry slot{};
+  if (ibv_query_gid_ex(&context, port, index, &slot, 0) != 0) return {.index = index};
+  return ToEntry(slot, link_layer);
+}
+
+}  // namespace rdmad::device::verbs

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "dataplane/device/device.h"
+#include "dataplane/device/verbs/handles.h"
+
+namespace rdmad::device::verbs {
+
+// The GID table leaves out empty slots. NOT_FOUND means that the device has been removed.
+absl::StatusOr<PortState> ReadPortState(ibv_context& context, uint32_t port);
+
+absl::Status RemovedError(const std::string& name);
+
+// One slot of the table, without its netdev. Its GID is zero if it is empty or cannot be read.
+GidEntry ReadGidSlot(ibv_context& context, uint32_t port, LinkLayer link_layer, uint32_t index);
+
+}  // namespace rdmad::device::verbs

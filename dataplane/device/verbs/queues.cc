@@ -1,0 +1,258 @@
+#include "dataplane/device/verbs/queues.h"
+
+#include <endian.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/status.h"
+#include "dataplane/device/grh.h"
+
+namespace rdmad::device::verbs {
+namespace {
+
+constexpr uint64_t kReceiveBit = uint64_t{1} << 63;
+
+static_assert(kSuccess == IBV_WC_SUCCESS && kLocalLengthError == IBV_WC_LOC_LEN_ERR &&
+              kLocalOperationError == IBV_WC_LOC_QP_OP_ERR &&
+              kLocalProtectionError == IBV_WC_LOC_PROT_ERR && kFlushed == IBV_WC_WR_FLUSH_ERR &&
+              kGeneralError == IBV_WC_GENERAL_ERR);
+
+// A chain stops at `refused`. Soft-RoCE can also fail with none named, having queued them all.
+template <typename Request>
+size_t CountAccepted(int error, const Request* first, const Request* refused, size_t count) {
+  return error != 0 && refused != nullptr ? refused - first : count;
+}
+
+}  // namespace
+
+void VerbsChannel::Progress(bool readable, absl::FunctionRef<void(uint64_t)> wake) noexcept {
+  for (size_t i = 0; readable && i < kMaxBurst; ++i) {
+    ibv_cq* cq = nullptr;
+    void* context = nullptr;
+    if (ibv_get_cq_event(channel_.get(), &cq, &context) != 0) return;
+    const uint64_t cookie = VerbsCompletionQueue::Of(*cq).cookie();
+    ibv_ack_cq_events(cq, 1);
+    wake(cookie);
+  }
+}
+
+absl::StatusOr<std::unique_ptr<CompletionQueue>> VerbsCompletionQueue::Open(VerbsChannel& channel,
+                                                                            size_t engine,
+                                                                            uint32_t depth,
+                                                                            uint64_t cookie) {
+  std::unique_ptr<VerbsCompletionQueue> queue(new VerbsCompletionQueue(cookie));
+  ibv_context* context = channel.get().context;
+  const int vector = static_cast<int>(engine) % std::max(context->num_comp_vectors, 1);
+  auto [cq, error] = Create(ibv_create_cq, context, depth, queue.get(), &channel.get(), vector);
+  if (error != 0) {
+    return PinningError(error, absl::StrCat("cannot make a completion queue of depth ", depth,
+                                            " on ", ibv_get_device_name(context->device)));
+  }
+  queue->cq_ = std::move(cq);
+  return queue;
+}
+
+int VerbsCompletionQueue::Poll(std::span<Completion> completions) noexcept {
+  if (broken_.load(std::memory_order_relaxed)) return -1;
+  std::array<ibv_wc, kMaxBurst> entries;
+  const int limit = static_cast<int>(std::min(completions.size(), kMaxBurst));
+  int filled = 0;
+  // Goes round again only after skipping stale entries, so that a short count still means empty.
+  while (filled < limit) {
+    const int wanted = limit - filled;
+    const int count = ibv_poll_cq(cq_.get(), wanted, entries.data());
+    if (count < 0 || count > wanted) {  // One provider returns a positive errno.
+      Break();
+      return -1;
+    }
+    for (const ibv_wc& wc : std::span(entries).first(count)) {
+      VerbsQueuePair* queue_pair = Find(wc.qp_num);
+      if (queue_pair != nullptr && queue_pair->Translate(wc, completions[filled])) ++filled;
+    }
+    if (count < wanted) break;
+  }
+  return filled;
+}
+
+bool VerbsCompletionQueue::Arm() noexcept {
+  if (ibv_req_notify_cq(cq_.get(), 0) != 0) Break();
+  return !broken_.load(std::memory_order_relaxed);
+}
+
+void VerbsCompletionQueue::Attach(VerbsQueuePair& queue_pair) {
+  queue_pairs_[queue_pair.number()] = &queue_pair;
+}
+
+void VerbsCompletionQueue::Detach(VerbsQueuePair& queue_pair) {
+  queue_pairs_.erase(queue_pair.number());
+  last_used_ = nullptr;
+}
+
+VerbsQueuePair* VerbsCompletionQueue::Find(uint32_t qpn) noexcept {
+  if (last_used_ == nullptr || last_used_->number() != qpn) {
+    const auto found = queue_pairs_.find(qpn);
+    last_used_ = found != queue_pairs_.end() ? found->second : nullptr;
+  }
+  return last_used_;
+}
+
+VerbsQueuePair::Ledger::Ledger(uint32_t depth) : ids(std::bit_ceil(depth)) {}
+
+VerbsQueuePair::VerbsQueuePair(PortId port, VerbsCompletionQueue& completions,
+                               const QueuePairOptions& options)
+    : port_(port),
+      options_(options),
+      completions_(completions),
+      sends_(options.send_depth),
+      receives_(options.receive_depth),
+      headers_(receives_.ids.size() * kGrhBytes) {}
+
+absl::StatusOr<std::unique_ptr<QueuePair>> VerbsQueuePair::Open(ibv_pd& pd, PortId port,
+                                                                VerbsCompletionQueue& completions,
+                                                                const QueuePairOptions& options) {
+  std::unique_ptr<VerbsQueuePair> pair(new VerbsQueuePair(port, completions, options));
+  RDMAD_ASSIGN_OR_RETURN(pair->header_region_,
+                         RegisterMemory(pd, pair->headers_.data(), pair->headers_.size()));
+  RDMAD_RETURN_IF_ERROR(pair->CreateQp(pd));
+  RDMAD_RETURN_IF_ERROR(pair->MakeReady());
+  return pair;
+}
+
+absl::Status VerbsQueuePair::CreateQp(ibv_pd& pd) {
+  int last_error = 0;
+  // No attribute gives the limit on inline data, and more of it widens every slot of the queue.
+  for (const uint32_t inline_bytes : {128, 64, 0}) {
+    ibv_qp_init_attr attributes{.send_cq = completions_.get(),
+                                .recv_cq = completions_.get(),
+                                .cap = {.max_send_wr = options_.send_depth,
+                                        .max_recv_wr = options_.receive_depth,
+                                        .max_send_sge = 1,
+                                        .max_recv_sge = 2,
+                                        .max_inline_data = inline_bytes},
+                                .qp_type = IBV_QPT_UD};
+    auto [qp, error] = Create(ibv_create_qp, &pd, &attributes);
+    if (error == 0) {
+      qp_ = std::move(qp);
+      max_inline_bytes_ = attributes.cap.max_inline_data;
+      return absl::OkStatus();
+    }
+    last_error = error;
+  }
+  return PinningError(last_error, absl::StrCat("cannot make a queue pair of depths ",
+                                               options_.send_depth, " and ", options_.receive_depth,
+                                               " on ", ibv_get_device_name(pd.context->device)));
+}
+
+absl::Status VerbsQueuePair::MakeReady() {
+  RDMAD_RETURN_IF_ERROR(Modify(
+      {.qp_state = IBV_QPS_INIT, .qkey = options_.qkey, .pkey_index = 0, .port_num = port_.number},
+      IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
+  RDMAD_RETURN_IF_ERROR(Modify({.qp_state = IBV_QPS_RTR}, 0));
+  return Modify({.qp_state = IBV_QPS_RTS, .sq_psn = 0}, IBV_QP_SQ_PSN);
+}
+
+absl::Status VerbsQueuePair::Modify(ibv_qp_attr attributes, int mask) {
+  const int error = ibv_modify_qp(qp_.get(), &attributes, IBV_QP_STATE | mask);
+  if (error == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(
+      std::abs(error),
+      absl::StrCat("cannot move queue pair ", number(), " of ",
+                   ibv_get_device_name(qp_->context->device), " to state ", attributes.qp_state));
+}
+
+// From SQE a step straight to RTS would do, but would keep the receives that the caller takes back.
+// RESET can be reached from every state and discards everything.
+absl::Status VerbsQueuePair::Reset() {
+  RDMAD_RETURN_IF_ERROR(Modify({.qp_state = IBV_QPS_RESET}, 0));
+  // Relaxed: whatever tells the engine that it may post again orders these before its posts.
+  sends_.first_live_serial.store(sends_.next_serial, std::memory_order_relaxed);
+  receives_.first_live_serial.store(receives_.next_serial, std::memory_order_relaxed);
+  return MakeReady();
+}
+
+size_t VerbsQueuePair::PostSends(std::span<const SendRequest> requests) noexcept {
+  if (requests.empty()) return 0;
+  std::array<ibv_send_wr, kMaxBurst> chain;
+  std::array<ibv_sge, kMaxBurst> buffers;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    const SendRequest& request = requests[i];
+    const uint64_t serial = sends_.next_serial + i;
+    sends_.ids[sends_.Slot(serial)] = request.id;
+    buffers[i] = {reinterpret_cast<uintptr_t>(request.data), request.length, request.key};
+    ibv_send_wr& wr = chain[i];
+    wr.wr_id = serial;
+    wr.next = i + 1 < requests.size() ? &chain[i + 1] : nullptr;
+    wr.sg_list = &buffers[i];
+    wr.num_sge = request.length != 0 ? 1 : 0;  // Some adapters read a length of 0 as 2 GiB.
+    wr.opcode = request.has_immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+    wr.send_flags = request.signalled ? IBV_SEND_SIGNALED : 0;
+    if (request.length != 0 && request.length <= max_inline_bytes_) {
+      wr.send_flags |= IBV_SEND_INLINE;
+    }
+    wr.imm_data = htobe32(request.immediate);
+    wr.wr.ud = {static_cast<const VerbsAddressHandle*>(request.destination)->ah.get(), request.qpn,
+                request.qkey};
+  }
+  ibv_send_wr* refused = nullptr;
+  const int error = ibv_post_send(qp_.get(), chain.data(), &refused);
+  const size_t accepted = CountAccepted(error, chain.data(), refused, requests.size());
+  sends_.next_serial += accepted;
+  return accepted;
+}
+
+size_t VerbsQueuePair::PostReceives(std::span<const ReceiveRequest> requests) noexcept {
+  if (requests.empty()) return 0;
+  std::array<ibv_recv_wr, kMaxBurst> chain;
+  std::array<std::array<ibv_sge, 2>, kMaxBurst> buffers;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    const ReceiveRequest& request = requests[i];
+    const uint64_t serial = receives_.next_serial + i;
+    const size_t slot = receives_.Slot(serial);
+    receives_.ids[slot] = request.id;
+    buffers[i][0] = {reinterpret_cast<uintptr_t>(&headers_[slot * kGrhBytes]), kGrhBytes,
+                     header_region_->lkey};
+    buffers[i][1] = {reinterpret_cast<uintptr_t>(request.data), request.length, request.key};
+    chain[i] = {.wr_id = serial | kReceiveBit,
+                .next = i + 1 < requests.size() ? &chain[i + 1] : nullptr,
+                .sg_list = buffers[i].data(),
+                .num_sge = request.length != 0 ? 2 : 1};
+  }
+  ibv_recv_wr* refused = nullptr;
+  const int error = ibv_post_recv(qp_.get(), chain.data(), &refused);
+  const size_t accepted = CountAccepted(error, chain.data(), refused, requests.size());
+  receives_.next_serial += accepted;
+  return accepted;
+}
+
+bool VerbsQueuePair::Translate(const ibv_wc& wc, Completion& completion) noexcept {
+  const bool receive = (wc.wr_id & kReceiveBit) != 0;
+  const uint64_t serial = wc.wr_id & ~kReceiveBit;
+  const Ledger& ledger = receive ? receives_ : sends_;
+  if (serial < ledger.first_live_serial.load(std::memory_order_relaxed)) return false;
+
+  const size_t slot = ledger.Slot(serial);
+  // Any error may have put the queue pair in SQE or ERR, and asking would be a system call.
+  const bool failed = wc.status != IBV_WC_SUCCESS;
+  completion = {.id = ledger.ids[slot],
+                .vendor_error = failed ? wc.vendor_err : 0,
+                .status = static_cast<uint8_t>(wc.status),
+                .halted = failed};
+  if (failed || !receive) return true;
+
+  completion.has_immediate = (wc.wc_flags & IBV_WC_WITH_IMM) != 0;
+  completion.immediate = completion.has_immediate ? be32toh(wc.imm_data) : 0;
+  if (port_.link_layer == LinkLayer::kInfiniBand) {  // On RoCE, providers put other things there.
+    completion.service_level = wc.sl;
+    completion.source_lid = wc.slid;
+  }
+  completion.source_qpn = wc.src_qp;
+  completion.length = wc.byte_len - std::min<uint32_t>(wc.byte_len, kGrhBytes);
+  if ((wc.wc_flags & IBV_WC_GRH) != 0) completion.grh = &headers_[slot * kGrhBytes];
+  return true;
+}
+
+}  // namespace rdmad::device::verbs
