@@ -1,0 +1,1 @@
+rdmad_unit_test(device_test rdmad_soft rdmad_verbs rdmad_test_support)

@@ -1,0 +1,126 @@
+// Opening a soft device, and following its interface.
+#include <set>
+
+#include "tests/support/fake_device.h"
+#include "tests/unit/device/soft_harness.h"
+
+namespace rdmad::testing {
+namespace {
+
+using absl::StatusCode;
+
+absl::Status TryOpen(const std::string& where, size_t engines = 1) {
+  Counters counters;
+  return device::OpenSoftDevice(where, device::EngineCounters(engines, &counters)).status();
+}
+
+void AddLink() {
+  Shell(
+      "ip link add near mtu 1500 type veth peer name far mtu 1500 && ip link set near up && "
+      "ip link set far up");
+}
+
+TEST_F(SoftTest, LoopbackHasTheLargestMtu) {
+  const std::string ip = RandomLoopback();
+  const Host host(Soft(ip));
+  EXPECT_EQ(host.device->info().name, "soft:" + ip);
+  EXPECT_FALSE(host.device->info().hardware);
+  EXPECT_EQ(host.port.mtu, 4096u);
+  EXPECT_TRUE(host.port.gids.entries ==
+              std::vector<GidEntry>({{0, MakeGid(ip), Protocol::kRoceV2, "lo", 8}}));
+}
+
+TEST_F(SoftTest, AnAddressHasOneOwnerWhateverTheNumberOfEngines) {
+  const std::string ip = RandomLoopback();
+  for (const size_t engines : {1, 3}) {
+    const Host owner(Soft(ip), engines);
+    const auto taken =
+        IsError(StatusCode::kAlreadyExists, "4791 of " + ip, "another local address");
+    EXPECT_THAT(TryOpen(ip, 1), taken);
+    EXPECT_THAT(TryOpen(ip, 2), taken);
+  }
+  EXPECT_EQ(TryOpen(ip), absl::OkStatus());
+}
+
+TEST_F(SoftTest, NamesWhatIsWrongWithAnAddress) {
+  EXPECT_THAT(TryOpen("203.0.113.9"),
+              IsError(StatusCode::kNotFound, "not an address of this host", "ip address"));
+  for (const char* name : {"nosuch0", "", "127.0.0.256", "lo\n"}) {
+    EXPECT_THAT(TryOpen(name), IsError(StatusCode::kNotFound, "neither an IP address", "one of"));
+  }
+  for (const char* ip : {"0.0.0.0", "::", "224.0.0.1", "ff02::1", "127.255.255.255"}) {
+    EXPECT_THAT(TryOpen(ip), IsError(StatusCode::kInvalidArgument, "not one host's", "give"));
+  }
+}
+
+TEST_F(SoftTest, RefusesRoutesThatItCannotCarry) {
+  const Host host(Soft(RandomLoopback()));
+  Route route = host.RouteTo(host.address());
+  route.destination = MakeGid("::1");
+  EXPECT_THAT(host.domain->CreateAddressHandle(route).status(),
+              IsError(StatusCode::kInvalidArgument, "IP versions differ", "open a soft device"));
+  route = host.RouteTo(host.address());
+  route.protocol = Protocol::kRoceV1;
+  EXPECT_THAT(host.domain->CreateAddressHandle(route).status(),
+              IsError(StatusCode::kInvalidArgument, "only RoCE v2", "use"));
+}
+
+TEST_F(SoftTest, NumbersAreNotReusedByADeviceOrItsSuccessors) {
+  const std::string ip = RandomLoopback();
+  std::set<uint32_t> firsts;
+  for (int start = 0; start < 3; ++start) {
+    Host host(Soft(ip));
+    firsts.insert(Endpoint(host, 1).qpn());
+    std::set<uint32_t> numbers;
+    for (int i = 0; i < 100; ++i) numbers.insert(Endpoint(host, 1).qpn());
+    EXPECT_EQ(numbers.size(), 100u);
+  }
+  EXPECT_GT(firsts.size(), 1u);
+}
+
+TEST_F(SoftNetworkTest, AnInterfaceGivesItsBestAddress) {
+  Shell("ip link add near type veth peer name far");
+  EXPECT_THAT(TryOpen("near"),
+              IsError(StatusCode::kFailedPrecondition, "no IP address", "ip address add"));
+  Shell(
+      "ip address add 169.254.1.1/16 dev near && ip address add 2001:db8::5/64 dev near nodad && "
+      "ip address add 198.51.100.5/24 dev near label near:1");
+  const Host host(Soft("near"));
+  EXPECT_EQ(host.device->info().name, "soft:near");
+  EXPECT_TRUE(host.port.gids.entries ==
+              std::vector<GidEntry>({{0, MakeGid("198.51.100.5"), Protocol::kRoceV2, "near", 24}}));
+  EXPECT_FALSE(host.port.active);
+}
+
+TEST_F(SoftNetworkTest, ThePortFollowsItsInterface) {
+  AddLink();
+  Shell("ip address add 198.51.100.5/24 dev near");
+  const Host host(Soft("198.51.100.5"));
+  const auto port = [&] { return host.device->QueryPort().value(); };
+  EXPECT_TRUE(Eventually([&] { return port().active; }));
+  EXPECT_EQ(port().mtu, 1024u);
+  Shell("ip link set near mtu 9000");
+  EXPECT_EQ(port().mtu, 4096u);
+  Shell("ip address flush dev near");
+  EXPECT_FALSE(port().active);
+  EXPECT_TRUE(port().gids.entries.empty());
+  Shell("ip link delete near");
+  EXPECT_EQ(host.device->QueryPort().status().code(), StatusCode::kNotFound);
+}
+
+TEST_F(SoftNetworkTest, LinkLocalIpv6CrossesALink) {
+  AddLink();
+  Shell("ip address add fe80::a/64 dev near nodad && ip address add fe80::b/64 dev far nodad");
+  Host near(Soft("fe80::a"));
+  Host far(Soft("[FE80::B]"));
+  ASSERT_TRUE(Eventually([&] { return near.device->QueryPort()->active; }));
+  const auto handle = near.Reach(far.address());
+  Endpoint sender(near);
+  Endpoint receiver(far);
+  receiver.PostReceives(1);
+  sender.Send(sender.MakeSend(*handle, receiver.qpn(), "over"));
+  EXPECT_THAT(receiver.AwaitPayloads(1), ::testing::ElementsAre("over"));
+}
+
+}  // namespace
+}  // namespace rdmad::testing
