@@ -1,5 +1,6 @@
 #include "server/rpc/directory_host.h"
 
+#include <grpc/grpc.h>
 #include <sys/un.h>
 
 #include <filesystem>
@@ -39,6 +40,9 @@ DirectoryHost::~DirectoryHost() = default;
 
 absl::StatusOr<std::unique_ptr<DirectoryHost>> DirectoryHost::Create(
     const std::string& where, const std::string& node, std::chrono::milliseconds lease) {
+  // Never undone. Otherwise the last gRPC object to go shuts the library down, which in 1.51 waits
+  // up to 10 s for a poller that any large write, such as a snapshot, has started.
+  grpc_init();
   std::unique_ptr<DirectoryHost> host(new DirectoryHost);
   if (where.empty()) {
     host->backend_ = std::make_unique<directory::Store>();

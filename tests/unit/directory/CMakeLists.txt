@@ -1,0 +1,1 @@
+rdmad_unit_test(directory_test rdmad_rpc)

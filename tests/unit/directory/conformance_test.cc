@@ -1,0 +1,230 @@
+// What every back end must do, and what Directory does over each.
+
+#include "server/directory/leased_directory.h"
+#include "server/directory/queued_feed.h"
+#include "server/rpc/registry_service.h"
+#include "server/rpc/remote_registry.h"
+#include "tests/unit/directory/helpers.h"
+#include "tests/unit/directory/test_server.h"
+
+namespace rdmad::directory {
+namespace {
+
+using std::chrono::seconds;
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+class Conformance : public testing::TestWithParam<std::string> {
+ protected:
+  Conformance() {
+    if (GetParam() != "grpc") return;
+    service_ = rpc::NewRegistryService(*store_);
+    server_ = std::make_unique<TestServer>(socket_, *service_);
+    remote_ = rpc::NewRemoteRegistry(socket_.path());
+  }
+
+  Backend& backend() { return remote_ != nullptr ? *remote_ : *store_; }
+  uint64_t Grant() { return backend().Grant(seconds(10)).value().id; }
+
+  absl::Status Join(uint64_t lease, const Member& member, const std::string& group = "g",
+                    Takeover takeover = Takeover::kNever) {
+    const auto results = backend().Join(lease, group, {&member, 1}, takeover);
+    return results.ok() ? results->at(0) : results.status();
+  }
+  void Leave(uint64_t lease, const Member& member) {
+    EXPECT_TRUE(backend().Leave(lease, "g", {&member, 1}).ok());
+  }
+  bool Has(const std::string& name) { return backend().Resolve("g", name).ok(); }
+
+  std::unique_ptr<Directory> Open(const std::string& node,
+                                  std::chrono::milliseconds lease = seconds(10)) {
+    return OpenDirectory(backend(), node, lease).value();
+  }
+
+  ManualStore store_;
+
+ private:
+  ScratchSocket socket_;
+  std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<TestServer> server_;
+  std::unique_ptr<Backend> remote_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, Conformance, testing::Values("store", "grpc"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(Conformance, JoinCreatesOnlyIfAbsentAndKeepsEveryField) {
+  Member member = NewMember("a");
+  member.address =
+      ParseAddress("fe80::1,qpn=2,lid=3,qkey=0,pkey=5,sl=6,mtu=512,protocol=ib").value();
+  member.address.incarnation = UINT64_MAX;
+  member.blob = std::string("\0\xff", 2);
+  const uint64_t lease = Grant();
+  const std::vector<Member> batch = {member, NewMember("a", 2), NewMember("bad name")};
+  const auto results = backend().Join(lease, "g", batch, Takeover::kNever).value();
+  EXPECT_TRUE(results.at(0).ok());
+  EXPECT_TRUE(absl::IsAlreadyExists(results.at(1)));
+  EXPECT_TRUE(absl::IsInvalidArgument(results.at(2)));
+  EXPECT_TRUE(absl::IsAlreadyExists(Join(Grant(), member)));
+  EXPECT_EQ(backend().Resolve("g", "a").value(), member);
+  EXPECT_TRUE(absl::IsNotFound(backend().Resolve("other", "a").status()));
+}
+
+TEST_P(Conformance, LeaveComparesIncarnationAndLease) {
+  const uint64_t lease = Grant();
+  ASSERT_TRUE(Join(lease, NewMember("a", 1)).ok());
+  Leave(lease, NewMember("a", 2));
+  Leave(Grant(), NewMember("a", 1));
+  EXPECT_TRUE(Has("a"));
+  Leave(lease, NewMember("a", 1));
+  EXPECT_THAT(backend().ListGroups("", 10).value(), IsEmpty());
+}
+
+TEST_P(Conformance, TakeoverMovesOnlyAnEqualMember) {
+  const uint64_t first = Grant();
+  const uint64_t second = Grant();
+  ASSERT_TRUE(Join(first, NewMember("a")).ok());
+  EXPECT_TRUE(absl::IsAlreadyExists(Join(second, NewMember("a", 2), "g", Takeover::kIfEqual)));
+  EXPECT_TRUE(Join(second, NewMember("a"), "g", Takeover::kIfEqual).ok());
+  EXPECT_TRUE(backend().Revoke(first).ok());
+  EXPECT_TRUE(Has("a"));
+  EXPECT_TRUE(backend().Revoke(second).ok());
+  EXPECT_FALSE(Has("a"));
+}
+
+TEST_P(Conformance, ALeaseEndsOnePeriodAfterItsLastRenewal) {
+  const uint64_t killed = Grant();
+  const uint64_t alive = Grant();
+  ASSERT_TRUE(Join(killed, NewMember("killed")).ok());
+  ASSERT_TRUE(Join(alive, NewMember("alive")).ok());
+  store_.Advance(seconds(9));
+  EXPECT_TRUE(Has("killed"));
+  EXPECT_TRUE(backend().Renew(alive).ok());
+  store_.Advance(seconds(9));
+  EXPECT_FALSE(Has("killed"));
+  EXPECT_TRUE(Has("alive"));
+  EXPECT_TRUE(absl::IsNotFound(backend().Renew(killed).status()));
+  EXPECT_TRUE(absl::IsNotFound(Join(killed, NewMember("late"))));
+  EXPECT_TRUE(backend().Revoke(killed).ok());
+}
+
+TEST_P(Conformance, ListsGoOnAfterAName) {
+  const uint64_t lease = Grant();
+  for (const char* name : {"c", "a", "b"}) {
+    ASSERT_TRUE(Join(lease, NewMember(name)).ok());
+    ASSERT_TRUE(Join(lease, NewMember("x"), name).ok());
+  }
+  EXPECT_THAT(backend().ListMembers("g", "a", 1).value(), ElementsAre(NewMember("b")));
+  EXPECT_THAT(backend().ListMembers("g", "b", 5).value(), ElementsAre(NewMember("c")));
+  const std::vector<GroupSummary> groups = backend().ListGroups("b", 5).value();
+  ASSERT_EQ(groups.size(), 2U);
+  EXPECT_EQ(groups[1].name, "g");
+  EXPECT_EQ(groups[1].members, 3U);
+}
+
+TEST_P(Conformance, AFeedGivesEachWatchASnapshotThenDeltas) {
+  const uint64_t lease = Grant();
+  ASSERT_TRUE(Join(lease, NewMember("a")).ok());
+  const std::unique_ptr<Feed> feed = backend().OpenFeed();
+  feed->Add(1, "g");
+  const Feed::Event snapshot = feed->Next().value();
+  EXPECT_EQ(Describe(snapshot.update), "[a]");
+
+  ASSERT_TRUE(Join(lease, NewMember("b")).ok());
+  const Feed::Event delta = feed->Next().value();
+  EXPECT_EQ(Describe(delta.update), "+b");
+  EXPECT_EQ(delta.update->cursor.epoch, snapshot.update->cursor.epoch);
+  EXPECT_GT(delta.update->cursor.revision, snapshot.update->cursor.revision);
+
+  feed->Remove(1);
+  feed->Add(2, "other");
+  EXPECT_EQ(Describe(feed->Next().value().update), "[]");
+  ASSERT_TRUE(Join(lease, NewMember("unwatched")).ok());
+  ASSERT_TRUE(Join(lease, NewMember("c"), "other").ok());
+  EXPECT_EQ(feed->Next().value().watch, 2U);
+
+  const std::jthread canceller([&] { feed->Cancel(); });
+  EXPECT_FALSE(feed->Next().ok());
+}
+
+TEST_P(Conformance, ASlowFeedIsResetToASnapshot) {
+  const std::unique_ptr<Feed> feed = backend().OpenFeed();
+  feed->Add(1, "g");
+  ASSERT_EQ(Describe(feed->Next().value().update), "[]");
+  // Enough to fill the queue after gRPC's own buffers.
+  const std::vector<Member> churn = NewMembers(1000, kMaxBlobBytes);
+  const uint64_t lease = Grant();
+  for (size_t sent = 0; sent < 4 * QueuedFeed::kBacklogChanges; sent += 2 * churn.size()) {
+    ASSERT_TRUE(AllOk(store_->Join(lease, "g", churn, Takeover::kNever).value()));
+    ASSERT_TRUE(store_->Leave(lease, "g", churn).ok());
+  }
+  ASSERT_TRUE(Join(lease, NewMember("last")).ok());
+
+  Replica replica;
+  while (!replica.names.contains("last")) replica.Apply(*feed->Next().value().update);
+  EXPECT_GT(replica.snapshots, 0);
+  EXPECT_THAT(replica.names, ElementsAre("last"));
+  Leave(lease, NewMember("last"));
+  EXPECT_EQ(Describe(feed->Next().value().update), "-last");
+}
+
+TEST_P(Conformance, CarriesAHundredThousandMembers) {
+  std::vector<Member> members = NewMembers(100'000);
+  for (size_t i = 0; i < 5000; ++i) members[i].blob.assign(kMaxBlobBytes, 'b');  // Over 4 MiB.
+  auto joiner = Open("node");
+  ASSERT_TRUE(AllOk(joiner->Join("g", members)));
+
+  const auto watcher = Open("watcher");
+  EXPECT_TRUE(watcher->ListMembers("g", "", SIZE_MAX).value() == members);
+  Recorder recorder(*watcher);
+  EXPECT_EQ(recorder.NextUpdate()->changes.size(), members.size());
+  joiner.reset();
+  size_t left = 0;
+  while (left < members.size()) left += recorder.NextUpdate()->changes.size();
+  EXPECT_EQ(left, members.size());
+}
+
+TEST_P(Conformance, DaemonsSeeEachOthersJoinsLeavesAndCleanStops) {
+  auto first = Open("first");
+  const auto second = Open("second");
+  Recorder early(*second);
+  EXPECT_EQ(early.Next(), "[]");
+  ASSERT_TRUE(JoinOne(*first, NewMember("a")).ok());
+  EXPECT_EQ(second->Resolve("g", "a").value().node, "first");
+  EXPECT_EQ(early.Next(), "+a");
+  Recorder late(*second);
+  EXPECT_EQ(late.Next(), "[a]");
+
+  EXPECT_TRUE(absl::IsAlreadyExists(JoinOne(*second, NewMember("a"))));
+  LeaveOne(*second, NewMember("a"));
+  LeaveOne(*first, NewMember("a", 2));
+  ASSERT_TRUE(JoinOne(*first, NewMember("b")).ok());
+  LeaveOne(*first, NewMember("a"));
+  first.reset();
+  for (Recorder* recorder : {&early, &late}) {
+    EXPECT_EQ(recorder->Next(), "+b");
+    EXPECT_EQ(recorder->Next(), "-a");
+    EXPECT_EQ(recorder->Next(), "-b");
+  }
+}
+
+TEST_P(Conformance, ADaemonRegistersAgainAfterLosingItsLease) {
+  const auto directory = Open("node", std::chrono::milliseconds(100));
+  ASSERT_TRUE(JoinOne(*directory, NewMember("a")).ok());
+  Recorder recorder(*directory);
+  EXPECT_EQ(recorder.Next(), "[a]");
+  store_.Advance(seconds(1));
+  EXPECT_EQ(recorder.Next(), "-a");
+  EXPECT_EQ(recorder.Next(), "+a");
+}
+
+TEST_P(Conformance, AJoinThatFindsItsLeaseGoneStillSucceeds) {
+  const auto directory = Open("node", std::chrono::hours(1));
+  ASSERT_TRUE(JoinOne(*directory, NewMember("a")).ok());
+  store_.Advance(std::chrono::hours(2));
+  EXPECT_TRUE(JoinOne(*directory, NewMember("b")).ok());
+  EXPECT_TRUE(Has("a"));
+}
+
+}  // namespace
+}  // namespace rdmad::directory

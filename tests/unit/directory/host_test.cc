@@ -1,0 +1,110 @@
+// Daemons' directories as main puts them together, over real sockets.
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <optional>
+
+#include "server/rpc/directory_host.h"
+#include "tests/unit/directory/helpers.h"
+#include "tests/unit/directory/test_server.h"
+
+namespace rdmad::directory {
+namespace {
+
+using rpc::DirectoryHost;
+using testing::AllOf;
+using testing::HasSubstr;
+
+std::unique_ptr<DirectoryHost> NewHost(const std::string& where,
+                                       std::chrono::milliseconds lease = kDefaultLeasePeriod) {
+  return DirectoryHost::Create(where, "node", lease).value();
+}
+
+struct Daemon {
+  explicit Daemon(const ScratchSocket& socket, const std::string& where = "")
+      : host(NewHost(where)), server(socket, host->registry_service()) {}
+
+  std::unique_ptr<DirectoryHost> host;
+  TestServer server;
+};
+
+std::string Health(DirectoryHost& host) { return std::string(host.directory().health().message()); }
+
+TEST(DirectoryHost, RefusesWhatItCannotUse) {
+  for (const std::string& where :
+       {std::string("localhost:7000"), std::string("etcd:http://localhost:2379"),
+        std::string("unix:"), "unix:/" + std::string(200, 'x')}) {
+    const auto host = DirectoryHost::Create(where, "node", kDefaultLeasePeriod);
+    EXPECT_THAT(std::string(host.status().message()), HasSubstr("--directory")) << where;
+  }
+  EXPECT_FALSE(DirectoryHost::Create("", "bad name", kDefaultLeasePeriod).ok());
+  EXPECT_FALSE(DirectoryHost::Create("", "node", std::chrono::milliseconds(1)).ok());
+}
+
+TEST(DirectoryHost, MayStartBeforeTheDirectory) {
+  const ScratchSocket socket;
+  const auto early = NewHost(socket.uri());
+  EXPECT_THAT(Health(*early), AllOf(HasSubstr(socket.path()), HasSubstr("No such file"),
+                                    HasSubstr("start the rdmad")));
+  EXPECT_TRUE(absl::IsUnavailable(JoinOne(early->directory(), NewMember("a"))));
+  EXPECT_TRUE(absl::IsUnavailable(early->directory().Resolve("g", "a").status()));
+  Recorder recorder(early->directory());
+
+  const Daemon holder(socket);
+  EXPECT_EQ(recorder.Next(), "[]");
+  EXPECT_TRUE(JoinOne(early->directory(), NewMember("a")).ok());
+  EXPECT_EQ(recorder.Next(), "+a");
+  EXPECT_EQ(Health(*early), "");
+}
+
+TEST(DirectoryHost, ADaemonThatDoesNotHoldItSaysWhereItIs) {
+  const ScratchSocket first;
+  const ScratchSocket second;
+  const Daemon holder(first);
+  const Daemon user(second, first.uri());
+  EXPECT_THAT(Health(*NewHost(second.uri())),
+              AllOf(HasSubstr("does not hold"), HasSubstr(first.path())));
+}
+
+TEST(DirectoryHost, ARestartLosesOnlyTheMembersThatDoNotReturn) {
+  const ScratchSocket socket;
+  std::optional<Daemon> holder(std::in_place, socket);
+  const auto survivor = NewHost(socket.uri(), std::chrono::seconds(2));
+  ASSERT_TRUE(JoinOne(holder->host->directory(), NewMember("dies")).ok());
+  ASSERT_TRUE(JoinOne(survivor->directory(), NewMember("lives")).ok());
+  Recorder recorder(survivor->directory());
+  const std::shared_ptr<const Update> before = recorder.NextUpdate();
+  ASSERT_EQ(Describe(before), "[dies lives]");
+
+  holder.reset();
+  ASSERT_TRUE(Eventually([&] { return !survivor->directory().health().ok(); }));
+  EXPECT_EQ(Recorder(survivor->directory()).Next(), "[dies lives]");
+
+  const TimePoint restarted = std::chrono::steady_clock::now();
+  holder.emplace(socket);
+  const std::shared_ptr<const Update> after = recorder.NextUpdate();
+  ASSERT_EQ(Describe(after), "-dies");
+  EXPECT_GE(std::chrono::steady_clock::now() - restarted, std::chrono::seconds(2));
+  EXPECT_NE(after->cursor.epoch, before->cursor.epoch);
+  EXPECT_TRUE(holder->host->directory().Resolve("g", "lives").ok());
+}
+
+TEST(DirectoryHost, StartsAndStopsThoughTheDirectoryNeverAnswers) {
+  const ScratchSocket socket;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socket.path().copy(address.sun_path, sizeof address.sun_path - 1);
+  const int listener = ::socket(AF_UNIX, SOCK_STREAM, 0);
+  ASSERT_EQ(bind(listener, reinterpret_cast<sockaddr*>(&address), sizeof address), 0);
+  ASSERT_EQ(listen(listener, 16), 0);
+  {
+    const auto host = NewHost(socket.uri());
+    const Recorder recorder(host->directory());
+    EXPECT_THAT(Health(*host), HasSubstr("no answer"));
+  }
+  close(listener);
+}
+
+}  // namespace
+}  // namespace rdmad::directory
