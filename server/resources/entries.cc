@@ -1,0 +1,46 @@
+#include "server/resources/entries.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace rdmad::resources {
+
+static_assert(Entries::kMaxEntries <= engine::kSlots);
+
+Entries::AddressKey Entries::KeyOf(const Address& address, uint64_t id) {
+  return {address.gid.bytes, address.gid.IsZero() ? address.lid : 0, address.qpn, id};
+}
+
+absl::StatusOr<Entry*> Entries::Add(const NewEntry& entry, bool followed) {
+  if (by_id_.size() == kMaxEntries) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the vector is full, at ", kMaxEntries, " entries; remove some, or use a second vector"));
+  }
+  const uint64_t id = *slots_.Take();
+  if (!entry.name.empty()) by_name_[entry.name] = id;
+  by_address_.insert(KeyOf(entry.address, id));
+  return &by_id_.emplace_hint(by_id_.end(), id, Entry{id, entry.name, entry.address, followed})
+              ->second;
+}
+
+void Entries::Remove(uint64_t id) {
+  const auto node = by_id_.extract(id);
+  by_name_.erase(node.mapped().name);
+  by_address_.erase(KeyOf(node.mapped().address, id));
+  slots_.Return(id);
+}
+
+Entry* Entries::Find(const EntryKey& key) {
+  uint64_t id = 0;
+  if (const auto* name = std::get_if<std::string>(&key)) {
+    if (const auto found = by_name_.find(*name); found != by_name_.end()) id = found->second;
+  } else if (const auto* address = std::get_if<Address>(&key)) {
+    const auto newest = by_address_.lower_bound(KeyOf(*address, UINT64_MAX));
+    if (newest != by_address_.end() && *newest >= KeyOf(*address, 0)) id = std::get<3>(*newest);
+  } else {
+    id = std::get<uint64_t>(key);
+  }
+  const auto found = by_id_.find(id);
+  return found != by_id_.end() ? &found->second : nullptr;
+}
+
+}  // namespace rdmad::resources

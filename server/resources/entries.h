@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <tuple>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "server/resources/slots.h"
+#include "server/resources/types.h"
+
+namespace rdmad::resources {
+
+struct CachedHandle;
+
+struct Entry {
+  uint64_t id = 0;
+  std::string name;
+  Address address;
+  bool followed = false;
+
+  // At most one of these is set, once the entry has been sent to.
+  CachedHandle* cached = nullptr;
+  bool local = false;
+  absl::Status no_route;
+};
+
+// The contents of one address vector, by id, name and address.
+class Entries {
+ public:
+  static constexpr size_t kMaxEntries = 1'000'000;
+
+  // The name, if any, must be free.
+  absl::StatusOr<Entry*> Add(const NewEntry& entry, bool followed);
+  void Remove(uint64_t id);
+
+  // Null if there is none. Of several with one address, gives the newest.
+  Entry* Find(const EntryKey& key);
+
+  // In the order of insertion.
+  std::map<uint64_t, Entry>& all() { return by_id_; }
+  size_t size() const { return by_id_.size(); }
+
+ private:
+  // GID, LID (only where there is no GID), QPN, id.
+  using AddressKey = std::tuple<std::array<uint8_t, 16>, uint16_t, uint32_t, uint64_t>;
+  static AddressKey KeyOf(const Address& address, uint64_t id);
+
+  Slots slots_;
+  std::map<uint64_t, Entry> by_id_;
+  absl::flat_hash_map<std::string, uint64_t> by_name_;
+  std::set<AddressKey, std::greater<>> by_address_;
+};
+
+}  // namespace rdmad::resources

@@ -1,0 +1,210 @@
+// The manager's life, its ports and owners, and deletion.
+#include "server/resources/manager.h"
+
+#include <spdlog/spdlog.h>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+
+namespace rdmad::resources {
+
+absl::StatusOr<std::unique_ptr<Manager>> Manager::Start(const std::vector<int>& cpus,
+                                                        os::Clock::duration spin) {
+  std::unique_ptr<Manager> manager(new Manager);
+  RDMAD_ASSIGN_OR_RETURN(manager->engines_, engine::EngineGroup::Start(cpus, spin, *manager));
+  manager->router_.emplace(manager->objects_, *manager->engines_, manager->control_,
+                           manager->reaper_);
+  manager->queues_by_engine_.resize(cpus.size());
+  return manager;
+}
+
+Manager::~Manager() {
+  for (const OwnerId owner : control_.Call([this] { return objects_.owners(); })) {
+    RemoveOwner(owner);
+  }
+  // With no objects left, what is in progress starts nothing new.
+  control_.Drain();
+  workers_.Drain();
+  if (router_) router_->cache().Drain();
+  control_.Drain();
+}
+
+device::EngineCounters Manager::engine_counters() {
+  device::EngineCounters counters;
+  for (size_t i = 0; i < engines_->size(); ++i) counters.push_back(&engines()[i].counters());
+  return counters;
+}
+
+absl::Status Manager::AddPort(std::unique_ptr<device::Device> device, const std::string& netdev) {
+  const absl::StatusOr<device::PortState> reading = device->QueryPort();
+  return control_.Call([&] {
+    PortReport report{.info = device->info(), .netdev = netdev};
+    Port& port = ports_.Add(std::move(report), std::move(device));
+    port.Update(reading);
+    return PublishPort(port);
+  });
+}
+
+void Manager::AddUnusablePort(device::Info info, absl::Status problem) {
+  control_.Call([&] { ports_.Add({.info = info, .problem = problem}, nullptr); });
+}
+
+void Manager::RefreshPorts() {
+  const std::vector<Port*> open = control_.Call([this] {
+    std::vector<Port*> ports;
+    for (Port& port : ports_) {
+      if (port.device != nullptr) ports.push_back(&port);
+    }
+    return ports;
+  });
+  for (Port* port : open) {
+    const absl::StatusOr<device::PortState> reading = port->device->QueryPort();
+    control_.Call([&] {
+      if (!port->Update(reading)) return;
+      spdlog::info("port {} changed: {}", port->name(),
+                   port->problem.ok() ? "it is usable" : std::string(port->problem.message()));
+      PublishPort(*port).IgnoreError();  // Only a port's first publication can fail.
+      router_->cache().DropStale(*port);
+    });
+  }
+}
+
+absl::Status Manager::PublishPort(const Port& port) {
+  for (size_t i = 0; i < engines_->size(); ++i) {
+    engine::PortSpec spec{&port.device->channel(i), port.state.mtu, port.info.max_sends_per_peer};
+    for (const GidEntry& entry : port.state.gids.entries) spec.gids.push_back(entry.gid);
+    RDMAD_RETURN_IF_ERROR(engines()[i].Run(
+        [&](engine::Loop& loop) { return loop.SetPort(port.index, std::move(spec)); }));
+  }
+  return absl::OkStatus();
+}
+
+std::vector<PortReport> Manager::ListPorts() {
+  return control_.Call([this] { return std::vector<PortReport>(ports_.begin(), ports_.end()); });
+}
+
+absl::StatusOr<Path> Manager::SelectPath(const std::string& device,
+                                         const std::optional<Address>& peer,
+                                         const RouteOptions& options) {
+  return control_.Call([&] { return ports_.SelectPath(device, peer, options); });
+}
+
+void Manager::AddOwner(OwnerId owner, const std::string& description) {
+  control_.Call([&] { objects_.AddOwner(owner, description); });
+}
+
+void Manager::RemoveOwner(OwnerId owner) {
+  control_.Call([&] {
+    objects_.RemoveOwner(owner);
+    for (Object* object : objects_.OwnedBy(owner)) DestroyWithUsers(*object);
+  });
+}
+
+absl::Status Manager::Delete(const Caller& caller, Kind kind, const Ref& ref) {
+  RDMAD_RETURN_IF_ERROR(control_.Call([&]() -> absl::Status {
+    RDMAD_ASSIGN_OR_RETURN(Object * object, objects_.Find(caller, kind, ref));
+    RDMAD_RETURN_IF_ERROR(CheckUnused(*object));
+    DestroyWithUsers(*object);
+    return absl::OkStatus();
+  }));
+  reaper_.Wait();
+  return absl::OkStatus();
+}
+
+void Manager::Destroy(Kind kind, uint64_t handle) {
+  control_.Call([&] {
+    const absl::StatusOr<Object*> object = objects_.Find({.admin = true}, kind, {handle});
+    if (object.ok()) DestroyWithUsers(**object);
+  });
+  reaper_.Wait();
+}
+
+absl::Status Manager::CheckUnused(Object& object) {
+  std::map<uint64_t, Object*> users = object.users;
+  if (object.kind() == Kind::kMemoryRegion) {
+    for (size_t i = 0; i < engines_->size(); ++i) {
+      const auto ask = [&](engine::Loop& loop) { return loop.UsersOf(object.identity().handle); };
+      for (const uint64_t queue : engines()[i].Run(ask)) {
+        users[queue] = objects_.At<QueuePair>(queue);
+      }
+    }
+  }
+  if (users.empty()) return absl::OkStatus();
+
+  constexpr size_t kMostNamed = 10;
+  std::vector<std::string> names;
+  std::string remedy = users.size() == 1 ? "delete that first" : "delete those first";
+  for (const auto& [handle, user] : users) {
+    if (names.size() < kMostNamed) names.push_back(Describe(*user));
+    if (user->kind() == Kind::kEndpoint) {
+      remedy = absl::StrCat("it goes when ", user->identity().owner_name, " closes the endpoint");
+    }
+  }
+  if (users.size() > kMostNamed) names.push_back(absl::StrCat(users.size() - kMostNamed, " more"));
+  return absl::FailedPreconditionError(
+      absl::StrCat(Describe(object), " is in use by ", absl::StrJoin(names, ", "), "; ", remedy));
+}
+
+void Manager::DestroyWithUsers(Object& object) {
+  while (!object.users.empty()) DestroyWithUsers(*object.users.rbegin()->second);
+  const uint64_t handle = object.identity().handle;
+  switch (object.kind()) {
+    case Kind::kMemoryRegion:
+      for (size_t i = 0; i < engines_->size(); ++i) {
+        engines()[i].Run([&](engine::Loop& loop) { loop.RemoveRegion(handle); });
+      }
+      break;
+    case Kind::kCompletionQueue: {
+      const auto& queue = static_cast<CompletionQueue&>(object);
+      engines()[queue.info.engine].Run(
+          [&](engine::Loop& loop) { loop.RemoveCompletionQueue(queue.cookie); });
+      --queues_by_engine_[queue.info.engine];
+      break;
+    }
+    case Kind::kQueuePair: {
+      auto& queue = static_cast<QueuePair&>(object);
+      LeaveEngine(queue);
+      queue.completions->info.committed -=
+          queue.info.shape.send_depth + queue.info.shape.receive_depth;
+      break;
+    }
+    case Kind::kAddressHandle:
+      router_->cache().Unpin(*static_cast<AddressHandle&>(object).cached);
+      break;
+    case Kind::kAddressVector:
+      router_->Clear(static_cast<Vector&>(object));
+      break;
+    case Kind::kProtectionDomain:
+    case Kind::kEndpoint:
+      break;
+  }
+  objects_.Remove(object);
+}
+
+Report Manager::Status() {
+  return control_.Call([this] {
+    Report report{.counters = router_->cache().counters()};
+    for (size_t i = 0; i < engines_->size(); ++i) {
+      EngineReport& engine = report.engines.emplace_back(EngineReport{engines()[i].cpu()});
+      engines()[i].Run([&](engine::Loop& loop) {
+        engine.queue_pairs = loop.queue_pairs();
+        engine.active_queue_pairs = loop.active_queue_pairs();
+      });
+      for (size_t counter = 0; counter < kCounterNames.size(); ++counter) {
+        const uint64_t value = engines()[i].counters().Get(static_cast<Counter>(counter));
+        engine.counters[kCounterNames[counter]] = value;
+        report.counters[kCounterNames[counter]] += value;
+      }
+    }
+    for (uint8_t number = 0; number <= static_cast<uint8_t>(Kind::kEndpoint); ++number) {
+      const auto kind = static_cast<Kind>(number);
+      report.objects[absl::StrReplaceAll(ToString(kind), {{" ", "_"}}) + "s"] =
+          objects_.count(kind);
+    }
+    report.objects["cached_address_handles"] = router_->cache().live();
+    return report;
+  });
+}
+
+}  // namespace rdmad::resources

@@ -1,0 +1,162 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "dataplane/engine/engine.h"
+#include "server/resources/object_table.h"
+#include "server/resources/ports.h"
+#include "server/resources/reaper.h"
+#include "server/resources/router.h"
+
+namespace rdmad::resources {
+
+// What a client needs to map an object.
+struct Attachment {
+  std::shared_ptr<os::SharedMemory> memory;
+  os::Descriptor file;
+  os::Descriptor wake_socket;  // A completion queue's.
+  uint32_t queue_id = 0;
+  uint32_t depth = 0;
+  uint32_t receive_depth = 0;
+};
+
+using EntryResults = absl::StatusOr<std::vector<absl::StatusOr<EntryInfo>>>;
+
+// The daemon's engines, ports and objects. Safe from any thread but an engine's. One control thread
+// owns the tables. A create checks its request there, makes the slow device calls on the caller's
+// thread, and then checks again and commits; so a failure leaves nothing behind, and one slow call
+// delays no other.
+class Manager : private engine::Events {
+ public:
+  static absl::StatusOr<std::unique_ptr<Manager>> Start(const std::vector<int>& cpus,
+                                                        os::Clock::duration spin);
+  ~Manager() override;
+
+  engine::EngineGroup& engines() { return *engines_; }
+  device::EngineCounters engine_counters();
+
+  // Ports. If `netdev` is set, only that interface's GIDs are used.
+  absl::Status AddPort(std::unique_ptr<device::Device> device, const std::string& netdev = "");
+  void AddUnusablePort(device::Info info, absl::Status problem);
+  void RefreshPorts();
+  std::vector<PortReport> ListPorts();
+  absl::StatusOr<Path> SelectPath(const std::string& device, const std::optional<Address>& peer,
+                                  const RouteOptions& options);
+
+  // Owners. Removing one deletes its objects.
+  void AddOwner(OwnerId owner, const std::string& description);
+  void RemoveOwner(OwnerId owner);
+
+  absl::StatusOr<DomainInfo> CreateDomain(const Caller& caller, const std::string& name,
+                                          const std::string& device);
+  absl::StatusOr<RegionInfo> CreateRegion(const Caller& caller, const std::string& name,
+                                          const Ref& domain, uint64_t size);
+  absl::StatusOr<CompletionQueueInfo> CreateCompletionQueue(const Caller& caller,
+                                                            const CompletionQueueRequest& request);
+  absl::StatusOr<QueuePairInfo> CreateQueuePair(const Caller& caller,
+                                                const QueuePairRequest& request);
+  absl::StatusOr<AddressHandleInfo> CreateAddressHandle(const Caller& caller,
+                                                        const std::string& name, const Ref& domain,
+                                                        const Address& destination,
+                                                        const RouteOptions& options);
+  absl::StatusOr<VectorInfo> CreateVector(const Caller& caller, const std::string& name,
+                                          const Ref& domain, const std::string& group,
+                                          const RouteOptions& options);
+  // Ties together objects that the caller has made.
+  absl::StatusOr<EndpointInfo> CreateEndpoint(const Caller& caller, const EndpointInfo& parts);
+
+  template <typename T>
+  absl::StatusOr<typename T::Info> Get(const Caller& caller, const Ref& ref) {
+    return control_.Call([&]() -> absl::StatusOr<typename T::Info> {
+      RDMAD_ASSIGN_OR_RETURN(const T* object, objects_.Find<T>(caller, ref));
+      return object->info;
+    });
+  }
+
+  template <typename T>
+  std::vector<typename T::Info> List(const Caller& caller, uint64_t after, size_t limit) {
+    return control_.Call([&] {
+      std::vector<typename T::Info> page;
+      for (Object* object : objects_.List(caller, T::kKind, after, limit)) {
+        page.push_back(static_cast<T*>(object)->info);
+      }
+      return page;
+    });
+  }
+
+  // Fails, naming the users, if it has any.
+  absl::Status Delete(const Caller& caller, Kind kind, const Ref& ref);
+  // Deletes it with all that is built on it.
+  void Destroy(Kind kind, uint64_t handle);
+
+  // Address vectors.
+  EntryResults Insert(const Caller& caller, const Ref& vector, std::span<const NewEntry> entries);
+  EntryResults Remove(const Caller& caller, const Ref& vector, std::span<const EntryKey> keys);
+  EntryResults Lookup(const Caller& caller, const Ref& vector, std::span<const EntryKey> keys);
+  absl::StatusOr<std::vector<EntryInfo>> ListEntries(const Caller& caller, const Ref& vector,
+                                                     uint64_t after, size_t limit);
+  // Does not wait. Later calls see the changes.
+  void Follow(uint64_t vector, bool snapshot, std::vector<MemberChange> changes);
+  // `subscription` is dropped when the vector is deleted.
+  void KeepWithVector(uint64_t vector, std::shared_ptr<void> subscription);
+
+  // A queue's rings can be taken once. An admin may also take the operator's objects.
+  absl::StatusOr<Attachment> Attach(const Caller& caller, Kind kind, uint64_t handle);
+
+  // `callback` runs on a worker for each endpoint whose queue pair stops for good. Setting another
+  // waits for the calls in progress.
+  void OnEndpointFailure(std::function<void(const EndpointInfo&)> callback);
+
+  Report Status();
+
+ private:
+  struct QueuePairPlan;
+
+  Manager() = default;
+
+  void RouteWanted(size_t engine, uint64_t vector, uint64_t peer) override;
+  void QueueHalted(uint64_t queue) override;
+  void QueueFailed(uint64_t queue, rings::Failure failure) override;
+
+  // The rest is for the control thread.
+  template <typename T>
+  absl::StatusOr<T*> Add(const Caller& caller, const std::string& name, std::unique_ptr<T> object) {
+    T* const added = object.get();
+    RDMAD_RETURN_IF_ERROR(objects_.Add(caller.owner, name, std::move(object)));
+    return added;
+  }
+  absl::Status PublishPort(const Port& port);
+  size_t ChooseEngine(std::optional<uint32_t> completion_vector);
+  absl::StatusOr<QueuePairPlan> PlanQueuePair(const Caller& caller,
+                                              const QueuePairRequest& request);
+  absl::Status CheckUnused(Object& object);
+  void DestroyWithUsers(Object& object);
+  void LeaveEngine(QueuePair& queue);
+
+  // In the order that they must outlive each other.
+  Ports ports_;
+  Reaper reaper_;
+  std::unique_ptr<engine::EngineGroup> engines_;
+  ObjectTable objects_;
+  std::optional<Router> router_;
+  std::vector<size_t> queues_by_engine_;
+  std::function<void(const EndpointInfo&)> on_endpoint_failure_;
+  Executor workers_{"rdmad-worker", 16};
+  Executor control_{"rdmad-control", 1};
+};
+
+// A depth as the rings need it: `fallback` for 0, and rounded up to a power of two.
+absl::StatusOr<uint32_t> RingDepth(const std::string& what, uint32_t requested, uint32_t fallback,
+                                   uint32_t limit);
+
+inline constexpr uint32_t kDefaultQueueDepth = 256;
+uint32_t MaxQueueDepth(const device::Info& device);
+uint32_t MaxCompletionDepth(const device::Info& device);
+
+}  // namespace rdmad::resources

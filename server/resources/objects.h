@@ -1,0 +1,78 @@
+// The control thread's record of each kind of object.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "dataplane/engine/loop.h"
+#include "dataplane/os/mapping.h"
+#include "server/resources/entries.h"
+#include "server/resources/ports.h"
+#include "server/resources/types.h"
+
+namespace rdmad::resources {
+
+struct Object {
+  virtual ~Object() = default;
+  virtual Kind kind() const = 0;
+  virtual Identity& identity() = 0;
+
+  std::vector<Object*> parts;         // What it is built on; these outlive it.
+  std::map<uint64_t, Object*> users;  // What is built on it, by handle.
+};
+
+template <Kind ObjectKind, typename ObjectInfo>
+struct ObjectOf : Object {
+  using Info = ObjectInfo;
+  static constexpr Kind kKind = ObjectKind;
+
+  Kind kind() const final { return kKind; }
+  Identity& identity() final { return info; }
+
+  Info info;
+};
+
+struct Domain : ObjectOf<Kind::kProtectionDomain, DomainInfo> {
+  Port* port = nullptr;
+  std::shared_ptr<device::ProtectionDomain> device;
+};
+
+struct Region : ObjectOf<Kind::kMemoryRegion, RegionInfo> {
+  std::shared_ptr<os::SharedMemory> memory;
+};
+
+struct CompletionQueue : ObjectOf<Kind::kCompletionQueue, CompletionQueueInfo> {
+  Port* port = nullptr;
+  uint64_t cookie = 0;  // The engine's and the device's name for it, which predates its handle.
+  std::shared_ptr<device::CompletionQueue> device;
+  std::shared_ptr<os::SharedMemory> ring;
+  os::Descriptor engine_socket;
+  os::Descriptor client_socket;  // Until a client takes it.
+};
+
+struct AddressHandle : ObjectOf<Kind::kAddressHandle, AddressHandleInfo> {
+  CachedHandle* cached = nullptr;
+};
+
+struct Vector : ObjectOf<Kind::kAddressVector, VectorInfo> {
+  Domain* domain = nullptr;
+  RouteOptions options;
+  Entries entries;
+  std::map<size_t, size_t> queue_pairs_by_engine;  // These engines hold a copy.
+  std::shared_ptr<void> subscription;
+};
+
+struct QueuePair : ObjectOf<Kind::kQueuePair, QueuePairInfo> {
+  CompletionQueue* completions = nullptr;
+  Vector* vector = nullptr;
+  std::shared_ptr<os::SharedMemory> rings;
+  std::shared_ptr<device::QueuePair> device;  // Null once it has left its engine.
+  std::shared_ptr<engine::Remains> remains;   // Dropped only after `device` has been destroyed.
+};
+
+struct Endpoint : ObjectOf<Kind::kEndpoint, EndpointInfo> {};
+
+}  // namespace rdmad::resources

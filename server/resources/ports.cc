@@ -1,0 +1,92 @@
+#include "server/resources/ports.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "dataplane/base/status.h"
+#include "dataplane/base/text.h"
+
+namespace rdmad::resources {
+
+std::string PortName(const device::Info& info) {
+  return info.kind == "soft" ? info.name : absl::StrCat(info.name, ":", info.port);
+}
+
+bool Port::Update(const absl::StatusOr<device::PortState>& reading) {
+  const PortReport before = *this;
+  if (!reading.ok()) {
+    problem = absl::FailedPreconditionError(reading.status().message());
+    return problem != before.problem;
+  }
+  state = *reading;
+  problem = state.active ? ChooseGid(state.gids, {.netdev = netdev}).chosen.status()
+                         : absl::FailedPreconditionError(absl::StrCat(
+                               "port ", name(), " is down; check its cable and `ip link`, and on ",
+                               "InfiniBand that a subnet manager is running"));
+  return state != before.state || problem != before.problem;
+}
+
+absl::StatusOr<GidEntry> Port::FindGid(uint32_t index) const {
+  for (const GidEntry& entry : state.gids.entries) {
+    if (entry.index == index && !entry.gid.IsZero()) return entry;
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(name(), " has no GID at index ", index,
+                   "; leave the index out, or take one from `rdmactl devices --explain`"));
+}
+
+absl::StatusOr<Path> Port::SelectPath(const std::optional<Address>& peer,
+                                      const RouteOptions& options) const {
+  RDMAD_RETURN_IF_ERROR(problem);
+  RDMAD_RETURN_IF_ERROR(ValidateRouteOptions(options, state.gids.link_layer));
+  Path path{.device = info, .address = {.lid = state.lid, .pkey = state.pkey, .mtu = state.mtu}};
+  if (peer) {
+    RDMAD_ASSIGN_OR_RETURN(const Route route, PlanRoute(state.gids, *peer, options, netdev));
+    path.gid_index = route.source_index;
+    path.address.gid = route.source;
+    path.address.protocol = route.protocol;
+    path.route = WithFlowLabel(route);
+    return path;
+  }
+  RDMAD_ASSIGN_OR_RETURN(const GidEntry entry,
+                         options.gid_index ? FindGid(*options.gid_index)
+                                           : ChooseGid(state.gids, {.netdev = netdev}).chosen);
+  path.gid_index = entry.index;
+  path.address.gid = entry.gid;
+  path.address.protocol = entry.protocol;
+  return path;
+}
+
+Port& Ports::Add(PortReport report, std::unique_ptr<device::Device> device) {
+  Port& port = ports_.emplace_back();
+  static_cast<PortReport&>(port) = std::move(report);
+  if (device != nullptr) port.index = open_++;
+  port.device = std::move(device);
+  return port;
+}
+
+absl::StatusOr<Port*> Ports::Find(const std::string& name) {
+  absl::Status problem;
+  std::vector<std::string> names;
+  for (Port& port : ports_) {
+    names.push_back(port.name());
+    if (!name.empty() && name != port.info.name && name != port.name()) continue;
+    if (port.problem.ok()) return &port;
+    problem.Update(port.problem);
+  }
+  RDMAD_RETURN_IF_ERROR(problem);
+  return absl::NotFoundError(absl::StrCat("this daemon has no device or port ", Quote(name),
+                                          "; choose from ", absl::StrJoin(names, ", ")));
+}
+
+absl::StatusOr<Path> Ports::SelectPath(const std::string& name, const std::optional<Address>& peer,
+                                       const RouteOptions& options) {
+  RDMAD_ASSIGN_OR_RETURN(const Port* first, Find(name));
+  absl::StatusOr<Path> path = first->SelectPath(peer, options);
+  if (path.ok() || !name.empty()) return path;
+  for (const Port& port : ports_) {
+    if (absl::StatusOr<Path> other = port.SelectPath(peer, options); other.ok()) return other;
+  }
+  return path;
+}
+
+}  // namespace rdmad::resources

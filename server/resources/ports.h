@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/resources/types.h"
+
+namespace rdmad::resources {
+
+struct Port : PortReport {
+  size_t index = 0;                        // Among those that are open; the engines' number for it.
+  std::unique_ptr<device::Device> device;  // Null if it could not be opened.
+
+  std::string name() const { return PortName(info); }
+
+  // Takes in a fresh reading, and says whether anything changed.
+  bool Update(const absl::StatusOr<device::PortState>& reading);
+
+  absl::StatusOr<GidEntry> FindGid(uint32_t index) const;
+
+  // The port's own address, and the route to `peer` if there is one.
+  absl::StatusOr<Path> SelectPath(const std::optional<Address>& peer,
+                                  const RouteOptions& options) const;
+};
+
+// The ports that the daemon was asked to use. Control thread only, but a port never moves, and its
+// `device` and `info` never change.
+class Ports {
+ public:
+  Port& Add(PortReport report, std::unique_ptr<device::Device> device);
+
+  // A usable port: the one named, or the first if `name` is empty.
+  absl::StatusOr<Port*> Find(const std::string& name);
+
+  // With no name, takes the first port that has a route to the peer.
+  absl::StatusOr<Path> SelectPath(const std::string& name, const std::optional<Address>& peer,
+                                  const RouteOptions& options);
+
+  auto begin() { return ports_.begin(); }
+  auto end() { return ports_.end(); }
+
+ private:
+  std::deque<Port> ports_;
+  size_t open_ = 0;
+};
+
+}  // namespace rdmad::resources

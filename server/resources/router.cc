@@ -1,0 +1,267 @@
+#include "server/resources/router.h"
+
+#include <spdlog/spdlog.h>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/text.h"
+
+namespace rdmad::resources {
+namespace {
+
+using RouteKind = engine::PeerRoute::Kind;
+using State = CachedHandle::State;
+
+// An engine moves no traffic while it runs a command.
+constexpr size_t kChangesPerCommand = 512;
+constexpr std::chrono::seconds kRetryWithoutRoute{1};
+
+engine::PeerRoute RouteOf(const CachedHandle& cached) {
+  if (cached.state == State::kReady) return {RouteKind::kDevice, cached.handle};
+  if (cached.state != State::kFailed) return {};
+  return {.kind = RouteKind::kUnreachable, .retry_at = cached.retry_at};
+}
+
+std::string Describe(const EntryKey& key) {
+  if (const auto* name = std::get_if<std::string>(&key)) return "named " + Quote(*name);
+  if (const auto* address = std::get_if<Address>(&key)) return "for " + ToString(*address);
+  return absl::StrCat("with peer id ", std::get<uint64_t>(key));
+}
+
+}  // namespace
+
+Router::Router(const ObjectTable& objects, engine::EngineGroup& engines, Executor& control,
+               Reaper& reaper)
+    : objects_(objects),
+      engines_(engines),
+      cache_(control, reaper, [this](const CachedHandle& cached) { OnHandleChanged(cached); }) {}
+
+std::vector<absl::StatusOr<EntryInfo>> Router::Insert(Vector& vector,
+                                                      std::span<const NewEntry> entries) {
+  std::vector<absl::StatusOr<EntryInfo>> results;
+  for (const NewEntry& entry : entries) {
+    const absl::StatusOr<Entry*> added = InsertOne(vector, entry);
+    results.push_back(added.ok() ? absl::StatusOr<EntryInfo>(InfoOf(**added)) : added.status());
+  }
+  Publish(vector);
+  return results;
+}
+
+absl::StatusOr<Entry*> Router::InsertOne(Vector& vector, const NewEntry& entry) {
+  RDMAD_RETURN_IF_ERROR(ValidateDestination(entry.address));
+  RDMAD_RETURN_IF_ERROR(ValidateClientQkey(entry.address.qkey));
+  if (!entry.name.empty()) RDMAD_RETURN_IF_ERROR(ValidateName("entry name", entry.name));
+
+  Entry* present = entry.name.empty() ? nullptr : vector.entries.Find(entry.name);
+  if (present == nullptr) present = vector.entries.Find(entry.address);
+  if (present == nullptr) return Add(vector, entry, false);
+  const Address& held = present->address;
+  // A member's own word on its Q_Key beats the default that a raw address carries.
+  if (held.gid == entry.address.gid && held.qpn == entry.address.qpn &&
+      (present->followed || held.qkey == entry.address.qkey) &&
+      (entry.name.empty() || entry.name == present->name)) {
+    return present;
+  }
+  return absl::AlreadyExistsError(
+      absl::StrCat("the vector already has ", ToString(held),
+                   present->name.empty() ? "" : " under the name " + Quote(present->name),
+                   "; remove that entry first"));
+}
+
+std::vector<absl::StatusOr<EntryInfo>> Router::Remove(Vector& vector,
+                                                      std::span<const EntryKey> keys) {
+  std::vector<absl::StatusOr<EntryInfo>> results;
+  for (const EntryKey& key : keys) {
+    absl::StatusOr<EntryInfo>& result = results.emplace_back(Lookup(vector, key));
+    if (!result.ok()) continue;
+    if (!result->followed) {
+      Erase(vector, *vector.entries.Find(result->id));
+      continue;
+    }
+    result = absl::FailedPreconditionError(
+        absl::StrCat("entry ", Quote(result->name), " comes from group ", Quote(vector.info.group),
+                     "; it goes when that member leaves"));
+  }
+  Publish(vector);
+  return results;
+}
+
+void Router::Follow(Vector& vector, bool snapshot, std::span<const MemberChange> changes) {
+  if (snapshot) {
+    absl::flat_hash_set<absl::string_view> members;
+    for (const MemberChange& change : changes) members.insert(change.name);
+    auto& all = vector.entries.all();
+    for (auto next = all.begin(); next != all.end();) {
+      Entry& entry = (next++)->second;
+      if (entry.followed && !members.contains(entry.name)) Erase(vector, entry);
+    }
+  }
+  absl::Status overflow;
+  for (const auto& [name, address] : changes) {
+    if (Entry* present = vector.entries.Find(name)) {
+      if (present->address == address) {
+        present->followed = true;
+        continue;
+      }
+      Erase(vector, *present);
+    }
+    if (address) overflow.Update(Add(vector, {name, *address}, true).status());
+  }
+  if (!overflow.ok()) spdlog::error("{} misses members: {}", Describe(vector), overflow.ToString());
+  Publish(vector);
+}
+
+void Router::Clear(Vector& vector) {
+  for (auto& [id, entry] : vector.entries.all()) Unroute(vector, entry);
+}
+
+absl::StatusOr<EntryInfo> Router::Lookup(Vector& vector, const EntryKey& key) {
+  if (const Entry* entry = vector.entries.Find(key)) return InfoOf(*entry);
+  return absl::NotFoundError(absl::StrCat(Describe(vector), " has no entry ", Describe(key),
+                                          "; `rdmactl av show ", vector.info.name,
+                                          "` lists its entries"));
+}
+
+EntryInfo Router::InfoOf(const Entry& entry) {
+  EntryInfo info{entry.id, entry.name, entry.address, entry.followed};
+  const State state = entry.cached != nullptr ? entry.cached->state : State::kAbsent;
+  const absl::Status& problem = state == State::kFailed ? entry.cached->problem : entry.no_route;
+  if (!problem.ok()) {
+    info.state = EntryState::kUnreachable;
+    info.problem = std::string(problem.message());
+  } else if (entry.local) {
+    info.state = EntryState::kLocal;
+  } else if (state == State::kCreating) {
+    info.state = EntryState::kResolving;
+  } else if (state == State::kReady) {
+    info.state = EntryState::kReady;
+    info.route = entry.cached->route;
+  }
+  return info;
+}
+
+void Router::AddQueuePair(const QueuePair& queue) {
+  const Port* port = queue.completions->port;
+  if (port->info.returns_receives) local_[{port, queue.info.address.qpn}] = &queue;
+  const size_t engine = queue.completions->info.engine;
+  if (queue.vector == nullptr || queue.vector->queue_pairs_by_engine[engine]++ != 0) return;
+  std::vector<PeerChange> all;
+  for (const auto& [id, entry] : queue.vector->entries.all()) all.emplace_back(id, entry.address);
+  SendChanges(engine, queue.vector->info.handle, all);
+}
+
+void Router::RemoveQueuePair(const QueuePair& queue) {
+  local_.erase({queue.completions->port, queue.info.address.qpn});
+  const size_t engine = queue.completions->info.engine;
+  if (queue.vector == nullptr || --queue.vector->queue_pairs_by_engine[engine] != 0) return;
+  queue.vector->queue_pairs_by_engine.erase(engine);
+  engines_[engine].Run([&](engine::Loop& loop) { loop.RemoveVector(queue.vector->info.handle); });
+}
+
+void Router::RouteWanted(size_t engine, uint64_t vector_handle, uint64_t peer) {
+  auto* vector = objects_.At<Vector>(vector_handle);
+  Entry* entry = vector != nullptr ? vector->entries.Find(peer) : nullptr;
+  // If either has gone, the engine has been told since it asked.
+  if (entry == nullptr || !vector->queue_pairs_by_engine.contains(engine)) return;
+  const std::optional<engine::PeerRoute> route = Resolve(*vector, *entry);
+  if (!route) return;
+  engines_[engine].Run(
+      [&](engine::Loop& loop) { loop.vector(vector_handle).SetRoute(peer, *route); });
+}
+
+std::optional<engine::PeerRoute> Router::Resolve(const Vector& vector, Entry& entry) {
+  const Port& port = *vector.domain->port;
+  absl::StatusOr<Route> route =
+      PlanRoute(port.state.gids, entry.address, vector.options, port.netdev);
+  for (const absl::Status& check : {port.problem, ValidateClientQkey(entry.address.qkey)}) {
+    if (!check.ok()) route = check;
+  }
+  if (!route.ok()) {
+    Unroute(vector, entry);
+    entry.no_route = route.status();
+    return {{.kind = RouteKind::kUnreachable, .retry_at = os::Clock::now() + kRetryWithoutRoute}};
+  }
+  const auto local = local_.find({&port, entry.address.qpn});
+  if (local != local_.end() && local->second->info.address.gid == entry.address.gid) {
+    Unroute(vector, entry);
+    entry.local = true;
+    return {{.kind = RouteKind::kLocal,
+             .local_queue = local->second->info.handle,
+             .local_engine = local->second->completions->info.engine}};
+  }
+  CachedHandle& cached = cache_.Find(vector.domain->device, port, *route);
+  if (entry.cached != &cached) {
+    Unroute(vector, entry);
+    cached.users.emplace(vector.info.handle, entry.id);
+    entry.cached = &cached;
+  }
+  cache_.Want(cached);
+  if (cached.state == State::kCreating) return std::nullopt;
+  return RouteOf(cached);
+}
+
+void Router::OnHandleChanged(const CachedHandle& cached) {
+  std::map<size_t, std::vector<HandleUser>> by_engine;
+  for (const HandleUser& user : cached.users) {
+    for (const auto& [engine, count] : objects_.At<Vector>(user.first)->queue_pairs_by_engine) {
+      by_engine[engine].push_back(user);
+    }
+  }
+  const engine::PeerRoute route = RouteOf(cached);
+  for (const auto& batch : by_engine) {
+    engines_[batch.first].Run([&](engine::Loop& loop) {
+      for (const auto& [vector, peer] : batch.second) loop.vector(vector).SetRoute(peer, route);
+    });
+  }
+}
+
+absl::StatusOr<Entry*> Router::Add(Vector& vector, const NewEntry& entry, bool followed) {
+  RDMAD_ASSIGN_OR_RETURN(Entry * added, vector.entries.Add(entry, followed));
+  unpublished_.emplace_back(added->id, added->address);
+  return added;
+}
+
+void Router::Erase(Vector& vector, Entry& entry) {
+  const Address address = entry.address;
+  Unroute(vector, entry);
+  unpublished_.emplace_back(entry.id, std::nullopt);
+  vector.entries.Remove(entry.id);
+  // Datagrams from that address now belong to another entry that has it too.
+  if (const Entry* twin = vector.entries.Find(address)) {
+    unpublished_.emplace_back(twin->id, twin->address);
+  }
+}
+
+void Router::Unroute(const Vector& vector, Entry& entry) {
+  if (entry.cached != nullptr) cache_.RemoveUser(*entry.cached, {vector.info.handle, entry.id});
+  entry.cached = nullptr;
+  entry.local = false;
+  entry.no_route = absl::OkStatus();
+}
+
+void Router::Publish(Vector& vector) {
+  vector.info.size = vector.entries.size();
+  const std::vector<PeerChange> changes = std::exchange(unpublished_, {});
+  for (const auto& [engine, count] : vector.queue_pairs_by_engine) {
+    SendChanges(engine, vector.info.handle, changes);
+  }
+}
+
+void Router::SendChanges(size_t engine, uint64_t vector, std::span<const PeerChange> changes) {
+  while (!changes.empty()) {
+    const auto batch = changes.first(std::min(changes.size(), kChangesPerCommand));
+    changes = changes.subspan(batch.size());
+    engines_[engine].Run([&](engine::Loop& loop) {
+      engine::PeerTable& peers = loop.vector(vector);
+      for (const auto& [id, address] : batch) {
+        if (address) {
+          peers.Add({id, *address});
+        } else {
+          peers.Remove(id);
+        }
+      }
+    });
+  }
+}
+
+}  // namespace rdmad::resources
