@@ -1,3 +1,7 @@
 rdmad_library(rdmad_directory directory rdmad_address absl::flat_hash_map spdlog::spdlog)
 rdmad_library(rdmad_resources resources rdmad_engine rdmad_device spdlog::spdlog)
-rdmad_library(rdmad_rpc rpc rdmad_proto rdmad_resources rdmad_directory gRPC::grpc++_reflection)
+rdmad_library(rdmad_endpoints endpoints rdmad_resources rdmad_directory rdmad_probe)
+rdmad_library(rdmad_rpc rpc rdmad_proto rdmad_endpoints gRPC::grpc++_reflection)
+
+rdmad_program(rdmad . rdmad_rpc rdmad_soft rdmad_verbs CLI11::CLI11 absl::cleanup)
+install(TARGETS rdmad)

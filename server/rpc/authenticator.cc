@@ -3,6 +3,7 @@
 #include <string>
 
 #include "dataplane/rings/attach.h"
+#include "server/rpc/convert.h"
 
 namespace rdmad::rpc {
 
@@ -15,6 +16,13 @@ absl::StatusOr<uint64_t> Authenticator::Owner(const grpc::ServerContext& context
   return absl::UnauthenticatedError(
       "this call needs a session on client.sock; call Endpoints.OpenSession and send its token as "
       "\"rdmad-session\", or act as the operator on admin.sock (run as the daemon's user or root)");
+}
+
+grpc::Status Authenticator::Serve(
+    const grpc::ServerContext& context,
+    absl::FunctionRef<absl::Status(const resources::Caller&)> action) const {
+  const absl::StatusOr<uint64_t> owner = Owner(context);
+  return ToGrpc(owner.ok() ? action({*owner, admin_}) : owner.status());
 }
 
 }  // namespace rdmad::rpc

@@ -4,8 +4,10 @@
 
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/resources/sessions.h"
+#include "server/resources/types.h"
 
 namespace rdmad::rpc {
 
@@ -18,6 +20,10 @@ class Authenticator {
 
   // The session of the call's token; with no token, the operator on admin.sock.
   absl::StatusOr<uint64_t> Owner(const grpc::ServerContext& context) const;
+
+  // Runs `action` for the caller, if there is one, and gives the call's status.
+  grpc::Status Serve(const grpc::ServerContext& context,
+                     absl::FunctionRef<absl::Status(const resources::Caller&)> action) const;
 
   bool admin() const { return admin_; }
 

@@ -1,0 +1,165 @@
+#include "server/daemon.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
+#include "dataplane/base/text.h"
+#include "dataplane/device/soft/soft_device.h"
+#include "dataplane/os/cpus.h"
+#include "dataplane/os/errors.h"
+#include "dataplane/os/run_directory.h"
+#include "server/device_selection.h"
+#include "server/endpoints/node.h"
+#include "server/rpc/attach_server.h"
+#include "server/rpc/directory_host.h"
+#include "server/rpc/grpc_server.h"
+#include "server/run_directory_lock.h"
+
+namespace rdmad::server {
+namespace {
+
+constexpr uint64_t kStopTag = 0;
+constexpr uint64_t kPortTag = 1;
+// Some changes of a port raise no event.
+constexpr int kRefreshMs = 2000;
+constexpr int kAnnounceRetryMs = 250;
+
+// The last allowed CPU near the device: interrupts and housekeeping gather on the first ones.
+int DefaultCpu(const SelectedDevice& device) {
+  const std::vector<int> allowed = os::AllowedCpus();
+  const std::vector<int> near = os::CpusOfNumaNode(device.verbs.numa_node);
+  const auto best = std::find_first_of(allowed.rbegin(), allowed.rend(), near.begin(), near.end());
+  return best != allowed.rend() ? *best : allowed.back();
+}
+
+absl::StatusOr<std::unique_ptr<device::Device>> Open(const SelectedDevice& selected,
+                                                     const device::EngineCounters& counters) {
+  if (!selected.soft.empty()) return device::OpenSoftDevice(selected.soft, counters);
+  RDMAD_RETURN_IF_ERROR(selected.verbs.usable);
+  return device::OpenVerbsDevice(selected.verbs.name, selected.verbs.port, counters);
+}
+
+absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, resources::Manager& manager,
+                       os::Poller& events) {
+  absl::Status first_problem;
+  bool any_open = false;
+  for (const SelectedDevice& selected : selection) {
+    auto device = Open(selected, manager.engine_counters());
+    if (!device.ok()) {
+      if (selected.named) return device.status();
+      first_problem.Update(device.status());
+      const device::VerbsPort& port = selected.verbs;
+      manager.AddUnusablePort(
+          {.name = port.name, .port = port.port, .kind = "verbs", .numa_node = port.numa_node},
+          device.status());
+      continue;
+    }
+    any_open = true;
+    if (const int descriptor = (*device)->event_descriptor(); descriptor >= 0) {
+      RDMAD_RETURN_IF_ERROR(events.Add(descriptor, kPortTag));
+    }
+    RDMAD_RETURN_IF_ERROR(manager.AddPort(*std::move(device), selected.netdev));
+  }
+  if (!any_open) return first_problem;
+  for (const resources::PortReport& port : manager.ListPorts()) {
+    if (port.problem.ok()) {
+      spdlog::info("using {} ({} device, {}), MTU {}", resources::PortName(port.info),
+                   port.info.kind, port.info.hardware ? "hardware" : "software", port.state.mtu);
+    } else {
+      spdlog::warn("{}", std::string(port.problem.message()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status OpenToGroup(const std::string& socket) {
+  if (chmod(socket.c_str(), 0660) == 0) return absl::OkStatus();
+  return os::LastError("cannot set the mode of " + Quote(socket));
+}
+
+// Says each new problem once.
+void Announce(endpoints::Node& node, absl::Status& last) {
+  const absl::Status status = node.Announce();
+  if (status == last) return;
+  last = status;
+  if (status.ok()) return spdlog::info("this node now answers ping");
+  spdlog::warn("this node does not answer ping yet: {}", std::string(status.message()));
+}
+
+void FollowPorts(os::Poller& events, resources::Manager& manager, endpoints::Node& node,
+                 absl::Status& announced) {
+  for (;;) {
+    for (const epoll_event& event : events.Wait(announced.ok() ? kRefreshMs : kAnnounceRetryMs)) {
+      if (event.data.u64 == kStopTag) return;
+    }
+    manager.RefreshPorts();
+    Announce(node, announced);
+  }
+}
+
+}  // namespace
+
+absl::Status RunDaemon(const Options& options, int stop_descriptor) {
+  RDMAD_ASSIGN_OR_RETURN(const auto selection,
+                         SelectDevices(options.devices, device::ListVerbsPorts()));
+  RDMAD_ASSIGN_OR_RETURN(const os::Descriptor lock, LockRunDirectory(options.run_directory));
+  umask(0177);  // Sockets start as the owner's alone.
+  RDMAD_ASSIGN_OR_RETURN(os::Poller events, os::Poller::Create());
+  RDMAD_RETURN_IF_ERROR(events.Add(stop_descriptor, kStopTag));
+
+  // The directory comes first because it must outlive the vectors that follow its groups.
+  RDMAD_ASSIGN_OR_RETURN(
+      const auto host, rpc::DirectoryHost::Create(options.directory, options.node, options.lease));
+  directory::Directory& directory = host->directory();
+  const std::vector<int> cpus =
+      options.cpus.empty() ? std::vector{DefaultCpu(selection.front())} : options.cpus;
+  RDMAD_ASSIGN_OR_RETURN(const auto manager, resources::Manager::Start(cpus, options.spin));
+  RDMAD_RETURN_IF_ERROR(OpenPorts(selection, *manager, events));
+
+  directory::Memberships memberships(directory);
+  endpoints::Owners owners(*manager, memberships);
+  endpoints::Endpoints endpoints(*manager, directory, memberships);
+  endpoints::Benchmarks benchmarks(*manager, endpoints, directory);
+  endpoints::Node node(options.node, *manager, endpoints, directory);
+  absl::Status announced;
+  Announce(node, announced);
+
+  const rpc::Backends backends{
+      .node = options.node,
+      .version = RDMAD_VERSION,
+      .directory_location = options.directory.empty() ? "embedded" : options.directory,
+      .manager = *manager,
+      .directory = directory,
+      .memberships = memberships,
+      .owners = owners,
+      .endpoints = endpoints,
+      .benchmarks = benchmarks};
+  const std::string& folder = options.run_directory;
+  const absl::Cleanup remove_sockets = [&] {
+    for (const char* name : {os::kAdminSocket, os::kClientSocket, os::kAttachSocket}) {
+      unlink((folder + name).c_str());
+    }
+  };
+  // admin.sock comes last, so that a daemon which answers there is ready.
+  RDMAD_ASSIGN_OR_RETURN(const auto attach,
+                         rpc::AttachServer::Start(folder + os::kAttachSocket, owners, *manager));
+  RDMAD_RETURN_IF_ERROR(OpenToGroup(folder + os::kAttachSocket));
+  RDMAD_ASSIGN_OR_RETURN(const auto clients,
+                         rpc::GrpcServer::Start(folder + os::kClientSocket, backends, nullptr));
+  RDMAD_RETURN_IF_ERROR(OpenToGroup(folder + os::kClientSocket));
+  RDMAD_ASSIGN_OR_RETURN(
+      const auto admin,
+      rpc::GrpcServer::Start(folder + os::kAdminSocket, backends, &host->registry_service()));
+
+  spdlog::info("node {} is ready in {}, with engines on CPU {}", options.node, Quote(folder),
+               absl::StrJoin(cpus, ","));
+  FollowPorts(events, *manager, node, announced);
+  spdlog::info("stopping");
+  return absl::OkStatus();
+}
+
+}  // namespace rdmad::server

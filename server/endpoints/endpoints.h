@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "server/directory/memberships.h"
+#include "server/resources/manager.h"
+
+namespace rdmad::endpoints {
+
+// The fields mean what they do in endpoints.proto.
+struct EndpointRequest {
+  std::string group;
+  std::string name;
+  std::string device;
+  uint32_t send_depth = 0;
+  uint32_t receive_depth = 0;
+  uint32_t qkey = kDefaultQkey;
+  uint64_t memory_size = 0;
+  std::optional<uint32_t> completion_vector;
+  std::string blob;
+  RouteOptions options;
+  bool join_later = false;
+};
+
+// What takes both resources and the directory: vectors that follow a group, and endpoints. Safe
+// from any thread. The directory must outlive the manager's vectors.
+class Endpoints {
+ public:
+  Endpoints(resources::Manager& manager, directory::Directory& directory,
+            directory::Memberships& memberships);
+  ~Endpoints();
+
+  // If `group` is not empty the vector follows it.
+  absl::StatusOr<resources::VectorInfo> CreateVector(const resources::Caller& caller,
+                                                     const std::string& name,
+                                                     const resources::Ref& domain,
+                                                     const std::string& group,
+                                                     const RouteOptions& options);
+
+  absl::StatusOr<resources::EndpointInfo> Open(const resources::Caller& caller,
+                                               const EndpointRequest& request);
+  absl::StatusOr<resources::EndpointInfo> Join(const resources::Caller& caller,
+                                               const resources::Ref& endpoint);
+  absl::Status Close(const resources::Caller& caller, const resources::Ref& endpoint);
+
+ private:
+  void Follow(uint64_t vector, const std::string& group);
+  // Leaves in `parts` whatever it has made, also when it fails.
+  absl::StatusOr<resources::EndpointInfo> Build(const resources::Caller& caller,
+                                                const EndpointRequest& request,
+                                                resources::EndpointInfo& parts);
+  void Leave(const resources::EndpointInfo& endpoint);
+  void Destroy(const resources::EndpointInfo& endpoint);
+
+  resources::Manager& manager_;
+  directory::Directory& directory_;
+  directory::Memberships& memberships_;
+};
+
+}  // namespace rdmad::endpoints

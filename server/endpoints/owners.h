@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "server/directory/memberships.h"
+#include "server/resources/manager.h"
+#include "server/resources/sessions.h"
+
+namespace rdmad::endpoints {
+
+// Starts and ends sessions, in everything that an owner can hold. Safe from any thread.
+class Owners {
+ public:
+  Owners(resources::Manager& manager, directory::Memberships& memberships);
+
+  const resources::Sessions& sessions() const { return sessions_; }
+
+  // `client` describes it to an operator, as in "uid 1000, pid 42".
+  resources::Session Open(const std::string& client);
+
+  // Deletes its objects and has its members leave, which may wait for the directory.
+  void Close(const resources::Session& session);
+
+ private:
+  resources::Manager& manager_;
+  directory::Memberships& memberships_;
+  resources::Sessions sessions_;
+};
+
+}  // namespace rdmad::endpoints

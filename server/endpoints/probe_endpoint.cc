@@ -1,0 +1,62 @@
+#include "server/endpoints/probe_endpoint.h"
+
+#include "dataplane/os/unix_socket.h"
+
+namespace rdmad::endpoints {
+
+absl::StatusOr<std::unique_ptr<ProbeEndpoint>> ProbeEndpoint::Open(resources::Manager& manager,
+                                                                   Endpoints& endpoints,
+                                                                   const resources::Path& path,
+                                                                   uint32_t send_depth,
+                                                                   uint32_t receive_depth) {
+  const EndpointRequest request{
+      .device = resources::PortName(path.device),
+      .send_depth = send_depth,
+      .receive_depth = receive_depth,
+      .memory_size = probe::Station::MemoryFor(send_depth, receive_depth, path.address.mtu)};
+  RDMAD_ASSIGN_OR_RETURN(const resources::EndpointInfo info, endpoints.Open(kCaller, request));
+  std::unique_ptr<ProbeEndpoint> self(new ProbeEndpoint(manager, endpoints, info));
+  if (info.queue_pair.address.mtu != path.address.mtu) {
+    return absl::AbortedError("the port's MTU changed meanwhile; try again");
+  }
+
+  using resources::Kind;
+  RDMAD_ASSIGN_OR_RETURN(self->region_,
+                         manager.Attach(kCaller, Kind::kMemoryRegion, info.region.handle));
+  RDMAD_ASSIGN_OR_RETURN(self->completions_, manager.Attach(kCaller, Kind::kCompletionQueue,
+                                                            info.completion_queue.handle));
+  RDMAD_ASSIGN_OR_RETURN(self->queue_,
+                         manager.Attach(kCaller, Kind::kQueuePair, info.queue_pair.handle));
+  self->rings_.emplace(self->queue_.memory->mapping.data(), info.queue_pair.shape,
+                       self->completions_.memory->mapping.data(), info.completion_queue.shape,
+                       [socket = self->completions_.wake_socket.get()] { os::SendWakeup(socket); });
+  return self;
+}
+
+ProbeEndpoint::~ProbeEndpoint() {
+  Stop();
+  endpoints_.Close(kCaller, {info_.handle}).IgnoreError();  // Nobody else can have closed it.
+}
+
+absl::StatusOr<uint64_t> ProbeEndpoint::Insert(const Address& address) {
+  const resources::NewEntry entry{"", address};
+  RDMAD_ASSIGN_OR_RETURN(const auto results, manager_.Insert(kCaller, vector(), {&entry, 1}));
+  RDMAD_RETURN_IF_ERROR(results.front().status());
+  return results.front()->id;
+}
+
+probe::Station ProbeEndpoint::MakeStation() {
+  return {*rings_, region_.memory->mapping.bytes(), info_.region.handle,
+          info_.queue_pair.address.mtu};
+}
+
+void ProbeEndpoint::Start(engine::Resident client) {
+  client_ = std::move(client);
+  engine().Run([this](engine::Loop& loop) { loop.AddResident(&client_); });
+}
+
+void ProbeEndpoint::Stop() {
+  engine().Run([this](engine::Loop& loop) { loop.RemoveResident(&client_); });
+}
+
+}  // namespace rdmad::endpoints

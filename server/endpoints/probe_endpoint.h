@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "dataplane/probe/station.h"
+#include "server/endpoints/endpoints.h"
+
+namespace rdmad::endpoints {
+
+// An endpoint of the daemon's own, whose client runs on its engine's thread.
+class ProbeEndpoint {
+ public:
+  static constexpr resources::Caller kCaller{resources::kDaemon};
+
+  // It joins no group and follows none.
+  static absl::StatusOr<std::unique_ptr<ProbeEndpoint>> Open(resources::Manager& manager,
+                                                             Endpoints& endpoints,
+                                                             const resources::Path& path,
+                                                             uint32_t send_depth,
+                                                             uint32_t receive_depth);
+  ~ProbeEndpoint();
+
+  const resources::EndpointInfo& info() const { return info_; }
+  resources::Ref vector() const { return {info_.vector.handle}; }
+
+  // Gives the peer id.
+  absl::StatusOr<uint64_t> Insert(const Address& address);
+
+  // Only once.
+  probe::Station MakeStation();
+
+  // From Start until Stop, the engine calls `client` on every turn and nobody else may use the
+  // rings.
+  void Start(engine::Resident client);
+  void Stop();
+
+ private:
+  ProbeEndpoint(resources::Manager& manager, Endpoints& endpoints, resources::EndpointInfo info)
+      : manager_(manager), endpoints_(endpoints), info_(std::move(info)) {}
+
+  engine::Engine& engine() { return manager_.engines()[info_.completion_queue.engine]; }
+
+  resources::Manager& manager_;
+  Endpoints& endpoints_;
+  resources::EndpointInfo info_;
+  resources::Attachment region_;
+  resources::Attachment completions_;
+  resources::Attachment queue_;
+  std::optional<rings::EndpointRings> rings_;
+  engine::Resident client_;
+};
+
+}  // namespace rdmad::endpoints

@@ -1,0 +1,50 @@
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "dataplane/os/descriptor.h"
+#include "server/daemon.h"
+
+namespace {
+
+// Every endpoint takes descriptors, and on a verbs device pinned memory.
+void RaiseSoftLimits() {
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
+}
+
+// Call it before any thread starts, since threads inherit the signal mask.
+rdmad::os::Descriptor CatchStopSignals() {
+  std::signal(SIGPIPE, SIG_IGN);
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return rdmad::os::Descriptor(signalfd(-1, &signals, SFD_CLOEXEC));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const auto parsed = rdmad::server::ParseOptions(argc, argv);
+  if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
+
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("rdmad"));
+  spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
+  RaiseSoftLimits();
+  const rdmad::os::Descriptor stop = CatchStopSignals();
+  const absl::Status status =
+      rdmad::server::RunDaemon(std::get<rdmad::server::Options>(parsed), stop.get());
+  if (status.ok()) return 0;
+  std::cerr << "rdmad: " << status.message() << '\n';
+  return 1;
+}

@@ -1,0 +1,141 @@
+#include <unistd.h>
+
+#include "absl/strings/str_cat.h"
+#include "dataplane/probe/limits.h"
+#include "rdmad/v1/admin.grpc.pb.h"
+#include "server/rpc/authenticator.h"
+#include "server/rpc/convert.h"
+#include "server/rpc/services.h"
+
+namespace rdmad::rpc {
+namespace {
+
+using grpc::ServerContext;
+using Seconds = std::chrono::duration<double>;
+
+void Describe(const resources::PortReport& port, GidQuery query, v1::Device& device) {
+  device.set_name(port.info.name);
+  device.set_port(port.info.port);
+  device.set_kind(port.info.kind);
+  device.set_driver(port.info.driver);
+  device.set_hardware(port.info.hardware);
+  device.set_numa_node(port.info.numa_node);
+  device.set_usable(port.problem.ok());
+  device.set_problem(std::string(port.problem.message()));
+  if (port.state.mtu == 0) return;  // It has never been read.
+
+  const bool ethernet = port.state.gids.link_layer == LinkLayer::kEthernet;
+  device.set_link_layer(ethernet ? "Ethernet" : "InfiniBand");
+  device.set_mtu(port.state.mtu);
+  device.set_lid(port.state.lid);
+  query.netdev = port.netdev;
+  const GidChoice choice = ChooseGid(port.state.gids, query);
+  if (choice.chosen.ok()) {
+    device.set_gid(ToString(choice.chosen->gid));
+  } else if (port.problem.ok()) {
+    device.set_problem(std::string(choice.chosen.status().message()));
+  }
+  for (const GidVerdict& verdict : choice.verdicts) {
+    v1::Device::Gid& gid = *device.add_gids();
+    gid.set_index(verdict.entry.index);
+    gid.set_gid(ToString(verdict.entry.gid));
+    gid.set_protocol(static_cast<v1::Protocol>(verdict.entry.protocol));
+    gid.set_netdev(verdict.entry.netdev);
+    gid.set_chosen(verdict.chosen);
+    gid.set_reason(verdict.reason);
+  }
+  for (const std::string& warning : choice.warnings) device.add_warnings(warning);
+}
+
+absl::StatusOr<probe::Plan> PlanOf(const v1::BenchmarkRequest& request) {
+  if (!(request.seconds() > 0 && request.seconds() <= probe::kMaxSeconds)) {
+    return absl::InvalidArgumentError(absl::StrCat("a benchmark cannot last ", request.seconds(),
+                                                   " seconds; choose up to ", probe::kMaxSeconds));
+  }
+  const bool latency = request.kind() == v1::BenchmarkRequest::KIND_LATENCY;
+  if (!latency && request.kind() != v1::BenchmarkRequest::KIND_THROUGHPUT) {
+    return absl::InvalidArgumentError(
+        "the benchmark has no kind; set KIND_LATENCY or KIND_THROUGHPUT");
+  }
+  return probe::Plan{
+      .kind = latency ? probe::Plan::Kind::kEcho : probe::Plan::Kind::kStream,
+      .size = request.size(),
+      .duration = std::chrono::duration_cast<probe::Clock::duration>(Seconds(request.seconds()))};
+}
+
+class AdminService final : public v1::Admin::Service {
+ public:
+  AdminService(const Backends& backends, const Authenticator& authenticator)
+      : backends_(backends), authenticator_(authenticator) {}
+
+  grpc::Status GetStatus(ServerContext*, const v1::GetStatusRequest*,
+                         v1::DaemonStatus* status) override {
+    const resources::Report report = backends_.manager.Status();
+    status->set_node(backends_.node);
+    status->set_version(backends_.version);
+    status->set_pid(getpid());
+    status->set_uptime_seconds((os::Clock::now() - started_) / std::chrono::seconds(1));
+    status->set_directory(backends_.directory_location);
+    status->set_directory_problem(std::string(backends_.directory.health().message()));
+    for (const resources::EngineReport& source : report.engines) {
+      v1::DaemonStatus::Engine& engine = *status->add_engines();
+      engine.set_index(status->engines_size() - 1);
+      engine.set_cpu(source.cpu);
+      engine.set_queue_pairs(source.queue_pairs);
+      engine.set_active_queue_pairs(source.active_queue_pairs);
+      engine.mutable_counters()->insert(source.counters.begin(), source.counters.end());
+    }
+    status->mutable_counters()->insert(report.counters.begin(), report.counters.end());
+    status->mutable_objects()->insert(report.objects.begin(), report.objects.end());
+    (*status->mutable_objects())["sessions"] = backends_.owners.sessions().size();
+    return grpc::Status::OK;
+  }
+
+  grpc::Status ListDevices(ServerContext*, const v1::ListDevicesRequest* request,
+                           v1::ListDevicesResponse* response) override {
+    GidQuery query;
+    if (request->has_peer()) {
+      const absl::StatusOr<Address> peer = FromProto(request->peer());
+      if (!peer.ok()) return ToGrpc(peer.status());
+      query = {peer->gid, peer->protocol};
+    }
+    for (const resources::PortReport& port : backends_.manager.ListPorts()) {
+      Describe(port, query, *response->add_devices());
+    }
+    return grpc::Status::OK;
+  }
+
+  grpc::Status RunBenchmark(ServerContext* context, const v1::BenchmarkRequest* request,
+                            v1::BenchmarkResult* response) override {
+    return ToGrpc(RunBenchmark(*context, *request, *response));
+  }
+
+ private:
+  absl::Status RunBenchmark(ServerContext& context, const v1::BenchmarkRequest& request,
+                            v1::BenchmarkResult& response) {
+    if (!authenticator_.admin()) {
+      return absl::PermissionDeniedError(
+          "only an admin can have the engine generate traffic; run as the daemon's user or root");
+    }
+    RDMAD_ASSIGN_OR_RETURN(const probe::Plan plan, PlanOf(request));
+    RDMAD_ASSIGN_OR_RETURN(
+        const endpoints::BenchmarkOutcome outcome,
+        backends_.benchmarks.Run(request.node(), plan, [&] { return context.IsCancelled(); }));
+    probe::Summarize(outcome.result, response);
+    response.set_device_kind(outcome.device.kind);
+    return absl::OkStatus();
+  }
+
+  const Backends& backends_;
+  const Authenticator& authenticator_;
+  const os::Clock::time_point started_ = os::Clock::now();
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeAdminService(const Backends& backends,
+                                                const Authenticator& authenticator) {
+  return std::make_unique<AdminService>(backends, authenticator);
+}
+
+}  // namespace rdmad::rpc
