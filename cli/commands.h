@@ -12,5 +12,6 @@ void AddResourceCommands(Command root, const Context& context);  // pd, mr, cq, 
 void AddEntryCommands(Command av, const Context& context);       // av insert, lookup, remove
 void AddGroupCommands(Command root, const Context& context);     // group
 void AddTransferCommands(Command root, const Context& context);  // send, recv
+void AddProbeCommands(Command root, const Context& context);     // ping, bench
 
 }  // namespace rdmad::cli

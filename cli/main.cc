@@ -14,5 +14,6 @@ int main(int argc, char** argv) {
   cli::AddResourceCommands(line.root(), context);
   cli::AddGroupCommands(line.root(), context);
   cli::AddTransferCommands(line.root(), context);
+  cli::AddProbeCommands(line.root(), context);
   return line.Run(argc, argv);
 }
