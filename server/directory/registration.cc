@@ -175,7 +175,7 @@ absl::Status Registration::Maintain(const std::stop_token& stop) {
 absl::Status Registration::RenewLeases() {
   renewal_due_ = std::chrono::steady_clock::now() + period_ / kRenewalsPerPeriod;
   for (auto lease = leases_.begin(); lease != leases_.end();) {
-    const absl::Status status = backend_.Renew(*lease).status();
+    absl::Status status = backend_.Renew(*lease).status();
     if (!status.ok() && !absl::IsNotFound(status)) return status;
     lease = status.ok() ? lease + 1 : leases_.erase(lease);
   }

@@ -95,10 +95,10 @@ TEST(ParseAddressList, GivesTheSameHoweverTheListWasSaved) {
            "\ufeff# peers\r\n\r\na\t192.0.2.1 qpn=1 # first\r\n  b  FE80::2,QPN=0x2\r\n",
            "a,192.0.2.1,qpn=1\rb;fe80::2;qpn=2\r",
            "sep=;\nName;Address\n\"a\";\"192.0.2.1,qpn=1\"\n;\n\"b\";\"fe80::2,qpn=2\";;\n",
-           "Peers of rack 12, 2026-12-31 04:55:34\nNAME ADDRESS\n---- -------\n"
-           "a fi_addr_ib_ud://::ffff:192.0.2.1:1/0/ffff/0\n"
-           "b local address: LID 0000 QPN 0x0002 PSN 0x1\n"
-           " GID: 254:128:00:00:00:00:00:00:00:00:00:00:00:00:00:02\n",
+           ("Peers of rack 12, 2026-12-31 04:55:34\nNAME ADDRESS\n---- -------\n"
+            "a fi_addr_ib_ud://::ffff:192.0.2.1:1/0/ffff/0\n"
+            "b local address: LID 0000 QPN 0x0002 PSN 0x1\n"
+            " GID: 254:128:00:00:00:00:00:00:00:00:00:00:00:00:00:02\n"),
        }) {
     for (const Names names : {Names::kOptional, Names::kRequired}) {
       EXPECT_THAT(Listed(text, names), ElementsAre("a 192.0.2.1,qpn=0x1", "b fe80::2,qpn=0x2"))
