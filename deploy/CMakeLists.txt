@@ -1,0 +1,3 @@
+configure_file(rdmad.service.in rdmad.service @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rdmad.service DESTINATION lib/systemd/system)
+install(FILES rdmad.sysusers DESTINATION lib/sysusers.d RENAME rdmad.conf)

@@ -7,7 +7,7 @@
 
 namespace rdmad {
 
-// docs/counters.md says what each one means.
+// docs/daemon.md says what each one means.
 // clang-format off
 #define RDMAD_COUNTERS(X)                             \
   X(kDatagramsSent, datagrams_sent)                   \

@@ -1,0 +1,134 @@
+"""Starts the programs that the benchmark compares, and reads one figure from each."""
+
+import contextlib
+import json
+import os
+import random
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
+PAYLOAD = 64
+# A RoCEv2 packet adds the BTH, the DETH and the ICRC.
+PACKET = PAYLOAD + 12 + 8 + 4
+TIME_LIMIT = 180
+# The first and the last are the least likely to be threads of one core.
+CPUS = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+
+
+def output(command: Sequence[object], **variables: str) -> str:
+    return subprocess.run([str(word) for word in command], env=os.environ | variables, check=True,
+                          stdout=subprocess.PIPE, text=True, timeout=TIME_LIMIT).stdout
+
+
+@contextlib.contextmanager
+def background(command: Sequence[object], **variables: str) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen([str(word) for word in command], env=os.environ | variables,
+                          stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def wait_for(process: subprocess.Popen[bytes], ready: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + TIME_LIMIT
+    while not ready():
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise RuntimeError(f"{process.args!r} did not start; run it by hand to see why")
+        time.sleep(0.02)
+
+
+@dataclass
+class Daemon:
+    node: str
+    folder: Path
+    pid: int
+
+    def ask(self, *arguments: object) -> dict[str, float]:
+        command = [BUILD / "bin/rdmactl", "--run-dir", self.folder, "--json", *arguments]
+        answer: dict[str, float] = json.loads(output(command))
+        return answer
+
+    def bench(self, measure: str, target: "Daemon", seconds: float) -> float:
+        """From a client against itself, and from its engine against another."""
+        result = self.ask("bench", measure, target.node, "--datagram", "--size", PAYLOAD,
+                          "--seconds", seconds, "--from", "client" if target is self else "engine")
+        return result["rtt_p50_us" if measure == "latency" else "messages_per_second"]
+
+    def cpu_seconds(self) -> float:
+        """Of all its threads, those that have ended too."""
+        return time.clock_gettime((~self.pid << 3) | 2)  # As clock_getcpuclockid() makes it.
+
+    def resident_mib(self) -> float:
+        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+@contextlib.contextmanager
+def two_daemons(device: str | None = None) -> Iterator[tuple[Daemon, Daemon]]:
+    """On a verbs device that they share, or on a soft device each. All else is the default."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rdmad-bench-")))
+        network = f"127.{random.randint(2, 254)}.{random.randint(2, 254)}"
+        daemons: list[Daemon] = []
+        for number, node in enumerate(["first", "second"]):
+            command: list[object] = [
+                BUILD / "bin/rdmad", "--node", node, "--run-dir", folder / node,
+                "--device", device or f"soft:{network}.{number + 1}", "--cpus", CPUS[number]]
+            if daemons:
+                command += ["--directory", f"unix:{folder}/first/admin.sock"]
+            process = stack.enter_context(background(command))
+            wait_for(process, (folder / node / "admin.sock").exists)
+            daemons.append(Daemon(node, folder / node, process.pid))
+        daemons[0].ask("group", "wait", "nodes", "--members", 2, "--timeout", TIME_LIMIT)
+        yield daemons[0], daemons[1]
+
+
+def udp(measure: str, seconds: float) -> float:
+    return float(output([BUILD / "testbin/udp_baseline", measure, PACKET, seconds, *CPUS]))
+
+
+def is_listening(port: int) -> bool:
+    """A trial connection would use up the one that these servers accept."""
+    tables = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
+    return any(row[1].endswith(f":{port:04X}") and row[3] == "0A"
+               for row in map(str.split, tables.splitlines()))
+
+
+def client_and_server(command: Sequence[object], **variables: str) -> list[str]:
+    """Runs a perftest-style pair on the two CPUs, and gives the client's lines."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with background(["taskset", "-c", CPUS[0], *command, "-p", port], **variables) as server:
+        wait_for(server, lambda: is_listening(port))
+        client = ["taskset", "-c", CPUS[1], *command, "-p", port, "127.0.0.1"]
+        return output(client, **variables).splitlines()
+
+
+def ucx(test: str, iterations: int) -> list[float]:
+    """Iterations; median, average and overall latency; two bandwidths; two message rates."""
+    command = ["ucx_perftest", "-t", test, "-s", PAYLOAD, "-n", iterations, "-f", "-v"]
+    lines = client_and_server(command, UCX_TLS="posix,self", UCX_LOG_LEVEL="error")
+    return [float(field) for field in lines[-1].split(",")]
+
+
+def ucx_round_trip() -> float:
+    return 2 * ucx("tag_lat", 2_000_000)[1]
+
+
+def ucx_rate() -> float:
+    return ucx("tag_bw", 10_000_000)[-1]
+
+
+def perftest_round_trip(device: str, gid_index: int) -> float:
+    lines = client_and_server(["ib_send_lat", "-c", "UD", "-d", device, "-x", gid_index,
+                               "-s", PAYLOAD, "-n", 3000, "-F"])
+    row = next(row for row in map(str.split, lines) if row[:1] == [str(PAYLOAD)])
+    return 2 * float(row[4])  # t_typical, the median.
