@@ -1,7 +1,8 @@
 """Fixtures of the system tests.
 
 RDMAD_BIN names the folder of the programs (default build/bin). RDMAD_TEST_DEVICE names a verbs
-device to use in place of soft devices; tests marked host_only are then left out.
+device to use in place of soft devices; tests marked host_only are then left out, and those marked
+verbs_only are run.
 """
 
 import contextlib
@@ -15,13 +16,13 @@ from harness import TEST_DEVICE, Daemon  # noqa: E402
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "host_only: gains nothing from a real device")
+    config.addinivalue_line("markers", "verbs_only: needs RDMAD_TEST_DEVICE")
 
 
 def pytest_collection_modifyitems(config, items):
-    if TEST_DEVICE:
-        left_out = [item for item in items if item.get_closest_marker("host_only")]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if not item.get_closest_marker("host_only")]
+    unfit = "host_only" if TEST_DEVICE else "verbs_only"
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(unfit)])
+    items[:] = [item for item in items if not item.get_closest_marker(unfit)]
 
 
 @pytest.fixture(scope="session")
