@@ -124,6 +124,10 @@ class Channel {
   // it polls one of the channel's queues or has seen the descriptor `readable`. On hardware it
   // costs nothing unless `readable`.
   virtual void Progress(bool readable, absl::FunctionRef<void(uint64_t)> wake) noexcept = 0;
+
+  // While the engine promises to call Progress on every turn, the descriptor need not become
+  // readable. False: the channel cannot let the engine off that promise yet.
+  virtual bool SetBusyPolled(bool /*promised*/) noexcept { return true; }
 };
 
 }  // namespace rdmad::device

@@ -24,6 +24,15 @@ struct Port {
   PortSpec spec;
   size_t polled_queues = 0;  // Its device completion queues that are not armed.
   bool readable = false;
+  uint32_t busy_rounds = 0;  // Rounds of housekeeping for which it has had such a queue.
+  bool busy_polled = false;  // See device::Channel::SetBusyPolled().
+
+  // False: go on calling Progress, and do not sleep.
+  bool EndBusyPolling() noexcept {
+    busy_rounds = 0;
+    busy_polled = busy_polled && !spec.channel->SetBusyPolled(false);
+    return !busy_polled;
+  }
 };
 
 // The state that an engine's queues share. Engine thread only. The lists have room for every queue,

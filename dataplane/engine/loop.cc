@@ -60,7 +60,7 @@ size_t Loop::PollDevices() noexcept {
     if (found != completion_queues_.end()) found->second->StartPolling();
   };
   for (Port& port : ports_) {
-    if (port.polled_queues == 0 && !port.readable) continue;
+    if (port.polled_queues == 0 && !port.readable && !port.busy_polled) continue;
     port.spec.channel->Progress(std::exchange(port.readable, false), wake);
   }
   size_t work = 0;
@@ -89,6 +89,16 @@ void Loop::KeepHouse() noexcept {
   });
   std::erase_if(context_.active,
                 [](QueuePair* queue) { return queue->idle().Expired() && queue->TryPark(); });
+
+  // The change costs a system call each way, so it is only for traffic that lasts.
+  constexpr uint32_t kRoundsBeforeBusyPolling = 64;
+  for (Port& port : ports_) {
+    if (port.polled_queues == 0) {
+      port.EndBusyPolling();
+    } else if (!port.busy_polled && ++port.busy_rounds >= kRoundsBeforeBusyPolling) {
+      port.busy_polled = port.spec.channel->SetBusyPolled(true);
+    }
+  }
 }
 
 void Loop::Sleep() noexcept {
@@ -96,6 +106,9 @@ void Loop::Sleep() noexcept {
   std::erase_if(context_.polled, [](CompletionQueue* queue) { return queue->TryArmDevice(); });
   std::erase_if(context_.active, [](QueuePair* queue) { return queue->TryPark(); });
   if (!context_.polled.empty() || !context_.active.empty() || !context_.written.empty()) return;
+  for (Port& port : ports_) {
+    if (!port.EndBusyPolling()) return;
+  }
 
   alarm_.sleeping.store(true, std::memory_order_seq_cst);
   if (PollHandoffs() == 0) {

@@ -35,7 +35,7 @@ size_t QueuePair::Service() noexcept {
     if (ready()) work += sends_.Transmit();
     work += sends_.Retire();
   } else {
-    sends_.ring().Prefetch(0);
+    sends_.ring().Prefetch(1);  // So that the entry travels beside its doorbell, not after it.
   }
   if (work != 0) idle_.Reset();
   return work;

@@ -6,6 +6,7 @@
 
 #include "dataplane/device/grh.h"
 #include "dataplane/engine/queue_pair.h"
+#include "dataplane/rings/prefetch.h"
 
 namespace rdmad::engine {
 
@@ -38,6 +39,7 @@ size_t ReceiveQueue::Accept() noexcept {
   const QueuePairSpec& spec = owner_.spec();
   std::array<device::ReceiveRequest, kBudget> requests;
   size_t posted = 0;
+  ring_.Prefetch(count);
   for (uint32_t taken = 0; taken < count; ++taken) {
     const rings::ReceiveEntry entry = ring_.Take();
     const Buffer buffer =
@@ -114,6 +116,7 @@ void ReceiveQueue::Deliver(const LocalDatagram& datagram) noexcept {
     return context_.counters.Add(Counter::kDropNoReceiveBuffer);
 
   const Receive receive = Pop();
+  rings::ClaimForWriting(receives_[receives_.head() + rings::kClaimAhead].data);
   // A queue pair may send to itself, from the very buffer that it posted.
   std::memmove(receive.data, datagram.data, datagram.length);
   const uint64_t peer = owner_.peers().Identify(datagram.source, datagram.source_qpn);

@@ -39,6 +39,7 @@ size_t SendQueue::Transmit() noexcept {
 uint32_t SendQueue::Accept() noexcept {
   const uint32_t count =
       owner_.completions().Reserve(std::min({ring_.pending(), sends_.room(), kBudget}));
+  ring_.Prefetch(count);
   for (uint32_t taken = 0; taken < count; ++taken) {
     const rings::SendEntry entry = ring_.Take();
     if (entry.opcode != rings::Opcode::kSend ||

@@ -58,6 +58,8 @@ class Station {
   std::byte* Send(uint64_t peer, uint32_t length) {
     if (rings_->send_room() == 0) return nullptr;
     const size_t offset = (sends_ & (rings_->send_depth() - 1)) * stride_;
+    rings::ClaimForWriting(memory_ +
+                           ((sends_ + rings::kClaimAhead) & (rings_->send_depth() - 1)) * stride_);
     const bool signalled = (++sends_ & signal_mask_) == 0;
     rings_->Post(rings::SendEntry{.region = region_,
                                   .offset = offset,

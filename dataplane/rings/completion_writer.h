@@ -8,6 +8,7 @@
 #include "dataplane/rings/doorbell.h"
 #include "dataplane/rings/layout.h"
 #include "dataplane/rings/owner_bits.h"
+#include "dataplane/rings/prefetch.h"
 
 namespace rdmad::rings {
 
@@ -45,6 +46,7 @@ class CompletionWriter {
   template <typename Fill>
   void Push(Fill&& fill) noexcept {
     assert(tail_ - consumed_ + room_ < depth_);
+    ClaimForWriting(&entries_[(tail_ + kClaimAhead) & (depth_ - 1)]);
     Completion& slot = entries_[tail_ & (depth_ - 1)];
     std::memset(static_cast<void*>(&slot), 0, kCompletionBodyBytes);
     fill(slot);

@@ -55,9 +55,9 @@ class WorkReader {
   uint32_t pending() const noexcept { return tail_ - head_; }
   uint32_t depth() const noexcept { return depth_; }
 
-  // Starts to fetch a later entry, whose line the client probably still holds.
-  void Prefetch(uint32_t ahead) const noexcept {
-    __builtin_prefetch(&entries_[(head_ + ahead) & (depth_ - 1)]);
+  // Starts to fetch the next entries, whose lines the client probably still holds.
+  void Prefetch(uint32_t count) const noexcept {
+    for (uint32_t i = 0; i < count; ++i) __builtin_prefetch(&entries_[(head_ + i) & (depth_ - 1)]);
   }
 
   // Needs pending() > 0.

@@ -7,6 +7,7 @@
 
 #include "dataplane/rings/doorbell.h"
 #include "dataplane/rings/layout.h"
+#include "dataplane/rings/prefetch.h"
 
 namespace rdmad::rings {
 
@@ -35,6 +36,7 @@ class WorkWriter {
   bool Post(const Entry& entry) noexcept {
     if (room() == 0) [[unlikely]]
       return false;
+    ClaimForWriting(&entries_[(tail_ + kClaimAhead) & (depth_ - 1)]);
     entries_[tail_++ & (depth_ - 1)] = entry;
     return true;
   }

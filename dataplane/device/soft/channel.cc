@@ -73,6 +73,13 @@ void SoftChannel::Progress(bool /*readable*/, absl::FunctionRef<void(uint64_t)> 
   in_progress_ = false;
 }
 
+// A socket that is in an epoll set makes the kernel run two wake-up callbacks for every packet.
+bool SoftChannel::SetBusyPolled(bool promised) noexcept {
+  if (!promised) return Watch(epoll_, socket_.get(), EPOLLIN);
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket_.get(), nullptr);
+  return true;
+}
+
 void SoftChannel::Attach(SoftQueuePair& queue_pair) {
   queue_pairs_[queue_pair.number()] = &queue_pair;
   reports_.reserve(std::bit_ceil(reports_.size() + queue_pairs_.size()));

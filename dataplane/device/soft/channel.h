@@ -31,6 +31,7 @@ class SoftChannel final : public Channel {
 
   int descriptor() const noexcept override { return epoll_.get(); }
   void Progress(bool readable, absl::FunctionRef<void(uint64_t)> wake) noexcept override;
+  bool SetBusyPolled(bool promised) noexcept override;
 
   uint32_t engine() const { return engine_; }  // Any thread.
   uint32_t mtu() const { return group_.mtu.load(std::memory_order_relaxed); }
