@@ -48,7 +48,8 @@ void CompletionQueue::OnClientWakeup() noexcept {
   }
 }
 
-size_t CompletionQueue::PollDevice() noexcept {
+// See SendQueue::Transmit().
+[[gnu::flatten, gnu::noinline]] size_t CompletionQueue::PollDevice() noexcept {
   if (device_broken_) [[unlikely]]
     return 0;
   std::array<device::Completion, kBudget> completions;

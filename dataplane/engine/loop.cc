@@ -28,7 +28,10 @@ Loop::~Loop() { assert(queue_pairs_.empty()); }
 size_t Loop::Turn() noexcept {
   size_t work = 0;
   // By index: serving one queue pair can activate another.
-  for (size_t i = 0; i < context_.active.size(); ++i) work += context_.active[i]->Service();
+  for (size_t i = 0; i < context_.active.size(); ++i) {
+    work += context_.active[i]->Service();
+    Publish();
+  }
   if (!inbound_.empty()) work += PollHandoffs();
   work += PollDevices();
   Publish();

@@ -60,7 +60,7 @@ uint64_t PeerTable::Identify(uint16_t lid, uint32_t qpn) const noexcept {
   return found != by_lid_.end() ? found->second : rings::kNoPeer;
 }
 
-void PeerTable::Remember(const Gid& gid, uint32_t qpn) noexcept {
+[[gnu::noinline]] void PeerTable::Remember(const Gid& gid, uint32_t qpn) noexcept {
   const GidKey key(gid, qpn);
   const auto found = by_gid_.find(key);
   last_ = {key, found != by_gid_.end() ? found->second : rings::kNoPeer};

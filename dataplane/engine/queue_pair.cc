@@ -104,7 +104,7 @@ void QueuePair::FinishReset() noexcept {
   Activate();
 }
 
-void QueuePair::Fail(Failure failure) noexcept {
+[[gnu::noinline]] void QueuePair::Fail(Failure failure) noexcept {
   if (std::exchange(state_, State::kFailed) == State::kFailed) return;
   header_.failure.store(failure);
   completions_.WakeClient();

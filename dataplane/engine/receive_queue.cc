@@ -32,7 +32,7 @@ void ReceiveQueue::Push(uint64_t user_data, Fill&& fill) noexcept {
   });
 }
 
-size_t ReceiveQueue::Accept() noexcept {
+[[gnu::noinline]] size_t ReceiveQueue::Accept() noexcept {
   if (flushing_) return 0;
   const uint32_t count =
       owner_.completions().Reserve(std::min({ring_.pending(), receives_.room(), kBudget}));

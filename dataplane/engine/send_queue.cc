@@ -18,7 +18,8 @@ SendQueue::SendQueue(Context& context, QueuePair& owner, const QueuePairSpec& sp
   deferred_.reserve(spec.shape.send_depth);
 }
 
-size_t SendQueue::Transmit() noexcept {
+// Flattened, because the stores of each call's prologue queue up behind those to shared memory.
+[[gnu::flatten]] size_t SendQueue::Transmit() noexcept {
   size_t work = 0;
   if (retry_) {
     work = StartDeferred();

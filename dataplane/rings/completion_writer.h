@@ -46,18 +46,22 @@ class CompletionWriter {
   template <typename Fill>
   void Push(Fill&& fill) noexcept {
     assert(tail_ - consumed_ + room_ < depth_);
-    ClaimForWriting(&entries_[(tail_ + kClaimAhead) & (depth_ - 1)]);
+    ClaimAhead(tail_, tail_ - published_,
+               [this](uint32_t at) { return &entries_[at & (depth_ - 1)]; });
     Completion& slot = entries_[tail_ & (depth_ - 1)];
     std::memset(static_cast<void*>(&slot), 0, kCompletionBodyBytes);
     fill(slot);
-    // Pairs with CompletionReader::Poll(): the body lands before the stamp.
-    Owner(slot).store(OwnerBits(tail_, depth_), std::memory_order_release);
+    // The first stamp waits for Publish(). A client that followed entry by entry would take each
+    // line away just before we write it.
+    if (tail_ != published_) Stamp(tail_);
     ++tail_;
   }
 
-  // Call it after a batch of pushes. True: the ring was armed, and the caller must wake the client.
+  // Shows the client a batch of pushes. True: the ring was armed, and the caller must wake the
+  // client.
   [[nodiscard]] bool Publish() noexcept {
     if (published_ == tail_) return false;
+    Stamp(published_);
     published_ = tail_;
     // Pairs with the fence in CompletionReader::Arm(): we see the arm bit, or it sees the stamps.
     std::atomic_thread_fence(std::memory_order_seq_cst);
@@ -83,6 +87,12 @@ class CompletionWriter {
   bool corrupt() const noexcept { return corrupt_; }
 
  private:
+  void Stamp(uint32_t index) noexcept {
+    // Pairs with CompletionReader::Ready(): the body lands before the stamp.
+    Owner(entries_[index & (depth_ - 1)])
+        .store(OwnerBits(index, depth_), std::memory_order_release);
+  }
+
   void Absorb(uint64_t word) noexcept {
     if (word == word_) return;
     const Doorbell bell = Doorbell::Unpack(word);

@@ -18,4 +18,15 @@ inline void ClaimForWriting(const void* address) noexcept {
 #endif
 }
 
+// Call it before writing the entry `index`, the `position`th of its batch. The reader's processor
+// reads ahead and takes back what the last batch claimed, so each batch claims afresh; a lone entry
+// gains nothing from it.
+template <typename AddressOf>
+void ClaimAhead(uint32_t index, uint32_t position, AddressOf&& address_of) noexcept {
+  if (position == 0) return;
+  for (uint32_t ahead = position == 1 ? 1 : kClaimAhead; ahead <= kClaimAhead; ++ahead) {
+    ClaimForWriting(address_of(index + ahead));
+  }
+}
+
 }  // namespace rdmad::rings

@@ -36,7 +36,7 @@ class WorkWriter {
   bool Post(const Entry& entry) noexcept {
     if (room() == 0) [[unlikely]]
       return false;
-    ClaimForWriting(&entries_[(tail_ + kClaimAhead) & (depth_ - 1)]);
+    ClaimAhead(tail_, tail_ - rung_, [this](uint32_t at) { return &entries_[at & (depth_ - 1)]; });
     entries_[tail_++ & (depth_ - 1)] = entry;
     return true;
   }
