@@ -1,0 +1,46 @@
+"""A private network namespace. It needs no root where user namespaces are allowed."""
+
+import os
+import socket
+import subprocess
+import sys
+
+from harness import TIMEOUT, Process
+
+
+def ip(*commands, prefix=()):
+    subprocess.run([*prefix, "ip", "-batch", "-"], input="\n".join(commands) + "\n",
+                   text=True, check=True, timeout=TIMEOUT)
+
+
+class Namespace:
+    """A command runs inside it if `prefix` is put in front. Unix sockets reach into it."""
+
+    def __init__(self, sibling=None):
+        """With a sibling, the two can be joined by a veth pair."""
+        root = os.geteuid() == 0
+        unshare = [*sibling.prefix, "unshare"] if sibling else [
+            "unshare", *([] if root else ["--user", "--map-root-user"])]
+        self._holder = Process([*unshare, "--net", "sh", "-c", "echo inside >&2; exec cat"],
+                               stdin=subprocess.PIPE).wait_for_stderr("inside")
+        self.pid = self._holder.popen.pid
+        self.prefix = ["nsenter", f"--target={self.pid}", "--net",
+                       *([] if root else ["--user", "--preserve-credentials"])]
+        self.ip("link set lo up")
+
+    def close(self):
+        self._holder.popen.stdin.close()
+        self._holder.wait()
+
+    def ip(self, *commands):
+        ip(*commands, prefix=self.prefix)
+
+    def socket(self, family, kind):
+        """A socket stays in the namespace that it was made in."""
+        script = (f"import socket; made = socket.socket({family:d}, {kind:d}); "
+                  "socket.send_fds(socket.socket(fileno=0), [b'.'], [made.fileno()])")
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            subprocess.run([*self.prefix, sys.executable, "-c", script], stdin=theirs, check=True,
+                           timeout=TIMEOUT)
+            return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
