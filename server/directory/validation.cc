@@ -15,12 +15,14 @@ absl::Status ValidateMember(const Member& member) {
     return absl::InvalidArgumentError(
         absl::StrCat(Quote(member.name), " has no incarnation; give it a random, non-zero one"));
   }
-  if (member.blob.size() > kMaxBlobBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the blob of ", Quote(member.name), " has ", member.blob.size(),
-                     " bytes; keep it to ", kMaxBlobBytes, ", and send the rest as a message"));
-  }
-  return absl::OkStatus();
+  return ValidateBlob(member.name, member.blob);
+}
+
+absl::Status ValidateBlob(const std::string& name, const std::string& blob) {
+  if (blob.size() <= kMaxBlobBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("the blob of ", Quote(name), " has ", blob.size(),
+                                                 " bytes; keep it to ", kMaxBlobBytes,
+                                                 ", and send the rest as a message"));
 }
 
 absl::Status ValidateLeasePeriod(std::chrono::milliseconds period) {

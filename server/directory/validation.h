@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -10,6 +11,8 @@ namespace rdmad::directory {
 
 // Checks the name, the address with its incarnation, and the size of the blob.
 absl::Status ValidateMember(const Member& member);
+
+absl::Status ValidateBlob(const std::string& name, const std::string& blob);
 
 absl::Status ValidateLeasePeriod(std::chrono::milliseconds period);
 

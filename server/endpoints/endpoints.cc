@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/text.h"
+#include "server/directory/validation.h"
 
 namespace rdmad::endpoints {
 
@@ -62,6 +63,7 @@ absl::StatusOr<EndpointInfo> Endpoints::Open(const Caller& caller, const Endpoin
   if (!request.name.empty()) {
     RDMAD_RETURN_IF_ERROR(directory::ValidateClientGroup(request.group));
     RDMAD_RETURN_IF_ERROR(ValidateName("endpoint name", request.name));
+    RDMAD_RETURN_IF_ERROR(directory::ValidateBlob(request.name, request.blob));
   }
   EndpointInfo parts;
   absl::StatusOr<EndpointInfo> endpoint = Build(caller, request, parts);

@@ -78,6 +78,7 @@ def test_close_takes_the_member_and_all_of_the_protection_domain(operator, new_c
     ({"qkey": 0x52444d41}, Code.INVALID_ARGUMENT, "reserved"),
     ({"memory_size": 2**40}, Code.INVALID_ARGUMENT, "64 GiB"),
     ({"blob": b"b" * 1025}, Code.INVALID_ARGUMENT, "1024"),
+    ({"blob": b"b" * 1025, "join_later": True}, Code.INVALID_ARGUMENT, "1024"),
     ({"name": "taken"}, Code.ALREADY_EXISTS, "taken"),
 ], ids=lambda value: "-".join(value) if isinstance(value, dict) else "")
 def test_an_open_that_fails_at_any_step_leaves_nothing(operator, new_client, fields, code, phrase):
