@@ -10,6 +10,7 @@
 #include "server/directory/queued_feed.h"
 #include "server/rpc/convert.h"
 #include "server/rpc/directory_convert.h"
+#include "server/rpc/message_limit.h"
 #include "server/rpc/paging.h"
 
 namespace rdmad::rpc {
@@ -64,16 +65,14 @@ class WaitCondition {
   size_t found_ = 0;  // How many of wanted_ are in present_.
 };
 
-// A client that cannot read the answer would not know which of its members had joined. The blobs
-// go first, since it has them already.
-void FitInOneMessage(v1::JoinResponse& response) {
-  constexpr size_t kMaxMessageBytes = size_t{4} << 20;
-  constexpr size_t kMaxErrorBytes = 380;
+// The blobs go first, since the client has them already.
+void FitJoinInOneMessage(v1::JoinResponse& response) {
   if (response.ByteSizeLong() <= kMaxMessageBytes) return;
   for (v1::JoinResponse::Result& result : *response.mutable_results()) {
     if (result.has_member()) result.mutable_member()->clear_blob();
-    result.mutable_status()->set_message(result.status().message().substr(0, kMaxErrorBytes));
   }
+  FitInOneMessage(response,
+                  [](auto& result) { return result.mutable_status()->mutable_message(); });
 }
 
 }  // namespace
@@ -109,7 +108,7 @@ grpc::Status DirectoryService::Join(grpc::ServerContext* context, const v1::Join
     if (joined[next].ok()) *result.mutable_member() = ToProto(members[next]);
     ++next;
   }
-  FitInOneMessage(*response);
+  FitJoinInOneMessage(*response);
   return grpc::Status::OK;
 }
 
@@ -125,6 +124,7 @@ grpc::Status DirectoryService::Leave(grpc::ServerContext* context, const v1::Lea
        memberships_.Leave(*owner, request->group(), FromProto(request->members()))) {
     *response->add_results() = ToProto(result);
   }
+  FitInOneMessage(*response, [](v1::ItemStatus& result) { return result.mutable_message(); });
   return grpc::Status::OK;
 }
 

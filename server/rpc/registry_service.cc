@@ -9,6 +9,7 @@
 #include "rdmad/v1/registry.grpc.pb.h"
 #include "server/rpc/convert.h"
 #include "server/rpc/directory_convert.h"
+#include "server/rpc/message_limit.h"
 #include "server/rpc/paging.h"
 
 namespace rdmad::rpc {
@@ -36,6 +37,7 @@ absl::Status RegisterMembers(directory::Backend& backend, const v1::RegisterRequ
   RDMAD_ASSIGN_OR_RETURN(const std::vector<absl::Status> results,
                          backend.Join(request.lease(), request.group(), members, takeover));
   for (const absl::Status& result : results) *response.add_results() = ToProto(result);
+  FitInOneMessage(response, [](v1::ItemStatus& result) { return result.mutable_message(); });
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 #include "rdmad/v1/resources.grpc.pb.h"
 #include "server/rpc/authenticator.h"
 #include "server/rpc/convert.h"
+#include "server/rpc/message_limit.h"
 #include "server/rpc/paging.h"
 #include "server/rpc/resource_convert.h"
 #include "server/rpc/services.h"
@@ -217,6 +218,10 @@ class ResourcesService final : public v1::Resources::Service {
         *places[i]->mutable_status() = ToProto(results[i].status());
         if (results[i].ok()) *places[i]->mutable_entry() = ToProto(*results[i]);
       }
+      FitInOneMessage(response, [](v1::EntryResults::Result& result) {
+        return result.has_entry() ? result.mutable_entry()->mutable_problem()
+                                  : result.mutable_status()->mutable_message();
+      });
       return absl::OkStatus();
     });
   }
