@@ -1,0 +1,1 @@
+rdmad_unit_test(rings_test rdmad_rings rdmad_os rapidcheck)
