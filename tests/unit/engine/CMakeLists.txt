@@ -1,0 +1,1 @@
+rdmad_unit_test(engine_test rdmad_engine rdmad_test_support)
