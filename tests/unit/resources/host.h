@@ -1,0 +1,147 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "dataplane/os/cpus.h"
+#include "server/resources/manager.h"
+#include "tests/support/fake_device.h"
+#include "tests/support/ring_client.h"
+
+namespace rdmad::resources {
+
+using testing::Done;
+using ::testing::ElementsAre;
+using testing::Eventually;
+using testing::Fails;
+using testing::FakeCall;
+using testing::FakeOptions;
+using ::testing::IsEmpty;
+using testing::MakeGid;
+using testing::Must;
+using testing::Neighbour;
+using Code = absl::StatusCode;
+
+inline constexpr Caller kAlice{10};
+inline constexpr Caller kBob{11};
+inline constexpr Caller kAdmin{kOperator, true};
+
+// An address on the fake fabric at which nobody listens.
+inline Address Nobody(int number) {
+  return {.gid = MakeGid("192.0.2." + std::to_string(100 + number)), .qpn = 5};
+}
+
+// It must be destroyed before its Host.
+struct Client : testing::RingClient {
+  using RingClient::RingClient;
+
+  Done SendAndWait(uint64_t peer, const std::string& text = "x") {
+    Send(peer, text);
+    return Await(1)[0];
+  }
+  const Address& address() const { return info.queue_pair.address; }
+  Ref vector() const { return {info.vector.handle}; }
+
+  EndpointInfo info;
+  std::vector<Attachment> attachments;
+};
+
+// A manager with two engines that sleep whenever they can, on one fake port.
+class Host {
+ public:
+  Host(testing::FakeFabric& fabric, const FakeOptions& options) {
+    const std::vector<int> cpus = os::AllowedCpus();
+    manager_ = Must(Manager::Start({cpus.front(), cpus.back()}, {}));
+    auto device = std::make_unique<testing::FakeDevice>(fabric, options, 2);
+    device_ = device.get();
+    Must(manager_->AddPort(std::move(device)));
+    manager_->AddOwner(kAlice.owner, "alice");
+    manager_->AddOwner(kBob.owner, "bob");
+    manager_->AddOwner(kOperator, "operator");
+  }
+
+  Manager* operator->() { return manager_.get(); }
+  Manager& manager() { return *manager_; }
+  testing::FakeDevice& device() { return *device_; }
+  uint64_t Count(const std::string& counter) { return manager_->Status().counters.at(counter); }
+
+  // With `beside`, it shares that client's domain and vector.
+  Client Open(uint32_t engine = 0, const Caller& caller = kAlice, const Client* beside = nullptr) {
+    constexpr uint32_t kDepth = 64;
+    EndpointInfo info;
+    info.domain = beside ? beside->info.domain : Must(manager_->CreateDomain(caller, "", ""));
+    const Ref domain{info.domain.handle};
+    info.vector =
+        beside ? beside->info.vector : Must(manager_->CreateVector(caller, "", domain, "g", {}));
+    info.completion_queue =
+        Must(manager_->CreateCompletionQueue(caller, {.completion_vector = engine}));
+    info.queue_pair = Must(manager_->CreateQueuePair(
+        caller,
+        {"", domain, {info.completion_queue.handle}, {info.vector.handle}, kDepth, kDepth}));
+    info.region =
+        Must(manager_->CreateRegion(caller, "", domain, 2 * kDepth * info.queue_pair.address.mtu));
+    return Attach(info);
+  }
+
+  Client Attach(const EndpointInfo& info) {
+    const Caller owner{info.domain.owner};
+    std::vector<Attachment> parts;
+    parts.push_back(Must(manager_->Attach(owner, Kind::kQueuePair, info.queue_pair.handle)));
+    parts.push_back(
+        Must(manager_->Attach(owner, Kind::kCompletionQueue, info.completion_queue.handle)));
+    parts.push_back(Must(manager_->Attach(owner, Kind::kMemoryRegion, info.region.handle)));
+    Client client({parts[0].memory->mapping.data(), info.queue_pair.shape,
+                   parts[1].memory->mapping.data(), info.completion_queue.shape,
+                   parts[1].wake_socket.get(), parts[2].memory->mapping.data(), info.region.handle,
+                   info.queue_pair.address.mtu});
+    client.info = info;
+    client.attachments = std::move(parts);
+    return client;
+  }
+
+  // Returns once the device has the buffers.
+  void Listen(Client& client, size_t buffers = 1) {
+    const size_t before = device_->counts().waiting_receives;
+    client.Receive(buffers);
+    ASSERT_TRUE(Eventually([&] { return device_->counts().waiting_receives == before + buffers; }));
+  }
+
+  absl::StatusOr<EntryInfo> TryInsert(const Client& client, const NewEntry& entry) {
+    return Must(manager_->Insert({client.info.domain.owner}, client.vector(), {&entry, 1})).at(0);
+  }
+  uint64_t Insert(const Client& client, const Address& address) {
+    return Must(TryInsert(client, {"", address})).id;
+  }
+  absl::StatusOr<EntryInfo> Lookup(const Client& client, const EntryKey& key) {
+    return Must(manager_->Lookup(kAdmin, client.vector(), {&key, 1})).at(0);
+  }
+
+  template <typename Change>
+  void ChangePort(Change change) {
+    device::PortState state = Must(device_->QueryPort());
+    change(state);
+    device_->SetPort(state);
+    manager_->RefreshPorts();
+  }
+
+  [[nodiscard]] bool BecomesEmpty() {
+    for (const auto& [kind, count] : manager_->Status().objects) EXPECT_EQ(count, 0U) << kind;
+    return Eventually([&] { return device_->counts().live_objects() == 0; });
+  }
+
+ private:
+  std::unique_ptr<Manager> manager_;
+  testing::FakeDevice* device_;
+};
+
+// Any breach of the device interface fails the test, also one while the hosts shut down.
+class FabricTest : public ::testing::Test {
+ protected:
+  ~FabricTest() override { EXPECT_THAT(fabric_.violations(), IsEmpty()); }
+
+  testing::FakeFabric fabric_;
+};
+
+}  // namespace rdmad::resources
