@@ -1,0 +1,1 @@
+rdmad_unit_test(os_test rdmad_os)

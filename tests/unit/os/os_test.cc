@@ -1,0 +1,110 @@
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <filesystem>
+#include <thread>
+
+#include "dataplane/os/cpus.h"
+#include "dataplane/os/mapping.h"
+#include "dataplane/os/poller.h"
+#include "dataplane/os/spin_wait.h"
+#include "dataplane/os/unix_socket.h"
+#include "tests/support/expectations.h"
+
+namespace rdmad::os {
+namespace {
+
+using ::testing::ElementsAre;
+using testing::Fails;
+using ::testing::IsEmpty;
+using testing::Must;
+using Code = absl::StatusCode;
+
+TEST(CpuList, ReadsNumbersAndRangesInTheOrderGiven) {
+  EXPECT_THAT(Must(ParseCpuList("5,0,2-3")), ElementsAre(5, 0, 2, 3));
+  EXPECT_THAT(Must(ParseCpuList(" 1, 3 - 3,\r\n")), ElementsAre(1, 3));
+}
+
+TEST(CpuList, RefusalsNameTheCause) {
+  for (const char* text : {"a", "-1", "3-1", "1-", "1-2-3", "1 2", "99999999999"}) {
+    EXPECT_TRUE(Fails(ParseCpuList(text), Code::kInvalidArgument, "rising ranges")) << text;
+  }
+  EXPECT_TRUE(Fails(ParseCpuList(" "), Code::kInvalidArgument, "empty"));
+  EXPECT_TRUE(Fails(ParseCpuList("0-2,1"), Code::kInvalidArgument, "repeats CPU 1"));
+  EXPECT_TRUE(Fails(ParseCpuList("0-2000000000"), Code::kInvalidArgument, "does not exist"));
+}
+
+TEST(Cpus, PinningLeavesOneAllowed) {
+  const int cpu = AllowedCpus().back();
+  std::thread([&] {
+    EXPECT_TRUE(
+        Fails(PinThread(pthread_self(), CPU_SETSIZE - 1), Code::kInvalidArgument, "choose from"));
+    Must(PinThread(pthread_self(), cpu));
+    EXPECT_THAT(AllowedCpus(), ElementsAre(cpu));
+  }).join();
+  EXPECT_THAT(CpusOfNumaNode(-1), IsEmpty());
+}
+
+TEST(SharedMemory, CannotBeResizedOrSealedFurther) {
+  const SharedMemory memory = Must(SharedMemory::Create("test", 100));
+  EXPECT_NE(ftruncate(memory.file.get(), 0), 0);
+  EXPECT_NE(ftruncate(memory.file.get(), 101), 0);
+  EXPECT_NE(fcntl(memory.file.get(), F_ADD_SEALS, F_SEAL_FUTURE_WRITE), 0);
+  EXPECT_THAT(memory.mapping.bytes(), ::testing::SizeIs(100));
+}
+
+TEST(PacketSocket, PassesMemoryAndThenEndOfFile) {
+  const std::string path = ::testing::TempDir() + "rdmad-os-test-" + std::to_string(getpid());
+  EXPECT_TRUE(Fails(ConnectToPacketSocket(path), Code::kNotFound, path));
+  const Descriptor listener = Must(ListenOnPacketSocket(path));
+  const Descriptor client = Must(ConnectToPacketSocket(path));
+  std::filesystem::remove(path);
+
+  const SharedMemory memory = Must(SharedMemory::Create("test", 1));
+  std::array<std::byte, 8> bytes{};
+  Must(SendPacket(Descriptor(accept(listener.get(), nullptr, nullptr)), std::span(bytes).first(3),
+                  std::array{memory.file.get()}));
+  const Packet packet = Must(ReceivePacket(client, bytes));
+  EXPECT_EQ(packet.size, 3U);
+  *Must(Mapping::Create(packet.descriptors.at(0), 1)).data() = std::byte{7};
+  EXPECT_EQ(*memory.mapping.data(), std::byte{7});
+  EXPECT_EQ(Must(ReceivePacket(client, bytes)).size, 0U);
+}
+
+TEST(PacketSocket, RefusesAPathThatWouldBeCut) {
+  EXPECT_TRUE(
+      Fails(ListenOnPacketSocket(std::string(108, 'p')), Code::kInvalidArgument, "shorter"));
+}
+
+TEST(WakeSockets, NeverBlockAndReportAClosedEnd) {
+  auto [engine, client] = Must(MakeWakeSockets());
+  EXPECT_TRUE(DrainWakeups(engine.get()));
+  for (int i = 0; i < 10'000; ++i) SendWakeup(engine.get());  // Far more than the socket holds.
+  EXPECT_TRUE(DrainWakeups(client.get()));
+  client = {};
+  SendWakeup(engine.get());
+  EXPECT_FALSE(DrainWakeups(engine.get()));
+}
+
+TEST(Poller, EachInterruptEndsOneWait) {
+  Poller poller = Must(Poller::Create());
+  for (int round = 0; round < 2; ++round) {
+    poller.Interrupt();
+    const auto events = poller.Wait(0);
+    ASSERT_EQ(events.size(), 1U);
+    EXPECT_EQ(uint64_t{events[0].data.u64}, Poller::kInterrupted);
+    EXPECT_TRUE(poller.Wait(0).empty());
+  }
+}
+
+TEST(SpinWait, EndsUnlessItHasNoLimit) {
+  SpinWait brief(std::chrono::microseconds(1));
+  SpinWait endless(Clock::duration::max());
+  for (int polls = 0; brief.KeepSpinning(); ++polls) ASSERT_LT(polls, 1'000'000);
+  for (int polls = 0; polls < 64; ++polls) ASSERT_TRUE(endless.KeepSpinning());
+}
+
+}  // namespace
+}  // namespace rdmad::os

@@ -1,0 +1,1 @@
+rdmad_unit_test(probe_test rdmad_probe rdmad_os)
