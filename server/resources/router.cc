@@ -165,8 +165,11 @@ void Router::RouteWanted(size_t engine, uint64_t vector_handle, uint64_t peer) {
   if (entry == nullptr || !vector->queue_pairs_by_engine.contains(engine)) return;
   const std::optional<engine::PeerRoute> route = Resolve(*vector, *entry);
   if (!route) return;
-  engines_[engine].Run(
-      [&](engine::Loop& loop) { loop.vector(vector_handle).SetRoute(peer, *route); });
+  // Another engine may be waiting for, or holding, a handle that the entry has just let go of.
+  for (const auto& [holder, count] : vector->queue_pairs_by_engine) {
+    engines_[holder].Run(
+        [&](engine::Loop& loop) { loop.vector(vector_handle).SetRoute(peer, *route); });
+  }
 }
 
 std::optional<engine::PeerRoute> Router::Resolve(const Vector& vector, Entry& entry) {

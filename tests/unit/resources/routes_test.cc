@@ -174,6 +174,18 @@ TEST_F(Routes, HandleIsMadeAgainWhenItsGidMoves) {
   EXPECT_TRUE(Eventually([&] { return Counts().address_handles == 1; }));
 }
 
+TEST_F(Routes, WaitingEngineIsAnsweredWhenAnotherEnginesRequestChangesTheRoute) {
+  Client first = host_.Open(0), second = host_.Open(1, kAlice, &first);
+  const uint64_t peer = host_.Insert(first, Nobody(1));
+  host_.device().SetNeighbour(Nobody(1).gid, Neighbour::kBlocked);
+  first.Send(peer);
+  EXPECT_TRUE(CreationsBlock(1));
+  host_.ChangePort([](device::PortState& port) { port.active = false; });
+  EXPECT_EQ(second.SendAndWait(peer).cause, Cause::kUnreachable);
+  EXPECT_EQ(first.Await(1)[0].cause, Cause::kUnreachable);
+  host_.device().SetNeighbour(Nobody(1).gid, Neighbour::kReachable);
+}
+
 TEST_F(Routes, SmallerPortMtuReachesTheEngines) {
   Client client = host_.Open(1);
   host_.ChangePort([](device::PortState& port) { port.mtu = 256; });
