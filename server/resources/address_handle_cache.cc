@@ -144,7 +144,11 @@ bool AddressHandleCache::EvictOne(PortHandles& handles) {
 
 void AddressHandleCache::Settle(CachedHandle& entry,
                                 absl::StatusOr<std::shared_ptr<device::AddressHandle>> result) {
-  if (result.ok()) {
+  if (result.ok() && !SourceIsInPlace(entry.route, entry.port_->state.gids)) {
+    // DropStale ran while it was being made. Its users ask again, and get another route.
+    entry.state = State::kAbsent;
+    entry.problem = absl::OkStatus();
+  } else if (result.ok()) {
     ++created_;
     std::list<CachedHandle*>& ready = ports_[entry.port_].ready;
     entry.state = State::kReady;

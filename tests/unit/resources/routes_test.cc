@@ -186,6 +186,23 @@ TEST_F(Routes, WaitingEngineIsAnsweredWhenAnotherEnginesRequestChangesTheRoute) 
   host_.device().SetNeighbour(Nobody(1).gid, Neighbour::kReachable);
 }
 
+TEST_F(Routes, HandleWhoseGidMovedDuringItsCreationIsNotUsed) {
+  Client client = host_.Open();
+  const uint64_t peer = host_.Insert(client, Nobody(1));
+  host_.device().SetNeighbour(Nobody(1).gid, Neighbour::kBlocked);
+  client.Send(peer);
+  auto request = std::async(std::launch::async, [&] {
+    return host_->CreateAddressHandle(kAlice, "", {client.info.domain.handle}, Nobody(1),
+                                      {.flow_label = 7});
+  });
+  EXPECT_TRUE(CreationsBlock(2));
+  MoveGids();
+  host_.device().SetNeighbour(Nobody(1).gid, Neighbour::kReachable);
+  EXPECT_TRUE(Fails(request.get(), Code::kAborted, "try again"));
+  EXPECT_EQ(client.Await(1)[0].status, 0);
+  EXPECT_EQ(Must(host_.Lookup(client, peer)).route.value_or(Route{}).source_index, 7U);
+}
+
 TEST_F(Routes, SmallerPortMtuReachesTheEngines) {
   Client client = host_.Open(1);
   host_.ChangePort([](device::PortState& port) { port.mtu = 256; });
