@@ -56,8 +56,10 @@ absl::StatusOr<Entry*> Router::InsertOne(Vector& vector, const NewEntry& entry) 
   if (present == nullptr) present = vector.entries.Find(entry.address);
   if (present == nullptr) return Add(vector, entry, false);
   const Address& held = present->address;
+  const bool same_port =
+      held.gid == entry.address.gid && (!held.gid.IsZero() || held.lid == entry.address.lid);
   // A member's own word on its Q_Key beats the default that a raw address carries.
-  if (held.gid == entry.address.gid && held.qpn == entry.address.qpn &&
+  if (same_port && held.qpn == entry.address.qpn &&
       (present->followed || held.qkey == entry.address.qkey) &&
       (entry.name.empty() || entry.name == present->name)) {
     return present;

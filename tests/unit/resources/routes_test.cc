@@ -52,6 +52,15 @@ TEST_F(Routes, BatchesGiveOneResultForEachAddress) {
   EXPECT_EQ(Must(host_->Get<Vector>(kAlice, client.vector())).size, 0U);
 }
 
+TEST_F(Routes, NameThatIsTakenByAnotherLidIsRefused) {
+  Host host(fabric_, kInfiniBand);
+  const Client client = host.Open();
+  const uint64_t id = Must(host.TryInsert(client, {"a", {.lid = 2, .qpn = 5}})).id;
+  EXPECT_EQ(Must(host.TryInsert(client, {"a", {.lid = 2, .qpn = 5}})).id, id);
+  EXPECT_TRUE(
+      Fails(host.TryInsert(client, {"a", {.lid = 3, .qpn = 5}}), Code::kAlreadyExists, "remove"));
+}
+
 TEST_F(Routes, HandleIsMadeOnFirstUseSharedAndDroppedWithItsLastUser) {
   Client client = host_.Open();
   Address same_port = Nobody(1);
