@@ -139,7 +139,8 @@ bool ReceiveQueue::ReclaimOldest() noexcept {
   while (owner_.ready() && !flushing_) {
     if (receives_.empty()) [[unlikely]] {
       // The client may have posted more since this queue's last turn.
-      if (!owner_.ReadDoorbells() || !backlogged() || Accept() == 0) return false;
+      if (owner_.ReadDoorbells() && backlogged()) Accept();
+      if (receives_.empty()) return false;
     } else if (owner_.spec().device->ReclaimReceive(oldest_device_id_)) [[likely]] {
       return true;
     } else if (owner_.completions().PollDevice() == 0) {  // A packet has taken that buffer.

@@ -303,6 +303,15 @@ TEST_F(LocalDelivery, SkipsABufferThatAPacketHasTaken) {
   EXPECT_THAT(Texts(Drain(a)), ElementsAre("far", "self"));
 }
 
+TEST_F(LocalDelivery, LooksForABufferWithinTheBudget) {
+  Queue &a = Open(), &b = Open({.receive_depth = 1024});
+  for (int i = 0; i < 1024; ++i) b.Post(rings::ReceiveEntry{});
+  a.Send(ConnectLocally(a, b));
+  loops_[0].Turn();
+  EXPECT_EQ(b.Poll().size(), 2 * kBudget);  // One for the datagram, and one for its own turn.
+  EXPECT_EQ(Count(Counter::kDropNoReceiveBuffer), 1U);
+}
+
 TEST_F(LocalDelivery, CountsEachDropByItsReason) {
   Queue &a = Open(), &b = Open(), &gone = Open();
   Address wrong_key = b.spec.address;
