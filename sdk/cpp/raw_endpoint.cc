@@ -18,8 +18,7 @@ namespace rdmad {
 namespace {
 
 using Resources = v1::Resources::Stub;
-using std::chrono_literals::operator""ms;
-using std::chrono_literals::operator""s;
+using namespace std::chrono_literals;
 
 constexpr auto kCloseTimeout = 5s;  // The session's end cleans up in any case.
 constexpr auto kCatchUpTimeout = 10s;
@@ -61,7 +60,7 @@ RawEndpoint::RawEndpoint(Client client, v1::Endpoint description, os::Clock::dur
 
 RawEndpoint::~RawEndpoint() {
   const Deadline deadline = After(kCloseTimeout);
-  if (leave_) client_.Call(&v1::Directory::Stub::Leave, *leave_, deadline).IgnoreError();
+  Leave(deadline);
   v1::ObjectRef self;
   self.set_handle(description_.handle());
   client_.Call(&v1::Endpoints::Stub::CloseEndpoint, self, deadline).IgnoreError();
@@ -116,6 +115,11 @@ absl::Status RawEndpoint::Join(const std::string& name, const std::string& blob)
   item.set_name(name);
   item.set_incarnation(response.results(0).member().address().incarnation());
   return absl::OkStatus();
+}
+
+void RawEndpoint::Leave(Deadline deadline) {
+  if (leave_) client_.Call(&v1::Directory::Stub::Leave, *leave_, deadline).IgnoreError();
+  leave_.reset();
 }
 
 absl::StatusOr<v1::Entry> RawEndpoint::Lookup(const v1::EntryKeysRequest::Key& key) const {
@@ -206,6 +210,8 @@ RawEndpoint::SpinResult RawEndpoint::Spin(Deadline deadline) {
 absl::Status RawEndpoint::CheckAlive() {
   const bool connected = os::DrainWakeups(wake_.get());
   const rings::Failure failure = rings_->failure();
+  // The daemon does not know that what Join published is this endpoint.
+  if (failure != rings::Failure::kNone) Leave(After(kCloseTimeout));
   if (failure == rings::Failure::kDeleted) {
     return absl::UnavailableError(
         "the endpoint was deleted, by an operator or because the daemon has stopped; check "

@@ -5,7 +5,7 @@
 #include "rdmad/endpoint.h"
 
 absl::Status Run() {
-  using std::chrono_literals::operator""s;
+  using namespace std::chrono_literals;
   const rdmad::EndpointOptions datagrams{.service = rdmad::v1::SERVICE_DATAGRAMS};
 
   RDMAD_ASSIGN_OR_RETURN(const auto client, rdmad::Client::Connect());

@@ -41,7 +41,8 @@ class RawEndpoint {
   const v1::Endpoint& description() const { return description_; }
   const Client& client() const { return client_; }
 
-  // Publishes an endpoint that follows a group and was opened with no name.
+  // Publishes an endpoint that follows a group and was opened with no name. It leaves when it
+  // is closed, or when Wait finds that it has failed.
   absl::Status Join(const std::string& name, const std::string& blob = "");
 
   // These ask the daemon, so keep the entry's peer_id. FindPeer also finds a member that joined a
@@ -73,6 +74,7 @@ class RawEndpoint {
   RawEndpoint(Client client, v1::Endpoint description, os::Clock::duration spin);
 
   absl::Status Map();
+  void Leave(Deadline deadline);
   absl::StatusOr<v1::Entry> Lookup(const v1::EntryKeysRequest::Key& key) const;
   SpinResult Spin(Deadline deadline);
   absl::Status CheckAlive();

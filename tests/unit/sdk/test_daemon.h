@@ -1,0 +1,87 @@
+#pragma once
+
+#include <gtest/gtest.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <functional>
+#include <random>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "rdmad/client.h"
+
+namespace rdmad {
+
+// Only a failing test waits this long.
+inline Deadline Patiently() { return After(std::chrono::seconds(30)); }
+
+inline bool Eventually(const std::function<bool()>& condition) {
+  for (const Deadline deadline = Patiently(); !condition();) {
+    if (Deadline::clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return true;
+}
+
+// A real rdmad on a soft device of its own.
+class TestDaemon {
+ public:
+  explicit TestDaemon(const std::string& node, const TestDaemon* directory = nullptr) {
+    EXPECT_NE(mkdtemp(run_directory_.data()), nullptr);
+    std::random_device random;
+    std::string device = "soft:127";
+    for (int i = 0; i < 3; ++i) device += "." + std::to_string(2 + random() % 250);
+    std::vector<std::string> words = {RDMAD_PROGRAM, "--node",    node,          "--device",
+                                      device,        "--run-dir", run_directory_};
+    if (directory != nullptr) {
+      words.push_back("--directory=unix:" + directory->run_directory_ + "/admin.sock");
+    }
+    std::vector<char*> arguments(words.size() + 1);
+    for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
+    pid_ = fork();
+    if (pid_ == 0) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      execv(arguments[0], arguments.data());
+      _exit(127);
+    }
+    v1::ResolveRequest self;
+    self.set_group("nodes");
+    self.set_name(node);
+    EXPECT_TRUE(Eventually([&] {
+      const auto client = Client::Connect({.run_directory = run_directory_, .session = false});
+      return client.ok() && client->Call(&v1::Directory::Stub::Resolve, self).ok();
+    }));
+  }
+
+  ~TestDaemon() {
+    Stop(SIGKILL);
+    std::filesystem::remove_all(run_directory_);
+  }
+
+  void Stop(int signal) {
+    if (pid_ <= 0) return;
+    kill(pid_, signal);
+    waitpid(std::exchange(pid_, 0), nullptr, 0);
+  }
+
+  Client Connect() const { return Client::Connect({.run_directory = run_directory_}).value(); }
+
+  v1::DaemonStatus Status() const {
+    return Client::Connect({.run_directory = run_directory_, .session = false})
+        ->Call(&v1::Admin::Stub::GetStatus, v1::GetStatusRequest())
+        .value();
+  }
+
+  const std::string& run_directory() const { return run_directory_; }
+
+ private:
+  std::string run_directory_ = "/tmp/rdmad-test-XXXXXX";
+  pid_t pid_ = 0;
+};
+
+}  // namespace rdmad
