@@ -61,11 +61,11 @@ class Pacer {
       : burst_(std::clamp<uint64_t>(rate / kBurstsPerSecond, 1, kSendDepth)),
         interval_(rate == 0 ? 0 : burst_ * std::nano::den / rate) {}
 
-  // Lost time is not made up, because that would be a long burst.
+  // A late wake-up is made up for. A stall is not, because that would take a long burst.
   void WaitForTurn() {
     if (sent_++ % burst_ != 0) return;
     std::this_thread::sleep_until(next_burst_);
-    next_burst_ = After(interval_);
+    next_burst_ = std::max(next_burst_ + interval_, After(interval_ / 2));
   }
 
  private:
