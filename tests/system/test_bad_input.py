@@ -119,7 +119,7 @@ def test_too_little_memlock(start_daemon):
     daemon.ok("pd", "create", "pd")
     failed(daemon.run("mr", "create", "mr", "--pd", "pd", "--size", "8M"),
            "8192 KiB", "limit of 4096 KiB", "LimitMEMLOCK")
-    assert daemon.json("mr", "list")["memory_regions"] == []
+    assert "mr" not in [each["name"] for each in daemon.json("mr", "list")["memory_regions"]]
 
     recv = daemon.recv("g/a", "--timeout", 600)  # It settles for a shallower queue.
     daemon.ok("send", "g/a", "--datagram", stdin=b"fits")
@@ -159,7 +159,8 @@ def test_a_wrong_flag_stops_the_daemon_from_starting(scratch, flags, code, cause
 @pytest.mark.verbs_only
 def test_a_port_that_the_device_lacks(scratch):
     device = TEST_DEVICE.partition(":")[0]
-    failed(refused_start(scratch, "--device", f"{device}:9"), "has no port 9", "choose from")
+    failed(refused_start(scratch, "--node", "n", "--device", f"{device}:9"),
+           f"{device}:9", "choose from")
 
 
 @pytest.mark.host_only

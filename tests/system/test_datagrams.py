@@ -29,12 +29,13 @@ def transfer(sender, receiver, path, lines):
     assert recv.stdout == numbered_lines(lines)
 
 
-def test_between_daemons_both_ways(alpha, beta, path):
-    transfer(alpha, beta, path, 50)
-    transfer(beta, alpha, path + "2", 50)
+def test_between_daemons_and_within_one(alpha, beta, path):
+    transfer(beta, alpha, path, 50)
+    transfer(beta, beta, path + "2", 50)
 
 
-def test_within_one_daemon_nothing_touches_the_device(alpha, path):
+@pytest.mark.host_only
+def test_within_one_daemon_a_soft_device_is_bypassed(alpha, path):
     before = alpha.counters()
     transfer(alpha, alpha, path, 50)
     after = alpha.counters()

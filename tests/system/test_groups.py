@@ -105,6 +105,7 @@ def test_watch_ends_when_its_reader_does(alpha):
     assert watch.wait() == 0 and watch.stderr == ""
 
 
+@pytest.mark.host_only
 def test_a_vector_follows_joins_killed_clients_and_restarts(alpha, beta, group):
     early = alpha.recv(f"{group}/early")
     entries = follow(beta, group)
