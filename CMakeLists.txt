@@ -4,6 +4,10 @@ project(rdmad VERSION 0.1.0 LANGUAGES C CXX)
 option(RDMAD_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 set(RDMAD_SANITIZER "" CACHE STRING "Value for -fsanitize=")
 
+# Each target is one unit: that halves the build, and lets a datagram's way through the engine inline.
+option(CMAKE_UNITY_BUILD "Compile each target as one unit" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)

@@ -7,6 +7,3 @@ rdmad_library(rdmad_soft device/soft rdmad_device rdmad_os absl::flat_hash_map P
 rdmad_library(rdmad_verbs device/verbs rdmad_device rdmad_os absl::flat_hash_map PkgConfig::ibverbs)
 rdmad_library(rdmad_engine engine rdmad_rings rdmad_os rdmad_device absl::flat_hash_map absl::flat_hash_set)
 rdmad_library(rdmad_probe probe rdmad_rings)
-
-# As one unit, so that a datagram's way through the queues can be inlined.
-set_target_properties(rdmad_engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -17,5 +17,6 @@ add_dependencies(rdmad_proto rdmad_proto_sources)
 target_include_directories(rdmad_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(rdmad_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)
 target_compile_options(rdmad_proto PRIVATE -w -O1)
+set_target_properties(rdmad_proto PROPERTIES UNITY_BUILD OFF)  # Generated files reuse local names.
 
 install(DIRECTORY rdmad DESTINATION ${CMAKE_INSTALL_DATADIR}/rdmad/proto)

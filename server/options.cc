@@ -26,10 +26,11 @@ struct Texts {
   std::string spin = std::to_string(os::kDefaultSpin.count());
 };
 
-std::string HostName() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
+// The kernel takes any bytes as a host name, and starts with "(none)".
+std::string DefaultNodeName() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  return ValidateName("node name", host.data()).ok() ? host.data() : "localhost";
 }
 
 absl::Status Complete(const Texts& texts, Options& options) {
@@ -59,7 +60,7 @@ absl::Status Complete(const Texts& texts, Options& options) {
 }  // namespace
 
 std::variant<Options, int> ParseOptions(int argc, char** argv) {
-  Options options{.node = HostName(), .run_directory = os::DaemonRunDirectory()};
+  Options options{.node = DefaultNodeName(), .run_directory = os::DaemonRunDirectory()};
   Texts texts;
   CLI::App app("Owns this host's RDMA devices, and serves them to applications.", "rdmad");
   app.set_version_flag("--version", "rdmad " RDMAD_VERSION);

@@ -8,8 +8,7 @@
 namespace rdmad::os {
 namespace {
 
-using std::chrono_literals::operator""us;
-using std::chrono_literals::operator""ms;
+using namespace std::chrono_literals;
 
 constexpr auto kYieldInterval = 10us;
 constexpr auto kTimeSlice = 1ms;

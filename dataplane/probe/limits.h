@@ -22,7 +22,7 @@ inline uint32_t StreamDepth(const std::string& device_kind) {
 
 // Why datagrams of `size` bytes cannot be used, if they cannot.
 inline std::optional<std::string> CheckSize(uint64_t size, uint32_t own_mtu, uint32_t peer_mtu) {
-  const uint32_t mtu = std::min(own_mtu, peer_mtu);
+  const uint32_t mtu = peer_mtu != 0 ? std::min(own_mtu, peer_mtu) : own_mtu;
   if (size >= kMinSize && size <= mtu) return std::nullopt;
   return "a probe datagram cannot have " + std::to_string(size) + " bytes; choose a size from " +
          std::to_string(kMinSize) + " to the MTU of " + std::to_string(mtu);

@@ -1,6 +1,7 @@
 #include "rdmad/client.h"
 
 #include <fcntl.h>
+#include <grpc/grpc.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
@@ -45,6 +46,10 @@ absl::StatusOr<os::Descriptor> ConnectToAttachSocket(const std::string& director
 }
 
 std::shared_ptr<grpc::Channel> OpenChannel(const std::string& path) {
+  // Never undone: after a large write, gRPC's shutdown can block for ten seconds.
+  static std::once_flag started;
+  std::call_once(started, grpc_init);
+
   std::string target = "unix:";  // A URI, in which a path's own % ? and # would mean something.
   for (const char c : path) absl::StrAppendFormat(&target, "%%%02x", static_cast<uint8_t>(c));
   grpc::ChannelArguments arguments;
@@ -52,7 +57,6 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& path) {
   arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
   // A new client must not inherit the back-off of one that lost an earlier daemon.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetMaxReceiveMessageSize(-1);  // A full batch's results can pass the default 4 MiB.
   return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
 }
 

@@ -23,9 +23,12 @@ uint32_t SmallerMtu(uint32_t ours, const v1::Entry& entry) {
   return entry.address().mtu() == 0 ? ours : std::min(ours, entry.address().mtu());
 }
 
-v1::OpenEndpointRequest ToRequest(const std::string& group, const EndpointOptions& options) {
+v1::OpenEndpointRequest ToRequest(const MemberPath& member, const EndpointOptions& options) {
   v1::OpenEndpointRequest request;
-  request.set_group(group);
+  request.set_group(member.group);
+  request.set_name(member.name);
+  request.set_blob(options.blob);
+  request.set_join_later(true);
   request.set_service(options.service);
   request.set_device(options.device);
   request.set_send_depth(options.send_depth);
@@ -50,10 +53,10 @@ absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Open(const Client& client,
     RDMAD_ASSIGN_OR_RETURN(member, ParseMemberPath(path));
   }
   RDMAD_ASSIGN_OR_RETURN(auto raw,
-                         RawEndpoint::Open(client, ToRequest(member.group, options), options.spin));
+                         RawEndpoint::Open(client, ToRequest(member, options), options.spin));
   std::unique_ptr<Endpoint> endpoint(new Endpoint(std::move(raw)));
   // Only now, with receives posted: a peer may send as soon as it sees the name.
-  if (!member.name.empty()) RDMAD_RETURN_IF_ERROR(endpoint->raw_->Join(member.name, options.blob));
+  if (!member.name.empty()) RDMAD_RETURN_IF_ERROR(endpoint->raw_->Join());
   return endpoint;
 }
 

@@ -31,6 +31,12 @@ absl::StatusOr<v1::Entry> OnlyEntry(const absl::StatusOr<v1::EntryResults>& resp
   return response->results(0).entry();
 }
 
+v1::ObjectRef RefTo(const v1::Endpoint& endpoint) {
+  v1::ObjectRef ref;
+  ref.set_handle(endpoint.handle());
+  return ref;
+}
+
 // Maps an object's first descriptor, of `descriptors` that must come.
 absl::StatusOr<os::Mapping> MapFirst(const Attachment& attachment, size_t descriptors) {
   if (attachment.descriptors.size() != descriptors) {
@@ -59,11 +65,8 @@ RawEndpoint::RawEndpoint(Client client, v1::Endpoint description, os::Clock::dur
     : client_(std::move(client)), description_(std::move(description)), spin_(spin) {}
 
 RawEndpoint::~RawEndpoint() {
-  const Deadline deadline = After(kCloseTimeout);
-  Leave(deadline);
-  v1::ObjectRef self;
-  self.set_handle(description_.handle());
-  client_.Call(&v1::Endpoints::Stub::CloseEndpoint, self, deadline).IgnoreError();
+  client_.Call(&v1::Endpoints::Stub::CloseEndpoint, RefTo(description_), After(kCloseTimeout))
+      .IgnoreError();
 }
 
 absl::Status RawEndpoint::Map() {
@@ -93,33 +96,8 @@ absl::Status RawEndpoint::Map() {
   return absl::OkStatus();
 }
 
-absl::Status RawEndpoint::Join(const std::string& name, const std::string& blob) {
-  if (description_.group().empty() || !description_.name().empty()) {
-    return absl::FailedPreconditionError(
-        "an endpoint joins once, the group that it follows; open it with a group and no name");
-  }
-  RDMAD_RETURN_IF_ERROR(ValidateName("member name", name));
-  v1::JoinRequest request;
-  request.set_group(description_.group());
-  v1::Member& member = *request.add_members();
-  member.set_name(name);
-  member.set_blob(blob);
-  *member.mutable_address() = description_.queue_pair().address();
-  RDMAD_ASSIGN_OR_RETURN(const v1::JoinResponse response,
-                         client_.Call(&v1::Directory::Stub::Join, request));
-  RDMAD_RETURN_IF_ERROR(ToStatus(response.results(0).status()));
-
-  description_.set_name(name);
-  leave_.emplace().set_group(description_.group());
-  v1::LeaveRequest::Item& item = *leave_->add_members();
-  item.set_name(name);
-  item.set_incarnation(response.results(0).member().address().incarnation());
-  return absl::OkStatus();
-}
-
-void RawEndpoint::Leave(Deadline deadline) {
-  if (leave_) client_.Call(&v1::Directory::Stub::Leave, *leave_, deadline).IgnoreError();
-  leave_.reset();
+absl::Status RawEndpoint::Join() {
+  return client_.Call(&v1::Endpoints::Stub::JoinEndpoint, RefTo(description_)).status();
 }
 
 absl::StatusOr<v1::Entry> RawEndpoint::Lookup(const v1::EntryKeysRequest::Key& key) const {
@@ -210,8 +188,6 @@ RawEndpoint::SpinResult RawEndpoint::Spin(Deadline deadline) {
 absl::Status RawEndpoint::CheckAlive() {
   const bool connected = os::DrainWakeups(wake_.get());
   const rings::Failure failure = rings_->failure();
-  // The daemon does not know that what Join published is this endpoint.
-  if (failure != rings::Failure::kNone) Leave(After(kCloseTimeout));
   if (failure == rings::Failure::kDeleted) {
     return absl::UnavailableError(
         "the endpoint was deleted, by an operator or because the daemon has stopped; check "

@@ -99,7 +99,9 @@ class RingRace : public ::testing::Test {
     uint64_t posted = 0;
     uint64_t completed = 0;
     for (bool last = false; !last || completed != posted;) {
-      while (!last && client.send_room() != 0) {
+      // Whole batches only: a work doorbell would hide a lost wake-up for credit.
+      const bool refill = completed == posted;
+      while (refill && !last && client.send_room() != 0) {
         last = posted > 300 && std::chrono::steady_clock::now() > end;
         client.Post(SendEntry{.user_data = posted++, .immediate = last ? kLast : 0});
       }

@@ -27,6 +27,8 @@ std::unique_ptr<RawEndpoint> OpenRaw(const TestDaemon& daemon,
                                      os::Clock::duration spin = os::kDefaultSpin) {
   v1::OpenEndpointRequest request;
   request.set_group("g");
+  request.set_name("raw");
+  request.set_join_later(true);
   request.set_service(v1::SERVICE_DATAGRAMS);
   return RawEndpoint::Open(daemon.Connect(), request, spin).value();
 }
@@ -204,7 +206,7 @@ TEST_F(Sdk, TheWakeDescriptorServesAnEventLoop) {
   ASSERT_TRUE(
       raw->rings().Post(rings::ReceiveEntry{.region = raw->region(), .length = raw->mtu()}));
   raw->rings().RingDoorbells();
-  ASSERT_EQ(raw->Join("raw"), kOk);
+  ASSERT_EQ(raw->Join(), kOk);
   ASSERT_TRUE(absl::IsDeadlineExceeded(raw->Wait(Deadline())));
   pollfd wake{raw->wake_descriptor(), POLLIN};
   EXPECT_EQ(poll(&wake, 1, 0), 0);
@@ -241,14 +243,18 @@ TEST_F(Sdk, FailedRequestsAreExplained) {
 
 TEST_F(Sdk, ARingFailureEndsTheWaitAndFreesTheName) {
   const auto raw = OpenRaw(alpha);
-  ASSERT_EQ(raw->Join("raw"), kOk);
+  ASSERT_EQ(raw->Join(), kOk);
   ASSERT_TRUE(raw->rings().Post(rings::SendEntry{.flags = 0xff}));
   raw->rings().RingDoorbells();
   absl::Status status;
   rings::Completion flushed;
   while ((status = raw->Wait(Patiently())).ok()) raw->rings().Poll({&flushed, 1});
   EXPECT_EQ(status, absl::AbortedError(rings::Describe(rings::Failure::kBadEntry)));
-  EXPECT_EQ(OpenRaw(alpha)->Join("raw"), kOk);
+  const auto successor = OpenRaw(alpha);
+  const Deadline deadline = Patiently();
+  while (absl::IsAlreadyExists(status = successor->Join()) && After({}) < deadline) {
+  }
+  EXPECT_EQ(status, kOk);
 }
 
 }  // namespace

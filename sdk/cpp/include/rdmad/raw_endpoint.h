@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 
@@ -22,7 +21,7 @@ namespace rdmad {
 class RawEndpoint {
  public:
   // Nothing is posted, so datagrams are dropped until the caller posts receives. To lose none,
-  // leave the request's name empty, post them, and then call Join. `spin` is how long Wait polls
+  // set the request's join_later, post them, and then call Join. `spin` is how long Wait polls
   // before it sleeps; os::Clock::duration::max() never sleeps.
   static absl::StatusOr<std::unique_ptr<RawEndpoint>> Open(
       const Client& client, const v1::OpenEndpointRequest& request,
@@ -41,9 +40,8 @@ class RawEndpoint {
   const v1::Endpoint& description() const { return description_; }
   const Client& client() const { return client_; }
 
-  // Publishes an endpoint that follows a group and was opened with no name. It leaves when it
-  // is closed, or when Wait finds that it has failed.
-  absl::Status Join(const std::string& name, const std::string& blob = "");
+  // Publishes an endpoint that was opened with join_later.
+  absl::Status Join();
 
   // These ask the daemon, so keep the entry's peer_id. FindPeer also finds a member that joined a
   // moment ago and has not reached this daemon yet.
@@ -74,7 +72,6 @@ class RawEndpoint {
   RawEndpoint(Client client, v1::Endpoint description, os::Clock::duration spin);
 
   absl::Status Map();
-  void Leave(Deadline deadline);
   absl::StatusOr<v1::Entry> Lookup(const v1::EntryKeysRequest::Key& key) const;
   SpinResult Spin(Deadline deadline);
   absl::Status CheckAlive();
@@ -82,7 +79,6 @@ class RawEndpoint {
 
   Client client_;
   v1::Endpoint description_;
-  std::optional<v1::LeaveRequest> leave_;  // Set by Join.
   os::Mapping memory_;
   os::Mapping queue_memory_;
   os::Mapping completion_memory_;
