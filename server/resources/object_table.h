@@ -19,7 +19,7 @@ namespace rdmad::resources {
 // Every object, with its owner, its name and what it is built on. Control thread only.
 class ObjectTable {
  public:
-  void AddOwner(OwnerId owner, std::string name) { owners_.emplace(owner, std::move(name)); }
+  void AddOwner(OwnerId owner, const std::string& name) { owners_.emplace(owner, name); }
   void RemoveOwner(OwnerId owner) { owners_.erase(owner); }
 
   // Whether `owner` could add an object of this name now. An empty name is always free.

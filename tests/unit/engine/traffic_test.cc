@@ -4,7 +4,7 @@
 namespace rdmad::engine {
 namespace {
 
-using std::chrono_literals::operator""h;
+using std::chrono::hours;
 
 using Sends = EngineTest;
 using Receives = EngineTest;
@@ -159,13 +159,13 @@ TEST_F(Sends, ToAnUnreachablePeerFailAtOnceUntilItIsTimeToRetry) {
   const uint64_t peer = AddPeer(a, b.spec.address);
   a.Send(peer);
   Settle();
-  PeersOf(a).SetRoute(peer, UnreachableFor(1h));
+  PeersOf(a).SetRoute(peer, UnreachableFor(hours(1)));
   a.Send(peer);
   EXPECT_THAT(Drain(a),
               ElementsAre(Failed(1, Cause::kUnreachable), Failed(2, Cause::kUnreachable)));
   EXPECT_EQ(wanted_.size(), 1U);
 
-  PeersOf(a).SetRoute(peer, UnreachableFor(0h));
+  PeersOf(a).SetRoute(peer, UnreachableFor(hours(0)));
   a.Send(peer);
   EXPECT_THAT(Drain(a), IsEmpty());
   EXPECT_EQ(wanted_.size(), 2U);
