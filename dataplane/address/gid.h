@@ -1,5 +1,7 @@
 #pragma once
 
+#include <endian.h>
+
 #include <array>
 #include <cstdint>
 #include <cstring>
@@ -17,9 +19,13 @@ struct Gid {
 
   // `ipv4` points at four bytes in network order.
   static Gid FromIpv4(const uint8_t* ipv4) {
+    // Built in a register: reading it back soon after several narrow stores would stall.
+    using Words = uint32_t __attribute__((vector_size(16)));
+    uint32_t address;
+    std::memcpy(&address, ipv4, sizeof address);
+    const Words words = {0, 0, htobe32(0xffff), address};
     Gid gid;
-    gid.bytes[10] = gid.bytes[11] = 0xff;
-    std::memcpy(&gid.bytes[12], ipv4, 4);
+    std::memcpy(gid.bytes.data(), &words, sizeof words);
     return gid;
   }
 

@@ -20,6 +20,7 @@ constexpr uint32_t kIdlePollsPerClockRead = 64;
 
 Generator::Generator(Station station, Plan plan)
     : station_(std::move(station)), plan_(std::move(plan)), give_up_(Clock::now() + kPatience) {
+  station_.LimitSends(plan_.size);
   SendQuery(Clock::now());
   station_.rings().RingDoorbells();
 }
@@ -127,12 +128,12 @@ bool Generator::SendData() {
   const uint32_t in_flight = static_cast<uint32_t>(result_.sent) - acknowledged_;
   const uint64_t left = plan_.count - result_.sent;
   const uint32_t room = std::min(window_ - in_flight, station_.rings().send_room());
-  const uint32_t quarter = std::bit_floor(window_ / 4);
-  const auto burst = static_cast<uint32_t>(std::min<uint64_t>(std::min(kBurst, quarter), left));
+  const uint32_t per_query = std::bit_floor(window_ / 3);
+  const auto burst = static_cast<uint32_t>(std::min<uint64_t>(std::min(kBurst, per_query), left));
   // Whole bursts only: a trickle would cost a doorbell, or a system call, for every few datagrams.
   if (burst == 0 || room < std::min(burst, station_.rings().send_depth() / 2)) return false;
   for (uint32_t i = 0; i < std::min(burst, room); ++i) {
-    const bool ask = (++result_.sent & (quarter - 1)) == 0 || result_.sent == plan_.count;
+    const bool ask = (++result_.sent & (per_query - 1)) == 0 || result_.sent == plan_.count;
     Send(ask ? Type::kDataAndQuery : Type::kData, plan_.size);
   }
   return true;

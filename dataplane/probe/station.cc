@@ -11,12 +11,12 @@ Station::Station(rings::EndpointRings& rings, std::span<std::byte> memory, uint6
       memory_(memory.data()),
       region_(region),
       mtu_(mtu),
-      stride_(Stride(mtu)),
+      send_stride_(Stride(mtu)),
       signal_mask_(std::clamp(rings.send_depth() / 4, 1U, 32U) - 1),
       repost_batch_(std::clamp(rings.receive_depth() / 4, 1U, 32U)) {
   assert(memory.size() >= MemoryFor(rings.send_depth(), rings.receive_depth(), mtu));
   for (uint32_t slot = 0; slot < rings.receive_depth(); ++slot) {
-    spent_.push_back((rings.send_depth() + slot) * stride_);
+    spent_.push_back((rings.send_depth() + slot) * Stride(mtu));
   }
   Repost();
 }

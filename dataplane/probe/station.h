@@ -53,13 +53,16 @@ class Station {
 
   rings::EndpointRings& rings() { return *rings_; }
 
+  // Packs the send buffers closer, for sends of at most `size` bytes. Before the first send only.
+  void LimitSends(uint32_t size) { send_stride_ = (size + 63) / 64 * 64; }
+
   // Posts a send and returns its buffer, to be filled before the doorbell; null if there is no
   // room.
   std::byte* Send(uint64_t peer, uint32_t length) {
     if (rings_->send_room() == 0) return nullptr;
-    const size_t offset = (sends_ & (rings_->send_depth() - 1)) * stride_;
-    rings::ClaimForWriting(memory_ +
-                           ((sends_ + rings::kClaimAhead) & (rings_->send_depth() - 1)) * stride_);
+    const size_t offset = (sends_ & (rings_->send_depth() - 1)) * send_stride_;
+    rings::ClaimForWriting(memory_ + ((sends_ + rings::kClaimAhead) & (rings_->send_depth() - 1)) *
+                                         send_stride_);
     const bool signalled = (++sends_ & signal_mask_) == 0;
     rings_->Post(rings::SendEntry{.region = region_,
                                   .offset = offset,
@@ -109,7 +112,7 @@ class Station {
   std::byte* memory_;
   uint64_t region_;
   uint32_t mtu_;
-  size_t stride_;
+  size_t send_stride_;
   uint32_t signal_mask_;
   size_t repost_batch_;
   uint32_t sends_ = 0;

@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <bit>
@@ -123,7 +124,8 @@ size_t SoftChannel::ReadDatagram() noexcept {
                  .msg_iovlen = 1,
                  .msg_control = control.data(),
                  .msg_controllen = control.size()};
-  const ssize_t size = recvmsg(socket_.get(), &message, 0);
+  // The C library's wrapper adds two atomic operations, for thread cancellation.
+  const ssize_t size = syscall(SYS_recvmsg, socket_.get(), &message, 0);
   if (size < 0) return 0;
   if (size == 0) {
     counters_.Add(Counter::kDropBadLength);
@@ -152,7 +154,7 @@ size_t SoftChannel::CheckAndDeliver(const Flow& flow, std::span<const uint8_t> p
     counters_.Add(Counter::kDropBadLength, count);
     return count;
   }
-  const Icrc icrc(flow, packet_bytes);
+  const Icrc& icrc = icrcs_.For(flow, packet_bytes);
   const Grh grh = MakeGrh(flow, packet_bytes);
   for (size_t i = 0; i < count; ++i) {
     const auto packet = packets.subspan(i * packet_bytes, packet_bytes);

@@ -85,6 +85,7 @@ class SoftChannel final : public Channel {
   bool report_event_set_ = false;
   uint64_t reads_since_empty_ = 0;
   uint32_t socket_drops_ = 0;
+  IcrcCache icrcs_;
 
   alignas(64) Inbox inbox_;
   Transmitter transmitter_;

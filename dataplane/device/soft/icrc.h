@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "dataplane/device/soft/wire.h"
 
@@ -27,6 +28,24 @@ class Icrc {
   bool ipv4_;
   size_t covered_bytes_;
   uint32_t header_crc_;
+};
+
+// Remembers the last flow and size, which the next packet nearly always shares.
+class IcrcCache {
+ public:
+  const Icrc& For(const Flow& flow, size_t packet_bytes) noexcept {
+    if (!icrc_ || packet_bytes != packet_bytes_ || flow != flow_) {
+      flow_ = flow;
+      packet_bytes_ = packet_bytes;
+      icrc_.emplace(flow, packet_bytes);
+    }
+    return *icrc_;
+  }
+
+ private:
+  Flow flow_;
+  size_t packet_bytes_ = 0;
+  std::optional<Icrc> icrc_;
 };
 
 }  // namespace rdmad::device::soft

@@ -2,6 +2,7 @@
 
 #include <netinet/udp.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -55,8 +56,9 @@ ssize_t Write(const SoftAddressHandle& to, std::span<uint8_t> bytes, uint16_t se
   const bool own_marks =
       to.traffic_class != socket.traffic_class || to.hop_limit != socket.hop_limit;
   if (!segmented && !own_marks) {
-    return sendto(socket.descriptor.get(), bytes.data(), bytes.size(), 0, &to.address.any,
-                  to.address.size());
+    // Not through the C library; see SoftChannel::ReadDatagram().
+    return syscall(SYS_sendto, socket.descriptor.get(), bytes.data(), bytes.size(), 0,
+                   &to.address.any, to.address.size());
   }
   alignas(cmsghdr) std::array<char, 3 * CMSG_SPACE(sizeof(int))> control{};
   iovec data{bytes.data(), bytes.size()};
@@ -128,12 +130,9 @@ int Transmitter::SendTrain(std::span<const SendRequest> train, uint32_t source_q
   const SoftAddressHandle& to = DestinationOf(train[0]);
   const size_t segment_bytes = PacketBytesOf(train[0]);
   const size_t last = train.size() - 1;
-  Icrc icrc(to.flow, segment_bytes);
+  const Icrc& icrc = icrcs_.For(to.flow, segment_bytes);
   for (size_t i = 0; i < last; ++i) icrc.Seal(&buffer_[i * segment_bytes], i);
-  if (const size_t bytes = PacketBytesOf(train[last]); bytes != segment_bytes) {
-    icrc = Icrc(to.flow, bytes);
-  }
-  icrc.Seal(&buffer_[last * segment_bytes], last);
+  icrcs_.For(to.flow, PacketBytesOf(train[last])).Seal(&buffer_[last * segment_bytes], last);
 
   return Write(to, {buffer_.data(), end}, segment_bytes) < 0 ? errno : 0;
 }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 
+#include "dataplane/device/soft/icrc.h"
 #include "dataplane/device/soft/sockets.h"
 #include "dataplane/device/soft/wire.h"
 
@@ -52,6 +53,7 @@ class Transmitter {
   int SendTrain(std::span<const SendRequest> train, uint32_t source_qpn, uint32_t psn) noexcept;
 
   Counters& counters_;
+  IcrcCache icrcs_;
   alignas(64) std::array<uint8_t, kMaxTrainBytes> buffer_;
 };
 

@@ -36,6 +36,8 @@ struct Flow {
   Gid source;
   Gid destination;
   uint16_t source_port = 0;
+
+  friend bool operator==(const Flow&, const Flow&) = default;
 };
 
 inline uint32_t LoadBig32(const uint8_t* from) {
