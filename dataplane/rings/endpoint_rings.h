@@ -38,7 +38,7 @@ class EndpointRings {
   size_t Poll(std::span<Completion> completions) {
     const size_t count = completions_.Poll(completions);
     for (const Completion& completion : completions.first(count)) {
-      if (completion.opcode == Opcode::kSend) {
+      if (completion.opcode != Opcode::kReceive) {
         sends_.Retire(completion);
       } else {
         receives_.Retire(completion);

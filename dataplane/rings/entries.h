@@ -9,11 +9,30 @@ namespace rdmad::rings {
 // Rises with every change to the layout or meaning of shared memory or of attach.h.
 inline constexpr uint32_t kVersion = 1;
 
-enum class Opcode : uint8_t { kSend = 1, kReceive = 2 };
+enum class Opcode : uint8_t {
+  kSend = 1,
+  kReceive = 2,
+  // On the send ring of an endpoint opened with `confirm_receives`: the oldest `length` received
+  // messages have been dealt with, and their senders may hear of success. It completes like a send.
+  kConfirm = 3,
+};
 
 // A successful send without kSignalled gives no completion; a later one frees its slot.
 inline constexpr uint8_t kSignalled = 1;
 inline constexpr uint8_t kHasImmediate = 2;
+
+// Flags of a receive entry, for messages only.
+// A message that does not fit is not refused. The buffer completes empty, with kAnnouncement.
+inline constexpr uint8_t kAnnounce = 1;
+// For the oldest announced message alone. Each announcement takes one; a short one refuses it.
+inline constexpr uint8_t kClaim = 2;
+
+// Flags of a completion, beside kHasImmediate, for messages only.
+inline constexpr uint8_t kAnnouncement = 4;    // A message of `length` bytes waits for a kClaim.
+inline constexpr uint8_t kMaybeDelivered = 8;  // Without it, a failed message was not delivered.
+inline constexpr uint8_t kStranger = 16;  // The sender has no peer id; `peer` is its incarnation.
+
+inline constexpr uint32_t kMaxMessageBytes = 1U << 30;
 
 // Names no peer. A datagram from a sender that is not in the address vector carries it.
 inline constexpr uint64_t kNoPeer = 0;
@@ -33,7 +52,8 @@ struct alignas(32) ReceiveEntry {
   uint64_t user_data = 0;
   uint64_t region = 0;
   uint64_t offset = 0;
-  uint32_t length = 0;  // At least the queue pair's MTU.
+  uint32_t length = 0;  // For datagrams, at least the queue pair's MTU.
+  uint8_t flags = 0;
 };
 
 // Why a request failed, where the verbs status alone does not say.
@@ -43,10 +63,15 @@ enum class Cause : uint8_t {
   kFlushed = 2,         // The queue was reset or has failed.
   kUnknownPeer = 3,     // The peer id is stale, or was never in the vector.
   kUnreachable = 4,     // The vector's entry says why.
-  kTooLong = 5,         // `detail` is the MTU towards that peer.
+  kTooLong = 5,         // `detail` is the MTU towards that peer, or kMaxMessageBytes.
   kUnknownRegion = 6,   // Stale, or of another protection domain.
   kOutOfBounds = 7,     // Offset and length reach outside the region.
   kBufferTooSmall = 8,  // `detail` is the MTU.
+  kWrongService = 9,    // One of the two endpoints is for messages, and the other for datagrams.
+  kRefused = 10,        // The receiver's buffer was too small; `detail` is its size.
+  kPeerClosed = 11,     // The other endpoint has closed, or its daemon does not know it.
+  kTimedOut = 12,       // Nothing moved for `detail` milliseconds.
+  kOverloaded = 13,     // The engine has reached its limit of peers.
 };
 
 struct alignas(64) Completion {
@@ -64,7 +89,7 @@ struct alignas(64) Completion {
   Opcode opcode = Opcode::kSend;
   uint8_t status = 0;  // An ibv_wc_status; 0 is success.
   Cause cause = Cause::kNone;
-  uint8_t flags = 0;  // kHasImmediate.
+  uint8_t flags = 0;
   uint8_t owner = 0;  // The lap, modulo 8. Written last.
 };
 

@@ -22,6 +22,8 @@ struct EndpointRequest {
   std::string blob;
   RouteOptions options;
   bool join_later = false;
+  bool messages = false;
+  bool confirm_receives = false;
 };
 
 // What takes both resources and the directory: vectors that follow a group, and endpoints. Safe

@@ -24,9 +24,9 @@ absl::Status Describe(const absl::StatusOr<resources::EndpointInfo>& info, v1::E
 }
 
 absl::StatusOr<endpoints::EndpointRequest> Read(const v1::OpenEndpointRequest& message) {
-  if (message.service() != v1::SERVICE_DATAGRAMS) {
+  if (!v1::Service_IsValid(message.service())) {
     return absl::InvalidArgumentError(
-        "the request names no service that this daemon has; set service to SERVICE_DATAGRAMS");
+        "this daemon has no such service; choose SERVICE_MESSAGES or SERVICE_DATAGRAMS");
   }
   endpoints::EndpointRequest request{.group = message.group(),
                                      .name = message.name(),
@@ -36,7 +36,9 @@ absl::StatusOr<endpoints::EndpointRequest> Read(const v1::OpenEndpointRequest& m
                                      .memory_size = message.memory_size(),
                                      .blob = message.blob(),
                                      .options = FromProto(message.options()),
-                                     .join_later = message.join_later()};
+                                     .join_later = message.join_later(),
+                                     .messages = message.service() != v1::SERVICE_DATAGRAMS,
+                                     .confirm_receives = message.confirm_receives()};
   if (message.has_qkey()) request.qkey = message.qkey();
   if (message.has_completion_vector()) request.completion_vector = message.completion_vector();
   return request;

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "dataplane/transport/types.h"
+
+namespace rdmad::transport {
+
+struct Core;
+struct Endpoint;
+
+// Reliable, ordered messages between the endpoints of many hosts, over one datagram queue pair. It
+// does no I/O and reads no clock. One thread at a time. Packets are untrusted.
+class Transport {
+ public:
+  Transport(const Config& config, Network& network);
+  ~Transport();
+
+  // With `confirms`, a sender hears of success only after Confirm.
+  Endpoint& Open(uint64_t incarnation, Client& client, bool confirms = false);
+  // The client hears nothing more, and its memory is free at once. Senders to it still learn which
+  // of their messages arrived.
+  void Close(Endpoint& endpoint);
+
+  // These may call the client before they return. Packets leave in the next Poll.
+  void Send(Endpoint& endpoint, const Remote& to, const Message& message);
+  void Post(Endpoint& endpoint, const Buffer& buffer);
+  // For the oldest announcement that has had no claim; false if there is none. If the buffer is too
+  // small, the message is refused.
+  bool Claim(Endpoint& endpoint, const Buffer& buffer);
+  // For the oldest `count` received messages; false if fewer are unconfirmed.
+  bool Confirm(Endpoint& endpoint, uint32_t count);
+  size_t unconfirmed(const Endpoint& endpoint) const;
+
+  // Calls `visit` with the region of each message and buffer that it holds for the endpoint.
+  void ForEachRegion(const Endpoint& endpoint, const std::function<void(uint64_t)>& visit) const;
+
+  // How many paths, up to kPaths, the link has from now on. With none, its messages fail.
+  void SetLinkPaths(LinkId link, uint8_t paths);
+  void Receive(const Host& from, std::span<const std::byte> packet, Time now);
+
+  // Runs timers and sends a bounded number of packets. Returns how many.
+  size_t Poll(Time now);
+  // When Poll is next needed; in the past if there is something to send.
+  Time deadline() const;
+
+  const Statistics& statistics() const;
+  Usage usage() const;
+
+ private:
+  std::unique_ptr<Core> core_;
+};
+
+}  // namespace rdmad::transport

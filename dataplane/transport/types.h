@@ -1,0 +1,154 @@
+// What a user of the transport gives it and gets back. docs/protocol.md has the contract.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace rdmad::transport {
+
+// Since any fixed moment. The transport has no clock of its own.
+using Time = std::chrono::nanoseconds;
+inline constexpr Time kNever = Time::max();
+
+inline constexpr uint32_t kMaxMessageBytes = 1U << 30;
+inline constexpr uint32_t kMinMtu = 256;
+// A link spreads its packets over this many flow labels.
+inline constexpr uint8_t kPaths = 4;
+
+// The queue pair of another transport. Where there is a LID, the GID does not count.
+struct Host {
+  std::array<uint8_t, 16> gid{};
+  uint32_t qpn = 0;
+  uint16_t lid = 0;
+
+  friend bool operator==(const Host& a, const Host& b) {
+    return a.qpn == b.qpn && a.lid == b.lid && (a.lid != 0 || a.gid == b.gid);
+  }
+};
+
+// One start of one endpoint. The incarnation is random and not zero.
+struct Remote {
+  Host host;
+  uint64_t incarnation = 0;
+};
+
+// The transport reads `data` until OnSent, and only passes on the last four fields.
+struct Message {
+  const std::byte* data = nullptr;
+  uint32_t length = 0;  // At most kMaxMessageBytes.
+  uint32_t immediate = 0;
+  bool has_immediate = false;
+  bool quiet = false;
+  uint64_t user_data = 0;
+  uint64_t region = 0;
+  uint64_t peer = 0;
+};
+
+// The transport may write `data` until OnReceived.
+struct Buffer {
+  std::byte* data = nullptr;
+  uint32_t length = 0;
+  // What to do with a message that does not fit: announce it, or else refuse it.
+  bool announces = false;
+  uint64_t user_data = 0;
+  uint64_t region = 0;
+};
+
+enum class Result : uint8_t {
+  kOk,
+  kRefused,      // The receiver's buffer, of `detail` bytes, was too small.
+  kClosed,       // The other endpoint has closed, or its host does not know it.
+  kTimedOut,     // Nothing moved for Config::timeout.
+  kUnreachable,  // The network has no path to that host.
+  kOverloaded,   // Config::max_streams or max_links has been reached.
+};
+
+struct Verdict {
+  Result result = Result::kOk;
+  bool maybe_delivered = false;  // For a failure: false means certainly not.
+  uint32_t detail = 0;
+};
+
+struct Arrival {
+  const Remote* sender = nullptr;
+  uint32_t length = 0;  // Of the message.
+  uint32_t immediate = 0;
+  bool has_immediate = false;
+  // The buffer is empty, and a message of `length` bytes waits for Transport::Claim.
+  bool announcement = false;
+  Result result = Result::kOk;  // Only a claim can fail.
+};
+
+// One local endpoint. Neither call may call the transport.
+class Client {
+ public:
+  virtual ~Client() = default;
+  // Once for each message; for one Remote, in the order of sending.
+  virtual void OnSent(const Message& message, const Verdict& verdict) = 0;
+  // Once for each buffer that has been used.
+  virtual void OnReceived(const Buffer& buffer, const Arrival& arrival) = 0;
+};
+
+// Never reused.
+using LinkId = uint64_t;
+
+// Unreliable datagrams. No call may call the transport.
+class Network {
+ public:
+  virtual ~Network() = default;
+  // Answer later with Transport::SetLinkPaths.
+  virtual void OpenLink(LinkId link, const Host& host) = 0;
+  virtual void CloseLink(LinkId link) = 0;
+  // Config::mtu bytes for the next packet on `link`; empty if there is no room now. The transport
+  // may ask again without sending.
+  virtual std::span<std::byte> NextPacket(LinkId link) = 0;
+  virtual void SendPacket(LinkId link, uint8_t path, size_t bytes) = 0;
+};
+
+struct Config {
+  uint32_t mtu = 4096;  // At least kMinMtu.
+  // A sender gives up after this long without progress, and a receiver on a silent sender. Idle
+  // state is forgotten after twice as long by a sender, and six times by a receiver.
+  Time timeout = std::chrono::seconds(10);
+  uint32_t flow_slots = 32;     // Large messages that can be arriving at once.
+  uint32_t stash_slots = 1024;  // Packets that can wait for an earlier one.
+  uint32_t max_streams = 1U << 19;
+  uint32_t max_links = 1U << 16;
+  // Random. All first sequence numbers, packet numbers and generations follow from it.
+  uint64_t seed = 0;
+  // If not zero, they instead start this far before they wrap.
+  uint32_t before_wrap = 0;
+};
+
+// docs/daemon.md says what each one means.
+struct Statistics {
+  uint64_t packets_sent = 0;
+  uint64_t packets_received = 0;
+  uint64_t packets_lost = 0;
+  uint64_t retry_timeouts = 0;
+  uint64_t drop_malformed = 0;
+  uint64_t drop_wire_version = 0;
+  uint64_t drop_stale_stream = 0;
+  uint64_t drop_stale_generation = 0;
+  uint64_t drop_duplicate = 0;
+  uint64_t drop_stash_full = 0;
+  uint64_t stall_receiver_full = 0;
+  uint64_t stall_flow_pool = 0;
+  uint64_t flows_granted = 0;
+  uint64_t flows_recovered = 0;
+  uint64_t paths_avoided = 0;
+  uint64_t peer_timeouts = 0;
+};
+
+// What a transport holds now.
+struct Usage {
+  size_t links = 0;
+  size_t streams = 0;
+  size_t flow_slots = 0;
+  size_t stash_slots = 0;
+};
+
+}  // namespace rdmad::transport
