@@ -33,6 +33,7 @@ class Transport {
   bool Claim(Endpoint& endpoint, const Buffer& buffer);
   // For the oldest `count` received messages; false if fewer are unconfirmed.
   bool Confirm(Endpoint& endpoint, uint32_t count);
+  // Messages that wait for Confirm, and announcements that wait for Claim.
   size_t unconfirmed(const Endpoint& endpoint) const;
 
   // Calls `visit` with the region of each message and buffer that it holds for the endpoint.

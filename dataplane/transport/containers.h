@@ -1,0 +1,123 @@
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace rdmad::transport {
+
+// Compares numbers that wrap around.
+constexpr bool Before(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
+
+// A queue whose items keep one index from push to pop. It grows on demand and starts with no
+// memory.
+template <typename Item>
+class Ring {
+ public:
+  explicit Ring(uint32_t first_index = 0) : head_(first_index), tail_(first_index) {}
+
+  uint32_t head() const { return head_; }
+  uint32_t tail() const { return tail_; }
+  uint32_t size() const { return tail_ - head_; }
+  bool empty() const { return head_ == tail_; }
+  bool Holds(uint32_t index) const { return index - head_ < size(); }
+
+  Item& operator[](uint32_t index) { return items_[index & (capacity_ - 1)]; }
+  const Item& operator[](uint32_t index) const { return items_[index & (capacity_ - 1)]; }
+  Item& front() { return (*this)[head_]; }
+
+  void Push(const Item& item) {
+    if (size() == capacity_) [[unlikely]]
+      Grow();
+    (*this)[tail_++] = item;
+  }
+  void PushFront(const Item& item) {
+    if (size() == capacity_) Grow();
+    (*this)[--head_] = item;
+  }
+  // The item stays readable until the next push.
+  Item& Pop() {
+    assert(!empty());
+    return (*this)[head_++];
+  }
+
+  // Drops every item and gives the memory back.
+  void Release() {
+    head_ = tail_;
+    items_ = nullptr;
+    capacity_ = 0;
+  }
+
+ private:
+  void Grow() {
+    const uint32_t capacity = std::max(2 * capacity_, 2U);
+    auto items = std::make_unique<Item[]>(capacity);
+    for (uint32_t at = head_; at != tail_; ++at) items[at & (capacity - 1)] = (*this)[at];
+    items_ = std::move(items);
+    capacity_ = capacity;
+  }
+
+  std::unique_ptr<Item[]> items_;
+  uint32_t capacity_ = 0;
+  uint32_t head_;
+  uint32_t tail_;
+};
+
+// A table slot under a generation. Of two from one table the later is the greater, and none is 0.
+using Ticket = uint64_t;
+
+// Owns objects that are made with their ticket as first argument and give it back from ticket().
+template <typename Object>
+class Slab {
+ public:
+  static constexpr int kSlotBits = 20;
+  static constexpr uint32_t SlotOf(Ticket ticket) { return ticket & ((1U << kSlotBits) - 1); }
+
+  // A random start keeps the tickets of an earlier process from matching.
+  explicit Slab(uint64_t random) : generation_(1 + (random >> 24)) {}
+
+  template <typename... Arguments>
+  Object& Add(Arguments&&... arguments) {
+    if (free_.empty()) {
+      free_.push_back(objects_.size());
+      objects_.emplace_back();
+    }
+    const uint32_t slot = free_.back();
+    free_.pop_back();
+    objects_[slot] = std::make_unique<Object>(generation_++ << kSlotBits | slot,
+                                              std::forward<Arguments>(arguments)...);
+    return *objects_[slot];
+  }
+  void Remove(Ticket ticket) {
+    objects_[SlotOf(ticket)] = nullptr;
+    free_.push_back(SlotOf(ticket));
+  }
+
+  Object* At(uint32_t slot) const {
+    return slot < objects_.size() ? objects_[slot].get() : nullptr;
+  }
+  Object* Find(Ticket ticket) const {
+    Object* object = At(SlotOf(ticket));
+    return object != nullptr && object->ticket() == ticket ? object : nullptr;
+  }
+
+  // `visit` may remove objects.
+  template <typename Visit>
+  void ForEach(Visit&& visit) const {
+    for (uint32_t slot = 0; slot < objects_.size(); ++slot) {
+      if (objects_[slot] != nullptr) visit(*objects_[slot]);
+    }
+  }
+
+  size_t size() const { return objects_.size() - free_.size(); }
+
+ private:
+  uint64_t generation_;
+  std::vector<std::unique_ptr<Object>> objects_;
+  std::vector<uint32_t> free_;
+};
+
+}  // namespace rdmad::transport

@@ -1,0 +1,111 @@
+// The state that a transport's links and streams share.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <random>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "dataplane/transport/pools.h"
+#include "dataplane/transport/receiver.h"
+#include "dataplane/transport/sender.h"
+
+namespace rdmad::transport {
+
+inline bool operator<(const Host& a, const Host& b) {
+  if (a.qpn != b.qpn || a.lid != b.lid) return std::tie(a.qpn, a.lid) < std::tie(b.qpn, b.lid);
+  return a.lid == 0 && a.gid < b.gid;
+}
+
+struct Endpoint {
+  struct Announced {
+    Ticket stream;
+    Remote sender;
+    uint32_t length;
+  };
+  struct Unconfirmed {
+    Ticket stream;
+    uint32_t sequence;
+  };
+
+  // The streams that wait get buffers in turn. True if one of them used it.
+  bool OfferToWaiting(const Buffer& buffer) {
+    while (!waiting.empty()) {
+      Receiver* stream = waiting.front();
+      waiting.pop_front();
+      if (stream->Offer(buffer)) return true;
+    }
+    return false;
+  }
+
+  uint64_t incarnation = 0;
+  Client* client = nullptr;
+  bool confirms = false;
+  std::map<std::pair<uint64_t, Host>, Sender*> senders;  // By the other's incarnation.
+  Sender* last_sender = nullptr;
+  Ring<Buffer> buffers;  // Empty whenever a stream is waiting.
+  std::deque<Receiver*> waiting;
+  Ring<Announced> announced;
+  Ring<Unconfirmed> unconfirmed;
+};
+
+struct Core {
+  static constexpr int kLinkSlotBits = 16;
+
+  Core(const Config& settings, Network& wire_side);
+
+  uint64_t Random() { return random(); }
+  uint32_t FirstNumber() {
+    return config.before_wrap != 0 ? 0U - config.before_wrap : static_cast<uint32_t>(Random());
+  }
+  void WakeAt(Time time) { next_timer = std::min(next_timer, time); }
+  Time sweep_interval() const { return config.timeout / 20; }
+
+  // Null at the limit.
+  Link* LinkTo(const Host& host);
+  void RemoveLink(Link& link);
+  bool has_room_for_stream() const {
+    return senders.size() + receivers.size() < config.max_streams;
+  }
+
+  // Calls `visit` with each stream towards the endpoint.
+  template <typename Visit>
+  void ForEachReceiverOf(const Endpoint& endpoint, Visit&& visit) const {
+    const auto end = receivers_by_pair.upper_bound({endpoint.incarnation, UINT64_MAX});
+    for (auto at = receivers_by_pair.lower_bound({endpoint.incarnation, 0}); at != end; ++at) {
+      visit(*at->second);
+    }
+  }
+
+  const Config config;
+  Network& network;
+  std::mt19937_64 random;
+  Statistics statistics;
+  Time now{};  // Of the present call of Receive or Poll; stale in any other.
+
+  FlowPool flows;
+  Stash stash;
+  std::map<uint64_t, Endpoint> endpoints;  // By incarnation.
+  Slab<Link> links;
+  Slab<Sender> senders;
+  Slab<Receiver> receivers;
+  std::map<Host, Link*> links_by_host;
+  std::map<std::pair<uint64_t, uint64_t>, Receiver*> receivers_by_pair;  // Ours, then theirs.
+
+  Ring<Ticket> ready_links;
+  std::vector<Ticket> started_senders;
+  std::vector<Ticket> timed_links;
+  std::vector<Ticket> timed_senders;
+  Time next_timer = kNever;
+  Time next_sweep = kNever;
+};
+
+// Hands each frame of a packet to its link or stream.
+void Dispatch(Core& core, const Host& from, std::span<const std::byte> packet);
+
+}  // namespace rdmad::transport

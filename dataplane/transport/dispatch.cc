@@ -1,0 +1,162 @@
+#include "dataplane/transport/core.h"
+
+namespace rdmad::transport {
+namespace {
+
+// Frames find their link through a ticket or the link's name rather than by the packet's source,
+// because a port with several GIDs may answer from another than the one that we sent to.
+class Dispatcher {
+ public:
+  Dispatcher(Core& core, const Host& from, const wire::Header& header, wire::Reader reader)
+      : core_(core), from_(from), header_(header), reader_(reader) {}
+
+  // False if the packet is malformed. The frames before the fault have taken effect.
+  bool Run() {
+    using wire::Type;
+    do {
+      Type type{};
+      if (!reader_.Get(type)) return false;
+      if (type == Type::kMessages) return Read<wire::Messages>();
+      if (type == Type::kChunk) return Read<wire::Chunk>();
+      if (!ReadControl(type)) return false;
+    } while (!reader_.rest().empty());
+    return true;
+  }
+
+ private:
+  bool ReadControl(wire::Type type) {
+    switch (type) {
+      case wire::Type::kAck:
+        return Read<wire::Ack>();
+      case wire::Type::kOpen:
+        return Read<wire::Open>();
+      case wire::Type::kStatus:
+        return Read<wire::Status>();
+      case wire::Type::kProbe:
+        return Read<wire::Probe>();
+      case wire::Type::kReset:
+        return Read<wire::Reset>();
+      case wire::Type::kClose:
+        return Read<wire::Close>();
+      default:
+        return false;
+    }
+  }
+
+  template <typename Frame>
+  bool Read() {
+    Frame frame;
+    if (!reader_.Get(frame)) return false;
+    On(frame);
+    return true;
+  }
+
+  template <typename Stream>
+  Stream* Live(const Slab<Stream>& streams, Ticket ticket) {
+    Stream* stream = streams.Find(ticket);
+    if (stream == nullptr) ++core_.statistics.drop_stale_stream;
+    return stream;
+  }
+
+  void On(const wire::Ack& ack) {
+    Link* link = core_.links.At(ack.link & ((1U << Core::kLinkSlotBits) - 1));
+    if (link != nullptr && link->name() == ack.link) link->OnAck(ack);
+  }
+
+  void On(const wire::Open& open) {
+    if (open.mtu < kMinMtu || open.sender == 0 || open.source == 0) {
+      ++core_.statistics.drop_malformed;
+      return;
+    }
+    const std::pair pair(open.destination, open.source);
+    if (const auto known = core_.receivers_by_pair.find(pair);
+        known != core_.receivers_by_pair.end()) {
+      Receiver& stream = *known->second;
+      if (open.sender == stream.sender()) return Answer(stream);
+      if (open.sender < stream.sender()) {
+        ++core_.statistics.drop_stale_stream;
+        return;
+      }
+      // The sender gave that stream up. Its late packets must not arrive after the new one's.
+      stream.Destroy(Result::kClosed);
+    }
+    const auto endpoint = core_.endpoints.find(open.destination);
+    if (endpoint == core_.endpoints.end()) return Reset(open.sender, 0);
+    Link* link = core_.has_room_for_stream() ? core_.LinkTo(from_) : nullptr;
+    if (link == nullptr) {
+      ++core_.statistics.drop_stale_stream;
+      return;
+    }
+    Receiver& stream = core_.receivers.Add(core_, endpoint->second, *link, open);
+    core_.receivers_by_pair[pair] = &stream;
+    Answer(stream);
+  }
+
+  void On(const wire::Probe& probe) {
+    Receiver* stream = Live(core_.receivers, probe.receiver);
+    if (stream == nullptr || stream->sender() != probe.sender) {
+      return Reset(probe.sender, probe.receiver);
+    }
+    Answer(*stream);
+  }
+
+  void On(const wire::Status& status) {
+    if (Sender* stream = Live(core_.senders, status.sender)) stream->OnStatus(status, header_);
+  }
+
+  void On(const wire::Reset& reset) {
+    if (Sender* stream = Live(core_.senders, reset.sender)) stream->OnReset(reset);
+  }
+
+  void On(const wire::Close& close) {
+    if (Receiver* stream = Live(core_.receivers, close.receiver)) stream->Destroy(Result::kClosed);
+  }
+
+  void On(const wire::Messages& frame) {
+    Receiver* stream = Live(core_.receivers, frame.receiver);
+    if (stream == nullptr) return;
+    stream->Hear(header_);
+    if (stream->OnMessages(frame, reader_.rest())) stream->link().Acknowledge(header_);
+  }
+
+  void On(const wire::Chunk& frame) {
+    Receiver* stream = Live(core_.receivers, frame.receiver);
+    if (stream == nullptr) return;
+    stream->Hear(header_);
+    if (stream->OnChunk(frame, reader_.rest())) stream->link().Acknowledge(header_);
+  }
+
+  void Answer(Receiver& stream) {
+    stream.Hear(header_);
+    stream.Report();
+  }
+
+  void Reset(Ticket sender, Ticket receiver) {
+    Link* link = core_.LinkTo(from_);
+    if (link == nullptr) return;
+    link->OnPacket(header_);
+    link->Queue({wire::Type::kReset, receiver, sender});
+  }
+
+  Core& core_;
+  const Host& from_;
+  const wire::Header& header_;
+  wire::Reader reader_;
+};
+
+}  // namespace
+
+void Dispatch(Core& core, const Host& from, std::span<const std::byte> packet) {
+  ++core.statistics.packets_received;
+  if (!packet.empty() && packet.front() != std::byte{wire::kVersion}) {
+    ++core.statistics.drop_wire_version;
+    return;
+  }
+  wire::Reader reader(packet);
+  wire::Header header;
+  if (!reader.Get(header) || !Dispatcher(core, from, header, reader).Run()) {
+    ++core.statistics.drop_malformed;
+  }
+}
+
+}  // namespace rdmad::transport

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "dataplane/transport/congestion.h"
+#include "dataplane/transport/containers.h"
+#include "dataplane/transport/paths.h"
+#include "dataplane/transport/wire.h"
+
+namespace rdmad::transport {
+
+struct Core;
+
+// What a numbered packet carried, so that its stream can send it again.
+struct Payload {
+  Ticket stream = 0;
+  uint32_t grant = wire::kNoGrant;  // With one, `first` is a chunk's index.
+  uint32_t first = 0;
+  uint32_t count = 0;
+};
+
+// A frame that waits for a packet. Those of a live stream are written from its state at that time.
+struct Control {
+  wire::Type type{};
+  Ticket own = 0;
+  Ticket theirs = 0;
+};
+
+// All that goes to one other transport. It numbers and acknowledges packets, finds losses and keeps
+// within the congestion window; streams decide what to send again.
+class Link {
+ public:
+  Link(Ticket ticket, Core& core, const Host& host);
+
+  Ticket ticket() const { return ticket_; }
+  uint32_t name() const { return name_; }
+  const Host& host() const { return host_; }
+
+  void AddStream() { ++streams_; }
+  void RemoveStream() { --streams_; }
+  void SetPaths(uint8_t count);
+  void SetMtu(uint32_t mtu) { mtu_ = mtu; }
+
+  void Queue(const Control& control);
+  // The sending stream has something for a numbered packet.
+  void Wake(Ticket stream);
+  // Nothing came back, perhaps because of the path.
+  void TryAnotherPath();
+
+  // Sends up to `budget` packets and returns how many. If the budget or the network's room ran out,
+  // the link is on the core's ready list again.
+  size_t Transmit(size_t budget);
+
+  void OnPacket(const wire::Header& header);
+  void Acknowledge(const wire::Header& header);
+  void OnAck(const wire::Ack& ack);
+
+  // Returns when it is next needed; after kNever the link is off the core's timed list.
+  Time RunTimers();
+  // The time to wait after `silences` time-outs in a row.
+  Time RetryInterval(uint32_t silences) const;
+
+  // Gives back memory that it does not need now. True if the link is of no more use.
+  bool Sweep();
+
+ private:
+  struct Sent {
+    Payload payload;
+    Time at;
+    uint8_t path;
+    bool in_flight;
+    bool timed;  // Its acknowledgement was asked for at once, so it measures the round trip.
+  };
+
+  void MarkReady();
+  bool WindowOpen() const;
+  bool SendOne(std::byte* packet);
+  void WriteControls(wire::Writer& writer);
+  void WriteControl(const Control& control, wire::Writer& writer);
+  bool WritePayload(wire::Writer& writer, wire::Header& header);
+  void DetectLosses();
+  void Lose(uint32_t number, bool cuts_window);
+  void Settle();
+  Time Deadline() const;
+
+  Ticket ticket_;
+  Core& core_;
+  Host host_;
+  uint32_t name_;
+  uint32_t mtu_ = kMinMtu;
+  uint32_t streams_ = 0;
+  Time used_at_ = kNever;  // kNever: since the last sweep.
+  bool ready_ = false;
+  bool timed_ = false;
+  Ring<Control> controls_;
+  Ring<Ticket> senders_;
+  uint32_t turn_packets_ = 0;
+
+  // Packets that we sent. Settled ones stay a while, so that a late Ack still gives a round trip.
+  Ring<Sent> sent_;
+  uint32_t oldest_in_flight_;
+  uint32_t in_flight_ = 0;
+  uint32_t acked_end_;  // Just after the largest acknowledged.
+  std::array<uint32_t, kPaths> acked_end_by_path_;
+  uint32_t recovery_end_;
+  uint32_t since_ack_request_ = 0;
+  uint32_t silences_ = 0;
+  Time quiet_since_{};
+  RoundTrip round_trip_;
+  CongestionWindow window_;
+  Paths paths_;
+
+  // Packets that we received.
+  wire::Ack ack_{};
+  bool has_received_ = false;
+  bool ack_owed_ = false;  // It goes with any packet...
+  bool ack_due_ = false;   // ...or needs one of its own.
+  uint8_t reply_path_ = 0;
+  uint32_t after_gap_ = 0;
+};
+
+}  // namespace rdmad::transport

@@ -1,0 +1,287 @@
+#include "dataplane/transport/sender.h"
+
+#include <algorithm>
+
+#include "dataplane/transport/core.h"
+
+namespace rdmad::transport {
+
+Sender::Sender(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const Remote& remote)
+    : ticket_(ticket),
+      core_(core),
+      endpoint_(endpoint),
+      link_(link),
+      remote_(remote),
+      queue_(core.FirstNumber()),
+      received_(queue_.head()),
+      next_(received_),
+      sent_end_(received_),
+      limit_(received_) {
+  link_.AddStream();
+  Ask();
+}
+
+void Sender::Add(const Message& message) {
+  if (queue_.empty()) {
+    progress_at_ = kNever;
+    core_.started_senders.push_back(ticket_);
+  }
+  queue_.Push({message});
+  Wake();
+}
+
+void Sender::Start() {
+  progress_at_ = asked_at_ = core_.now;
+  silences_ = 0;
+  if (!std::exchange(timed_, true)) core_.timed_senders.push_back(ticket_);
+  core_.WakeAt(core_.now + link_.RetryInterval(0));
+}
+
+void Sender::Ask() {
+  if (std::exchange(asking_, true)) return;
+  link_.Queue({receiver_ == 0 ? wire::Type::kOpen : wire::Type::kProbe, ticket_});
+}
+
+void Sender::WriteQuestion(wire::Writer& writer) {
+  asking_ = false;
+  if (receiver_ != 0) return writer.PutFrame(wire::Probe{receiver_, ticket_});
+  writer.PutFrame(wire::Open{ticket_, endpoint_.incarnation, remote_.incarnation, queue_.head(),
+                             core_.config.mtu});
+}
+
+void Sender::Wake() {
+  if (!awake_ && StayAwake()) link_.Wake(ticket_);
+}
+
+bool Sender::StayAwake() {
+  return awake_ = HasLostMessages() || HasNewMessages() || !lost_chunks_.empty() ||
+                  flow_.next != flow_.chunks;
+}
+
+bool Sender::HasLostMessages() {
+  for (; !lost_messages_.empty(); lost_messages_.Pop()) {
+    Range& range = lost_messages_.front();
+    if (Before(range.first, received_)) range.first = received_;
+    if (Before(next_, range.end)) range.end = next_;
+    if (Before(range.first, range.end)) return true;
+  }
+  return false;
+}
+
+bool Sender::HasNewMessages() const {
+  if (receiver_ == 0 || blocked_ || !Before(next_, limit_) || next_ == queue_.tail()) return false;
+  if (!offer_) return true;
+  // What follows a large message waits in the receiver's stash, so it leaves only after the last
+  // chunk. That is still early enough to save a round trip between two large ones.
+  return *offer_ == received_ && flow_.grant != wire::kNoGrant && flow_.next == flow_.chunks &&
+         flow_.offset + flow_.bytes == queue_[received_].message.length;
+}
+
+bool Sender::IsOffer(const Outgoing& outgoing) const {
+  return !outgoing.refused_bytes && outgoing.message.length > wire::MaxInlineBytes(mtu_);
+}
+
+bool Sender::WritePayload(wire::Writer& writer, Payload& payload) {
+  payload.stream = ticket_;
+  if (HasLostMessages()) {
+    Range& range = lost_messages_.front();
+    payload.first = range.first;
+    payload.count = WriteMessages(writer, range);
+    range.first += payload.count;
+    return payload.count != 0;
+  }
+  if (lost_chunks_.empty() && HasNewMessages()) {
+    payload.first = next_;
+    payload.count =
+        WriteMessages(writer, {next_, Before(limit_, queue_.tail()) ? limit_ : queue_.tail()});
+    if (payload.count == 0) return false;
+    next_ += payload.count;
+    if (Before(sent_end_, next_)) sent_end_ = next_;
+    if (IsOffer(queue_[next_ - 1])) offer_ = next_ - 1;
+    return true;
+  }
+  if (writer.size() != sizeof(wire::Header)) return false;
+  payload.grant = flow_.grant;
+  payload.first = lost_chunks_.empty() ? flow_.next++ : lost_chunks_.Pop();
+  WriteChunk(writer, payload.first);
+  return true;
+}
+
+// Packs as many as fit, and returns how many. An offer ends its packet.
+uint32_t Sender::WriteMessages(wire::Writer& writer, Range range) {
+  const auto fits = [&](const Outgoing& outgoing, size_t extra) {
+    const bool has_bytes = !outgoing.refused_bytes && !IsOffer(outgoing);
+    return writer.size() + extra + wire::kMaxRecordHeader +
+               (has_bytes ? outgoing.message.length : 0) <=
+           mtu_;
+  };
+  if (!fits(queue_[range.first], wire::kFrameBytes<wire::Messages>)) return 0;
+  writer.PutFrame(wire::Messages{receiver_, range.first, 0});
+  const size_t count_offset = writer.size() - sizeof(uint32_t);
+
+  uint32_t count = 0;
+  for (wire::Kind kind{}; kind != wire::Kind::kOffer && range.first + count != range.end; ++count) {
+    const Outgoing& outgoing = queue_[range.first + count];
+    if (!fits(outgoing, 0)) break;
+    const Message& message = outgoing.message;
+    kind = outgoing.refused_bytes ? wire::Kind::kSkip
+           : IsOffer(outgoing)    ? wire::Kind::kOffer
+                                  : wire::Kind::kInline;
+    const uint8_t flag = message.has_immediate ? wire::kKindHasImmediate : 0;
+    writer.Put<uint8_t>(static_cast<uint8_t>(kind) | flag);
+    writer.Put(message.length);
+    if (message.has_immediate) writer.Put(message.immediate);
+    if (kind == wire::Kind::kInline) writer.Bytes(message.data, message.length);
+  }
+  writer.Patch(count_offset, count);
+  return count;
+}
+
+void Sender::WriteChunk(wire::Writer& writer, uint32_t index) {
+  const uint32_t start = index * wire::ChunkBytes(mtu_);
+  writer.PutFrame(wire::Chunk{receiver_, flow_.grant, index});
+  writer.Bytes(queue_[received_].message.data + flow_.offset + start,
+               std::min(wire::ChunkBytes(mtu_), flow_.bytes - start));
+}
+
+void Sender::OnProgress() {
+  if (progress_at_ != kNever) progress_at_ = asked_at_ = core_.now;
+  if (std::exchange(silences_, 0) != 0) core_.WakeAt(core_.now + link_.RetryInterval(0));
+}
+
+void Sender::OnLost(const Payload& payload) {
+  if (payload.grant == wire::kNoGrant) {
+    lost_messages_.Push({payload.first, payload.first + payload.count});
+  } else if (payload.grant == flow_.grant && payload.first < flow_.chunks) {
+    lost_chunks_.Push(payload.first);
+  }
+  Wake();
+}
+
+bool Sender::Plausible(const wire::Status& status) const {
+  const uint32_t mtu = std::min<uint32_t>(status.mtu, core_.config.mtu);
+  if (status.receiver == 0 || mtu < kMinMtu || (receiver_ != 0 && mtu != mtu_) ||
+      status.received - received_ > sent_end_ - received_ ||
+      status.confirmed - queue_.head() > status.received - queue_.head()) {
+    return false;
+  }
+  const bool granted = status.grant != wire::kNoGrant;
+  if (!granted && (status.flags & wire::Status::kRefused) == 0) return true;
+  if (status.received == sent_end_) return false;
+  const Outgoing& outgoing = queue_[status.received];
+  return !granted ||
+         (IsOffer(outgoing) && status.grant_bytes != 0 &&
+          uint64_t{status.grant_offset} + status.grant_bytes <= outgoing.message.length &&
+          wire::ChunksIn(status.grant_bytes, mtu) <= wire::kWindowChunks);
+}
+
+void Sender::OnStatus(const wire::Status& status, const wire::Header& header) {
+  if (receiver_ != 0 && (status.receiver != receiver_ || !Before(serial_, status.serial))) {
+    ++core_.statistics.drop_duplicate;
+    return;
+  }
+  if (!Plausible(status)) {
+    ++core_.statistics.drop_malformed;
+    return;
+  }
+  link_.OnPacket(header);
+  const bool blocked = (status.flags & wire::Status::kBlocked) != 0;
+  if (receiver_ == 0 || status.received != received_ || status.confirmed != queue_.head() ||
+      status.round != round_ || blocked != blocked_) {
+    OnProgress();
+  } else if ((status.flags & wire::Status::kWaiting) != 0 && progress_at_ != kNever) {
+    progress_at_ = core_.now;
+  }
+  if (std::exchange(receiver_, status.receiver) == 0) {
+    mtu_ = std::min<uint32_t>(status.mtu, core_.config.mtu);
+    link_.SetMtu(mtu_);
+  }
+  serial_ = status.serial;
+  blocked_ = blocked;
+  if (std::exchange(received_, status.received) != received_) flow_ = {};
+  // One message may always try, which is how the receiver learns that we are waiting.
+  limit_ = Before(received_, status.limit) ? status.limit : received_ + 1;
+  if ((status.flags & wire::Status::kRefused) != 0) {
+    queue_[received_].refused_bytes = status.refused_bytes;
+  }
+  if (std::exchange(round_, status.round) != round_ || Before(next_, received_)) {
+    next_ = received_;
+    offer_.reset();
+  }
+  if (offer_ && Before(*offer_, received_)) offer_.reset();
+  TakeGrant(status);
+
+  while (queue_.head() != status.confirmed) Complete({});
+  if ((status.flags & wire::Status::kClosed) == 0) return Wake();
+  sent_end_ = received_;  // The receiver's counts are final, so the rest certainly did not arrive.
+  Destroy(Result::kClosed);
+}
+
+void Sender::TakeGrant(const wire::Status& status) {
+  if (status.grant == flow_.grant && flow_.grant != wire::kNoGrant) return;
+  while (!lost_chunks_.empty()) lost_chunks_.Pop();
+  flow_ = {};
+  if (status.grant == wire::kNoGrant) return;
+  flow_ = {status.grant, status.grant_offset, status.grant_bytes,
+           wire::ChunksIn(status.grant_bytes, mtu_)};
+  // The receiver has the offer, even if a new round has just taken us back to it.
+  if (next_ == received_) offer_ = next_++;
+}
+
+void Sender::OnReset(const wire::Reset& reset) {
+  if (reset.receiver == receiver_) Destroy(Result::kClosed);
+}
+
+void Sender::Complete(const Verdict& verdict) {
+  const Outgoing& outgoing = queue_.Pop();
+  endpoint_.client->OnSent(
+      outgoing.message,
+      outgoing.refused_bytes ? Verdict{Result::kRefused, false, *outgoing.refused_bytes} : verdict);
+}
+
+Time Sender::RunTimers() {
+  if (queue_.empty()) {
+    timed_ = false;
+    return kNever;
+  }
+  if (core_.now - progress_at_ >= core_.config.timeout) {
+    ++core_.statistics.peer_timeouts;
+    Destroy(Result::kTimedOut);
+    return kNever;
+  }
+  if (core_.now >= asked_at_ + link_.RetryInterval(silences_)) {
+    asked_at_ = core_.now;
+    if (silences_++ != 0) link_.TryAnotherPath();
+    Ask();
+  }
+  return std::min(asked_at_ + link_.RetryInterval(silences_), progress_at_ + core_.config.timeout);
+}
+
+void Sender::Sweep() {
+  if (!queue_.empty() || progress_at_ == kNever) return;
+  const Time idle = core_.now - progress_at_;
+  if (idle >= 2 * core_.config.timeout) return Destroy(std::nullopt);
+  if (idle < core_.sweep_interval()) return;
+  queue_.Release();
+  lost_messages_.Release();
+  lost_chunks_.Release();
+}
+
+void Sender::Destroy(std::optional<Result> result) {
+  const auto timeout = std::chrono::duration_cast<std::chrono::milliseconds>(core_.config.timeout);
+  while (result && !queue_.empty()) {
+    Complete({*result, Before(queue_.head(), sent_end_),
+              result == Result::kTimedOut ? static_cast<uint32_t>(timeout.count()) : 0});
+  }
+  if (receiver_ != 0) link_.Queue({wire::Type::kClose, 0, receiver_});
+  link_.RemoveStream();
+  endpoint_.senders.erase({remote_.incarnation, remote_.host});
+  if (endpoint_.last_sender == this) endpoint_.last_sender = nullptr;
+  core_.senders.Remove(ticket_);
+}
+
+void Sender::ForEachRegion(const std::function<void(uint64_t)>& visit) const {
+  for (uint32_t at = queue_.head(); at != queue_.tail(); ++at) visit(queue_[at].message.region);
+}
+
+}  // namespace rdmad::transport

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "dataplane/transport/link.h"
+
+namespace rdmad::transport {
+
+struct Endpoint;
+
+// The sending end of a stream: the messages from one endpoint to one other, in order. It drives all
+// recovery, by sending again and by asking for the receiver's status.
+class Sender {
+ public:
+  Sender(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const Remote& remote);
+
+  Ticket ticket() const { return ticket_; }
+  const Remote& remote() const { return remote_; }
+  const Link& link() const { return link_; }
+
+  void Add(const Message& message);
+  // Starts the clock, for a stream that Add put on the core's list of started ones.
+  void Start();
+
+  // For the link. A stream that no longer stays awake is dropped from the link's queue.
+  bool StayAwake();
+  bool WritePayload(wire::Writer& writer, Payload& payload);
+  void WriteQuestion(wire::Writer& writer);
+  void OnProgress();
+  void OnLost(const Payload& payload);
+
+  // Each of these may destroy the stream.
+  void OnStatus(const wire::Status& status, const wire::Header& header);
+  void OnReset(const wire::Reset& reset);
+  // Returns when it is next needed; after kNever the stream is off the core's timed list.
+  Time RunTimers();
+  void Sweep();
+  // Ends every message as failed; or, with no result, silently.
+  void Destroy(std::optional<Result> result);
+
+  void ForEachRegion(const std::function<void(uint64_t)>& visit) const;
+
+ private:
+  struct Outgoing {
+    Message message;
+    std::optional<uint32_t> refused_bytes;
+  };
+  struct Range {
+    uint32_t first;
+    uint32_t end;
+  };
+  // The grant for message `received_`.
+  struct Flow {
+    uint32_t grant = wire::kNoGrant;
+    uint32_t offset = 0;
+    uint32_t bytes = 0;
+    uint32_t chunks = 0;
+    uint32_t next = 0;
+  };
+
+  bool Plausible(const wire::Status& status) const;
+  void TakeGrant(const wire::Status& status);
+  void Complete(const Verdict& verdict);
+  void Ask();
+  void Wake();
+  bool HasLostMessages();
+  bool HasNewMessages() const;
+  bool IsOffer(const Outgoing& outgoing) const;
+  uint32_t WriteMessages(wire::Writer& writer, Range range);
+  void WriteChunk(wire::Writer& writer, uint32_t index);
+
+  Ticket ticket_;
+  Ticket receiver_ = 0;  // 0 until the Open has been answered.
+  Core& core_;
+  Endpoint& endpoint_;
+  Link& link_;
+  Remote remote_;
+  uint32_t mtu_ = 0;
+
+  Ring<Outgoing> queue_;  // By sequence number, from the oldest without a verdict.
+  uint32_t received_;
+  uint32_t next_;      // To send.
+  uint32_t sent_end_;  // Nothing from here on has ever been sent.
+  uint32_t limit_;
+  uint32_t serial_ = 0;
+  uint32_t round_ = 0;
+  std::optional<uint32_t> offer_;  // The last large message that was offered, until it is received.
+  Flow flow_;
+  Ring<Range> lost_messages_;
+  Ring<uint32_t> lost_chunks_;
+
+  Time progress_at_ = kNever;  // kNever: Start has yet to run.
+  Time asked_at_{};
+  uint32_t silences_ = 0;
+  bool blocked_ = false;
+  bool awake_ = false;
+  bool asking_ = false;
+  bool timed_ = false;
+};
+
+}  // namespace rdmad::transport

@@ -1,0 +1,177 @@
+#include "dataplane/transport/transport.h"
+
+#include "dataplane/transport/core.h"
+
+namespace rdmad::transport {
+namespace {
+
+constexpr size_t kPacketsPerPoll = 60;
+constexpr size_t kPacketsPerLinkTurn = 30;
+// Timers are run together, and not more often than this.
+constexpr Time kTimerGrain = std::chrono::microseconds(20);
+
+template <typename Object>
+void RunTimers(Core& core, const Slab<Object>& objects, std::vector<Ticket>& timed) {
+  std::erase_if(timed, [&](Ticket ticket) {
+    Object* object = objects.Find(ticket);
+    const Time next = object != nullptr ? object->RunTimers() : kNever;
+    core.WakeAt(std::max(next, core.now + kTimerGrain));
+    return next == kNever;
+  });
+}
+
+void Sweep(Core& core) {
+  core.senders.ForEach([](Sender& stream) { stream.Sweep(); });
+  core.receivers.ForEach([](Receiver& stream) { stream.Sweep(); });
+  core.links.ForEach([&](Link& link) {
+    if (link.Sweep()) core.RemoveLink(link);
+  });
+  core.next_sweep = core.links.size() != 0 ? core.now + core.sweep_interval() : kNever;
+}
+
+// Null at a limit.
+Sender* StreamTo(Core& core, Endpoint& endpoint, const Remote& to) {
+  const std::pair key(to.incarnation, to.host);
+  if (const auto known = endpoint.senders.find(key); known != endpoint.senders.end()) {
+    return known->second;
+  }
+  Link* link = core.has_room_for_stream() ? core.LinkTo(to.host) : nullptr;
+  if (link == nullptr) return nullptr;
+  return endpoint.senders[key] = &core.senders.Add(core, endpoint, *link, to);
+}
+
+}  // namespace
+
+Transport::Transport(const Config& config, Network& network)
+    : core_(std::make_unique<Core>(config, network)) {}
+
+Transport::~Transport() = default;
+
+Endpoint& Transport::Open(uint64_t incarnation, Client& client, bool confirms) {
+  Endpoint& endpoint = core_->endpoints[incarnation];
+  endpoint.incarnation = incarnation;
+  endpoint.client = &client;
+  endpoint.confirms = confirms;
+  return endpoint;
+}
+
+void Transport::Close(Endpoint& endpoint) {
+  while (!endpoint.senders.empty()) endpoint.senders.begin()->second->Destroy(std::nullopt);
+  endpoint.waiting.clear();
+  core_->ForEachReceiverOf(endpoint, [](Receiver& stream) { stream.Orphan(); });
+  const uint64_t incarnation = endpoint.incarnation;
+  core_->endpoints.erase(incarnation);
+}
+
+void Transport::Send(Endpoint& endpoint, const Remote& to, const Message& message) {
+  Sender*& stream = endpoint.last_sender;
+  if (stream == nullptr || stream->remote().incarnation != to.incarnation ||
+      stream->remote().host != to.host) [[unlikely]] {
+    stream = StreamTo(*core_, endpoint, to);
+    if (stream == nullptr) return endpoint.client->OnSent(message, {Result::kOverloaded});
+  }
+  stream->Add(message);
+}
+
+void Transport::Post(Endpoint& endpoint, const Buffer& buffer) {
+  if (!endpoint.OfferToWaiting(buffer)) endpoint.buffers.Push(buffer);
+}
+
+bool Transport::Claim(Endpoint& endpoint, const Buffer& buffer) {
+  if (endpoint.announced.empty()) return false;
+  const Endpoint::Announced announced = endpoint.announced.Pop();
+  if (Receiver* stream = core_->receivers.Find(announced.stream)) {
+    stream->Claim(buffer);
+  } else {
+    endpoint.client->OnReceived(
+        buffer,
+        {.sender = &announced.sender, .length = announced.length, .result = Result::kClosed});
+  }
+  return true;
+}
+
+bool Transport::Confirm(Endpoint& endpoint, uint32_t count) {
+  if (count > endpoint.unconfirmed.size()) return false;
+  for (; count != 0; --count) {
+    const Endpoint::Unconfirmed& oldest = endpoint.unconfirmed.Pop();
+    if (Receiver* stream = core_->receivers.Find(oldest.stream)) stream->Confirm(oldest.sequence);
+  }
+  return true;
+}
+
+size_t Transport::unconfirmed(const Endpoint& endpoint) const {
+  return size_t{endpoint.unconfirmed.size()} + endpoint.announced.size();
+}
+
+void Transport::ForEachRegion(const Endpoint& endpoint,
+                              const std::function<void(uint64_t)>& visit) const {
+  for (const auto& [key, stream] : endpoint.senders) stream->ForEachRegion(visit);
+  for (uint32_t at = endpoint.buffers.head(); at != endpoint.buffers.tail(); ++at) {
+    visit(endpoint.buffers[at].region);
+  }
+  core_->ForEachReceiverOf(endpoint, [&](const Receiver& stream) {
+    if (const Buffer* buffer = stream.buffer()) visit(buffer->region);
+  });
+}
+
+void Transport::SetLinkPaths(LinkId id, uint8_t paths) {
+  Link* link = core_->links.Find(id);
+  if (link == nullptr) return;
+  if (paths != 0) return link->SetPaths(std::min(paths, kPaths));
+  core_->senders.ForEach([&](Sender& stream) {
+    if (&stream.link() == link) stream.Destroy(Result::kUnreachable);
+  });
+  core_->receivers.ForEach([&](Receiver& stream) {
+    if (&stream.link() == link) stream.Destroy(Result::kTimedOut);
+  });
+  core_->RemoveLink(*link);
+}
+
+void Transport::Receive(const Host& from, std::span<const std::byte> packet, Time now) {
+  core_->now = now;
+  Dispatch(*core_, from, packet);
+}
+
+size_t Transport::Poll(Time now) {
+  Core& core = *core_;
+  core.now = now;
+  for (const Ticket ticket : core.started_senders) {
+    if (Sender* stream = core.senders.Find(ticket)) stream->Start();
+  }
+  core.started_senders.clear();
+  if (now >= core.next_timer) {
+    core.next_timer = kNever;
+    RunTimers(core, core.links, core.timed_links);
+    RunTimers(core, core.senders, core.timed_senders);
+  }
+  if (now >= core.next_sweep) Sweep(core);
+  while (core.flows.can_grant()) {
+    const auto [stream, grant] = core.flows.Grant();
+    core.receivers.Find(stream)->OnGrant(grant);
+  }
+
+  size_t sent = 0;
+  for (uint32_t turns = core.ready_links.size(); turns != 0 && sent < kPacketsPerPoll; --turns) {
+    Link* link = core.links.Find(core.ready_links.Pop());
+    if (link != nullptr)
+      sent += link->Transmit(std::min(kPacketsPerLinkTurn, kPacketsPerPoll - sent));
+  }
+  return sent;
+}
+
+Time Transport::deadline() const {
+  const Core& core = *core_;
+  if (!core.ready_links.empty() || !core.started_senders.empty() || core.flows.can_grant()) {
+    return Time::min();
+  }
+  return std::min(core.next_timer, core.next_sweep);
+}
+
+const Statistics& Transport::statistics() const { return core_->statistics; }
+
+Usage Transport::usage() const {
+  return {core_->links.size(), core_->senders.size() + core_->receivers.size(), core_->flows.used(),
+          core_->stash.used()};
+}
+
+}  // namespace rdmad::transport

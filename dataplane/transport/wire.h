@@ -1,0 +1,205 @@
+// The packets between two transports; docs/protocol.md explains them. Each struct is sent as it
+// lies in memory: little-endian, with no padding.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cassert>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <type_traits>
+
+namespace rdmad::transport::wire {
+
+static_assert(std::endian::native == std::endian::little);
+
+inline constexpr uint8_t kVersion = 1;
+
+struct Header {
+  static constexpr uint8_t kAckNow = 1;
+
+  uint8_t version = kVersion;
+  uint8_t flags = 0;
+  uint8_t path = 0;
+  uint8_t reserved = 0;
+  uint32_t link = 0;    // The sender's name for its link; acknowledgements give it back.
+  uint32_t number = 0;  // Only for a packet that ends with Messages or a Chunk. Never sent twice.
+};
+
+// Each frame starts with one of these bytes.
+enum class Type : uint8_t { kAck = 1, kOpen, kStatus, kProbe, kReset, kClose, kMessages, kChunk };
+
+inline constexpr uint32_t kAckSpan = 256;
+
+struct Ack {
+  static constexpr Type kType = Type::kAck;
+  uint32_t link;
+  uint32_t largest;
+  std::array<uint64_t, kAckSpan / 64> bits;  // Bit n % 256 is packet n, up to `largest`.
+};
+
+// In the frames below, `sender` and `receiver` are the two ends' tickets for one stream.
+struct Open {
+  static constexpr Type kType = Type::kOpen;
+  uint64_t sender;
+  uint64_t source;  // Incarnations.
+  uint64_t destination;
+  uint32_t first;  // Sequence number.
+  uint32_t mtu;
+};
+
+inline constexpr int kGenerationBits = 20;
+inline constexpr uint32_t kInvalidGeneration = (1U << kGenerationBits) - 1;
+inline constexpr uint32_t kNoGrant = kInvalidGeneration;
+inline constexpr uint32_t kWindowChunks = 1024;
+
+// The receiver's whole state, so that the latest makes up for any that were lost.
+struct Status {
+  static constexpr Type kType = Type::kStatus;
+  static constexpr uint16_t kBlocked = 1;  // Send nothing.
+  static constexpr uint16_t kWaiting = 2;  // The delay is the receiver's, so do not time out.
+  static constexpr uint16_t kRefused = 4;  // Send a skip in place of message `received`.
+  static constexpr uint16_t kClosed = 8;   // The counts are final.
+
+  uint64_t sender;
+  uint64_t receiver;
+  uint32_t serial;
+  uint32_t received;   // Messages before this are in buffers...
+  uint32_t confirmed;  // ...and those before this have succeeded.
+  uint32_t limit;      // Those before this will probably find a buffer.
+  uint32_t round;      // When it changes, all from `received` on must be sent again.
+  uint32_t refused_bytes;
+  uint32_t grant;  // A flow slot above a generation, for message `received`.
+  uint32_t grant_offset;
+  uint32_t grant_bytes;
+  uint16_t mtu;
+  uint16_t flags;
+};
+
+// Asks for a Status.
+struct Probe {
+  static constexpr Type kType = Type::kProbe;
+  uint64_t receiver;
+  uint64_t sender;
+};
+
+// Answers an Open for an unknown endpoint, with `receiver` 0, or a Probe for an unknown stream.
+struct Reset {
+  static constexpr Type kType = Type::kReset;
+  uint64_t sender;
+  uint64_t receiver;
+};
+
+struct Close {
+  static constexpr Type kType = Type::kClose;
+  uint64_t receiver;
+};
+
+// Records follow, up to the end of the packet: a kind byte, a 32-bit length, the immediate if the
+// kind says so, and the bytes if they are inline.
+struct Messages {
+  static constexpr Type kType = Type::kMessages;
+  uint64_t receiver;
+  uint32_t first;
+  uint32_t count;
+};
+
+enum class Kind : uint8_t { kInline, kOffer, kSkip };
+inline constexpr uint8_t kKindHasImmediate = 0x80;
+inline constexpr size_t kMaxRecordHeader = 9;
+
+// Its bytes follow, up to the end of the packet.
+struct Chunk {
+  static constexpr Type kType = Type::kChunk;
+  uint64_t receiver;
+  uint32_t grant;
+  uint32_t index;
+};
+
+template <typename Frame>
+inline constexpr size_t kFrameBytes = 1 + sizeof(Frame);
+
+constexpr uint32_t ChunkBytes(uint32_t mtu) { return mtu - 32; }
+constexpr uint32_t MaxInlineBytes(uint32_t mtu) {
+  return mtu - sizeof(Header) - kFrameBytes<Messages> - kMaxRecordHeader;
+}
+constexpr uint32_t ChunksIn(uint32_t bytes, uint32_t mtu) {
+  return (bytes + ChunkBytes(mtu) - 1) / ChunkBytes(mtu);
+}
+static_assert(sizeof(Header) + kFrameBytes<Chunk> <= 32);
+
+// The caller checks for room.
+class Writer {
+ public:
+  explicit Writer(std::byte* packet) : packet_(packet) {}
+
+  size_t size() const { return size_; }
+
+  void Bytes(const void* bytes, size_t count) {
+    if (count != 0) std::memcpy(packet_ + size_, bytes, count);
+    size_ += count;
+  }
+  template <typename Value>
+  void Put(const Value& value) {
+    static_assert(std::has_unique_object_representations_v<Value>);
+    Bytes(&value, sizeof value);
+  }
+  template <typename Value>
+  void Patch(size_t offset, const Value& value) {
+    std::memcpy(packet_ + offset, &value, sizeof value);
+  }
+  template <typename Frame>
+  void PutFrame(const Frame& frame) {
+    Put(Frame::kType);
+    Put(frame);
+  }
+
+ private:
+  std::byte* packet_;
+  size_t size_ = 0;
+};
+
+struct Record {
+  Kind kind = Kind::kInline;
+  bool has_immediate = false;
+  uint32_t length = 0;
+  uint32_t immediate = 0;
+  const std::byte* data = nullptr;
+};
+
+// Each call gives false if the packet is too short or makes no sense.
+class Reader {
+ public:
+  explicit Reader(std::span<const std::byte> bytes) : rest_(bytes) {}
+
+  std::span<const std::byte> rest() const { return rest_; }
+
+  template <typename Value>
+  bool Get(Value& value) {
+    if (rest_.size() < sizeof value) return false;
+    std::memcpy(&value, rest_.data(), sizeof value);
+    rest_ = rest_.subspan(sizeof value);
+    return true;
+  }
+
+  bool GetRecord(Record& record) {
+    uint8_t kind = 0;
+    if (!Get(kind) || !Get(record.length)) return false;
+    record.kind = static_cast<Kind>(kind & ~kKindHasImmediate);
+    record.has_immediate = (kind & kKindHasImmediate) != 0;
+    record.immediate = 0;
+    if (record.kind > Kind::kSkip || (record.has_immediate && !Get(record.immediate))) return false;
+    if (record.kind != Kind::kInline) return true;
+    if (record.length > rest_.size()) return false;
+    record.data = rest_.data();
+    rest_ = rest_.subspan(record.length);
+    return true;
+  }
+
+ private:
+  std::span<const std::byte> rest_;
+};
+
+}  // namespace rdmad::transport::wire
