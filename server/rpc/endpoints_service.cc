@@ -1,6 +1,7 @@
 #include "rdmad/v1/endpoints.grpc.pb.h"
 #include "server/rpc/authenticator.h"
 #include "server/rpc/convert.h"
+#include "server/rpc/endpoint_convert.h"
 #include "server/rpc/resource_convert.h"
 #include "server/rpc/services.h"
 
@@ -12,36 +13,8 @@ using resources::Caller;
 
 absl::Status Describe(const absl::StatusOr<resources::EndpointInfo>& info, v1::Endpoint& message) {
   RDMAD_RETURN_IF_ERROR(info.status());
-  message.set_handle(info->handle);
-  message.set_group(info->group);
-  message.set_name(info->member);
-  *message.mutable_protection_domain() = ToProto(info->domain);
-  *message.mutable_memory_region() = ToProto(info->region);
-  *message.mutable_completion_queue() = ToProto(info->completion_queue);
-  *message.mutable_queue_pair() = ToProto(info->queue_pair);
-  *message.mutable_address_vector() = ToProto(info->vector);
+  message = ToProto(*info);
   return absl::OkStatus();
-}
-
-absl::StatusOr<endpoints::EndpointRequest> Read(const v1::OpenEndpointRequest& message) {
-  if (!v1::Service_IsValid(message.service())) {
-    return absl::InvalidArgumentError(
-        "this daemon has no such service; choose SERVICE_MESSAGES or SERVICE_DATAGRAMS");
-  }
-  endpoints::EndpointRequest request{.group = message.group(),
-                                     .name = message.name(),
-                                     .device = message.device(),
-                                     .send_depth = message.send_depth(),
-                                     .receive_depth = message.receive_depth(),
-                                     .memory_size = message.memory_size(),
-                                     .blob = message.blob(),
-                                     .options = FromProto(message.options()),
-                                     .join_later = message.join_later(),
-                                     .messages = message.service() != v1::SERVICE_DATAGRAMS,
-                                     .confirm_receives = message.confirm_receives()};
-  if (message.has_qkey()) request.qkey = message.qkey();
-  if (message.has_completion_vector()) request.completion_vector = message.completion_vector();
-  return request;
 }
 
 class EndpointsService final : public v1::Endpoints::Service {
@@ -64,7 +37,7 @@ class EndpointsService final : public v1::Endpoints::Service {
   grpc::Status OpenEndpoint(ServerContext* context, const v1::OpenEndpointRequest* message,
                             v1::Endpoint* response) override {
     return authenticator_.Serve(*context, [&](const Caller& caller) -> absl::Status {
-      RDMAD_ASSIGN_OR_RETURN(const endpoints::EndpointRequest request, Read(*message));
+      RDMAD_ASSIGN_OR_RETURN(const endpoints::EndpointRequest request, FromProto(*message));
       return Describe(backends_.endpoints.Open(caller, request), *response);
     });
   }

@@ -21,6 +21,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
   const Authenticator& authenticator = *self->authenticator_;
   self->services_.push_back(MakeAdminService(backends, authenticator));
   self->services_.push_back(MakeEndpointsService(backends, authenticator));
+  self->services_.push_back(MakeMessagesService(backends));
   self->services_.push_back(MakeResourcesService(backends, authenticator));
   self->services_.push_back(
       std::make_unique<DirectoryService>(backends.directory, backends.memberships, authenticator));
@@ -37,7 +38,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
     return absl::UnavailableError("cannot listen on " + Quote(path) +
                                   "; remove what is there, or choose another --run-dir");
   }
-  for (const char* service : {"Admin", "Directory", "Endpoints", "Resources"}) {
+  for (const char* service : {"Admin", "Directory", "Endpoints", "Messages", "Resources"}) {
     self->server_->GetHealthCheckService()->SetServingStatus(std::string("rdmad.v1.") + service,
                                                              true);
   }

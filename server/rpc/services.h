@@ -32,5 +32,7 @@ struct Backends {
 std::unique_ptr<grpc::Service> MakeAdminService(const Backends&, const Authenticator&);
 std::unique_ptr<grpc::Service> MakeEndpointsService(const Backends&, const Authenticator&);
 std::unique_ptr<grpc::Service> MakeResourcesService(const Backends&, const Authenticator&);
+// It needs no authenticator, since each call has a session of its own.
+std::unique_ptr<grpc::Service> MakeMessagesService(const Backends&);
 
 }  // namespace rdmad::rpc

@@ -14,7 +14,8 @@ from rings import REGION, Attachment, exchange
 pytest_plugins = ["api_fixtures"]
 host_only = pytest.mark.host_only
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root; it also runs in the guest")
-PUBLIC = {f"rdmad.v1.{name}" for name in ("Admin", "Directory", "Endpoints", "Resources")}
+PUBLIC = {f"rdmad.v1.{name}"
+          for name in ("Admin", "Directory", "Endpoints", "Messages", "Resources")}
 STRANGER = 54321
 
 

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "dataplane/rings/endpoint_rings.h"
+#include "server/rpc/services.h"
+
+namespace rdmad::rpc {
+
+// The message endpoint of one Exchange call, in a session of its own: its rings and its memory. One
+// thread at a time. It must outlive its buffers.
+class ExchangeEndpoint {
+ public:
+  // A longer message gets a region of its own.
+  static constexpr uint32_t kSlotBytes = 16 << 10;
+  // How many of those can be held for receiving at once.
+  static constexpr uint32_t kMaxClaims = 16;
+
+  struct Buffer {
+    uint64_t region = 0;
+    uint64_t offset = 0;
+    std::byte* data = nullptr;
+  };
+  // Dropping it frees the slot or the region.
+  using HeldBuffer = std::shared_ptr<const Buffer>;
+
+  static absl::StatusOr<std::unique_ptr<ExchangeEndpoint>> Open(const Backends& backends,
+                                                                endpoints::EndpointRequest request);
+  ~ExchangeEndpoint() { Close(); }
+
+  // Takes all posted work from the engine, so that its buffers can be dropped.
+  void Close();
+
+  resources::Caller caller() const { return {session_.owner}; }
+  const resources::EndpointInfo& info() const { return info_; }
+  // There is a slot for each of both.
+  uint32_t max_sends() const { return max_sends_; }
+  uint32_t max_receives() const { return max_receives_; }
+
+  HeldBuffer TakeSlot();
+  absl::StatusOr<HeldBuffer> MakeRegion(uint32_t bytes);
+
+  // The engine sees them after Flush, or after a later one if a ring is full.
+  void Post(const rings::SendEntry& entry);
+  void Post(const rings::ReceiveEntry& entry) { receives_.push_back(entry); }
+  void Flush();
+  size_t Poll(std::span<rings::Completion> completions) { return rings_->Poll(completions); }
+
+  // Until a completion, `event` or the time limit, which is -1 for none. Fails once the endpoint
+  // has stopped for good.
+  absl::Status Sleep(int event, int milliseconds);
+
+ private:
+  explicit ExchangeEndpoint(const Backends& backends)
+      : backends_(backends), session_(backends.owners.Open("gRPC message stream")) {}
+
+  absl::Status Attach();
+
+  const Backends& backends_;
+  const resources::Session session_;
+  bool closed_ = false;
+  uint32_t max_sends_ = 0;
+  uint32_t max_receives_ = 0;
+  resources::EndpointInfo info_;
+  resources::Attachment region_;
+  resources::Attachment completions_;
+  resources::Attachment queue_;
+  std::optional<rings::EndpointRings> rings_;
+  std::vector<Buffer> free_slots_;
+  std::deque<rings::SendEntry> sends_;
+  std::deque<rings::ReceiveEntry> receives_;
+};
+
+}  // namespace rdmad::rpc
