@@ -53,9 +53,7 @@ void Link::Wake(Ticket stream) {
   if (WindowOpen()) MarkReady();
 }
 
-void Link::TryAnotherPath() {
-  if (paths_.count() != 0) paths_.Switch(core_.now);
-}
+void Link::TryAnotherPath() { paths_.GiveUp(core_.now); }
 
 void Link::MarkReady() {
   if (paths_.count() != 0 && !std::exchange(ready_, true)) core_.ready_links.Push(ticket_);
@@ -90,6 +88,7 @@ bool Link::SendOne(std::byte* packet) {
                                            controls_.front().type == wire::Type::kProbe);
   WriteControls(writer);
   header.path = paths_.current();
+  if (asks) paths_.MarkTried();
   if (!WritePayload(writer, header) && !asks) header.path = reply_path_ % paths_.count();
   if (writer.size() == sizeof header) return false;
   writer.Patch(0, header);

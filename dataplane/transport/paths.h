@@ -21,11 +21,20 @@ class Paths {
 
   // In runs, so that packets can be segmented together and seldom overtake each other.
   void OnSent(Time now) {
+    MarkTried();
     if (++run_ >= kRunPackets) Switch(now);
   }
 
+  // Many streams may give up on a path at once. Were each to switch, some paths would never be
+  // tried.
+  void GiveUp(Time now) {
+    if (tried_) Switch(now);
+  }
+  void MarkTried() { tried_ = true; }
+
   void Switch(Time now) {
     run_ = 0;
+    tried_ = false;
     for (uint8_t tries = 0; tries < count_; ++tries) {
       current_ = (current_ + 1) % count_;
       if (paths_[current_].avoid_until <= now) return;
@@ -65,6 +74,7 @@ class Paths {
   std::array<Path, kPaths> paths_;
   uint8_t count_ = 0;
   uint8_t current_ = 0;
+  bool tried_ = false;  // A packet that wants an answer has taken the current path.
   uint32_t run_ = 0;
 };
 
