@@ -27,6 +27,7 @@ class RoundTrip {
   Time timeout() const { return std::max(smoothed_ + 4 * variation_, kMinTimeout); }
   // How long a packet can be outstanding once a later one has been acknowledged.
   Time reorder_limit() const { return std::max(smoothed_, latest_) * 5 / 4 + variation_; }
+  Time least() const { return least_; }
   bool queueing() const { return !first_ && smoothed_ > 2 * least_ + kHarmlessQueue; }
 
  private:

@@ -209,10 +209,9 @@ void Link::OnAck(const wire::Ack& ack) {
 }
 
 void Link::DetectLosses() {
-  const Time sent_before = core_.now - round_trip_.reorder_limit();
   for (uint32_t number = oldest_in_flight_; Before(number, acked_end_); ++number) {
     const Sent& sent = sent_[number];
-    if (sent.in_flight && (sent.at <= sent_before ||
+    if (sent.in_flight && (LostAt(number) <= core_.now ||
                            Before(number + kReorderPackets, acked_end_by_path_[sent.path]))) {
       Lose(number, true);
     }
@@ -246,17 +245,26 @@ void Link::Settle() {
   if (!senders_.empty() && WindowOpen()) MarkReady();
 }
 
+// Even at heavy loss, one of forty tries gets through before the peer is given up. Only a long
+// route gets fewer, and not one late answer, which swells the estimate of the round trip for many
+// more.
+Time Link::LongestWait() const {
+  return std::clamp(2 * round_trip_.least(), core_.config.timeout / 40, core_.config.timeout / 10);
+}
+
 Time Link::RetryInterval(uint32_t silences) const {
-  const Time base = round_trip_.timeout();
-  // Even at heavy loss, one of forty tries gets through before the peer is given up.
-  return std::min(base * (1 << std::min(silences, 10U)), std::max(base, core_.config.timeout / 40));
+  return std::min(round_trip_.timeout() * (1 << std::min(silences, 10U)), LongestWait());
+}
+
+Time Link::LostAt(uint32_t number) const {
+  return sent_[number].at + std::min(round_trip_.reorder_limit(), LongestWait());
 }
 
 Time Link::Deadline() const {
   if (in_flight_ == 0) return kNever;
   const Time silence = quiet_since_ + RetryInterval(silences_);
   if (!Before(oldest_in_flight_, acked_end_)) return silence;
-  return std::min(silence, sent_[oldest_in_flight_].at + round_trip_.reorder_limit());
+  return std::min(silence, LostAt(oldest_in_flight_));
 }
 
 Time Link::RunTimers() {

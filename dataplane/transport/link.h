@@ -82,6 +82,9 @@ class Link {
   void DetectLosses();
   void Lose(uint32_t number, bool cuts_window);
   void Settle();
+  Time LongestWait() const;
+  // For a packet in flight, once a later one has been acknowledged.
+  Time LostAt(uint32_t number) const;
   Time Deadline() const;
 
   Ticket ticket_;
