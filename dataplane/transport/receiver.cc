@@ -87,30 +87,35 @@ bool Receiver::OnMessages(const wire::Messages& frame, std::span<const std::byte
   }
   Report();
   if (blocked() || state_ == State::kClosed) return true;  // The new round has it sent again.
-  if (Before(received_, frame.first)) return Keep(frame, records);
-  Consume(frame, records);
-  ConsumeEarly();
+  if (Before(received_, frame.first)) {
+    Keep(frame, records);
+  } else {
+    Consume(frame, records);
+    ConsumeEarly();
+  }
   return true;
 }
 
-bool Receiver::Keep(const wire::Messages& frame, std::span<const std::byte> records) {
+void Receiver::Keep(const wire::Messages& frame, std::span<const std::byte> records) {
   const auto place = std::find_if(early_.begin(), early_.end(), [&](const Early& early) {
     return !Before(frame.first, early.frame.first);
   });
   if (place != early_.end() && place->frame.first == frame.first &&
       place->frame.count >= frame.count) {
     ++core_.statistics.drop_duplicate;
-    return true;
+    return;
   }
   const std::optional<uint32_t> slot =
       early_.size() < wire::kAckSpan ? core_.stash.Take() : std::nullopt;
   if (!slot) {
     ++core_.statistics.drop_stash_full;
-    return false;
+    // It is acknowledged all the same, and a round asks for it when its turn comes. Taken for lost,
+    // it would be sent again and again, in place of the packet that it waits for.
+    if (!first_dropped_ || Before(frame.first, *first_dropped_)) first_dropped_ = frame.first;
+    return;
   }
   std::memcpy(core_.stash[*slot], records.data(), records.size());
   early_.insert(place, {frame, *slot, static_cast<uint32_t>(records.size())});
-  return true;
 }
 
 void Receiver::Consume(const wire::Messages& frame, std::span<const std::byte> records) {
@@ -131,6 +136,10 @@ void Receiver::ConsumeEarly() {
     early_.pop_back();
     Consume(early.frame, {core_.stash[early.slot], early.bytes});
     core_.stash.Release(early.slot);
+  }
+  if (first_dropped_ && !Before(received_, *first_dropped_)) {
+    first_dropped_.reset();
+    ++round_;
   }
 }
 
@@ -211,6 +220,7 @@ void Receiver::StartRound(State state) {
   state_ = state;
   for (const Early& early : early_) core_.stash.Release(early.slot);
   early_.clear();
+  first_dropped_.reset();
   Report();
 }
 

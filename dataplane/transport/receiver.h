@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -64,7 +65,7 @@ class Receiver {
   };
 
   bool blocked() const { return state_ == State::kNeedsBuffer || state_ == State::kAnnounced; }
-  bool Keep(const wire::Messages& frame, std::span<const std::byte> records);
+  void Keep(const wire::Messages& frame, std::span<const std::byte> records);
   void Consume(const wire::Messages& frame, std::span<const std::byte> records);
   void ConsumeEarly();
   // False if the stream cannot go past this record now.
@@ -102,7 +103,8 @@ class Receiver {
   uint32_t refused_bytes_ = 0;
   uint32_t placed_bytes_ = 0;
   uint32_t grant_ = wire::kNoGrant;
-  std::vector<Early> early_;  // The latest first.
+  std::vector<Early> early_;               // The latest first.
+  std::optional<uint32_t> first_dropped_;  // Of the early ones that found no room.
   Time heard_at_;
   Time chunk_at_{};
 };
