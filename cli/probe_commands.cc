@@ -23,16 +23,20 @@ namespace {
 using probe::Plan;
 
 constexpr uint32_t kDefaultSize = 64;
+constexpr uint32_t kBandwidthSize = 1 << 20;
 
 struct Target {
   std::string node;
+  bool messages = false;
   v1::Address address;  // Of its responder.
   v1::Path path;
 
-  uint32_t mtu() const { return std::min(address.mtu(), path.address().mtu()); }
+  uint32_t max_size() const {
+    return probe::MaxSize(messages, path.device_kind(), path.address().mtu(), address.mtu());
+  }
 };
 
-absl::StatusOr<Target> FindTarget(const Client& client, const std::string& node) {
+absl::StatusOr<Target> FindTarget(const Client& client, const std::string& node, bool messages) {
   RDMAD_RETURN_IF_ERROR(ValidateName("node name", node));
   v1::ResolveRequest name;
   name.set_group("nodes");
@@ -46,33 +50,39 @@ absl::StatusOr<Target> FindTarget(const Client& client, const std::string& node)
   v1::SelectPathRequest peer;
   *peer.mutable_peer() = member->address();
   RDMAD_ASSIGN_OR_RETURN(v1::Path path, client.Call(&v1::Endpoints::Stub::SelectPath, peer));
-  return Target{node, member->address(), std::move(path)};
+  Target target{node, messages, member->address(), std::move(path)};
+  if (messages) {
+    const auto responder = probe::MessageResponder::FromBlob(member->blob());
+    target.address.set_qpn(responder.qpn);
+    target.address.set_qkey(kTransportQkey);
+    target.address.set_incarnation(responder.incarnation);
+  }
+  return target;
 }
 
 absl::Status CheckSize(const Target& target, uint64_t size) {
-  const auto problem = probe::CheckSize(size, target.path.address().mtu(), target.address.mtu());
+  const auto problem = probe::CheckSize(size, target.max_size());
   return problem ? absl::InvalidArgumentError(*problem) : absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<RawEndpoint>> Open(const Client& client, const v1::Path& path,
-                                                  uint32_t send_depth, uint32_t receive_depth) {
+                                                  const probe::Layout& layout) {
   v1::OpenEndpointRequest request;
-  request.set_service(v1::SERVICE_DATAGRAMS);
+  request.set_service(layout.messages ? v1::SERVICE_MESSAGES : v1::SERVICE_DATAGRAMS);
   request.set_device(path.device_kind() == "soft"
                          ? path.device()
                          : path.device() + ":" + std::to_string(path.port()));
-  request.set_send_depth(send_depth);
-  request.set_receive_depth(receive_depth);
+  request.set_send_depth(layout.send_depth);
+  request.set_receive_depth(layout.receive_depth);
   request.set_completion_vector(0);  // Both ends of a local run share one engine.
-  request.set_memory_size(
-      probe::Station::MemoryFor(send_depth, receive_depth, path.address().mtu()));
+  request.set_memory_size(layout.bytes());
   RDMAD_ASSIGN_OR_RETURN(auto endpoint, RawEndpoint::Open(client, request));
-  if (endpoint->mtu() == path.address().mtu()) return endpoint;
+  if (layout.messages || endpoint->mtu() == path.address().mtu()) return endpoint;
   return absl::AbortedError("the port's MTU changed meanwhile; try again");
 }
 
-probe::Station StationOf(RawEndpoint& endpoint) {
-  return {endpoint.rings(), endpoint.memory(), endpoint.region(), endpoint.mtu()};
+probe::Station StationOf(RawEndpoint& endpoint, const probe::Layout& layout) {
+  return {endpoint.rings(), endpoint.memory(), endpoint.region(), layout};
 }
 
 absl::StatusOr<uint64_t> AddPeer(RawEndpoint& endpoint, const v1::Address& peer) {
@@ -96,18 +106,19 @@ absl::Status Sleep(std::span<RawEndpoint* const> endpoints, int signal, Deadline
 // With `hold_both_ends` this process answers too; otherwise the target's engine does.
 absl::StatusOr<probe::Result> RunFromClient(const Client& client, const Target& target, Plan plan,
                                             bool hold_both_ends) {
-  const uint32_t send_depth =
-      plan.kind == Plan::Kind::kStream ? probe::kGeneratorDepth : probe::kAnswerDepth;
-  RDMAD_ASSIGN_OR_RETURN(const auto own,
-                         Open(client, target.path, send_depth, probe::kAnswerDepth));
+  const uint32_t mtu = target.path.address().mtu();
+  const probe::Layout layout =
+      probe::GeneratorLayout(target.messages, plan.kind == Plan::Kind::kStream, plan.size, mtu);
+  RDMAD_ASSIGN_OR_RETURN(const auto own, Open(client, target.path, layout));
   std::vector<RawEndpoint*> endpoints{own.get()};
   std::unique_ptr<RawEndpoint> other;
   std::optional<probe::Responder> responder;
   if (hold_both_ends) {
-    RDMAD_ASSIGN_OR_RETURN(other, Open(client, target.path, probe::kAnswerDepth,
-                                       probe::StreamDepth(target.path.device_kind())));
+    const probe::Layout answers =
+        probe::ResponderLayout(target.messages, target.path.device_kind(), mtu);
+    RDMAD_ASSIGN_OR_RETURN(other, Open(client, target.path, answers));
     RDMAD_RETURN_IF_ERROR(AddPeer(*other, own->description().queue_pair().address()).status());
-    responder.emplace(StationOf(*other), [](const rings::Completion&) { /* Not ours. */ });
+    responder.emplace(StationOf(*other, answers), [](const rings::Completion&) { /* Not ours. */ });
     endpoints.push_back(other.get());
   }
   RDMAD_ASSIGN_OR_RETURN(
@@ -116,7 +127,7 @@ absl::StatusOr<probe::Result> RunFromClient(const Client& client, const Target& 
   plan.run = static_cast<uint16_t>(NewIncarnation());
 
   RDMAD_ASSIGN_OR_RETURN(const auto stop, StopWatcher::Start(StopWatcher::Watch::kSignals));
-  probe::Generator generator(StationOf(*own), std::move(plan));
+  probe::Generator generator(StationOf(*own, layout), std::move(plan));
   os::SpinWait spin;
   for (bool stopping = false; !generator.done();) {
     if (!stopping && stop->requested()) {
@@ -168,7 +179,7 @@ struct PingArguments {
 
 absl::Status Ping(const Context& context, const PingArguments& arguments) {
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectWithSession());
-  RDMAD_ASSIGN_OR_RETURN(const Target target, FindTarget(client, arguments.node));
+  RDMAD_ASSIGN_OR_RETURN(const Target target, FindTarget(client, arguments.node, false));
   RDMAD_RETURN_IF_ERROR(CheckSize(target, arguments.size));
   Plan plan{.size = arguments.size,
             .count = arguments.count,
@@ -234,27 +245,31 @@ absl::StatusOr<v1::BenchmarkResult> Measure(const Client& client, const Target& 
 }
 
 absl::Status Bench(const Context& context, const BenchArguments& arguments) {
-  if (!arguments.datagram) return UsageError("only datagrams exist so far; add --datagram");
   if (arguments.seconds <= 0 || arguments.seconds > probe::kMaxSeconds) {
     return UsageError(absl::StrFormat("--seconds %g is out of range; give more than 0, up to %g",
                                       arguments.seconds, probe::kMaxSeconds));
   }
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectWithSession());
-  RDMAD_ASSIGN_OR_RETURN(const Target target, FindTarget(client, arguments.node));
+  RDMAD_ASSIGN_OR_RETURN(const Target target,
+                         FindTarget(client, arguments.node, !arguments.datagram));
   const bool latency = arguments.measure == "latency";
   v1::BenchmarkRequest request;
   request.set_node(arguments.node);
   request.set_kind(latency ? v1::BenchmarkRequest::KIND_LATENCY
                            : v1::BenchmarkRequest::KIND_THROUGHPUT);
-  request.set_size(
-      arguments.size.value_or(arguments.measure == "bandwidth" ? target.mtu() : kDefaultSize));
+  request.set_size(arguments.size.value_or(arguments.measure == "bandwidth"
+                                               ? std::min(target.max_size(), kBandwidthSize)
+                                               : kDefaultSize));
+  request.set_datagram(arguments.datagram);
   request.set_seconds(arguments.seconds);
   RDMAD_RETURN_IF_ERROR(CheckSize(target, request.size()));
   RDMAD_ASSIGN_OR_RETURN(const v1::BenchmarkResult result,
                          Measure(client, target, request, arguments.from == "engine"));
 
   Record record = Describe(target, request.size(), result);
-  record.Add("from", arguments.from).Add("seconds", result.seconds());
+  record.Add("service", std::string(target.messages ? "messages" : "datagrams"))
+      .Add("from", arguments.from)
+      .Add("seconds", result.seconds());
   if (latency) {
     AddRoundTrips(record, result);
   } else {
@@ -283,8 +298,9 @@ void AddProbeCommands(Command root, const Context& context) {
   command.Choice("MEASURE", bench->measure, {"latency", "rate", "bandwidth"}, "What to measure")
       .Required();
   command.Text("NODE", bench->node, kNodeHelp).Required();
-  command.Flag("--datagram", bench->datagram, "Use datagrams");
-  command.Size("--size", bench->size, "Bytes in each (default: 64, or the MTU for bandwidth)");
+  command.Flag("--datagram", bench->datagram, "Use datagrams rather than reliable messages");
+  command.Size("--size", bench->size,
+               "Bytes in each (default: 64; for bandwidth 1 MiB, or the MTU with --datagram)");
   command.Seconds("--seconds", bench->seconds, "How long to run (default: 2)");
   command.Choice("--from", bench->from, {"client", "engine"},
                  "Who generates the traffic: rdmactl (default), or the daemon's engine");

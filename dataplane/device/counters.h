@@ -13,6 +13,8 @@ namespace rdmad {
   X(kDatagramsSent, datagrams_sent)                   \
   X(kDatagramsReceived, datagrams_received)           \
   X(kDatagramsLocal, datagrams_local)                 \
+  X(kMessagesSent, messages_sent)                     \
+  X(kMessagesReceived, messages_received)             \
   X(kBytesSent, bytes_sent)                           \
   X(kBytesReceived, bytes_received)                   \
   X(kDeviceDoorbells, device_doorbells)               \

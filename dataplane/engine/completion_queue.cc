@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "dataplane/engine/queue_pair.h"
+#include "dataplane/engine/datagram_pair.h"
 #include "dataplane/os/unix_socket.h"
 
 namespace rdmad::engine {
@@ -62,7 +62,7 @@ void CompletionQueue::OnClientWakeup() noexcept {
   }
   idle_.Reset();
   for (const device::Completion& completion : std::span(completions).first(count)) {
-    QueuePair* queue = context_.QueuePairAt(SlotOf(completion.id));
+    DatagramPair* queue = context_.DatagramPairAt(SlotOf(completion.id));
     if (queue == nullptr || &queue->completions() != this || !queue->Complete(completion))
         [[unlikely]] {
       context_.counters.Add(Counter::kStaleCompletions);

@@ -15,6 +15,7 @@
 namespace rdmad::engine {
 
 class CompletionQueue;
+class DatagramPair;
 class QueuePair;
 
 // The most requests that one ring may start, or retire, in one turn.
@@ -44,20 +45,20 @@ struct Context {
   RegionTable regions;
   std::vector<std::optional<HandoffSender>> handoffs;  // By receiving engine.
 
-  std::vector<QueuePair*> queue_pairs;    // By slot.
-  std::vector<QueuePair*> active;         // Their doorbells are polled.
-  std::vector<CompletionQueue*> polled;   // Their device queues are polled.
-  std::vector<CompletionQueue*> written;  // They have entries to publish.
+  std::vector<DatagramPair*> datagram_pairs;  // By slot.
+  std::vector<QueuePair*> active;             // Their doorbells are polled.
+  std::vector<CompletionQueue*> polled;       // Their device queues are polled.
+  std::vector<CompletionQueue*> written;      // They have entries to publish.
 
   // The sends that one queue pair is about to post.
   std::array<device::SendRequest, kBudget> batch;
   size_t batch_size = 0;
   // Buffers that took a datagram meant for another host. They go back to the device after the
   // burst, since posting a receive may overwrite the headers of those that are still to be read.
-  std::vector<std::pair<QueuePair*, device::ReceiveRequest>> reposts;
+  std::vector<std::pair<DatagramPair*, device::ReceiveRequest>> reposts;
 
-  QueuePair* QueuePairAt(uint32_t slot) const noexcept {
-    return slot < queue_pairs.size() ? queue_pairs[slot] : nullptr;
+  DatagramPair* DatagramPairAt(uint32_t slot) const noexcept {
+    return slot < datagram_pairs.size() ? datagram_pairs[slot] : nullptr;
   }
 
   // Copies a datagram to one of this engine's queue pairs, or counts why not.

@@ -1,9 +1,12 @@
 #include "dataplane/engine/loop.h"
 
+#include <algorithm>
 #include <bit>
 #include <cassert>
 
 #include "dataplane/base/status.h"
+#include "dataplane/engine/datagram_pair.h"
+#include "dataplane/engine/message_pair.h"
 #include "dataplane/os/unix_socket.h"
 
 namespace rdmad::engine {
@@ -32,6 +35,10 @@ size_t Loop::Turn() noexcept {
     work += context_.active[i]->Service();
     Publish();
   }
+  // After the queues and before the devices: an acknowledgement then waits one turn, and leaves in
+  // the same packet as an answer that was ready by then.
+  const bool check_timers = std::exchange(check_timers_, false);
+  for (const auto& port : message_ports_) work += port->Transmit(check_timers);
   if (!inbound_.empty()) work += PollHandoffs();
   work += PollDevices();
   Publish();
@@ -61,22 +68,25 @@ size_t Loop::PollDevices() noexcept {
   const auto wake = [this](uint64_t handle) {
     const auto found = completion_queues_.find(handle);
     if (found != completion_queues_.end()) found->second->StartPolling();
+    if (MessagePort* port = FindMessagePort(handle)) port->StartPolling();
   };
   for (Port& port : ports_) {
     if (port.polled_queues == 0 && !port.readable && !port.busy_polled) continue;
     port.spec.channel->Progress(std::exchange(port.readable, false), wake);
   }
   size_t work = 0;
-  for (CompletionQueue* queue : context_.polled) {
+  const auto poll = [&](auto& queue) {
     // The device writes receive buffers as packets come, so leaving completions here would only
-    // keep clients from posting those buffers again.
+    // keep those buffers from being posted again.
     constexpr int kBurstsPerTurn = 4;
     size_t count = kBudget;
     for (int burst = 0; burst < kBurstsPerTurn && count == kBudget; ++burst) {
-      count = queue->PollDevice();
+      count = queue.PollDevice();
       work += count;
     }
-  }
+  };
+  for (CompletionQueue* queue : context_.polled) poll(*queue);
+  for (const auto& port : message_ports_) poll(*port);
   return work;
 }
 
@@ -87,6 +97,9 @@ void Loop::Publish() noexcept {
 
 void Loop::KeepHouse() noexcept {
   HandleWakeups(0);
+  check_timers_ = true;
+  for (const auto& port : message_ports_) port->ArmIfIdle();
+  FailEndpointsOfBrokenPorts();
   std::erase_if(context_.polled, [](CompletionQueue* queue) {
     return queue->idle().Expired() && queue->TryArmDevice();
   });
@@ -105,7 +118,14 @@ void Loop::KeepHouse() noexcept {
 }
 
 void Loop::Sleep() noexcept {
+  check_timers_ = true;
   if (resident_waiting_) return;
+  for (const auto& port : message_ports_) {
+    if (!port->TryArmDevice()) return;
+  }
+  FailEndpointsOfBrokenPorts();
+  const int timeout_ms = TimeToNextTimer();
+  if (timeout_ms == 0) return;
   std::erase_if(context_.polled, [](CompletionQueue* queue) { return queue->TryArmDevice(); });
   std::erase_if(context_.active, [](QueuePair* queue) { return queue->TryPark(); });
   if (!context_.polled.empty() || !context_.active.empty() || !context_.written.empty()) return;
@@ -116,9 +136,34 @@ void Loop::Sleep() noexcept {
   alarm_.sleeping.store(true, std::memory_order_seq_cst);
   if (PollHandoffs() == 0) {
     context_.counters.Add(Counter::kEngineSleeps);
-    HandleWakeups(-1);
+    HandleWakeups(timeout_ms);
   }
   alarm_.sleeping.store(false, std::memory_order_relaxed);  // Seen late, it costs a spare wake-up.
+}
+
+int Loop::TimeToNextTimer() const noexcept {
+  transport::Time deadline = transport::kNever;
+  for (const auto& port : message_ports_)
+    deadline = std::min(deadline, port->transport().deadline());
+  if (deadline == transport::kNever) return -1;
+  const transport::Time now = os::Clock::now().time_since_epoch();
+  return deadline <= now ? 0 : std::chrono::ceil<std::chrono::milliseconds>(deadline - now).count();
+}
+
+MessagePort* Loop::FindMessagePort(uint64_t handle) const noexcept {
+  for (const auto& port : message_ports_) {
+    if (port->handle() == handle) return port.get();
+  }
+  return nullptr;
+}
+
+void Loop::FailEndpointsOfBrokenPorts() noexcept {
+  for (const auto& port : message_ports_) {
+    if (!port->broken()) continue;
+    for (const auto& [handle, queue] : queue_pairs_) {
+      if (queue->spec().message_port == port->handle()) queue->Fail(rings::Failure::kDevice);
+    }
+  }
 }
 
 // A tag is a port's number, or a completion queue's handle, which is never that small.
@@ -187,17 +232,48 @@ void Loop::AddQueuePair(QueuePairSpec spec) {
   const uint64_t handle = spec.handle;
   CompletionQueue& completions = *completion_queues_.at(spec.completion_queue);
   PeerTable& peers = vector(spec.vector);
-  queue_pairs_[handle] = std::make_unique<QueuePair>(context_, completions, peers, std::move(spec));
+  if (MessagePort* port = FindMessagePort(spec.message_port)) {
+    queue_pairs_[handle] =
+        std::make_unique<MessagePair>(context_, completions, peers, std::move(spec), *port);
+  } else {
+    queue_pairs_[handle] =
+        std::make_unique<DatagramPair>(context_, completions, peers, std::move(spec));
+  }
 }
 
-void Loop::FinishReset(uint64_t queue, bool succeeded) {
-  const auto found = queue_pairs_.find(queue);
-  if (found == queue_pairs_.end()) return;
+void Loop::FinishReset(uint64_t handle, bool succeeded) {
+  if (MessagePort* port = FindMessagePort(handle)) return port->FinishReset(succeeded);
+  DatagramPair* queue = context_.DatagramPairAt(SlotOf(handle));
+  if (queue == nullptr || queue->spec().handle != handle) return;
   if (succeeded) {
-    found->second->FinishReset();
+    queue->FinishReset();
   } else {
-    found->second->Fail(rings::Failure::kDevice);
+    queue->Fail(rings::Failure::kDevice);
   }
+}
+
+void Loop::AddMessagePort(MessagePortSpec spec) {
+  Port& port = ports_[spec.port];
+  message_ports_.push_back(std::make_unique<MessagePort>(context_, port, std::move(spec)));
+}
+
+void Loop::SetLink(uint64_t port, transport::LinkId link, LinkHandles handles) {
+  FindMessagePort(port)->SetLink(link, std::move(handles));
+}
+
+Remains Loop::RemoveMessagePort(uint64_t handle) {
+  Remains remains = FindMessagePort(handle)->Detach();
+  std::erase_if(message_ports_, [&](const auto& port) { return port->handle() == handle; });
+  return remains;
+}
+
+std::vector<std::pair<transport::Statistics, transport::Usage>> Loop::transports() const {
+  std::vector<std::pair<transport::Statistics, transport::Usage>> reports;
+  reports.reserve(message_ports_.size());
+  for (const auto& port : message_ports_) {
+    reports.emplace_back(port->transport().statistics(), port->transport().usage());
+  }
+  return reports;
 }
 
 Remains Loop::RemoveQueuePair(uint64_t handle) {

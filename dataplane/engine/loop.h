@@ -10,9 +10,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
-#include "dataplane/engine/queue_pair.h"
+#include "dataplane/engine/context.h"
+#include "dataplane/engine/peer_table.h"
 
 namespace rdmad::engine {
+
+class MessagePort;
 
 // What a removed queue pair leaves. Destroy the device's queue pair before dropping this.
 using Remains = std::vector<std::shared_ptr<const void>>;
@@ -54,8 +57,15 @@ class Loop {
   void RemoveVector(uint64_t handle) { vectors_.erase(handle); }
 
   void AddQueuePair(QueuePairSpec spec);
-  void FinishReset(uint64_t queue, bool succeeded);
+  // For a datagram queue pair or a message port.
+  void FinishReset(uint64_t handle, bool succeeded);
   Remains RemoveQueuePair(uint64_t handle);
+
+  // A message port outlives the queue pairs that use it.
+  void AddMessagePort(MessagePortSpec spec);
+  void SetLink(uint64_t port, transport::LinkId link, LinkHandles handles);
+  Remains RemoveMessagePort(uint64_t handle);
+  std::vector<std::pair<transport::Statistics, transport::Usage>> transports() const;
 
   void AddResident(const Resident* resident) { residents_.push_back(resident); }
   void RemoveResident(const Resident* resident) { std::erase(residents_, resident); }
@@ -66,6 +76,10 @@ class Loop {
  private:
   size_t PollDevices() noexcept;
   size_t PollHandoffs() noexcept;
+  MessagePort* FindMessagePort(uint64_t handle) const noexcept;
+  void FailEndpointsOfBrokenPorts() noexcept;
+  // In milliseconds; negative if no timer is set.
+  int TimeToNextTimer() const noexcept;
   void Publish() noexcept;
   void HandleWakeups(int timeout_ms) noexcept;
 
@@ -75,6 +89,8 @@ class Loop {
   std::deque<Port> ports_;
   std::vector<const Resident*> residents_;
   bool resident_waiting_ = false;
+  bool check_timers_ = false;
+  std::vector<std::unique_ptr<MessagePort>> message_ports_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<PeerTable>> vectors_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<CompletionQueue>> completion_queues_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<QueuePair>> queue_pairs_;

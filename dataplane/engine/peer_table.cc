@@ -22,7 +22,12 @@ void PeerTable::Add(const PeerSpec& spec) {
                     .qkey = address.qkey,
                     .mtu = address.mtu != 0 ? address.mtu : std::numeric_limits<uint32_t>::max(),
                     .lid = address.lid,
-                    .gid = address.gid};
+                    .gid = address.gid,
+                    .incarnation = address.incarnation};
+  }
+  if (address.qkey == kTransportQkey) {
+    by_incarnation_[address.incarnation] = spec.id;
+    return;
   }
   by_gid_[{address.gid, address.qpn}] = spec.id;
   if (address.lid != 0) by_lid_[{address.lid, address.qpn}] = spec.id;
@@ -32,6 +37,7 @@ void PeerTable::Add(const PeerSpec& spec) {
 void PeerTable::Remove(uint64_t id) {
   Peer* peer = Find(id);
   if (peer == nullptr) return;
+  EraseIfMapsTo(by_incarnation_, peer->incarnation, id);
   EraseIfMapsTo(by_gid_, {peer->gid, peer->qpn}, id);
   EraseIfMapsTo(by_lid_, {peer->lid, peer->qpn}, id);
   last_ = {};

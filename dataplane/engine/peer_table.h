@@ -32,6 +32,7 @@ struct Peer {
   size_t local_engine = 0;
   os::Clock::time_point retry_at;
   Gid gid;
+  uint64_t incarnation = 0;
 };
 
 // One engine's copy of an address vector. Engine thread only.
@@ -56,6 +57,11 @@ class PeerTable {
     return last_.second;
   }
   uint64_t Identify(uint16_t lid, uint32_t qpn) const noexcept;
+  // The sender of a message, or kNoPeer.
+  uint64_t IdentifyEndpoint(uint64_t incarnation) const noexcept {
+    const auto found = by_incarnation_.find(incarnation);
+    return found != by_incarnation_.end() ? found->second : rings::kNoPeer;
+  }
 
   // The device has finished one send on `path`.
   void Release(Path* path) noexcept {
@@ -75,6 +81,7 @@ class PeerTable {
   std::vector<Peer> peers_;
   absl::flat_hash_map<GidKey, uint64_t> by_gid_;
   absl::flat_hash_map<LidKey, uint64_t> by_lid_;
+  absl::flat_hash_map<uint64_t, uint64_t> by_incarnation_;  // Message endpoints, and only here.
   std::pair<GidKey, uint64_t> last_{};  // Datagrams come in runs from one sender.
   absl::flat_hash_map<Path*, std::unique_ptr<Path>> abandoned_;
   WaitList waiters_;

@@ -6,34 +6,28 @@
 #include "dataplane/engine/completion_queue.h"
 #include "dataplane/engine/context.h"
 #include "dataplane/engine/peer_table.h"
-#include "dataplane/engine/receive_queue.h"
-#include "dataplane/engine/send_queue.h"
+#include "dataplane/rings/work_reader.h"
 
 namespace rdmad::engine {
 
-// A client's datagram queue pair: its state, and whether it is polled. Engine thread only.
+// A client's two work rings: whether they are polled, and whether they have failed. DatagramPair
+// and MessagePair give the requests their meaning. Engine thread only.
 class QueuePair {
  public:
   QueuePair(Context& context, CompletionQueue& completions, PeerTable& peers, QueuePairSpec spec);
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
+  virtual ~QueuePair() = default;
 
   const QueuePairSpec& spec() const noexcept { return spec_; }
   CompletionQueue& completions() noexcept { return completions_; }
   PeerTable& peers() noexcept { return peers_; }
-  ReceiveQueue& receives() noexcept { return receives_; }
   IdleTimer& idle() noexcept { return idle_; }
-  bool ready() const noexcept { return state_ == State::kReady; }
   bool active() const noexcept { return active_; }
+  bool failed() const noexcept { return failed_; }
 
   // One turn. Returns how many requests it moved; 0 means that nothing can move now.
-  size_t Service() noexcept;
-
-  // False if the client corrupted them, which fails the queue pair.
-  bool ReadDoorbells() noexcept;
-
-  // False if the completion matches nothing.
-  bool Complete(const device::Completion& completion) noexcept;
+  virtual size_t Service() noexcept = 0;
 
   void Activate() noexcept {
     idle_.Reset();
@@ -43,10 +37,6 @@ class QueuePair {
 
   // True: a wake-up will come when there is work, and the caller drops us from its list.
   bool TryPark() noexcept;
-
-  // The device has stopped the queue pair. Asks for a reset, and starts nothing until it is done.
-  void Halt() noexcept;
-  void FinishReset() noexcept;
 
   // Stops for good.
   void Fail(rings::Failure failure) noexcept;
@@ -59,27 +49,38 @@ class QueuePair {
   // Leaves the engine. Returns what must outlive the device's queue pair.
   std::vector<std::shared_ptr<const void>> Detach();
 
- private:
-  enum class State : uint8_t {
-    kReady,
-    kResetting,  // The device may still hold buffers, and still reports some.
-    kFailed,     // Waiting to be removed.
-  };
+ protected:
+  // False if the client corrupted them, which fails the queue pair.
+  bool Refresh(rings::SendReader& sends, rings::ReceiveReader& receives) noexcept {
+    if (failed_) [[unlikely]]
+      return false;
+    // A client rings for receives first, so reading in this order never shows a send without them.
+    if (sends.Refresh() && receives.Refresh()) [[likely]]
+      return true;
+    Fail(rings::Failure::kBadDoorbell);
+    return false;
+  }
 
-  void Unpark() noexcept;
-  bool CanMove() noexcept;
+  // True if nothing can move and the rings are parked.
+  virtual bool TryParkRings() noexcept = 0;
+  virtual void OnFailed() noexcept {}
+  virtual void ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const = 0;
+  // Gives back its completion slots, and lets go of all else that it has in the engine.
+  virtual std::vector<std::shared_ptr<const void>> Abandon() = 0;
 
   Context& context_;
+  rings::QueuePairHeader& header_;
+  std::vector<std::shared_ptr<void>> kept_regions_;
+
+ private:
+  void Unpark() noexcept;
+
   CompletionQueue& completions_;
   PeerTable& peers_;
   QueuePairSpec spec_;
-  rings::QueuePairHeader& header_;
-  State state_ = State::kReady;
+  bool failed_ = false;
   bool active_ = false;
   IdleTimer idle_;
-  SendQueue sends_;
-  ReceiveQueue receives_;
-  std::vector<std::shared_ptr<void>> kept_regions_;
 };
 
 }  // namespace rdmad::engine

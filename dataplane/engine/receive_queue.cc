@@ -5,14 +5,14 @@
 #include <cstring>
 
 #include "dataplane/device/grh.h"
-#include "dataplane/engine/queue_pair.h"
+#include "dataplane/engine/datagram_pair.h"
 #include "dataplane/rings/prefetch.h"
 
 namespace rdmad::engine {
 
 using rings::Cause;
 
-ReceiveQueue::ReceiveQueue(Context& context, QueuePair& owner, const QueuePairSpec& spec)
+ReceiveQueue::ReceiveQueue(Context& context, DatagramPair& owner, const QueuePairSpec& spec)
     : context_(context),
       owner_(owner),
       ring_(spec.rings.get(), spec.shape),

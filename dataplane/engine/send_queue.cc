@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "dataplane/engine/queue_pair.h"
+#include "dataplane/engine/datagram_pair.h"
 
 namespace rdmad::engine {
 
 using rings::Cause;
 
-SendQueue::SendQueue(Context& context, QueuePair& owner, const QueuePairSpec& spec)
+SendQueue::SendQueue(Context& context, DatagramPair& owner, const QueuePairSpec& spec)
     : context_(context),
       owner_(owner),
       ring_(spec.rings.get(), spec.shape),
@@ -117,6 +117,10 @@ bool SendQueue::Start(uint32_t index, bool first) noexcept {
       break;
     case PeerRoute::Kind::kNone:
       break;
+  }
+  if (peer->qkey == kTransportQkey) {  // Such a datagram could pass for one of the transport's.
+    Finish(send, device::kLocalOperationError, Cause::kWrongService);
+    return true;
   }
   if (!std::exchange(peer->route_requested, true)) {
     context_.events->RouteWanted(context_.index, owner_.spec().vector, peer->id);

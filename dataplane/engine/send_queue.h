@@ -14,7 +14,7 @@ namespace rdmad::engine {
 // order for each peer, and retire in posting order. Engine thread only.
 class SendQueue {
  public:
-  SendQueue(Context& context, QueuePair& owner, const QueuePairSpec& spec);
+  SendQueue(Context& context, DatagramPair& owner, const QueuePairSpec& spec);
 
   rings::SendReader& ring() noexcept { return ring_; }
 
@@ -78,7 +78,7 @@ class SendQueue {
   Send& PopFromDevice() noexcept;
 
   Context& context_;
-  QueuePair& owner_;
+  DatagramPair& owner_;
   rings::SendReader ring_;
   Fifo<Send> sends_;          // Under the same indexes as the ring.
   Fifo<OnDevice> on_device_;  // In the order that the device got them.

@@ -13,6 +13,7 @@
 #include "dataplane/device/burst.h"
 #include "dataplane/os/spin_wait.h"
 #include "dataplane/rings/layout.h"
+#include "dataplane/transport/types.h"
 
 namespace rdmad::engine {
 
@@ -48,7 +49,41 @@ struct QueuePairSpec {
   std::shared_ptr<std::byte> rings;
   rings::QueuePairShape shape;
   Address address;
-  std::shared_ptr<device::QueuePair> device;
+  std::shared_ptr<device::QueuePair> device;  // For datagrams.
+  uint64_t message_port = 0;                  // For messages.
+  bool confirms = false;
+};
+
+// One for each of a link's paths.
+using LinkHandles = std::vector<std::shared_ptr<const device::AddressHandle>>;
+
+// Called on an engine's thread, never for each message.
+class MessagePortEvents {
+ public:
+  virtual ~MessagePortEvents() = default;
+  // Answer with Loop::SetLink.
+  virtual void LinkWanted(uint64_t port, transport::LinkId link, const Address& peer) = 0;
+  virtual void LinkClosed(uint64_t port, transport::LinkId link) = 0;
+  // Reset the device's queue pair, then call Loop::FinishReset.
+  virtual void PortHalted(uint64_t port) = 0;
+};
+
+struct MessagePortSpec {
+  // Buffers a power of two apart would compete for a few sets of the processor's cache.
+  static size_t Stride(uint32_t mtu) { return mtu + 64; }
+  // A buffer for each request, and a spare.
+  size_t bytes(uint32_t mtu) const { return (send_depth + receive_depth + 1) * Stride(mtu); }
+
+  uint64_t handle = 0;  // Also the device queue's cookie.
+  size_t port = 0;
+  MessagePortEvents* events = nullptr;
+  uint32_t send_depth = 0;  // Both are powers of two.
+  uint32_t receive_depth = 0;
+  Address address;
+  std::span<std::byte> memory;  // It lives as long as `queue`.
+  uint32_t key = 0;
+  std::shared_ptr<device::CompletionQueue> completions;
+  std::shared_ptr<device::QueuePair> queue;
 };
 
 struct PeerSpec {

@@ -20,7 +20,6 @@ constexpr uint32_t kIdlePollsPerClockRead = 64;
 
 Generator::Generator(Station station, Plan plan)
     : station_(std::move(station)), plan_(std::move(plan)), give_up_(Clock::now() + kPatience) {
-  station_.LimitSends(plan_.size);
   SendQuery(Clock::now());
   station_.rings().RingDoorbells();
 }
@@ -68,6 +67,8 @@ void Generator::OnTally(const Tally& tally) {
     // Some of the responder's buffers are always on their way back to its ring.
     const uint64_t buffers = tally.receive_depth * 3 / 4;
     window_ = std::max<uint64_t>(std::min<uint64_t>(buffers, kWindowBytes / plan_.size), 4);
+    // Messages have flow control of their own.
+    if (station_.layout().messages) window_ = 3 * station_.layout().send_slots;
     return Begin(now);
   }
   const auto sent = static_cast<uint32_t>(result_.sent);
@@ -127,11 +128,11 @@ void Generator::SendEcho(Clock::time_point now) {
 bool Generator::SendData() {
   const uint32_t in_flight = static_cast<uint32_t>(result_.sent) - acknowledged_;
   const uint64_t left = plan_.count - result_.sent;
-  const uint32_t room = std::min(window_ - in_flight, station_.rings().send_room());
+  const uint32_t room = std::min(window_ - in_flight, station_.send_room());
   const uint32_t per_query = std::bit_floor(window_ / 3);
   const auto burst = static_cast<uint32_t>(std::min<uint64_t>(std::min(kBurst, per_query), left));
   // Whole bursts only: a trickle would cost a doorbell, or a system call, for every few datagrams.
-  if (burst == 0 || room < std::min(burst, station_.rings().send_depth() / 2)) return false;
+  if (burst == 0 || room < std::min(burst, station_.layout().send_slots / 2)) return false;
   for (uint32_t i = 0; i < std::min(burst, room); ++i) {
     const bool ask = (++result_.sent & (per_query - 1)) == 0 || result_.sent == plan_.count;
     Send(ask ? Type::kDataAndQuery : Type::kData, plan_.size);

@@ -10,23 +10,35 @@
 
 namespace rdmad::probe {
 
-inline constexpr uint32_t kGeneratorDepth = 256;  // A generator's send ring.
-inline constexpr uint32_t kAnswerDepth = 64;      // The rings that carry answers.
-
 inline constexpr double kMaxSeconds = 600;
 
-// A responder's receive ring. A verbs device pins the buffers, and memlock is often only 8 MiB.
-inline uint32_t StreamDepth(const std::string& device_kind) {
-  return device_kind == "soft" ? 1024 : 256;
+// The largest probe towards a peer whose MTU may be unknown, which is 0.
+inline uint32_t MaxSize(bool messages, const std::string& device_kind, uint32_t own_mtu,
+                        uint32_t peer_mtu) {
+  if (messages) return MaxMessageSize(device_kind);
+  return peer_mtu != 0 ? std::min(own_mtu, peer_mtu) : own_mtu;
 }
 
-// Why datagrams of `size` bytes cannot be used, if they cannot.
-inline std::optional<std::string> CheckSize(uint64_t size, uint32_t own_mtu, uint32_t peer_mtu) {
-  const uint32_t mtu = peer_mtu != 0 ? std::min(own_mtu, peer_mtu) : own_mtu;
-  if (size >= kMinSize && size <= mtu) return std::nullopt;
-  return "a probe datagram cannot have " + std::to_string(size) + " bytes; choose a size from " +
-         std::to_string(kMinSize) + " to the MTU of " + std::to_string(mtu);
+// Why probes of `size` bytes cannot be used, if they cannot.
+inline std::optional<std::string> CheckSize(uint64_t size, uint32_t max_size) {
+  if (size >= kMinSize && size <= max_size) return std::nullopt;
+  return "a probe cannot have " + std::to_string(size) + " bytes; choose a size from " +
+         std::to_string(kMinSize) + " to " + std::to_string(max_size);
 }
+
+// The blob of a member of the group "nodes". Its address is the responder for datagrams; the one
+// for messages is on the same port.
+struct MessageResponder {
+  uint64_t incarnation = 0;
+  uint64_t qpn = 0;
+
+  std::string ToBlob() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
+  static MessageResponder FromBlob(const std::string& blob) {
+    MessageResponder responder;
+    blob.copy(reinterpret_cast<char*>(&responder), sizeof responder);
+    return responder;
+  }
+};
 
 inline std::string NoAnswer(const std::string& node, const std::string& address) {
   return "node " + node + " at " + address +

@@ -11,7 +11,8 @@ bool Responder::Poll() {
 
 void Responder::Handle(const rings::Completion& completion, Header header,
                        const std::byte* payload) {
-  if (completion.peer == rings::kNoPeer) [[unlikely]] {
+  if (completion.peer == rings::kNoPeer || (completion.flags & rings::kStranger) != 0)
+      [[unlikely]] {
     if (header.type == Type::kQuery) stranger_(completion);
     return;
   }
@@ -19,9 +20,11 @@ void Responder::Handle(const rings::Completion& completion, Header header,
     ++RunOf(completion.peer, header.run).received;
   }
   if (header.type == Type::kEcho) {
-    std::byte* reply = station_.Send(completion.peer, completion.length);
+    const bool large = completion.length > station_.layout().send_size;
+    std::byte* reply = large ? station_.SendLarge(completion.peer, completion.length)
+                             : station_.Send(completion.peer, completion.length);
     if (reply == nullptr) return;
-    std::memcpy(reply, payload, completion.length);
+    if (!large) std::memcpy(reply, payload, completion.length);
     header.type = Type::kEchoReply;
     std::memcpy(reply, &header, sizeof header);
   } else if (header.type == Type::kQuery || header.type == Type::kDataAndQuery) {

@@ -6,24 +6,37 @@
 namespace rdmad::probe {
 
 Station::Station(rings::EndpointRings& rings, std::span<std::byte> memory, uint64_t region,
-                 uint32_t mtu)
+                 const Layout& layout)
     : rings_(&rings),
       memory_(memory.data()),
       region_(region),
-      mtu_(mtu),
-      send_stride_(Stride(mtu)),
-      signal_mask_(std::clamp(rings.send_depth() / 4, 1U, 32U) - 1),
-      repost_batch_(std::clamp(rings.receive_depth() / 4, 1U, 32U)) {
-  assert(memory.size() >= MemoryFor(rings.send_depth(), rings.receive_depth(), mtu));
-  for (uint32_t slot = 0; slot < rings.receive_depth(); ++slot) {
-    spent_.push_back((rings.send_depth() + slot) * Stride(mtu));
+      layout_(layout),
+      send_stride_(Layout::Stride(layout.send_size)),
+      signal_mask_(std::clamp(layout.send_slots / 4, 1U, 32U) - 1),
+      repost_batch_(std::clamp(layout.receive_depth / 4, 1U, 32U)) {
+  assert(memory.size() >= layout.bytes());
+  for (uint32_t slot = 0; slot < layout.receive_depth; ++slot) {
+    spent_.push_back(layout.receive_offset(slot));
   }
   Repost();
 }
 
+std::byte* Station::SendLarge(uint64_t peer, uint32_t length) {
+  const bool posted = rings_->Post(rings::SendEntry{
+      .region = region_, .offset = layout_.large_offset(), .peer = peer, .length = length});
+  return posted ? memory_ + layout_.large_offset() : nullptr;
+}
+
+// The claim takes the ring slot of the buffer that announced it, which is posted again afterwards.
+void Station::Claim(const rings::Completion& announcement) {
+  rings_->Post(rings::ReceiveEntry{announcement.user_data, region_, layout_.large_offset(),
+                                   layout_.large_size, rings::kClaim});
+}
+
 void Station::Repost() {
+  const uint8_t flags = layout_.large_size != 0 ? rings::kAnnounce : 0;
   for (const uint64_t offset : spent_) {
-    rings_->Post(rings::ReceiveEntry{offset, region_, offset, mtu_});
+    rings_->Post(rings::ReceiveEntry{offset, region_, offset, layout_.receive_size, flags});
   }
   spent_.clear();
   rings_->RingDoorbells();

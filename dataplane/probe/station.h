@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "dataplane/probe/layout.h"
 #include "dataplane/rings/endpoint_rings.h"
 
 namespace rdmad::probe {
@@ -40,29 +41,27 @@ static_assert(std::endian::native == std::endian::little, "probes are little-end
 
 inline constexpr uint32_t kMinSize = sizeof(Header);
 
-// An endpoint's rings with one buffer for each slot. It keeps receives posted. One thread at a
-// time.
+// An endpoint's rings and buffers. It keeps receives posted. One thread at a time.
 class Station {
  public:
-  // The size of the region that it needs.
-  static size_t MemoryFor(uint32_t send_depth, uint32_t receive_depth, uint32_t mtu) {
-    return size_t{send_depth + receive_depth} * Stride(mtu);
-  }
-
-  Station(rings::EndpointRings& rings, std::span<std::byte> memory, uint64_t region, uint32_t mtu);
+  Station(rings::EndpointRings& rings, std::span<std::byte> memory, uint64_t region,
+          const Layout& layout);
 
   rings::EndpointRings& rings() { return *rings_; }
+  const Layout& layout() const { return layout_; }
 
-  // Packs the send buffers closer, for sends of at most `size` bytes. Before the first send only.
-  void LimitSends(uint32_t size) { send_stride_ = (size + 63) / 64 * 64; }
+  uint32_t send_room() const {
+    const uint32_t outstanding = layout_.send_depth - rings_->send_room();
+    return layout_.send_slots - std::min(outstanding, layout_.send_slots);
+  }
 
   // Posts a send and returns its buffer, to be filled before the doorbell; null if there is no
-  // room.
+  // room. Buffers are used in turn, so an answer to a peer that has stalled may be overwritten.
   std::byte* Send(uint64_t peer, uint32_t length) {
-    if (rings_->send_room() == 0) return nullptr;
-    const size_t offset = (sends_ & (rings_->send_depth() - 1)) * send_stride_;
-    rings::ClaimForWriting(memory_ + ((sends_ + rings::kClaimAhead) & (rings_->send_depth() - 1)) *
-                                         send_stride_);
+    if (send_room() == 0) return nullptr;
+    const uint32_t mask = layout_.send_slots - 1;
+    const size_t offset = (sends_ & mask) * send_stride_;
+    rings::ClaimForWriting(memory_ + ((sends_ + rings::kClaimAhead) & mask) * send_stride_);
     const bool signalled = (++sends_ & signal_mask_) == 0;
     rings_->Post(rings::SendEntry{.region = region_,
                                   .offset = offset,
@@ -71,9 +70,11 @@ class Station {
                                   .flags = signalled ? rings::kSignalled : uint8_t{0}});
     return memory_ + offset;
   }
+  // The same from the large buffer, which holds the last large message.
+  std::byte* SendLarge(uint64_t peer, uint32_t length);
 
-  // Calls `received(completion, header, payload)` for each probe datagram and `failed(completion)`
-  // for each failed request, then rings the doorbells. Returns the number of completions.
+  // Calls `received(completion, header, payload)` for each probe and `failed(completion)` for each
+  // failed request, then rings the doorbells. Returns the number of completions.
   template <typename Received, typename Failed>
   size_t Poll(Received&& received, Failed&& failed) {
     const auto completions = std::span(completions_).first(rings_->Poll(completions_));
@@ -84,16 +85,18 @@ class Station {
     for (const rings::Completion& completion : completions) {
       const bool receive = completion.opcode == rings::Opcode::kReceive;
       if (completion.status != 0) [[unlikely]] {
-        // A flush is only a loss. A buffer that was refused would be refused again.
-        if (completion.cause != rings::Cause::kFlushed) failed(completion);
-        if (completion.cause != rings::Cause::kFlushed &&
-            completion.cause != rings::Cause::kDevice) {
-          continue;
-        }
+        if (completion.cause != rings::Cause::kFlushed) failed(completion);  // Else only a loss.
+        if (completion.cause == rings::Cause::kBufferTooSmall) continue;     // It would be again.
+      } else if ((completion.flags & rings::kAnnouncement) != 0) [[unlikely]] {
+        Claim(completion);
+        continue;
       } else if (receive && completion.length >= kMinSize) {
+        const bool large = completion.length > layout_.receive_size;
+        const std::byte* payload =
+            memory_ + (large ? layout_.large_offset() : completion.user_data);
         Header header;
-        std::memcpy(&header, memory_ + completion.user_data, sizeof header);
-        received(completion, header, memory_ + completion.user_data);
+        std::memcpy(&header, payload, sizeof header);
+        received(completion, header, payload);
       }
       if (receive) spent_.push_back(completion.user_data);
     }
@@ -103,15 +106,13 @@ class Station {
   }
 
  private:
-  // Buffers a power of two apart would compete for a few sets of the processor's cache.
-  static size_t Stride(uint32_t mtu) { return mtu + 64; }
-
+  void Claim(const rings::Completion& announcement);
   void Repost();
 
   rings::EndpointRings* rings_;
   std::byte* memory_;
   uint64_t region_;
-  uint32_t mtu_;
+  Layout layout_;
   size_t send_stride_;
   uint32_t signal_mask_;
   size_t repost_batch_;

@@ -10,7 +10,8 @@ const char* Describe(Failure failure) {
       return "a work ring's doorbell was corrupt; look for a stray write or a second thread in "
              "the client, then open the endpoint again";
     case Failure::kBadEntry:
-      return "a send entry had an unknown opcode or flag; look for a stray write in the client, "
+      return "an entry had an unknown opcode or flag, or answered nothing; look for a stray write "
+             "in the client, "
              "then open the endpoint again";
     case Failure::kBadCompletionDoorbell:
       return "the completion ring's doorbell was corrupt; look for a stray write or a second "
@@ -20,6 +21,9 @@ const char* Describe(Failure failure) {
              "endpoint again";
     case Failure::kDeleted:
       return "the queue was deleted; open the endpoint again";
+    case Failure::kUnanswered:
+      return "more than 65,536 received messages were neither confirmed nor claimed; answer them "
+             "as they come, and open the endpoint again";
     case Failure::kBadOwnerBits:
       break;
   }

@@ -104,6 +104,7 @@ enum class Failure : uint32_t {
   kDevice = 4,
   kDeleted = 5,
   kBadOwnerBits = 6,  // Found by the client itself.
+  kUnanswered = 7,
 };
 
 // The cause and the remedy.

@@ -48,13 +48,13 @@ void Memberships::RemoveOwner(uint64_t owner) {
 }
 
 std::vector<absl::Status> Memberships::Join(uint64_t owner, const std::string& group,
-                                            std::span<const Member> members) {
+                                            std::span<const Member> members, bool own_endpoints) {
   std::vector<absl::Status> results(members.size(),
                                     HasOwner(owner) ? ValidateClientGroup(group) : OwnerGone());
   std::vector<Member> valid;
   for (size_t i = 0; i < members.size(); ++i) {
     results[i].Update(ValidateMember(members[i]));
-    results[i].Update(ValidateClientQkey(members[i].address.qkey));
+    if (!own_endpoints) results[i].Update(ValidateClientQkey(members[i].address.qkey));
     if (results[i].ok()) valid.push_back(members[i]);
   }
   if (valid.empty()) return results;

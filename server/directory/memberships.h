@@ -24,8 +24,9 @@ class Memberships {
   void RemoveOwner(uint64_t owner);
 
   // One result for each member, all of which are untrusted. Incarnations must not be zero.
+  // Only `own_endpoints`, whose addresses the daemon made, may have the transport's Q_Key.
   std::vector<absl::Status> Join(uint64_t owner, const std::string& group,
-                                 std::span<const Member> members);
+                                 std::span<const Member> members, bool own_endpoints = false);
 
   // One result for each member. Only names and incarnations are read, and zero matches any.
   std::vector<absl::Status> Leave(uint64_t owner, const std::string& group,

@@ -12,19 +12,24 @@ namespace {
 
 absl::Status ExplainFailure(resources::Manager& manager, const ProbeEndpoint& endpoint,
                             const rings::Completion& failure) {
+  if (failure.cause == rings::Cause::kRefused) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "that node takes probes of at most ", failure.detail, " bytes; choose a smaller size"));
+  }
   const resources::EntryKey key = failure.peer;
   const auto entries = manager.Lookup(ProbeEndpoint::kCaller, endpoint.vector(), {&key, 1});
   if (entries.ok() && entries->front().ok() && !entries->front()->problem.empty()) {
     return absl::UnavailableError(entries->front()->problem);
   }
-  return absl::UnavailableError(absl::StrCat("the device failed a request with verbs status ",
-                                             failure.status, " and its own code ", failure.detail,
-                                             "; check the port with `rdmactl devices`"));
+  return absl::UnavailableError(
+      absl::StrCat("a request failed with verbs status ", failure.status, " and detail ",
+                   failure.detail, "; check that node, and the port with `rdmactl devices`"));
 }
 
 }  // namespace
 
-absl::StatusOr<BenchmarkOutcome> Benchmarks::Run(const std::string& node, probe::Plan plan,
+absl::StatusOr<BenchmarkOutcome> Benchmarks::Run(const std::string& node, bool messages,
+                                                 probe::Plan plan,
                                                  const std::function<bool()>& cancelled) {
   const std::unique_lock lock(running_, std::try_to_lock);
   if (!lock) {
@@ -32,13 +37,24 @@ absl::StatusOr<BenchmarkOutcome> Benchmarks::Run(const std::string& node, probe:
   }
   RDMAD_ASSIGN_OR_RETURN(const auto target, directory_.Resolve(directory::kNodesGroup, node));
   RDMAD_ASSIGN_OR_RETURN(const auto path, manager_.SelectPath("", target.address, {}));
-  if (const auto problem = probe::CheckSize(plan.size, path.address.mtu, target.address.mtu)) {
+  const uint32_t mtu = path.address.mtu;
+  if (const auto problem = probe::CheckSize(
+          plan.size, probe::MaxSize(messages, path.device.kind, mtu, target.address.mtu))) {
     return absl::InvalidArgumentError(*problem);
   }
+  Address responder = target.address;
+  if (messages) {
+    const auto other = probe::MessageResponder::FromBlob(target.blob);
+    responder.qpn = other.qpn;
+    responder.qkey = kTransportQkey;
+    responder.incarnation = other.incarnation;
+  }
+  const bool stream = plan.kind == probe::Plan::Kind::kStream;
   RDMAD_ASSIGN_OR_RETURN(
       const auto endpoint,
-      ProbeEndpoint::Open(manager_, endpoints_, path, probe::kGeneratorDepth, probe::kAnswerDepth));
-  RDMAD_ASSIGN_OR_RETURN(plan.peer, endpoint->Insert(target.address));
+      ProbeEndpoint::Open(manager_, endpoints_, path,
+                          probe::GeneratorLayout(messages, stream, plan.size, mtu)));
+  RDMAD_ASSIGN_OR_RETURN(plan.peer, endpoint->Insert(responder));
   plan.run = static_cast<uint16_t>(NewIncarnation());
 
   probe::Generator generator(endpoint->MakeStation(), std::move(plan));

@@ -21,7 +21,7 @@ class Benchmarks {
       : manager_(manager), endpoints_(endpoints), directory_(directory) {}
 
   // Fills in the plan's peer and run. It asks `cancelled` a few times a second.
-  absl::StatusOr<BenchmarkOutcome> Run(const std::string& node, probe::Plan plan,
+  absl::StatusOr<BenchmarkOutcome> Run(const std::string& node, bool messages, probe::Plan plan,
                                        const std::function<bool()>& cancelled);
 
  private:

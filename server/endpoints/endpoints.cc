@@ -65,6 +65,14 @@ absl::StatusOr<EndpointInfo> Endpoints::Open(const Caller& caller, const Endpoin
     RDMAD_RETURN_IF_ERROR(ValidateName("endpoint name", request.name));
     RDMAD_RETURN_IF_ERROR(directory::ValidateBlob(request.name, request.blob));
   }
+  if (request.messages && (request.qkey != kDefaultQkey || request.options != RouteOptions())) {
+    return absl::InvalidArgumentError(
+        "messages share their engine's Q_Key and routes; leave those options unset, or use "
+        "datagrams");
+  }
+  if (request.confirm_receives && !request.messages) {
+    return absl::InvalidArgumentError("datagrams cannot be confirmed; use messages, or do without");
+  }
   EndpointInfo parts;
   absl::StatusOr<EndpointInfo> endpoint = Build(caller, request, parts);
   if (endpoint.ok() && !request.name.empty() && !request.join_later) {
@@ -111,7 +119,9 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
                                                            {parts.vector.handle},
                                                            sends,
                                                            receives,
-                                                           request.qkey}));
+                                                           request.qkey,
+                                                           request.messages,
+                                                           request.confirm_receives}));
   const uint64_t bytes = request.memory_size != 0
                              ? request.memory_size
                              : uint64_t{sends + receives} * parts.queue_pair.address.mtu;
@@ -127,7 +137,8 @@ absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& re
         "the endpoint has no name to join under; open it with a group and a name");
   }
   const directory::Member member{endpoint.member, endpoint.queue_pair.address, endpoint.blob};
-  RDMAD_RETURN_IF_ERROR(memberships_.Join(caller.owner, endpoint.group, {&member, 1}).front());
+  RDMAD_RETURN_IF_ERROR(
+      memberships_.Join(caller.owner, endpoint.group, {&member, 1}, true).front());
 
   // Had it closed or failed by now, nothing would be left to remove the member.
   const auto queue = manager_.Get<resources::QueuePair>(owner, {endpoint.queue_pair.handle});

@@ -15,14 +15,12 @@ constexpr size_t kMaxAdmitting = 16;
 
 }  // namespace
 
-Node::~Node() {
-  if (endpoint_ != nullptr) endpoint_->Stop();
-}
-
 absl::Status Node::Announce() {
   if (joined_) return absl::OkStatus();
-  if (endpoint_ == nullptr) RDMAD_RETURN_IF_ERROR(Open());
-  const directory::Member member{name_, endpoint_->info().queue_pair.address};
+  RDMAD_RETURN_IF_ERROR(Open(false, datagrams_));
+  RDMAD_RETURN_IF_ERROR(Open(true, messages_));
+  const probe::MessageResponder other{messages_->address().incarnation, messages_->address().qpn};
+  const directory::Member member{name_, datagrams_->address(), other.ToBlob()};
   absl::Status status = directory_.Join(directory::kNodesGroup, {&member, 1}).front();
   joined_ = status.ok();
   if (!absl::IsAlreadyExists(status)) return status;
@@ -31,30 +29,41 @@ absl::Status Node::Announce() {
       "; give each its own --node, or, if that one has died, wait for its lease to end"));
 }
 
-absl::Status Node::Open() {
+absl::Status Node::Open(bool messages, std::optional<HostedResponder>& responder) {
+  if (responder) return absl::OkStatus();
   RDMAD_ASSIGN_OR_RETURN(const auto path, manager_.SelectPath("", std::nullopt, {}));
-  RDMAD_ASSIGN_OR_RETURN(endpoint_,
-                         ProbeEndpoint::Open(manager_, endpoints_, path, probe::kAnswerDepth,
-                                             probe::StreamDepth(path.device.kind)));
-  responder_.emplace(endpoint_->MakeStation(),
-                     [this](const rings::Completion& datagram) { OnStranger(datagram); });
-  endpoint_->Start(
-      [this] { return responder_->Poll() ? engine::Activity::kWorked : engine::Activity::kIdle; });
+  const probe::Layout layout = probe::ResponderLayout(messages, path.device.kind, path.address.mtu);
+  RDMAD_ASSIGN_OR_RETURN(auto endpoint, ProbeEndpoint::Open(manager_, endpoints_, path, layout));
+  responder.emplace(manager_, std::move(endpoint));
   return absl::OkStatus();
 }
 
-void Node::OnStranger(const rings::Completion& datagram) {
+HostedResponder::HostedResponder(resources::Manager& manager,
+                                 std::unique_ptr<ProbeEndpoint> endpoint)
+    : manager_(manager),
+      endpoint_(std::move(endpoint)),
+      responder_(endpoint_->MakeStation(),
+                 [this](const rings::Completion& query) { OnStranger(query); }) {
+  endpoint_->Start(
+      [this] { return responder_.Poll() ? engine::Activity::kWorked : engine::Activity::kIdle; });
+}
+
+HostedResponder::~HostedResponder() { endpoint_->Stop(); }
+
+void HostedResponder::OnStranger(const rings::Completion& query) {
   if (admitting_.load() >= kMaxAdmitting) return;
   ++admitting_;
-  admissions_.Post([this, address = Address{.gid = {datagram.source_gid},
-                                            .lid = datagram.source_lid,
-                                            .qpn = datagram.source_qpn}] {
+  admissions_.Post([this, address = Address{.gid = {query.source_gid},
+                                            .lid = query.source_lid,
+                                            .qpn = query.source_qpn,
+                                            .qkey = this->address().qkey,
+                                            .incarnation = query.peer}] {
     Admit(address);
     --admitting_;
   });
 }
 
-void Node::Admit(const Address& address) {
+void HostedResponder::Admit(const Address& address) {
   const absl::StatusOr<uint64_t> peer = endpoint_->Insert(address);
   if (!peer.ok() || std::find(guests_.begin(), guests_.end(), *peer) != guests_.end()) return;
   guests_.push_back(*peer);

@@ -7,16 +7,15 @@ namespace rdmad::endpoints {
 absl::StatusOr<std::unique_ptr<ProbeEndpoint>> ProbeEndpoint::Open(resources::Manager& manager,
                                                                    Endpoints& endpoints,
                                                                    const resources::Path& path,
-                                                                   uint32_t send_depth,
-                                                                   uint32_t receive_depth) {
-  const EndpointRequest request{
-      .device = resources::PortName(path.device),
-      .send_depth = send_depth,
-      .receive_depth = receive_depth,
-      .memory_size = probe::Station::MemoryFor(send_depth, receive_depth, path.address.mtu)};
+                                                                   const probe::Layout& layout) {
+  const EndpointRequest request{.device = resources::PortName(path.device),
+                                .send_depth = layout.send_depth,
+                                .receive_depth = layout.receive_depth,
+                                .memory_size = layout.bytes(),
+                                .messages = layout.messages};
   RDMAD_ASSIGN_OR_RETURN(const resources::EndpointInfo info, endpoints.Open(kCaller, request));
-  std::unique_ptr<ProbeEndpoint> self(new ProbeEndpoint(manager, endpoints, info));
-  if (info.queue_pair.address.mtu != path.address.mtu) {
+  std::unique_ptr<ProbeEndpoint> self(new ProbeEndpoint(manager, endpoints, info, layout));
+  if (!layout.messages && info.queue_pair.address.mtu != path.address.mtu) {
     return absl::AbortedError("the port's MTU changed meanwhile; try again");
   }
 
@@ -46,8 +45,7 @@ absl::StatusOr<uint64_t> ProbeEndpoint::Insert(const Address& address) {
 }
 
 probe::Station ProbeEndpoint::MakeStation() {
-  return {*rings_, region_.memory->mapping.bytes(), info_.region.handle,
-          info_.queue_pair.address.mtu};
+  return {*rings_, region_.memory->mapping.bytes(), info_.region.handle, layout_};
 }
 
 void ProbeEndpoint::Start(engine::Resident client) {

@@ -18,8 +18,7 @@ class ProbeEndpoint {
   static absl::StatusOr<std::unique_ptr<ProbeEndpoint>> Open(resources::Manager& manager,
                                                              Endpoints& endpoints,
                                                              const resources::Path& path,
-                                                             uint32_t send_depth,
-                                                             uint32_t receive_depth);
+                                                             const probe::Layout& layout);
   ~ProbeEndpoint();
 
   const resources::EndpointInfo& info() const { return info_; }
@@ -37,14 +36,16 @@ class ProbeEndpoint {
   void Stop();
 
  private:
-  ProbeEndpoint(resources::Manager& manager, Endpoints& endpoints, resources::EndpointInfo info)
-      : manager_(manager), endpoints_(endpoints), info_(std::move(info)) {}
+  ProbeEndpoint(resources::Manager& manager, Endpoints& endpoints, resources::EndpointInfo info,
+                const probe::Layout& layout)
+      : manager_(manager), endpoints_(endpoints), info_(std::move(info)), layout_(layout) {}
 
   engine::Engine& engine() { return manager_.engines()[info_.completion_queue.engine]; }
 
   resources::Manager& manager_;
   Endpoints& endpoints_;
   resources::EndpointInfo info_;
+  probe::Layout layout_;
   resources::Attachment region_;
   resources::Attachment completions_;
   resources::Attachment queue_;

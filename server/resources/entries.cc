@@ -7,7 +7,8 @@ namespace rdmad::resources {
 static_assert(Entries::kMaxEntries <= engine::kSlots);
 
 Entries::AddressKey Entries::KeyOf(const Address& address, uint64_t id) {
-  return {address.gid.bytes, address.gid.IsZero() ? address.lid : 0, address.qpn, id};
+  return {address.gid.bytes, address.gid.IsZero() ? address.lid : 0, address.qpn,
+          address.qkey == kTransportQkey ? address.incarnation : 0, id};
 }
 
 absl::StatusOr<Entry*> Entries::Add(const NewEntry& entry, bool followed) {
@@ -35,7 +36,7 @@ Entry* Entries::Find(const EntryKey& key) {
     if (const auto found = by_name_.find(*name); found != by_name_.end()) id = found->second;
   } else if (const auto* address = std::get_if<Address>(&key)) {
     const auto newest = by_address_.lower_bound(KeyOf(*address, UINT64_MAX));
-    if (newest != by_address_.end() && *newest >= KeyOf(*address, 0)) id = std::get<3>(*newest);
+    if (newest != by_address_.end() && *newest >= KeyOf(*address, 0)) id = std::get<4>(*newest);
   } else {
     id = std::get<uint64_t>(key);
   }

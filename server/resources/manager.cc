@@ -8,6 +8,30 @@
 #include "absl/strings/str_replace.h"
 
 namespace rdmad::resources {
+namespace {
+
+void AddTo(std::map<std::string, uint64_t>& counters, const transport::Statistics& statistics) {
+#define RDMAD_ADD(name) counters[#name] += statistics.name
+  RDMAD_ADD(packets_sent);
+  RDMAD_ADD(packets_received);
+  RDMAD_ADD(packets_lost);
+  RDMAD_ADD(retry_timeouts);
+  RDMAD_ADD(drop_malformed);
+  RDMAD_ADD(drop_wire_version);
+  RDMAD_ADD(drop_stale_stream);
+  RDMAD_ADD(drop_stale_generation);
+  RDMAD_ADD(drop_duplicate);
+  RDMAD_ADD(drop_stash_full);
+  RDMAD_ADD(stall_receiver_full);
+  RDMAD_ADD(stall_flow_pool);
+  RDMAD_ADD(flows_granted);
+  RDMAD_ADD(flows_recovered);
+  RDMAD_ADD(paths_avoided);
+  RDMAD_ADD(peer_timeouts);
+#undef RDMAD_ADD
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Manager>> Manager::Start(const std::vector<int>& cpus,
                                                         os::Clock::duration spin) {
@@ -15,6 +39,8 @@ absl::StatusOr<std::unique_ptr<Manager>> Manager::Start(const std::vector<int>& 
   RDMAD_ASSIGN_OR_RETURN(manager->engines_, engine::EngineGroup::Start(cpus, spin, *manager));
   manager->router_.emplace(manager->objects_, *manager->engines_, manager->control_,
                            manager->reaper_);
+  manager->message_ports_.emplace(*manager->engines_, manager->router_->cache(), manager->control_,
+                                  manager->workers_, manager->reaper_);
   manager->queues_by_engine_.resize(cpus.size());
   return manager;
 }
@@ -23,6 +49,7 @@ Manager::~Manager() {
   for (const OwnerId owner : control_.Call([this] { return objects_.owners(); })) {
     RemoveOwner(owner);
   }
+  if (message_ports_) control_.Call([this] { message_ports_->CloseAll(); });
   // With no objects left, what is in progress starts nothing new.
   control_.Drain();
   workers_.Drain();
@@ -191,11 +218,17 @@ Report Manager::Status() {
         engine.queue_pairs = loop.queue_pairs();
         engine.active_queue_pairs = loop.active_queue_pairs();
       });
-      for (size_t counter = 0; counter < kCounterNames.size(); ++counter) {
-        const uint64_t value = engines()[i].counters().Get(static_cast<Counter>(counter));
-        engine.counters[kCounterNames[counter]] = value;
-        report.counters[kCounterNames[counter]] += value;
+      AddTo(engine.counters, {});
+      for (const auto& [statistics, usage] : engines()[i].Run(&engine::Loop::transports)) {
+        AddTo(engine.counters, statistics);
+        report.counters["open_links"] += usage.links;
+        report.counters["open_streams"] += usage.streams;
       }
+      for (size_t counter = 0; counter < kCounterNames.size(); ++counter) {
+        engine.counters[kCounterNames[counter]] =
+            engines()[i].counters().Get(static_cast<Counter>(counter));
+      }
+      for (const auto& [name, value] : engine.counters) report.counters[name] += value;
     }
     for (uint8_t number = 0; number <= static_cast<uint8_t>(Kind::kEndpoint); ++number) {
       const auto kind = static_cast<Kind>(number);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "dataplane/engine/engine.h"
+#include "server/resources/message_ports.h"
 #include "server/resources/object_table.h"
 #include "server/resources/ports.h"
 #include "server/resources/reaper.h"
@@ -145,6 +146,7 @@ class Manager : private engine::Events {
   std::unique_ptr<engine::EngineGroup> engines_;
   ObjectTable objects_;
   std::optional<Router> router_;
+  std::optional<MessagePorts> message_ports_;
   std::vector<size_t> queues_by_engine_;
   std::function<void(const EndpointInfo&)> on_endpoint_failure_;
   Executor workers_{"rdmad-worker", 16};

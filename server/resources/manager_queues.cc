@@ -95,7 +95,7 @@ struct Manager::QueuePairPlan {
 absl::StatusOr<Manager::QueuePairPlan> Manager::PlanQueuePair(const Caller& caller,
                                                               const QueuePairRequest& request) {
   RDMAD_RETURN_IF_ERROR(objects_.CheckNew(caller.owner, QueuePair::kKind, request.name));
-  RDMAD_RETURN_IF_ERROR(ValidateClientQkey(request.qkey));
+  if (!request.messages) RDMAD_RETURN_IF_ERROR(ValidateClientQkey(request.qkey));
   QueuePairPlan plan{};
   RDMAD_ASSIGN_OR_RETURN(plan.domain, objects_.FindOwn<Domain>(caller, request.domain));
   RDMAD_ASSIGN_OR_RETURN(plan.completions,
@@ -141,6 +141,9 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
   std::shared_ptr<device::ProtectionDomain> domain;
   std::shared_ptr<device::CompletionQueue> completions;
   rings::QueuePairShape shape;
+  const Port* port = nullptr;
+  size_t engine_index = 0;
+  Address address;
   RDMAD_RETURN_IF_ERROR(control_.Call([&]() -> absl::Status {
     RDMAD_ASSIGN_OR_RETURN(const QueuePairPlan plan, PlanQueuePair(caller, request));
     pinned.domain = {plan.domain->info.handle};
@@ -148,17 +151,29 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
     domain = plan.domain->device;
     completions = plan.completions->device;
     shape = plan.shape;
+    port = plan.domain->port;
+    engine_index = plan.completions->info.engine;
+    address = plan.address;
     return absl::OkStatus();
   }));
 
   reaper_.Wait();  // A queue pair that was just deleted can add completions until then.
   auto queue = std::make_unique<QueuePair>();
   RDMAD_ASSIGN_OR_RETURN(queue->rings, MakeRing("rdmad-work", shape.bytes()));
-  RDMAD_ASSIGN_OR_RETURN(
-      auto made,
-      domain->CreateQueuePair(*completions, {shape.send_depth, shape.receive_depth, request.qkey}));
   queue->remains = std::make_shared<engine::Remains>();
-  queue->device = reaper_.Adopt(std::move(made), domain, completions, queue->remains);
+  uint64_t message_port = 0;
+  if (request.messages) {
+    RDMAD_ASSIGN_OR_RETURN(const auto shared, message_ports_->Open(*port, engine_index, address));
+    message_port = shared.handle;
+    address = shared.address;
+  } else {
+    RDMAD_ASSIGN_OR_RETURN(
+        auto made, domain->CreateQueuePair(*completions,
+                                           {shape.send_depth, shape.receive_depth, request.qkey}));
+    queue->device = reaper_.Adopt(std::move(made), domain, completions, queue->remains);
+    address.qpn = queue->device->number();
+    address.qkey = request.qkey;
+  }
 
   return control_.Call([&]() -> absl::StatusOr<QueuePairInfo> {
     RDMAD_ASSIGN_OR_RETURN(const QueuePairPlan plan, PlanQueuePair(caller, pinned));
@@ -172,9 +187,7 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
     }
     info.domain = plan.domain->info.name;
     info.completion_queue = plan.completions->info.name;
-    info.address = plan.address;
-    info.address.qpn = queue->device->number();
-    info.address.qkey = request.qkey;
+    info.address = address;
     info.address.incarnation = NewIncarnation();
     RDMAD_ASSIGN_OR_RETURN(const QueuePair* added, Add(caller, request.name, std::move(queue)));
     info.shape = {engine::SlotOf(info.handle), shape.send_depth, shape.receive_depth};
@@ -189,7 +202,9 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
                          .rings = BytesOf(added->rings),
                          .shape = info.shape,
                          .address = info.address,
-                         .device = added->device});
+                         .device = added->device,
+                         .message_port = message_port,
+                         .confirms = request.confirm_receives});
     });
     return info;
   });
@@ -213,7 +228,7 @@ absl::StatusOr<EndpointInfo> Manager::CreateEndpoint(const Caller& caller,
 }
 
 void Manager::LeaveEngine(QueuePair& queue) {
-  if (queue.device == nullptr) return;
+  if (!std::exchange(queue.in_engine, false)) return;
   *queue.remains = engines()[queue.completions->info.engine].Run(
       [&](engine::Loop& loop) { return loop.RemoveQueuePair(queue.info.handle); });
   router_->RemoveQueuePair(queue);

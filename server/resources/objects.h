@@ -69,8 +69,9 @@ struct QueuePair : ObjectOf<Kind::kQueuePair, QueuePairInfo> {
   CompletionQueue* completions = nullptr;
   Vector* vector = nullptr;
   std::shared_ptr<os::SharedMemory> rings;
-  std::shared_ptr<device::QueuePair> device;  // Null once it has left its engine.
+  std::shared_ptr<device::QueuePair> device;  // For datagrams.
   std::shared_ptr<engine::Remains> remains;   // Dropped only after `device` has been destroyed.
+  bool in_engine = true;
 };
 
 struct Endpoint : ObjectOf<Kind::kEndpoint, EndpointInfo> {};

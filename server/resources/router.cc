@@ -49,7 +49,9 @@ std::vector<absl::StatusOr<EntryInfo>> Router::Insert(Vector& vector,
 
 absl::StatusOr<Entry*> Router::InsertOne(Vector& vector, const NewEntry& entry) {
   RDMAD_RETURN_IF_ERROR(ValidateDestination(entry.address));
-  RDMAD_RETURN_IF_ERROR(ValidateClientQkey(entry.address.qkey));
+  // Only the engine sends with the transport's Q_Key, and only to a message endpoint.
+  const bool for_messages = entry.address.qkey == kTransportQkey && entry.address.incarnation != 0;
+  if (!for_messages) RDMAD_RETURN_IF_ERROR(ValidateClientQkey(entry.address.qkey));
   if (!entry.name.empty()) RDMAD_RETURN_IF_ERROR(ValidateName("entry name", entry.name));
 
   Entry* present = entry.name.empty() ? nullptr : vector.entries.Find(entry.name);
@@ -60,6 +62,7 @@ absl::StatusOr<Entry*> Router::InsertOne(Vector& vector, const NewEntry& entry) 
       held.gid == entry.address.gid && (!held.gid.IsZero() || held.lid == entry.address.lid);
   // A member's own word on its Q_Key beats the default that a raw address carries.
   if (same_port && held.qpn == entry.address.qpn &&
+      (!for_messages || held.incarnation == entry.address.incarnation) &&
       (present->followed || held.qkey == entry.address.qkey) &&
       (entry.name.empty() || entry.name == present->name)) {
     return present;
@@ -144,7 +147,9 @@ EntryInfo Router::InfoOf(const Entry& entry) {
 
 void Router::AddQueuePair(const QueuePair& queue) {
   const Port* port = queue.completions->port;
-  if (port->info.returns_receives) local_[{port, queue.info.address.qpn}] = &queue;
+  if (port->info.returns_receives && queue.device != nullptr) {
+    local_[{port, queue.info.address.qpn}] = &queue;
+  }
   const size_t engine = queue.completions->info.engine;
   if (queue.vector == nullptr || queue.vector->queue_pairs_by_engine[engine]++ != 0) return;
   std::vector<PeerChange> all;

@@ -115,6 +115,8 @@ struct QueuePairRequest {
   uint32_t send_depth = 0;
   uint32_t receive_depth = 0;
   uint32_t qkey = kDefaultQkey;
+  bool messages = false;
+  bool confirm_receives = false;
 };
 
 // The numbers are those of rdmad.v1.Entry.State.

@@ -118,9 +118,9 @@ class AdminService final : public v1::Admin::Service {
           "only an admin can have the engine generate traffic; run as the daemon's user or root");
     }
     RDMAD_ASSIGN_OR_RETURN(const probe::Plan plan, PlanOf(request));
-    RDMAD_ASSIGN_OR_RETURN(
-        const endpoints::BenchmarkOutcome outcome,
-        backends_.benchmarks.Run(request.node(), plan, [&] { return context.IsCancelled(); }));
+    RDMAD_ASSIGN_OR_RETURN(const endpoints::BenchmarkOutcome outcome,
+                           backends_.benchmarks.Run(request.node(), !request.datagram(), plan,
+                                                    [&] { return context.IsCancelled(); }));
     probe::Summarize(outcome.result, response);
     response.set_device_kind(outcome.device.kind);
     return absl::OkStatus();

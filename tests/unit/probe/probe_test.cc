@@ -44,13 +44,19 @@ TEST(Limits, SizeMustHoldTheHeaderAndFitBothEnds) {
   EXPECT_TRUE(CheckSize(kMinSize - 1, 1024, 512) && CheckSize(513, 1024, 512));
 }
 
+constexpr Layout kLayout{.send_depth = 64,
+                         .send_slots = 64,
+                         .send_size = kMtu,
+                         .receive_depth = 32,
+                         .receive_size = kMtu};
+
 // A station's rings, and the engine's ends of them.
 struct End {
   static os::SharedMemory Memory(size_t bytes) {
     return Must(os::SharedMemory::Create("test", bytes));
   }
 
-  Station MakeStation() { return {client, buffers.mapping.bytes(), 1, kMtu}; }
+  Station MakeStation() { return {client, buffers.mapping.bytes(), 1, kLayout}; }
   void Complete(const rings::Completion& completion) {
     ASSERT_EQ(completions.Reserve(1), 1U);
     completions.Push([&](rings::Completion& slot) {
@@ -63,7 +69,7 @@ struct End {
   rings::CompletionShape ring_shape{2, 256};
   os::SharedMemory queue = Memory(queue_shape.bytes());
   os::SharedMemory ring = Memory(ring_shape.bytes());
-  os::SharedMemory buffers = Memory(Station::MemoryFor(64, 32, kMtu));
+  os::SharedMemory buffers = Memory(kLayout.bytes());
   rings::SendReader sends{queue.mapping.data(), queue_shape};
   rings::ReceiveReader receives{queue.mapping.data(), queue_shape};
   rings::CompletionWriter completions{ring.mapping.data(), ring_shape};

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "dataplane/engine/queue_pair.h"
+#include "dataplane/engine/receive_queue.h"
+#include "dataplane/engine/send_queue.h"
+
+namespace rdmad::engine {
+
+// A client's rings on a UD queue pair of its own. Engine thread only.
+class DatagramPair final : public QueuePair {
+ public:
+  DatagramPair(Context& context, CompletionQueue& completions, PeerTable& peers,
+               QueuePairSpec description);
+
+  ReceiveQueue& receives() noexcept { return receives_; }
+  bool ready() const noexcept { return !resetting_ && !failed(); }
+
+  size_t Service() noexcept override;
+  bool ReadDoorbells() noexcept { return Refresh(sends_.ring(), receives_.ring()); }
+
+  // False if the completion matches nothing.
+  bool Complete(const device::Completion& completion) noexcept;
+
+  // The device has stopped the queue pair. Asks for a reset, and starts nothing until it is done.
+  void Halt() noexcept;
+  void FinishReset() noexcept;
+
+ private:
+  bool TryParkRings() noexcept override;
+  void ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const override;
+  std::vector<std::shared_ptr<const void>> Abandon() override;
+  bool CanMove() noexcept;
+
+  bool resetting_ = false;  // The device may still hold buffers, and still reports some.
+  SendQueue sends_;
+  ReceiveQueue receives_;
+};
+
+}  // namespace rdmad::engine

@@ -1,0 +1,228 @@
+#include "dataplane/engine/message_port.h"
+
+#include <algorithm>
+
+#include "dataplane/device/grh.h"
+
+namespace rdmad::engine {
+namespace {
+
+constexpr size_t kLocalPackets = 16;  // Few enough to stay in the processor's cache.
+
+transport::Time TransportNow() { return os::Clock::now().time_since_epoch(); }
+
+}  // namespace
+
+MessagePort::MessagePort(Context& context, Port& port, MessagePortSpec spec)
+    : context_(context),
+      port_(port),
+      spec_(std::move(spec)),
+      self_{spec_.address.gid.bytes, spec_.address.qpn, spec_.address.lid},
+      stride_(MessagePortSpec::Stride(spec_.address.mtu)),
+      transport_({.mtu = spec_.address.mtu, .seed = spec_.address.incarnation}, *this),
+      local_packets_(kLocalPackets * stride_) {
+  batch_.reserve(kBudget);
+  local_sizes_.reserve(kLocalPackets);
+  spec_.queue->Start();
+  PostReceives(spec_.receive_depth);
+  StartPolling();
+}
+
+MessagePort::~MessagePort() { port_.polled_queues -= polled_ ? 1 : 0; }
+
+std::vector<std::shared_ptr<const void>> MessagePort::Detach() {
+  spec_.queue->Stop();
+  std::vector<std::shared_ptr<const void>> needed;
+  const auto keep = [&](const LinkHandles& handles) {
+    needed.insert(needed.end(), handles.begin(), handles.end());
+  };
+  for (const auto& [id, link] : links_) keep(link.handles);
+  for (const auto& [mark, handles] : closing_) keep(handles);
+  return needed;
+}
+
+size_t MessagePort::RunTransport() noexcept {
+  const transport::Time now = TransportNow();
+  while (!new_local_links_.empty()) {
+    transport_.SetLinkPaths(new_local_links_.back(), 1);
+    new_local_links_.pop_back();
+  }
+  const size_t sent = transport_.Poll(now);
+  if (!batch_.empty()) {
+    batch_.back().signalled = true;
+    context_.counters.Add(Counter::kDeviceDoorbells);
+    if (spec_.queue->PostSends(batch_) != batch_.size()) [[unlikely]]
+      Halt();
+    batch_.clear();
+    StartPolling();
+  }
+  for (size_t i = 0; i < local_sizes_.size(); ++i) {
+    transport_.Receive(self_, {&local_packets_[i * stride_], local_sizes_[i]}, now);
+  }
+  local_sizes_.clear();
+  return sent;
+}
+
+void MessagePort::OpenLink(transport::LinkId id, const transport::Host& host) {
+  links_[id] = {.qpn = host.qpn, .local = host == self_};
+  last_link_ = {};
+  if (host == self_) return new_local_links_.push_back(id);
+  spec_.events->LinkWanted(spec_.handle, id, {.gid = {host.gid}, .lid = host.lid, .qpn = host.qpn});
+}
+
+void MessagePort::SetLink(transport::LinkId link, LinkHandles handles) {
+  const auto found = links_.find(link);
+  if (found == links_.end()) return;
+  found->second.handles = std::move(handles);
+  transport_.SetLinkPaths(link, found->second.handles.size());
+}
+
+void MessagePort::CloseLink(transport::LinkId id) {
+  Link link = std::move(links_.extract(id).mapped());
+  last_link_ = {};
+  if (link.local) return;
+  if (sends_retired_ != sends_posted_)
+    closing_.emplace_back(sends_posted_, std::move(link.handles));
+  spec_.events->LinkClosed(spec_.handle, id);
+}
+
+const MessagePort::Link& MessagePort::LinkOf(transport::LinkId id) noexcept {
+  if (last_link_.first != id) last_link_ = {id, &links_.find(id)->second};
+  return *last_link_.second;
+}
+
+std::span<std::byte> MessagePort::NextPacket(transport::LinkId id) {
+  const uint32_t mtu = spec_.address.mtu;
+  if (LinkOf(id).local) {
+    if (local_sizes_.size() == kLocalPackets) return {};
+    return {&local_packets_[local_sizes_.size() * stride_], mtu};
+  }
+  // With the device stopped, packets are lost as on a dead wire, and timers keep their meaning.
+  if (resetting_ || broken_) return {Slot(spec_.send_depth + spec_.receive_depth), mtu};
+  if (sends_posted_ - sends_retired_ == spec_.send_depth || batch_.size() == kBudget) return {};
+  // Going back to the first buffer whenever we can keeps the few that are in use in the cache.
+  if (sends_posted_ == sends_retired_) first_slot_send_ = sends_posted_;
+  return {Slot((sends_posted_ - first_slot_send_) & (spec_.send_depth - 1)), mtu};
+}
+
+void MessagePort::SendPacket(transport::LinkId id, uint8_t path, size_t bytes) {
+  const Link& link = LinkOf(id);
+  if (link.local) return local_sizes_.push_back(bytes);
+  if (resetting_ || broken_) return;
+  batch_.push_back({.id = 2 * sends_posted_,
+                    .data = Slot((sends_posted_ - first_slot_send_) & (spec_.send_depth - 1)),
+                    .length = static_cast<uint32_t>(bytes),
+                    .key = spec_.key,
+                    .destination = link.handles[path].get(),
+                    .qpn = link.qpn,
+                    .qkey = kTransportQkey});
+  ++sends_posted_;
+}
+
+size_t MessagePort::PollDevice() noexcept {
+  if (!polled_) return 0;
+  std::array<device::Completion, kBudget> completions;
+  const int count = broken_ ? 0 : spec_.completions->Poll(completions);
+  if (count <= 0) {
+    broken_ |= count < 0;
+    return 0;
+  }
+  idle_.Reset();
+  const transport::Time now = TransportNow();
+  size_t used = 0;
+  for (const device::Completion& completion : std::span(completions).first(count)) {
+    const uint64_t number = completion.id / 2;
+    const bool receive = completion.id % 2 != 0;
+    if (receive ? number != receives_retired_ || number == receives_posted_
+                : number < sends_retired_ || number >= sends_posted_) [[unlikely]] {
+      context_.counters.Add(Counter::kStaleCompletions);
+      continue;
+    }
+    if (!receive) {
+      RetireSends(number + 1);  // To the transport, a failed send is a lost packet.
+    } else {
+      if (completion.status == device::kSuccess) Deliver(completion, now);
+      ++receives_retired_;
+      ++used;
+    }
+    if (completion.halted) [[unlikely]]
+      Halt();
+  }
+  // In batches, and only after the burst: posting may overwrite the headers of its completions.
+  const size_t unposted = spec_.receive_depth - (receives_posted_ - receives_retired_);
+  if (used != 0 && unposted >= spec_.receive_depth / 16) PostReceives(unposted);
+  return count;
+}
+
+void MessagePort::Deliver(const device::Completion& completion, transport::Time now) noexcept {
+  transport::Host from{.qpn = completion.source_qpn, .lid = completion.source_lid};
+  if (completion.grh != nullptr) {
+    const device::GrhAddresses addresses = device::ParseGrh(completion.grh);
+    const std::vector<Gid>& ours = port_.spec.gids;
+    if (addresses.destination != spec_.address.gid &&
+        std::find(ours.begin(), ours.end(), addresses.destination) == ours.end()) [[unlikely]] {
+      return context_.counters.Add(Counter::kDropWrongDestination);
+    }
+    from.gid = addresses.source.bytes;
+  }
+  const std::byte* packet =
+      Slot(spec_.send_depth + (receives_retired_ & (spec_.receive_depth - 1)));
+  transport_.Receive(from, {packet, completion.length}, now);
+}
+
+void MessagePort::RetireSends(uint64_t end) noexcept {
+  sends_retired_ = end;
+  while (!closing_.empty() && closing_.front().first <= end) closing_.pop_front();
+}
+
+void MessagePort::PostReceives(size_t count) noexcept {
+  std::array<device::ReceiveRequest, kBudget> requests;
+  while (count != 0 && !resetting_) {
+    const auto burst = std::span(requests).first(std::min(count, requests.size()));
+    for (device::ReceiveRequest& request : burst) {
+      const uint64_t number = receives_posted_++;
+      request = {2 * number + 1, Slot(spec_.send_depth + (number & (spec_.receive_depth - 1))),
+                 spec_.address.mtu, spec_.key};
+    }
+    if (spec_.queue->PostReceives(burst) != burst.size()) Halt();
+    count -= burst.size();
+  }
+}
+
+void MessagePort::Halt() noexcept {
+  if (std::exchange(resetting_, true)) return;
+  context_.counters.Add(Counter::kQueueResets);
+  spec_.events->PortHalted(spec_.handle);
+}
+
+void MessagePort::FinishReset(bool succeeded) {
+  StartPolling();
+  while (PollDevice() == kBudget) {
+  }
+  broken_ |= !succeeded;
+  if (broken_) return;
+  RetireSends(sends_posted_);
+  receives_retired_ = receives_posted_;
+  resetting_ = false;
+  PostReceives(spec_.receive_depth);
+}
+
+void MessagePort::StartPolling() noexcept {
+  idle_.Reset();
+  if (!std::exchange(polled_, true)) ++port_.polled_queues;
+}
+
+void MessagePort::ArmIfIdle() noexcept {
+  if (polled_ && idle_.Expired()) TryArmDevice();
+}
+
+bool MessagePort::TryArmDevice() noexcept {
+  if (!polled_) return true;
+  broken_ = broken_ || !spec_.completions->Arm();
+  if (PollDevice() != 0) return false;
+  polled_ = false;
+  --port_.polled_queues;
+  return true;
+}
+
+}  // namespace rdmad::engine
