@@ -13,6 +13,7 @@
 #include "dataplane/os/errors.h"
 #include "dataplane/os/unix_socket.h"
 #include "rdmad/addresses.h"
+#include "sdk/cpp/explain.h"
 
 namespace rdmad {
 namespace {
@@ -98,6 +99,26 @@ absl::Status RawEndpoint::Map() {
 
 absl::Status RawEndpoint::Join() {
   return client_.Call(&v1::Endpoints::Stub::JoinEndpoint, RefTo(description_)).status();
+}
+
+absl::StatusOr<Region> RawEndpoint::CreateRegion(uint64_t size) {
+  v1::CreateMemoryRegionRequest request;
+  request.mutable_protection_domain()->set_handle(description_.protection_domain().handle());
+  request.set_size(size);
+  RDMAD_ASSIGN_OR_RETURN(const v1::MemoryRegion made,
+                         client_.Call(&Resources::CreateMemoryRegion, request));
+  const auto attachment = client_.Attach(rings::AttachKind::kMemoryRegion, made.handle());
+  absl::StatusOr<os::Mapping> mapping =
+      attachment.ok() ? MapFirst(*attachment, 1) : attachment.status();
+  if (mapping.ok()) return Region{made.handle(), *std::move(mapping)};
+  DeleteRegion(made.handle()).IgnoreError();
+  return mapping.status();
+}
+
+absl::Status RawEndpoint::DeleteRegion(uint64_t handle) {
+  v1::ObjectRef ref;
+  ref.set_handle(handle);
+  return client_.Call(&Resources::DeleteMemoryRegion, ref).status();
 }
 
 absl::StatusOr<v1::Entry> RawEndpoint::Lookup(const v1::EntryKeysRequest::Key& key) const {
@@ -210,50 +231,10 @@ void RawEndpoint::Sleep(os::Clock::duration timeout) const {
 void RawEndpoint::Interrupt() noexcept { eventfd_write(interrupt_.get(), 1); }
 
 absl::Status RawEndpoint::Explain(const rings::Completion& completion) const {
-  using rings::Cause;
-  switch (completion.cause) {
-    case Cause::kNone:
-      if (completion.status == 0) return absl::OkStatus();
-      break;
-    case Cause::kDevice:
-      break;
-    case Cause::kFlushed:
-      if (const rings::Failure failure = rings_->failure(); failure != rings::Failure::kNone) {
-        return absl::AbortedError(rings::Describe(failure));
-      }
-      return absl::AbortedError(
-          "the request was flushed when the queue was reset after a device error; post it again, "
-          "and check the link with `rdmactl devices` if this goes on");
-    case Cause::kUnknownPeer:
-      return absl::NotFoundError(
-          "the peer is not in the address vector, so it has left or restarted; look it up again");
-    case Cause::kUnreachable: {
-      const absl::StatusOr<v1::Entry> entry = DescribePeer(completion.peer);
-      return absl::UnavailableError(absl::StrCat(
-          "the peer is unreachable: ",
-          entry.ok() && !entry->problem().empty()
-              ? entry->problem()
-              : "no route to it could be made; see `rdmactl devices --explain --peer ADDRESS`"));
-    }
-    case Cause::kTooLong:
-      return absl::InvalidArgumentError(absl::StrCat(
-          "a datagram of ", completion.length, " bytes is above the MTU towards this peer, ",
-          completion.detail, " bytes; send it in smaller pieces"));
-    case Cause::kUnknownRegion:
-      return absl::InvalidArgumentError(
-          "the request names a memory region that is deleted or of another protection domain; give "
-          "the endpoint's region()");
-    case Cause::kOutOfBounds:
-      return absl::OutOfRangeError(
-          "the request reaches outside its memory region; keep offset + length within the region");
-    case Cause::kBufferTooSmall:
-      return absl::InvalidArgumentError(absl::StrCat(
-          "a receive buffer is smaller than the MTU; post at least ", completion.detail, " bytes"));
-  }
-  return absl::InternalError(
-      absl::StrCat("the device failed the request with ibv_wc_status ", completion.status,
-                   " and its own code 0x", absl::Hex(completion.detail),
-                   "; check the link with `rdmactl devices`, and the daemon's log"));
+  absl::Status cause = sdk::ExplainCause(*this, completion);
+  if (cause.ok() || !carries_messages() || completion.opcode != rings::Opcode::kSend) return cause;
+  return (completion.flags & rings::kMaybeDelivered) != 0 ? sdk::MaybeDelivered(cause)
+                                                          : sdk::NotDelivered(cause);
 }
 
 }  // namespace rdmad

@@ -6,11 +6,10 @@
 
 absl::Status Run() {
   using namespace std::chrono_literals;
-  const rdmad::EndpointOptions datagrams{.service = rdmad::v1::SERVICE_DATAGRAMS};
 
   RDMAD_ASSIGN_OR_RETURN(const auto client, rdmad::Client::Connect());
-  RDMAD_ASSIGN_OR_RETURN(auto front, rdmad::Endpoint::Open(client, "shop/front", datagrams));
-  RDMAD_ASSIGN_OR_RETURN(auto cache, rdmad::Endpoint::Open(client, "shop/cache", datagrams));
+  RDMAD_ASSIGN_OR_RETURN(auto front, rdmad::Endpoint::Open(client, "shop/front"));
+  RDMAD_ASSIGN_OR_RETURN(auto cache, rdmad::Endpoint::Open(client, "shop/cache"));
 
   RDMAD_RETURN_IF_ERROR(front->Send("cache", "hello"));
   RDMAD_ASSIGN_OR_RETURN(const rdmad::Message request, cache->Receive(rdmad::After(5s)));

@@ -1,16 +1,16 @@
 // Sends and receives by name, with no rings or buffers to look after.
 #pragma once
 
-#include <array>
+#include <chrono>
 #include <cstdint>
-#include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "dataplane/address/address.h"
 #include "rdmad/client.h"
@@ -19,23 +19,35 @@
 namespace rdmad {
 
 struct EndpointOptions {
-  // Must be named. v1::SERVICE_DATAGRAMS is unreliable, and carries at most one MTU at a time.
-  v1::Service service = v1::SERVICE_UNSPECIFIED;
-  // The rest are as in v1::OpenEndpointRequest.
+  // Messages are reliable, ordered for each peer, and 0 bytes to 1 GiB. v1::SERVICE_DATAGRAMS is
+  // unreliable, and carries at most one MTU at a time.
+  v1::Service service = v1::SERVICE_MESSAGES;
+  // These are as in v1::OpenEndpointRequest.
   std::string device;
   uint32_t send_depth = 0;
-  uint32_t receive_depth = 0;  // So many datagrams can wait for Receive; more are dropped.
+  // About so many can wait for Receive. More messages are held back; more datagrams are dropped.
+  uint32_t receive_depth = 0;
   std::optional<uint32_t> qkey;
   std::optional<uint32_t> completion_vector;
   std::string blob;
   v1::RouteOptions route;
   os::Clock::duration spin = os::kDefaultSpin;  // How long a wait polls before it sleeps.
+
+  // The rest are for messages only.
+  bool confirm_receives = false;  // A sender hears of success only after Confirm.
+  uint32_t max_message_size = rings::kMaxMessageBytes;  // A larger one is refused.
+  // Hears why a message was refused. It must not call the endpoint, and can run on the thread of a
+  // sender in this process.
+  std::function<void(const absl::Status&)> on_refusal;
+  os::Clock::duration linger = std::chrono::seconds(15);  // The destructor's longest wait.
 };
 
-// A sender or a destination. To reach any UD program, fill in only the address.
+// A sender or a destination. To reach any UD program with datagrams, fill in only the address.
 struct Peer {
   std::string name;  // Empty if the peer is not a member of the group.
-  Address address;   // A datagram does not say its sender's Q_Key, so a stranger is given ours.
+  // A datagram does not say its sender's Q_Key, so a stranger is given ours. For messages, an
+  // address with an incarnation wins over the name, so an answer never goes to a successor.
+  Address address;
 };
 
 struct Message {
@@ -43,88 +55,104 @@ struct Message {
   Peer peer;
 };
 
+struct MessageView {
+  std::string_view data;
+  Peer peer;
+};
+
+// Since the endpoint was opened. A send that Post itself refuses is in none of them.
+struct SendTotals {
+  uint64_t posted = 0;
+  uint64_t succeeded = 0;
+  uint64_t succeeded_bytes = 0;
+  // The rest are for messages only.
+  uint64_t failed = 0;
+  uint64_t maybe_delivered = 0;  // Of those that failed.
+  uint64_t first_failed = 0;     // Counted from 1 in the order of posting; 0 if none has.
+};
+
 // One thread at a time, except for Interrupt(). Different endpoints need no common lock.
+//
+// With no deadline given, a message waits for as long as its receiver lives, and a datagram for
+// kCallTimeout. The error of a message says "not delivered" or "unknown whether it was delivered".
 class Endpoint {
  public:
+  // Writes a whole payload. It must not call the endpoint.
+  using Fill = absl::FunctionRef<void(std::span<char>)>;
+
   // `path` is "GROUP/NAME"; or "GROUP", to follow a group without joining it; or empty, for peers
   // by address only. The name appears in the group once the endpoint can receive.
   static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Client& client, std::string_view path,
-                                                        const EndpointOptions& options);
+                                                        const EndpointOptions& options = {});
 
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
-  // Gives posted sends a moment to finish, and writes any failure that no Flush has reported to
+  // Gives posted sends a while to finish, and writes any failure that no Flush has reported to
   // standard error.
-  ~Endpoint();
+  virtual ~Endpoint() = default;
 
-  // Post, then Flush. For a datagram, success means that it has left, not that it has arrived.
-  absl::Status Send(std::string_view name, std::string_view data);
-  absl::Status Send(const Peer& peer, std::string_view data);
+  // Waits for this message alone, and success means that the receiver has it. For a datagram it is
+  // Post and then Flush, and success means that it has left.
+  absl::Status Send(std::string_view name, std::string_view data,
+                    std::optional<Deadline> deadline = {});
+  absl::Status Send(const Peer& peer, std::string_view data, std::optional<Deadline> deadline = {});
 
-  // Copies `data` and starts to send it. It waits only while the send ring is full. An error means
-  // that this datagram was not sent; what fails later is kept for Flush.
-  absl::Status Post(std::string_view name, std::string_view data);
-  absl::Status Post(const Peer& peer, std::string_view data);
+  // Copies `data` and starts to send it. It waits only while the send ring is full, or this peer
+  // has 64 MiB outstanding. An error means that nothing was sent; what fails later is kept for
+  // Flush. Once a peer is lost, the next message to it fails too, unless Flush has told of the
+  // loss.
+  absl::Status Post(std::string_view name, std::string_view data,
+                    std::optional<Deadline> deadline = {});
+  absl::Status Post(const Peer& peer, std::string_view data, std::optional<Deadline> deadline = {});
+  // As Post, but `fill` writes straight into the memory that the daemon reads.
+  absl::Status PostInPlace(const Peer& peer, size_t size, Fill fill,
+                           std::optional<Deadline> deadline = {});
 
   // Waits for every posted send, and reports the first failure since the last Flush with the number
   // of others. After DEADLINE_EXCEEDED or CANCELLED, sends are outstanding: call it again.
-  absl::Status Flush(Deadline deadline = After(kCallTimeout));
+  virtual absl::Status Flush(std::optional<Deadline> deadline = {}) = 0;
 
   // Its errors are those of RawEndpoint::Wait.
   absl::StatusOr<Message> Receive(Deadline deadline = kNoDeadline);
+  // With no copy. The data lasts until the next call of either.
+  virtual absl::StatusOr<MessageView> ReceiveInPlace(Deadline deadline = kNoDeadline) = 0;
+
+  // With confirm_receives: lets the senders of all that Receive has returned hear of success. Once
+  // it returns, the endpoint may close.
+  virtual absl::Status Confirm() = 0;
 
   // The largest datagram that this member can be sent: the smaller MTU of the two ends.
-  absl::StatusOr<uint32_t> MtuTowards(std::string_view name);
+  virtual absl::StatusOr<uint32_t> MtuTowards(std::string_view name) = 0;
+
+  // These two are as of the last send, Flush or Receive.
+  virtual SendTotals totals() const = 0;
+  // The size of the large messages that have begun to arrive and are not complete.
+  virtual uint64_t arriving_bytes() const = 0;
 
   // See RawEndpoint::Interrupt().
   void Interrupt() noexcept { raw_->Interrupt(); }
 
   const v1::Endpoint& description() const { return raw_->description(); }
 
+ protected:
+  struct Outgoing {
+    const Peer& peer;
+    size_t size;
+    Fill fill;
+    std::optional<Deadline> deadline;
+    bool wait;  // For the outcome, as Send does.
+  };
+
+  explicit Endpoint(std::unique_ptr<RawEndpoint> raw) : raw_(std::move(raw)) {}
+
+  RawEndpoint& raw() const { return *raw_; }
+
  private:
-  struct Destination {
-    uint64_t id = rings::kNoPeer;
-    uint32_t mtu = 0;
-  };
-  struct PendingSend {
-    Peer peer;
-    uint64_t peer_id = rings::kNoPeer;
-    uint32_t length = 0;
-    int attempts = 0;
-  };
-
-  explicit Endpoint(std::unique_ptr<RawEndpoint> raw);
-
-  absl::StatusOr<Destination> Locate(const Peer& peer);
-  absl::StatusOr<Destination> LocateStranger(const Address& address);
-  void Forget(const Peer& peer, uint64_t id);
-  Peer Sender(const rings::Completion& completion);
-
-  void PostSend(uint32_t slot, uint64_t peer_id);
-  void PostReceive(uint32_t slot);
-  bool Reap();
-  void FinishSend(const rings::Completion& completion);
-  void Fail(const absl::Status& status, uint64_t sends);
-  absl::Status WaitForFreeSlots(size_t slots, Deadline deadline);
-
-  // Send slots come first in the memory, then receive slots. Each holds one MTU.
-  uint64_t SendOffset(uint32_t slot) const { return uint64_t{slot} * raw_->mtu(); }
-  uint64_t ReceiveOffset(uint32_t slot) const { return (sends_.size() + slot) * raw_->mtu(); }
+  virtual absl::Status Transmit(const Outgoing& outgoing) = 0;
+  // Gives back the memory of the last ReceiveInPlace.
+  virtual void ReleaseView() = 0;
 
   std::unique_ptr<RawEndpoint> raw_;
-  std::vector<PendingSend> sends_;  // By slot.
-  std::vector<uint32_t> free_send_slots_;
-  absl::Status first_failure_;
-  uint64_t failures_ = 0;
-  bool unflushed_ = false;  // A send was posted since Flush last gave a verdict.
-  std::array<rings::Completion, 32> batch_;
-  // Each keeps its buffer until Receive takes it, so there are never more than the receive depth.
-  std::deque<rings::Completion> arrived_;
-
-  absl::flat_hash_map<std::string, Destination> members_;    // By name.
-  absl::flat_hash_map<std::string, Destination> strangers_;  // By the address as text.
-  absl::flat_hash_map<uint64_t, Peer> senders_;              // By peer id.
-  std::deque<std::string> stranger_order_;                   // Oldest first.
 };
 
 }  // namespace rdmad

@@ -16,13 +16,20 @@
 
 namespace rdmad {
 
+// More memory for an endpoint's requests. It lasts until DeleteRegion, or until the endpoint
+// closes.
+struct Region {
+  uint64_t handle = 0;
+  os::Mapping memory;
+};
+
 // One thread at a time, except for Interrupt(). Different endpoints need no common lock, also when
 // they share a client.
 class RawEndpoint {
  public:
-  // Nothing is posted, so datagrams are dropped until the caller posts receives. To lose none,
-  // set the request's join_later, post them, and then call Join. `spin` is how long Wait polls
-  // before it sleeps; os::Clock::duration::max() never sleeps.
+  // Nothing is posted, so messages wait and datagrams are dropped until the caller posts receives.
+  // To lose none, set the request's join_later, post them, and then call Join. `spin` is how long
+  // Wait polls before it sleeps; os::Clock::duration::max() never sleeps.
   static absl::StatusOr<std::unique_ptr<RawEndpoint>> Open(
       const Client& client, const v1::OpenEndpointRequest& request,
       os::Clock::duration spin = os::kDefaultSpin);
@@ -37,11 +44,19 @@ class RawEndpoint {
   // What requests give as their region.
   uint64_t region() const { return description_.memory_region().handle(); }
   uint32_t mtu() const { return description_.queue_pair().address().mtu(); }
+  bool carries_messages() const {
+    return description_.queue_pair().address().qkey() == kTransportQkey;
+  }
+  rings::Failure failure() const { return rings_->failure(); }
   const v1::Endpoint& description() const { return description_; }
   const Client& client() const { return client_; }
 
   // Publishes an endpoint that was opened with join_later.
   absl::Status Join();
+
+  absl::StatusOr<Region> CreateRegion(uint64_t size);
+  // Fails while a posted request names it.
+  absl::Status DeleteRegion(uint64_t handle);
 
   // These ask the daemon, so keep the entry's peer_id. FindPeer also finds a member that joined a
   // moment ago and has not reached this daemon yet.
@@ -63,7 +78,8 @@ class RawEndpoint {
   // a signal handler.
   void Interrupt() noexcept;
 
-  // OK for a successful completion; otherwise the cause and the remedy. It may ask the daemon.
+  // OK for a successful completion; otherwise the cause and the remedy, and for a message that was
+  // sent, whether it may have been delivered. It may ask the daemon.
   absl::Status Explain(const rings::Completion& completion) const;
 
  private:
