@@ -11,7 +11,8 @@ void AddHostCommands(Command root, const Context& context);      // status, devi
 void AddResourceCommands(Command root, const Context& context);  // pd, mr, cq, qp, ah, av
 void AddEntryCommands(Command av, const Context& context);       // av insert, lookup, remove
 void AddGroupCommands(Command root, const Context& context);     // group
-void AddTransferCommands(Command root, const Context& context);  // send, recv
+void AddSendCommand(Command root, const Context& context);       // send
+void AddRecvCommand(Command root, const Context& context);       // recv
 void AddProbeCommands(Command root, const Context& context);     // ping, bench
 
 }  // namespace rdmad::cli

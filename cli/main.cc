@@ -13,7 +13,8 @@ int main(int argc, char** argv) {
   cli::AddHostCommands(line.root(), context);
   cli::AddResourceCommands(line.root(), context);
   cli::AddGroupCommands(line.root(), context);
-  cli::AddTransferCommands(line.root(), context);
+  cli::AddSendCommand(line.root(), context);
+  cli::AddRecvCommand(line.root(), context);
   cli::AddProbeCommands(line.root(), context);
   return line.Run(argc, argv);
 }

@@ -1,9 +1,11 @@
 #include "cli/support/input.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -36,20 +38,26 @@ absl::StatusOr<Input> Input::Open(const std::string& path) {
 std::optional<uint64_t> Input::size() const {
   struct stat status {};
   if (fstat(file_.get(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
-  return status.st_size;
+  return std::max<off_t>(status.st_size - lseek(file_.get(), 0, SEEK_CUR), 0);
+}
+
+absl::StatusOr<size_t> Input::ReadSome(std::span<char> into) {
+  const ssize_t count = TEMP_FAILURE_RETRY(read(file_.get(), into.data(), into.size()));
+  if (count < 0) return ReadError(name_);
+  return static_cast<size_t>(count);
 }
 
 absl::Status Input::ReadMore() {
   buffer_.erase(0, std::exchange(start_, 0));
   std::array<char, kChunkBytes> chunk;
-  const ssize_t count = TEMP_FAILURE_RETRY(read(file_.get(), chunk.data(), chunk.size()));
-  if (count < 0) return ReadError(name_);
+  RDMAD_ASSIGN_OR_RETURN(const size_t count, ReadSome(chunk));
   buffer_.append(chunk.data(), count);
   ended_ = count == 0;
   return absl::OkStatus();
 }
 
 std::string_view Input::Take(size_t bytes) {
+  searched_ = 0;
   return std::string_view(buffer_).substr(std::exchange(start_, start_ + bytes), bytes);
 }
 
@@ -58,15 +66,23 @@ absl::StatusOr<std::string_view> Input::ReadAll(size_t limit) {
   return Take(buffered());
 }
 
+bool Input::HasLine(size_t limit) {
+  searched_ = std::min(buffer_.find('\n', start_ + searched_), buffer_.size()) - start_;
+  return searched_ < buffered() || ended_ || searched_ > limit;
+}
+
 absl::StatusOr<std::string_view> Input::ReadLine(size_t limit) {
-  size_t searched = 0;
-  while (true) {
-    const size_t end = buffer_.find('\n', start_ + searched);
-    if (end != std::string::npos) return Take(end + 1 - start_);
-    searched = buffered();
-    if (ended_ || searched > limit) return Take(searched);
+  while (!HasLine(limit)) RDMAD_RETURN_IF_ERROR(ReadMore());
+  return Take(std::min(searched_ + 1, buffered()));
+}
+
+absl::StatusOr<bool> Input::AwaitLine(size_t limit, std::chrono::milliseconds patience) {
+  while (!HasLine(limit)) {
+    pollfd readable{.fd = file_.get(), .events = POLLIN};
+    if (poll(&readable, 1, static_cast<int>(patience.count())) < 1) return false;
     RDMAD_RETURN_IF_ERROR(ReadMore());
   }
+  return true;
 }
 
 }  // namespace rdmad::cli

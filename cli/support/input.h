@@ -1,9 +1,11 @@
 // Reads a file or standard input, and never more than a limit into memory.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -19,7 +21,8 @@ class Input {
 
   // For messages.
   const std::string& name() const { return name_; }
-  // Known only for a regular file.
+  int descriptor() const { return file_.get(); }
+  // What has not been read yet. Known only for a regular file.
   std::optional<uint64_t> size() const;
 
   // Each view lasts until the next read. One that is longer than `limit` may be incomplete.
@@ -27,20 +30,25 @@ class Input {
   // With its line end, if it has one. Empty at the end of the input.
   absl::StatusOr<std::string_view> ReadLine(size_t limit);
 
-  // Whether ReadLine would return without waiting for input.
-  bool HasLine() const { return ended_ || buffer_.find('\n', start_) != std::string::npos; }
+  // Whether ReadLine would now return at once. It gives up when no input comes for `patience`.
+  absl::StatusOr<bool> AwaitLine(size_t limit, std::chrono::milliseconds patience);
+
+  // One read that passes by the buffer, so do not mix it with the others. 0 at the end.
+  absl::StatusOr<size_t> ReadSome(std::span<char> into);
 
  private:
   Input(os::Descriptor file, std::string name) : file_(std::move(file)), name_(std::move(name)) {}
 
   absl::Status ReadMore();
+  bool HasLine(size_t limit);
   std::string_view Take(size_t bytes);
   size_t buffered() const { return buffer_.size() - start_; }
 
   os::Descriptor file_;
   std::string name_;
   std::string buffer_;
-  size_t start_ = 0;  // What comes before has been returned.
+  size_t start_ = 0;     // What comes before has been returned.
+  size_t searched_ = 0;  // So many bytes from start_ have no line end.
   bool ended_ = false;
 };
 

@@ -6,28 +6,18 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/support/record.h"
-#include "dataplane/base/status.h"
 
 namespace rdmad::cli {
-namespace {
 
-absl::Status Outcome(bool written) {
-  if (written || errno == EPIPE) return absl::OkStatus();
+absl::Status OutputError() {
   return absl::DataLossError(absl::StrCat("cannot write to standard output: ", std::strerror(errno),
                                           "; make room, or send it elsewhere"));
 }
 
-}  // namespace
-
-absl::Status WriteBuffered(std::string_view bytes) {
-  return Outcome(std::fwrite(bytes.data(), 1, bytes.size(), stdout) == bytes.size());
-}
-
-absl::Status FlushOutput() { return Outcome(std::fflush(stdout) == 0); }
-
 absl::Status Write(std::string_view bytes) {
-  RDMAD_RETURN_IF_ERROR(WriteBuffered(bytes));
-  return FlushOutput();
+  const bool written = std::fwrite(bytes.data(), 1, bytes.size(), stdout) == bytes.size() &&
+                       std::fflush(stdout) == 0;
+  return written || errno == EPIPE ? absl::OkStatus() : OutputError();
 }
 
 void Note(const std::string& text) {

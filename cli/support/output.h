@@ -8,10 +8,11 @@
 
 namespace rdmad::cli {
 
+// For a write to standard output that has just failed.
+absl::Status OutputError();
+
 // A reader that has gone, as `head` does, is no error: what is written is dropped.
 absl::Status Write(std::string_view bytes);
-absl::Status WriteBuffered(std::string_view bytes);
-absl::Status FlushOutput();
 
 // One line on standard error, made safe for a terminal.
 void Note(const std::string& text);

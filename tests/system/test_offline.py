@@ -65,8 +65,9 @@ def test_every_command_has_help_with_the_global_flags(ctl):
     ("group wait g", "--members"),
     ("group wait g --members 1 --timeout -1", "give seconds"),
     ("group join g --address ::1,qpn=5", "GROUP/NAME with --address"),
-    ("send g/a", "only datagrams exist so far; add --datagram"),
-    ("recv g/a", "only datagrams exist so far; add --datagram"),
+    ("recv g/a --qkey 5", "add --datagram"),
+    ("recv g/a --datagram --max-size 5", "leave out --max-size"),
+    ("recv g/a --max-size 2G", "give 0 to 1073741824"),
     ("send g --datagram", "give GROUP/NAME"),
     ("recv g/a --datagram --count 0", "give 1 to"),
 ])
@@ -82,7 +83,7 @@ def test_users_text_cannot_drive_the_terminal(ctl):
 
 @pytest.mark.parametrize("args", [
     "status", "devices", "pd list", "group watch g", "group join g/a --address ::1,qpn=5",
-    "send g/a --datagram", "recv g/a --datagram"])
+    "send g/a", "recv g/a", "send g/a --datagram", "recv g/a --datagram"])
 def test_a_daemon_that_is_not_running(ctl, args):
     assert failed(ctl(*args.split()), "not running", "start `rdmad`", "--run-dir").stdout == ""
 

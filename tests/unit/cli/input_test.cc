@@ -23,12 +23,19 @@ TEST(Input, LinesKeepTheirBytesAcrossReads) {
 }
 
 TEST(Input, KnowsWhetherALineIsAtHand) {
-  Input input = InputOf("a\nb\nc");
-  EXPECT_FALSE(input.HasLine());
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  const os::Descriptor reader(ends[0]);
+  const os::Descriptor writer(ends[1]);
+  Input input = Input::Open("/proc/self/fd/" + std::to_string(reader.get())).value();
+  EXPECT_FALSE(input.AwaitLine(9, {}).value());
+  ASSERT_EQ(write(writer.get(), "a\nb", 3), 3);
+  EXPECT_TRUE(input.AwaitLine(9, {}).value());
   EXPECT_EQ(input.ReadLine(9).value(), "a\n");
-  EXPECT_TRUE(input.HasLine());
-  EXPECT_EQ(input.ReadLine(9).value(), "b\n");
-  EXPECT_FALSE(input.HasLine());
+  EXPECT_FALSE(input.AwaitLine(9, {}).value());
+  ASSERT_EQ(write(writer.get(), "c\n", 2), 2);
+  EXPECT_TRUE(input.AwaitLine(9, {}).value());
+  EXPECT_EQ(input.ReadLine(9).value(), "bc\n");
 }
 
 TEST(Input, EndlessInputStopsAtTheLimit) {
