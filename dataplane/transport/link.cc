@@ -190,7 +190,7 @@ void Link::OnAck(const wire::Ack& ack) {
       round_trip_.Add(core_.now - largest.at);
     }
     silences_ = 0;
-    quiet_since_ = core_.now;
+    quiet_since_ = acked_at_ = core_.now;
   }
   const bool queueing = round_trip_.queueing();
   for (uint32_t number = oldest_in_flight_; !Before(ack.largest, number); ++number) {

@@ -36,6 +36,7 @@ class Link {
   Ticket ticket() const { return ticket_; }
   uint32_t name() const { return name_; }
   const Host& host() const { return host_; }
+  Time acked_at() const { return acked_at_; }
 
   void AddStream() { ++streams_; }
   void RemoveStream() { --streams_; }
@@ -110,6 +111,7 @@ class Link {
   uint32_t since_ack_request_ = 0;
   uint32_t silences_ = 0;
   Time quiet_since_{};
+  Time acked_at_{};
   RoundTrip round_trip_;
   CongestionWindow window_;
   Paths paths_;

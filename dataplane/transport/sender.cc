@@ -83,6 +83,7 @@ bool Sender::IsOffer(const Outgoing& outgoing) const {
 
 bool Sender::WritePayload(wire::Writer& writer, Payload& payload) {
   payload.stream = ticket_;
+  served_at_ = core_.now;
   if (HasLostMessages()) {
     Range& range = lost_messages_.front();
     payload.first = range.first;
@@ -250,6 +251,10 @@ Time Sender::RunTimers() {
     return kNever;
   }
   if (core_.now >= asked_at_ + link_.RetryInterval(silences_)) {
+    // Time spent waiting for a turn on a link that moves is not the receiver's silence.
+    if (awake_ && served_at_ < asked_at_ && link_.acked_at() > asked_at_) {
+      progress_at_ = std::min(progress_at_ + (core_.now - asked_at_), core_.now);
+    }
     asked_at_ = core_.now;
     if (silences_++ != 0) link_.TryAnotherPath();
     Ask();
