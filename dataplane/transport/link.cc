@@ -9,6 +9,8 @@ namespace {
 
 // A packet is lost once so many later ones on its path have been acknowledged.
 constexpr uint32_t kReorderPackets = 3;
+// One path may be this much slower than another, through the queues of its switches.
+constexpr Time kPathSkew = std::chrono::microseconds(100);
 constexpr uint32_t kPacketsPerStreamTurn = 15;
 // Anybody can make us owe a Reset.
 constexpr uint32_t kMaxQueuedResets = 1024;
@@ -257,7 +259,10 @@ Time Link::RetryInterval(uint32_t silences) const {
 }
 
 Time Link::LostAt(uint32_t number) const {
-  return sent_[number].at + std::min(round_trip_.reorder_limit(), LongestWait());
+  const Sent& sent = sent_[number];
+  const bool overtaken_on_its_path = Before(number, acked_end_by_path_[sent.path]);
+  const Time limit = round_trip_.reorder_limit() + (overtaken_on_its_path ? Time() : kPathSkew);
+  return sent.at + std::min(limit, LongestWait());
 }
 
 Time Link::Deadline() const {
