@@ -31,6 +31,11 @@ def test_open_makes_a_set_of_objects_and_joins(beta, client, new_client):
     assert client.open_endpoint(memory_size=12345).memory_region.size == 12345
 
 
+def test_an_unspecified_service_means_messages(client):
+    own = client.endpoints.OpenEndpoint().queue_pair.address
+    assert own.qkey == 0x52444d41 and own.incarnation != 0
+
+
 def test_join_later(client):
     group = unique("group")
     first, second = (client.open_endpoint(group, "same", join_later=True) for _ in range(2))
@@ -68,7 +73,6 @@ def test_close_takes_the_member_and_all_of_the_protection_domain(operator, new_c
 
 
 @pytest.mark.parametrize("fields, code, phrase", [
-    ({"service": "SERVICE_UNSPECIFIED"}, Code.INVALID_ARGUMENT, "SERVICE_DATAGRAMS"),
     ({"group": ""}, Code.INVALID_ARGUMENT, "group name"),
     ({"group": "nodes"}, Code.PERMISSION_DENIED, "choose another"),
     ({"name": "a b"}, Code.INVALID_ARGUMENT, "endpoint name"),

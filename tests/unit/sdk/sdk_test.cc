@@ -56,11 +56,6 @@ TEST(Client, AMissingDaemonGivesTheRemedy) {
               AllOf(HasSubstr("not running in \"/no/such\""), HasSubstr("start `rdmad`")));
 }
 
-TEST_F(Sdk, TheServiceMustBeNamed) {
-  EXPECT_THAT(Endpoint::Open(alpha.Connect(), "g/a", {}).status().ToString(),
-              HasSubstr("SERVICE_DATAGRAMS"));
-}
-
 TEST_F(Sdk, AnEndpointNeedsASession) {
   const Client client =
       Client::Connect({.run_directory = alpha.run_directory(), .session = false}).value();

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -46,6 +47,7 @@ class TestDaemon {
     pid_ = fork();
     if (pid_ == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
+      std::signal(SIGXFSZ, SIG_IGN);  // For LimitFileSize.
       execv(arguments[0], arguments.data());
       _exit(127);
     }
@@ -67,6 +69,11 @@ class TestDaemon {
     if (pid_ <= 0) return;
     kill(pid_, signal);
     waitpid(std::exchange(pid_, 0), nullptr, 0);
+  }
+
+  void LimitFileSize(rlim_t bytes) const {
+    const rlimit limit{bytes, bytes};
+    EXPECT_EQ(prlimit(pid_, RLIMIT_FSIZE, &limit, nullptr), 0);
   }
 
   Client Connect() const { return Client::Connect({.run_directory = run_directory_}).value(); }
