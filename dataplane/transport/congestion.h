@@ -23,6 +23,13 @@ class RoundTrip {
     least_ = std::min(sample, least_ + least_ / 256);
   }
 
+  // Stands in until the first sample. It may include the peer's time to find a route back.
+  void Guess(Time at_most) {
+    if (!first_ || at_most >= smoothed_) return;
+    smoothed_ = at_most;
+    variation_ = at_most / 2;
+  }
+
   // How long silence can last before it means a loss.
   Time timeout() const { return std::max(smoothed_ + 4 * variation_, kMinTimeout); }
   // How long a packet can be outstanding once a later one has been acknowledged.

@@ -42,6 +42,7 @@ class Link {
   void RemoveStream() { --streams_; }
   void SetPaths(uint8_t count);
   void SetMtu(uint32_t mtu) { mtu_ = mtu; }
+  void GuessRoundTrip(Time at_most) { round_trip_.Guess(at_most); }
 
   void Queue(const Control& control);
   // The sending stream has something for a numbered packet.

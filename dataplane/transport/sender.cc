@@ -45,6 +45,7 @@ void Sender::Ask() {
 void Sender::WriteQuestion(wire::Writer& writer) {
   asking_ = false;
   if (receiver_ != 0) return writer.PutFrame(wire::Probe{receiver_, ticket_});
+  served_at_ = core_.now;
   writer.PutFrame(wire::Open{ticket_, endpoint_.incarnation, remote_.incarnation, queue_.head(),
                              core_.config.mtu});
 }
@@ -196,6 +197,7 @@ void Sender::OnStatus(const wire::Status& status, const wire::Header& header) {
   if (std::exchange(receiver_, status.receiver) == 0) {
     mtu_ = std::min<uint32_t>(status.mtu, core_.config.mtu);
     link_.SetMtu(mtu_);
+    link_.GuessRoundTrip(core_.now - served_at_);
   }
   serial_ = status.serial;
   blocked_ = blocked;

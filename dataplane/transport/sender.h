@@ -93,7 +93,7 @@ class Sender {
 
   Time progress_at_ = kNever;  // kNever: Start has yet to run.
   Time asked_at_{};
-  Time served_at_{};  // Its last turn on the link.
+  Time served_at_{};  // Its last Open, or turn on the link.
   uint32_t silences_ = 0;
   bool blocked_ = false;
   bool awake_ = false;
