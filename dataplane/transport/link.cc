@@ -279,7 +279,8 @@ Time Link::RunTimers() {
     uint32_t left = silences_ == 0 ? 2 : in_flight_;
     if (silences_++ != 0) window_.OnSilence();
     ++core_.statistics.retry_timeouts;
-    quiet_since_ = core_.now;
+    // Senders that met at a full queue must not all come back to it at the same moment.
+    quiet_since_ = core_.now - Time(core_.Random() % (RetryInterval(silences_).count() / 2 + 1));
     for (uint32_t number = oldest_in_flight_; left != 0 && number != sent_.tail(); ++number) {
       if (!sent_[number].in_flight) continue;
       Lose(number, false);
