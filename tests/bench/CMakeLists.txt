@@ -1,2 +1,4 @@
 rdmad_program(udp_baseline . rdmad_os rdmad_probe)
-set_target_properties(udp_baseline PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)
+rdmad_program(message_clients clients rdmad_client rdmad_probe)
+set_target_properties(udp_baseline message_clients
+                      PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)

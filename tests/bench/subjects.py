@@ -22,15 +22,15 @@ TIME_LIMIT = 180
 CPUS = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 
 
-def output(command: Sequence[object], **variables: str) -> str:
+def output(command: Sequence[object], *, limit: int | None = TIME_LIMIT, **variables: str) -> str:
     return subprocess.run([str(word) for word in command], env=os.environ | variables, check=True,
-                          stdout=subprocess.PIPE, text=True, timeout=TIME_LIMIT).stdout
+                          stdout=subprocess.PIPE, text=True, timeout=limit).stdout
 
 
 @contextlib.contextmanager
-def background(command: Sequence[object], **variables: str) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen([str(word) for word in command], env=os.environ | variables,
-                          stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+def background(command: Sequence[object]) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL,
+                          stderr=subprocess.DEVNULL) as process:
         try:
             yield process
         finally:
@@ -56,19 +56,24 @@ class Daemon:
         answer: dict[str, float] = json.loads(output(command))
         return answer
 
-    def bench(self, measure: str, target: "Daemon", seconds: float) -> float:
+    def bench(self, measure: str, target: "Daemon", seconds: float, *flags: str,
+              size: int = PAYLOAD) -> float:
         """From a client against itself, and from its engine against another."""
-        result = self.ask("bench", measure, target.node, "--datagram", "--size", PAYLOAD,
+        result = self.ask("bench", measure, target.node, *flags, "--size", size,
                           "--seconds", seconds, "--from", "client" if target is self else "engine")
-        return result["rtt_p50_us" if measure == "latency" else "messages_per_second"]
+        return result[{"latency": "rtt_p50_us", "rate": "messages_per_second",
+                       "bandwidth": "bytes_per_second"}[measure]]
+
+    def counter(self, name: str) -> int:
+        status = output([BUILD / "bin/rdmactl", "--run-dir", self.folder, "--json", "status"])
+        return int(json.loads(status)["counters"][name])
 
     def cpu_seconds(self) -> float:
         """Of all its threads, those that have ended too."""
         return time.clock_gettime((~self.pid << 3) | 2)  # As clock_getcpuclockid() makes it.
 
-    def resident_mib(self) -> float:
-        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+    def memory_kib(self, field: str) -> int:
+        return int(Path(f"/proc/{self.pid}/status").read_text().split(field + ":")[1].split()[0])
 
 
 @contextlib.contextmanager
@@ -102,29 +107,36 @@ def is_listening(port: int) -> bool:
                for row in map(str.split, tables.splitlines()))
 
 
-def client_and_server(command: Sequence[object], **variables: str) -> list[str]:
+def client_and_server(command: Sequence[object], port_flags: str = "pp") -> list[str]:
     """Runs a perftest-style pair on the two CPUs, and gives the client's lines."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with background(["taskset", "-c", CPUS[0], *command, "-p", port], **variables) as server:
+    with background(["taskset", "-c", CPUS[0], *command, "-" + port_flags[0], port]) as server:
         wait_for(server, lambda: is_listening(port))
-        client = ["taskset", "-c", CPUS[1], *command, "-p", port, "127.0.0.1"]
-        return output(client, **variables).splitlines()
+        client = ["taskset", "-c", CPUS[1], *command, "-" + port_flags[1], port, "127.0.0.1"]
+        return output(client).splitlines()
 
 
-def ucx(test: str, iterations: int) -> list[float]:
+def ucx(transports: str, test: str, iterations: int, size: int) -> list[float]:
     """Iterations; median, average and overall latency; two bandwidths; two message rates."""
-    command = ["ucx_perftest", "-t", test, "-s", PAYLOAD, "-n", iterations, "-f", "-v"]
-    lines = client_and_server(command, UCX_TLS="posix,self", UCX_LOG_LEVEL="error")
+    lines = client_and_server([
+        "env", f"UCX_TLS={transports}", "UCX_NET_DEVICES=lo", "UCX_LOG_LEVEL=error", "ucx_perftest",
+        "-t", test, "-s", size, "-n", iterations, "-w", iterations // 20, "-f", "-v"])
     return [float(field) for field in lines[-1].split(",")]
 
 
-def ucx_round_trip() -> float:
-    return 2 * ucx("tag_lat", 2_000_000)[1]
+def ucx_round_trip(transports: str, iterations: int) -> float:
+    return 2 * ucx(transports, "tag_lat", iterations, PAYLOAD)[1]
 
 
-def ucx_rate() -> float:
-    return ucx("tag_bw", 10_000_000)[-1]
+def ucx_rate(transports: str, iterations: int, size: int = PAYLOAD) -> float:
+    return ucx(transports, "tag_bw", iterations, size)[-1]
+
+
+def libfabric_round_trip(size: int, iterations: int) -> float:
+    lines = client_and_server(["fi_pingpong", "-p", "udp;ofi_rxd", "-e", "rdm", "-S", size,
+                               "-I", iterations], port_flags="BP")
+    return 2 * float(lines[-1].split()[-2])  # The mean time of a transfer.
 
 
 def perftest_round_trip(device: str, gid_index: int) -> float:

@@ -1,5 +1,6 @@
 """rdmactl ping and bench, and the demo."""
 
+import itertools
 import json
 import os
 import signal
@@ -37,6 +38,20 @@ def test_bench_counts_what_the_receiver_got(alpha, beta, node, source):
     latency = bench(alpha, "latency", node, "--from", source)
     assert (latency["lost"], latency["device_kind"]) == (0, KIND)
     assert 0 < latency["rtt_p50_us"] <= latency["rtt_p99_us"]
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("node, source",
+                         itertools.product(["alpha", "beta"], ["client", "engine"]))
+@pytest.mark.parametrize("measure, size", [("rate", 64), ("bandwidth", None), ("latency", 64),
+                                           ("latency", 4090), ("latency", 300_000)])
+def test_bench_uses_messages_by_default(alpha, beta, node, source, measure, size):
+    receiver = {"alpha": alpha, "beta": beta}[node]
+    before = receiver.counters()["messages_received"]
+    result = alpha.json("bench", measure, node, "--seconds", 0.05, "--from", source,
+                        *(["--size", size] if size else []))
+    assert (result["lost"], result["size"]) == (0, size or 1 << 20)
+    assert 0 < result["received"] <= receiver.counters()["messages_received"] - before
 
 
 @pytest.mark.host_only
@@ -104,7 +119,8 @@ def test_the_demo_runs_and_cleans_up():
                           env=os.environ | {"RDMAD_BIN": str(BIN)},
                           capture_output=True, timeout=4 * TIMEOUT)
     assert demo.returncode == 0, demo.stdout + demo.stderr
-    for phrase in ["inbox", "beta received: from alpha", "rtt_p50_us", "messages_per_second"]:
+    for phrase in ["inbox", "beta received: from alpha", "received 1000000 bytes",
+                   "rtt_p50_us", "messages_per_second"]:
         assert phrase in demo.stdout
     folder = demo.stdout.split("unix:")[1].split("/alpha/")[0]
     assert not os.path.exists(folder)

@@ -1,0 +1,119 @@
+// Clients for the message benchmarks.
+//
+//   message_clients echo RUN_DIR             answers as bench/echo, for ever
+//   message_clients ask RUN_DIR SECONDS      prints the median round trip to it, in microseconds
+//   message_clients serve SOCKET             answers unary gRPC calls, for ever
+//   message_clients call SOCKET SECONDS      prints the median time of one, in microseconds
+//   message_clients hold RUN_DIR COUNT       opens crowd/held-N and answers there, for ever
+//   message_clients visit RUN_DIR COUNT      greets each of those from as many endpoints, and stays
+#include <grpcpp/grpcpp.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <thread>
+
+#include "dataplane/probe/histogram.h"
+#include "rdmad/endpoint.h"
+
+namespace rdmad {
+namespace {
+
+constexpr size_t kPayloadBytes = 64;
+
+absl::Status PrintMedian(double seconds, const std::function<absl::Status()>& round_trip) {
+  probe::Histogram times;
+  RDMAD_RETURN_IF_ERROR(round_trip());
+  const auto end = os::Clock::now() + std::chrono::duration<double>(seconds);
+  for (auto start = os::Clock::now(); start < end;) {
+    RDMAD_RETURN_IF_ERROR(round_trip());
+    const auto now = os::Clock::now();
+    times.Add(now - std::exchange(start, now));
+  }
+  std::cout << times.Microseconds(0.5) << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status Answer(Endpoint& endpoint) {
+  for (;;) {
+    RDMAD_ASSIGN_OR_RETURN(const Message message, endpoint.Receive());
+    RDMAD_RETURN_IF_ERROR(endpoint.Post(message.peer, message.data));
+  }
+}
+
+absl::Status Ask(Endpoint& endpoint, const std::string& name) {
+  static const std::string kPayload(kPayloadBytes, 'x');
+  RDMAD_RETURN_IF_ERROR(endpoint.Post(name, kPayload));
+  return endpoint.Receive(After(kCallTimeout)).status();
+}
+
+// The least that a gRPC server can do: it sends 64 bytes back.
+class EchoService final : public v1::Directory::Service {
+  grpc::Status Resolve(grpc::ServerContext*, const v1::ResolveRequest* request,
+                       v1::Member* response) override {
+    response->set_name(request->name());
+    return grpc::Status::OK;
+  }
+};
+
+absl::Status Serve(const std::string& socket) {
+  EchoService service;
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort("unix:" + socket, grpc::InsecureServerCredentials());
+  builder.RegisterService(&service);
+  builder.BuildAndStart()->Wait();
+  return absl::OkStatus();
+}
+
+absl::Status Call(const std::string& socket, double seconds) {
+  const auto stub = v1::Directory::NewStub(
+      grpc::CreateChannel("unix:" + socket, grpc::InsecureChannelCredentials()));
+  v1::ResolveRequest request;
+  request.set_name(std::string(kPayloadBytes, 'x'));
+  return PrintMedian(seconds, [&] {
+    grpc::ClientContext context;
+    v1::Member response;
+    const grpc::Status status = stub->Resolve(&context, request, &response);
+    return status.ok() ? absl::OkStatus() : absl::UnavailableError(status.error_message());
+  });
+}
+
+absl::Status RunCrowd(const Client& client, bool visit, int count) {
+  std::vector<std::unique_ptr<Endpoint>> endpoints(count);
+  for (int i = 0; i < count; ++i) {
+    const std::string path = (visit ? "crowd/visitor-" : "crowd/held-") + std::to_string(i);
+    RDMAD_ASSIGN_OR_RETURN(endpoints[i], Endpoint::Open(client, path));
+  }
+  std::vector<std::jthread> threads;
+  for (const auto& endpoint : endpoints) {
+    if (!visit) threads.emplace_back([&endpoint] { std::cerr << Answer(*endpoint) << '\n'; });
+    for (int i = 0; visit && i < count; ++i) {
+      RDMAD_RETURN_IF_ERROR(Ask(*endpoint, "held-" + std::to_string(i)));
+    }
+  }
+  pause();
+  return absl::OkStatus();
+}
+
+absl::Status Run(const std::string& mode, const std::string& place, double number) {
+  if (mode == "serve") return Serve(place);
+  if (mode == "call") return Call(place, number);
+  RDMAD_ASSIGN_OR_RETURN(const Client client, Client::Connect({.run_directory = place}));
+  if (mode == "hold" || mode == "visit") {
+    return RunCrowd(client, mode == "visit", static_cast<int>(number));
+  }
+  RDMAD_ASSIGN_OR_RETURN(const auto endpoint,
+                         Endpoint::Open(client, mode == "echo" ? "bench/echo" : "bench/ask"));
+  if (mode == "echo") return Answer(*endpoint);
+  return PrintMedian(number, [&] { return Ask(*endpoint, "echo"); });
+}
+
+}  // namespace
+}  // namespace rdmad
+
+int main(int argc, char** argv) {
+  const absl::Status status = argc < 3
+                                  ? absl::InvalidArgumentError("give a mode and a place")
+                                  : rdmad::Run(argv[1], argv[2], argc > 3 ? std::stod(argv[3]) : 0);
+  if (!status.ok()) std::cerr << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+}

@@ -1,0 +1,43 @@
+"""The comparisons for datagrams."""
+
+import json
+import time
+
+import subjects
+from report import RATE, SECONDS, TIME, Pairs, alternate, comparison, limit
+
+IDLE_SECONDS = 10
+
+
+def on_host(rounds: int) -> list[str]:
+    with subjects.two_daemons() as (first, second):
+        rows = [
+            comparison("soft, engine to engine: round trip", "UDP sockets", TIME, 1.25, alternate(
+                rounds, lambda: first.bench("latency", second, SECONDS, "--datagram"),
+                lambda: subjects.udp("latency", SECONDS))),
+            comparison("the same: received rate", "UDP with offloads", RATE, 0.4, alternate(
+                rounds, lambda: first.bench("rate", second, SECONDS, "--datagram"),
+                lambda: subjects.udp("rate", SECONDS))),
+            comparison("client to engine to client: rate", "UCX `tag_bw`", RATE, 1, alternate(
+                rounds, lambda: second.bench("rate", second, SECONDS, "--datagram"),
+                lambda: subjects.ucx_rate("posix,self", 10_000_000))),
+            comparison("the same: round trip", "twice UCX `tag_lat`", TIME, 2.5, alternate(
+                rounds, lambda: second.bench("latency", second, SECONDS, "--datagram"),
+                lambda: subjects.ucx_round_trip("posix,self", 2_000_000))),
+        ]
+        before = first.cpu_seconds(), second.cpu_seconds()
+        time.sleep(IDLE_SECONDS)
+        busiest = max(first.cpu_seconds() - before[0], second.cpu_seconds() - before[1])
+        memory = max(first.memory_kib("VmRSS"), second.memory_kib("VmRSS")) / 1024
+    return [*rows, limit("idle daemon: CPU", 100 * busiest / IDLE_SECONDS, "% of a core", 1),
+            limit("idle daemon: resident memory", memory, "MiB", 64)]
+
+
+def on_verbs(rounds: int, device: str) -> Pairs:
+    with subjects.two_daemons(device) as (first, second):
+        listing = subjects.output([subjects.BUILD / "bin/rdmactl", "--run-dir", first.folder,
+                                   "--json", "devices", "--explain"])
+        gids = json.loads(listing)["devices"][0]["gids"]
+        index = next(gid["index"] for gid in gids if gid["chosen"])
+        return alternate(rounds, lambda: first.bench("latency", second, 2 * SECONDS, "--datagram"),
+                         lambda: subjects.perftest_round_trip(device, index))

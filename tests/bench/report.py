@@ -1,0 +1,54 @@
+"""Turns pairs of figures into rows of a Markdown table."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+HEADER = ["| what | rdmad | beside | ratio (range) | target | result |", "|---" * 6 + "|"]
+SECONDS = 1.0
+
+Pairs = list[tuple[float, float]]
+
+
+@dataclass
+class Unit:
+    name: str
+    scale: float
+    more_is_better: bool
+
+    def show(self, figure: float) -> str:
+        return f"{float(f'{figure / self.scale:.3g}'):g} {self.name}"
+
+
+TIME = Unit("µs", 1, False)
+RATE = Unit("M/s", 1e6, True)
+BANDWIDTH = Unit("GB/s", 1e9, True)
+
+
+def alternate(rounds: int, ours: Callable[[], float], theirs: Callable[[], float]) -> Pairs:
+    return [(ours(), theirs()) for _ in range(rounds)]
+
+
+def row(*cells: str) -> str:
+    return "| " + " | ".join(cells) + " |"
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "missed"
+
+
+def limit(what: str, figure: float, unit: str, most: float) -> str:
+    return row(what, f"{figure:.2g} {unit}", "", "", f"at most {most:g} {unit}",
+               verdict(figure <= most))
+
+
+def comparison(what: str, beside: str, unit: Unit, target: float | None, pairs: Pairs) -> str:
+    ratios = sorted(ours / theirs for ours, theirs in pairs)
+    ratio = statistics.median(ratios)
+    ours, theirs = (statistics.median(figures) for figures in zip(*pairs))
+    goal = ["", ""]
+    if target is not None:
+        goal = [f"{'at least' if unit.more_is_better else 'at most'} {target:g}x",
+                verdict(ratio >= target if unit.more_is_better else ratio <= target)]
+    return row(what, unit.show(ours), f"{beside}: {unit.show(theirs)}",
+               f"{ratio:.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})", *goal)
