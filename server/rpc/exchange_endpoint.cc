@@ -88,17 +88,6 @@ absl::StatusOr<ExchangeEndpoint::HeldBuffer> ExchangeEndpoint::MakeRegion(uint32
                     });
 }
 
-void ExchangeEndpoint::Post(const rings::SendEntry& entry) {
-  // The sends ahead of a confirm could be waiting for a peer that waits for that confirm.
-  sends_.insert(entry.opcode == rings::Opcode::kConfirm ? sends_.begin() : sends_.end(), entry);
-}
-
-void ExchangeEndpoint::Flush() {
-  while (!receives_.empty() && rings_->Post(receives_.front())) receives_.pop_front();
-  while (!sends_.empty() && rings_->Post(sends_.front())) sends_.pop_front();
-  rings_->RingDoorbells();
-}
-
 absl::Status ExchangeEndpoint::Sleep(int event, int milliseconds) {
   const int wake = completions_.wake_socket.get();
   const bool connected = os::DrainWakeups(wake);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -43,10 +42,10 @@ class ExchangeEndpoint {
   HeldBuffer TakeSlot();
   absl::StatusOr<HeldBuffer> MakeRegion(uint32_t bytes);
 
-  // The engine sees them after Flush, or after a later one if a ring is full.
-  void Post(const rings::SendEntry& entry);
-  void Post(const rings::ReceiveEntry& entry) { receives_.push_back(entry); }
-  void Flush();
+  // The rings have room for an entry for each slot and claim, and for one confirm.
+  void Post(const rings::SendEntry& entry) { rings_->Post(entry); }
+  void Post(const rings::ReceiveEntry& entry) { rings_->Post(entry); }
+  void Flush() { rings_->RingDoorbells(); }
   size_t Poll(std::span<rings::Completion> completions) { return rings_->Poll(completions); }
 
   // Until a completion, `event` or the time limit, which is -1 for none. Fails once the endpoint
@@ -70,8 +69,6 @@ class ExchangeEndpoint {
   resources::Attachment queue_;
   std::optional<rings::EndpointRings> rings_;
   std::vector<Buffer> free_slots_;
-  std::deque<rings::SendEntry> sends_;
-  std::deque<rings::ReceiveEntry> receives_;
 };
 
 }  // namespace rdmad::rpc

@@ -78,9 +78,7 @@ v1::Peer ExchangePeers::SenderOf(const rings::Completion& completion) {
                           .incarnation = stranger ? completion.peer : 0}};
     // By now a stranger may have reached the vector, and a member may have left it.
     const auto entry = stranger ? Lookup(sender.address) : Lookup(completion.peer);
-    if (entry.ok() && (!stranger || entry->address.incarnation == completion.peer)) {
-      sender = last_sender_ = *entry;
-    }
+    if (entry.ok()) sender = last_sender_ = *entry;
   }
   v1::Peer peer;
   peer.set_name(sender.name);

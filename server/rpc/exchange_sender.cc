@@ -87,8 +87,7 @@ absl::Status ExchangeSender::Prepare(const v1::Peer& peer, Outgoing& message) {
   });
   message.lane = peer.name();
   RDMAD_ASSIGN_OR_RETURN(const resources::EntryInfo entry, peers_.Find(peer));
-  message.lane = entry.name.empty() ? ToString(entry.address) + "#" : entry.name;
-  if (entry.name.empty()) absl::StrAppend(&message.lane, entry.address.incarnation);
+  message.lane = entry.name.empty() ? absl::StrCat("#", entry.address.incarnation) : entry.name;
   message.peer = entry.id;
 
   if (message.size > rings::kMaxMessageBytes) {

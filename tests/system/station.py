@@ -1,0 +1,113 @@
+"""Usage: station.py HOST
+
+A daemon with `rdmactl send` and `recv`, which a test drives in the same way here or in a guest. As
+a program it is the guest's end: it uses the directory and takes its orders at HOST.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import types
+
+from harness import BIN, Daemon, unique
+
+ORDERS_PORT, DIRECTORY_PORT = 7001, 7002
+TRANSFER_SECONDS = 300
+
+
+class Station:
+    def __init__(self, daemon):
+        self._daemon = daemon
+        self._recv = None
+
+    def listen(self, path):
+        self._recv = self._daemon.spawn("recv", path).wait_for_stderr("ready")
+
+    def send(self, path, file, *flags):
+        subprocess.run([BIN / "rdmactl", "--run-dir", self._daemon.run_dir, "send", path,
+                        "--file", file, *flags], check=True, timeout=TRANSFER_SECONDS)
+
+    def received(self, size):
+        """Ends `recv`, and returns the digest of its output."""
+        self._recv.wait_for(lambda: len(self._recv.stdout) >= size, f"{size} bytes")
+        assert self._recv.stop() == 0, self._recv.stderr
+        return hashlib.sha256(self._recv.stdout).hexdigest()
+
+    def counters(self):
+        return self._daemon.counters()
+
+    def mtu(self):
+        return self._daemon.port()["mtu"]
+
+    def tc(self, *args):
+        return subprocess.check_output(["tc", *args], text=True)
+
+
+class RemoteStation:
+    """Has the methods of the Station at the other end of `connection`."""
+
+    def __init__(self, connection, guest):
+        self._file, self._guest = connection.makefile("rw"), guest
+
+    def close(self):
+        self._file.close()
+
+    def __getattr__(self, method):
+        def call(*args):
+            print(json.dumps([method, *args]), file=self._file, flush=True)
+            answer = self._file.readline()
+            assert answer, f"exit {self._guest.wait()}:\n{self._guest.stderr}"
+            return json.loads(answer)
+        return call
+
+
+def transfer(sender, receiver, file, *flags):
+    path, data = unique("group") + "/sink", file.read_bytes()
+    receiver.listen(path)
+    sender.send(path, str(file), *flags)
+    assert receiver.received(len(data)) == hashlib.sha256(data).hexdigest()
+
+
+def numbered_lines(count):
+    return b"".join(b"%d %s\n" % (i, b"x" * (i * 7 % 61)) for i in range(count))
+
+
+def relay(listener, family, target):
+    """Joins each connection to a new one to `target`, until `listener` is shut down."""
+    def copy(near):
+        with near, socket.socket(family) as far, contextlib.suppress(OSError):
+            far.connect(target)
+            while True:
+                for source in select.select([near, far], [], [])[0]:
+                    if not (data := source.recv(65536)):
+                        return
+                    (far if source is near else near).sendall(data)
+
+    def accept():
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=copy, args=listener.accept()[:1], daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+
+
+def serve(host):
+    path = os.path.join(tempfile.mkdtemp(), "directory.sock")
+    relay(socket.create_server(path, family=socket.AF_UNIX), socket.AF_INET, (host, DIRECTORY_PORT))
+    with contextlib.closing(Daemon(directory=types.SimpleNamespace(admin_socket=path))) as daemon:
+        station = Station(daemon)
+        with socket.create_connection((host, ORDERS_PORT)) as connection:
+            for order in connection.makefile():
+                method, *args = json.loads(order)
+                connection.sendall(json.dumps(getattr(station, method)(*args)).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])

@@ -1,0 +1,72 @@
+"""Messages between soft devices, on a network that loses packets or adds bad ones."""
+
+import random
+import re
+import socket
+import subprocess
+
+import pytest
+
+import roce
+from exchange import Call, pass_message
+from harness import TIMEOUT, random_loopback, wait_until
+from station import Station, numbered_lines, transfer
+
+pytest_plugins = ["api_fixtures"]
+pytestmark = pytest.mark.host_only
+
+TRANSPORT_QKEY = 0x52444d41
+LOSE_5_PERCENT = f"""table inet loss {{
+  chain input {{
+    type filter hook input priority 0
+    udp dport {roce.PORT} numgen random mod 100 < 5 counter drop
+  }}
+}}
+"""
+
+
+@pytest.mark.parametrize("make, flags", [(lambda: random.Random(1).randbytes(8 << 20), []),
+                                         (lambda: numbered_lines(200_000), ["--lines"])],
+                         ids=["file", "lines"])
+def test_data_arrives_intact_through_loss(namespace, start_daemon, tmp_path, make, flags):
+    def nft(*args, rules=""):
+        return subprocess.check_output([*namespace.prefix, "nft", *args], input=rules, text=True,
+                                       timeout=TIMEOUT)
+
+    namespace.ip("link set lo gso_max_segs 1")  # Or the rule would see a burst as one packet.
+    nft("-f", "-", rules=LOSE_5_PERCENT)
+    sender = start_daemon(prefix=namespace.prefix)
+    receiver = start_daemon(prefix=namespace.prefix, directory=sender)
+    file = tmp_path / "input"
+    file.write_bytes(make())
+    transfer(Station(sender), Station(receiver), file, *flags)
+    # About 2,000 packets carry the data, and 100 of them should be lost.
+    assert int(re.search(r"packets (\d+)", nft("list", "ruleset"))[1]) > 30
+    assert sender.counters()["packets_lost"] > 30
+
+
+def test_bad_packets_are_counted_and_harm_nothing(start_daemon, closing):
+    ours, theirs = random_loopback(), random_loopback()
+    daemon = start_daemon(device=f"soft:{theirs}")
+    ann, bob = closing(Call(start_daemon())).open(), closing(Call(daemon)).open()
+    pass_message(ann, bob, bob.address, b"before")
+
+    header = b"\x01" + bytes(11)
+    bad = {
+        # Short headers, frames of no known type, and a frame of each type that is cut short.
+        "drop_malformed": [b"", header[:1], header[:11], header + b"\x00", header + b"\xff" * 999,
+                           *(header + bytes([kind, 1, 2, 3]) for kind in range(1, 9))],
+        "drop_wire_version": [bytes([version]) + header[1:] + rest
+                              for version in (0, 2, 255) for rest in (b"", b"\x02" + b"x" * 99)],
+    }
+    port = closing(roce.Port(socket.socket(socket.AF_INET, socket.SOCK_DGRAM), ours, theirs))
+    expected = dict.fromkeys(bad, 0)
+    for reason, payloads in bad.items():
+        for payload in payloads:
+            port.send(port.seal(roce.body(bob.address.qpn, payload, qkey=TRANSPORT_QKEY)))
+        expected[reason] = len(payloads)
+        wait_until(lambda: daemon.counters()[reason] >= len(payloads), reason)
+        assert {name: daemon.counters()[name] for name in bad} == expected
+
+    pass_message(ann, bob, bob.address, b"after")
+    pass_message(bob, ann, ann.address, bytes(100_000))
