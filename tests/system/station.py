@@ -16,7 +16,7 @@ import tempfile
 import threading
 import types
 
-from harness import BIN, Daemon, unique
+from harness import Daemon, unique
 
 ORDERS_PORT, DIRECTORY_PORT = 7001, 7002
 TRANSFER_SECONDS = 300
@@ -31,8 +31,8 @@ class Station:
         self._recv = self._daemon.spawn("recv", path).wait_for_stderr("ready")
 
     def send(self, path, file, *flags):
-        subprocess.run([BIN / "rdmactl", "--run-dir", self._daemon.run_dir, "send", path,
-                        "--file", file, *flags], check=True, timeout=TRANSFER_SECONDS)
+        send = self._daemon.spawn("send", path, "--file", file, *flags)
+        assert send.popen.wait(TRANSFER_SECONDS) == 0, send.stderr + self._daemon.process.stderr
 
     def received(self, size):
         """Ends `recv`, and returns the digest of its output."""
@@ -46,8 +46,8 @@ class Station:
     def mtu(self):
         return self._daemon.port()["mtu"]
 
-    def tc(self, *args):
-        return subprocess.check_output(["tc", *args], text=True)
+    def run(self, command):
+        return subprocess.check_output(command.split(), text=True)
 
 
 class RemoteStation:

@@ -269,8 +269,11 @@ def test_a_call_that_cannot_wait_refuses_a_send_beyond_its_memory(alpha, call):
 @host_only
 @pytest.mark.parametrize("state", ["idle", "half-sent", "waiting", "closed", "unread"])
 def test_cancelling_frees_everything(alpha, call, operator, regions, state):
+    def objects():  # The engine's own address handles come and go with other tests' traffic.
+        return operator.objects() | {"cached_address_handles": 0}
+
     bob = call(alpha, "bob")
-    before, ann = operator.objects(), call(alpha, "ann", credit=1)
+    before, ann = objects(), call(alpha, "ann", credit=1)
     if state == "half-sent":
         ann.send("bob", b"half", size=GIB)
     elif state == "unread":
@@ -283,7 +286,7 @@ def test_cancelling_frees_everything(alpha, call, operator, regions, state):
             ann.send("bob", bytes(20 * MIB), size=GIB)
     wait_until(lambda: regions() == {"idle": 2, "unread": 4}.get(state, 3), "the state")
     ann.close()
-    wait_until(lambda: operator.objects() == before, "the call's objects to go", timeout=8)
+    wait_until(lambda: objects() == before, "the call's objects to go", timeout=8)
 
 
 @host_only

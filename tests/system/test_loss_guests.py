@@ -1,0 +1,114 @@
+"""Messages on kernel Soft-RoCE. This boots two guests, on a bridge in a private namespace."""
+
+import collections
+import contextlib
+import json
+import random
+import select
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import station
+from harness import BIN, ROOT, Daemon, Process, wait_until
+from namespace import Namespace
+from station import RemoteStation, Station, numbered_lines, transfer
+
+pytestmark = pytest.mark.host_only
+
+HOST = "192.0.2.100"
+GUEST_SECONDS = 900  # The first run downloads a kernel.
+INPUTS = {"file": (lambda: random.Random(1).randbytes(3 << 20), []),
+          "lines": (lambda: numbered_lines(30_000), ["--lines"]),
+          # Each size around the smaller MTU, and some around the larger.
+          "sizes": (lambda: b"".join(b"s" * size + b"\n" for size in
+                                     [0, *range(940, 1040), *range(4000, 4200, 8), 70_000]),
+                    ["--lines"])}
+
+Network = collections.namedtuple("Network", "host guests folder")
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    for name, (make, _) in INPUTS.items():
+        (folder / name).write_bytes(make())
+    # Outside the namespace, which has no way to a mirror.
+    subprocess.run([ROOT / "tests/guest/fetch-kernel", "6.12"], check=True,
+                   stdout=subprocess.DEVNULL, timeout=GUEST_SECONDS)
+
+    with contextlib.ExitStack() as stack:
+        def keep(thing):
+            return stack.enter_context(contextlib.closing(thing))
+
+        def listen(port):
+            listener = keep(namespace.socket(socket.AF_INET, socket.SOCK_STREAM))
+            listener.bind((HOST, port))
+            listener.listen()
+            stack.callback(listener.shutdown, socket.SHUT_RDWR)
+            return listener
+
+        def boot(number):
+            tap = f"tap{number}"
+            namespace.ip(f"tuntap add {tap} mode tap", f"link set {tap} mtu 4200 master br0 up")
+            guest = Process([*namespace.prefix, ROOT / "tests/guest/run", "--tap", tap,
+                             "--number", number, "--timeout", GUEST_SECONDS,
+                             "--env", f"RDMAD_BIN={BIN}", "--env", "RDMAD_TEST_DEVICE=rxe0",
+                             sys.executable, station.__file__, HOST])
+            stack.callback(guest.stop, signal.SIGTERM)
+            return guest
+
+        def accept():
+            def called():
+                for guest in guests.values():
+                    assert guest.returncode is None, guest.stderr
+                return select.select([orders], [], [], 0.2)[0]
+            wait_until(called, "a guest", timeout=GUEST_SECONDS)
+            connection, (address, _) = orders.accept()
+            return keep(RemoteStation(keep(connection), guests[address]))
+
+        namespace = keep(Namespace())
+        # The guests' large packets cross the bridge. The host's own end has an ordinary MTU.
+        namespace.ip("link add name br0 mtu 4200 type bridge", "link set br0 up",
+                     "link add name host mtu 1500 type veth peer name port mtu 4200",
+                     "link set port master br0 up", f"address add {HOST}/24 dev host",
+                     "link set host up")
+        daemon = keep(Daemon(device=f"soft:{HOST}", prefix=namespace.prefix))
+        station.relay(listen(station.DIRECTORY_PORT), socket.AF_UNIX, str(daemon.admin_socket))
+        orders = listen(station.ORDERS_PORT)
+        guests = {f"192.0.2.{number}": boot(number) for number in (1, 2)}
+        stations = [accept() for _ in guests]
+        # The kernel gives an address handle time for one ARP request, which netem could lose.
+        for one in stations:
+            for number in 1, 2:
+                one.run(f"ip neighbour replace 192.0.2.{number} dev net0 "
+                        f"lladdr 52:54:00:00:00:{number:02}")
+        daemon.ok("group", "wait", "nodes", "--members", 3, "--timeout", 25)
+        yield Network(Station(daemon), stations, folder)
+
+
+@pytest.mark.parametrize("name", ["sizes", "file"])
+def test_a_soft_daemon_and_a_verbs_daemon_with_different_mtus(network, name):
+    host, guest = network.host, network.guests[0]
+    assert (host.mtu(), guest.mtu()) == (1024, 4096)
+    for sender, receiver in (host, guest), (guest, host):
+        transfer(sender, receiver, network.folder / name, *INPUTS[name][1])
+        assert receiver.counters()["drop_malformed"] == 0
+
+
+@pytest.mark.parametrize("name, direction", [("file", 1), ("lines", -1)])
+def test_data_arrives_intact_through_loss_between_guests(network, name, direction):
+    sender, receiver = network.guests[::direction]
+    before = sender.counters()["packets_lost"]
+    with contextlib.ExitStack() as stack:
+        for guest in network.guests:
+            # Soft-RoCE halts a queue pair when the queue overflows, so that must not happen.
+            guest.run("tc qdisc add dev net0 root netem loss 5% limit 100000")
+            stack.callback(guest.run, "tc qdisc del dev net0 root")
+        transfer(sender, receiver, network.folder / name, *INPUTS[name][1])
+        queue, = json.loads(sender.run("tc -json -statistics qdisc show dev net0"))
+    assert queue["drops"] > 0
+    assert sender.counters()["packets_lost"] > before
