@@ -1,0 +1,1 @@
+rdmad_unit_test(transport_test rdmad_transport)

@@ -1,0 +1,279 @@
+#include "tests/unit/transport/app.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <utility>
+
+namespace rdmad::transport::sim {
+namespace {
+
+constexpr uint32_t kIndexBytes = sizeof(uint32_t);
+constexpr uint32_t kGuardBytes = 16;
+constexpr uint32_t kNoiseOffsets = 1 << 16;
+
+// Messages are slices of this, which is quicker than making up each one.
+const std::byte* Noise() {
+  static const std::vector<uint64_t> noise = [] {
+    std::vector<uint64_t> words((kLargestMessage + kNoiseOffsets) / sizeof(uint64_t) + 1);
+    std::generate(words.begin(), words.end(), std::mt19937_64(1));
+    return words;
+  }();
+  return reinterpret_cast<const std::byte*>(noise.data());
+}
+
+bool StartsWithIndex(const Record& record) {
+  return !record.has_immediate && record.length >= kIndexBytes;
+}
+
+bool IsScribble(std::span<const std::byte> bytes) {
+  return bytes.empty() || (bytes[0] == kScribble &&
+                           std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
+}
+
+}  // namespace
+
+App::App(World& world, Machine& machine, const Habits& habits)
+    : world_(world),
+      machine_(machine),
+      habits_(habits),
+      address_{machine.host(), world.random.Next() | 1},
+      endpoint_(&machine.Use().Open(address_.incarnation, *this, habits.confirms)) {
+  for (uint32_t i = 0; i < habits.buffers; ++i) Post();
+}
+
+const Record& App::Send(App& to, uint32_t length, bool immediate) {
+  Stream& stream = outgoing_[to.address_.incarnation];
+  stream.sender = this;
+  stream.receiver = &to;
+  to.incoming_[address_.incarnation] = &stream;
+  return Submit(to.address_, stream, length, immediate);
+}
+
+const Record& App::Send(const Remote& to, uint32_t length) {
+  return Submit(to, outgoing_[to.incarnation], length, false);
+}
+
+const Record& App::Submit(const Remote& to, Stream& stream, uint32_t length, bool immediate) {
+  const uint32_t index = stream.records.size();
+  if (!immediate && length < kIndexBytes) {
+    immediate = stream.nameless.has_value();
+    if (!immediate) stream.nameless = index;
+  }
+  Record& record = stream.records.emplace_back();
+  record.length = length;
+  record.has_immediate = immediate;
+  record.noise_offset = world_.random.Between(0, kNoiseOffsets);
+  record.memory.assign(Noise() + record.noise_offset, Noise() + record.noise_offset + length);
+  if (StartsWithIndex(record)) std::memcpy(record.memory.data(), &index, kIndexBytes);
+  record.sent_at = world_.now();
+  sent_.push_back(&record);
+  ++outstanding_;
+  regions_lent_.insert(next_region_);
+  machine_.Use().Send(*endpoint_, to,
+                      {.data = record.memory.data(),
+                       .length = length,
+                       .immediate = immediate ? ~index : 0,
+                       .has_immediate = immediate,
+                       .user_data = index,
+                       .region = next_region_++,
+                       .peer = to.incarnation});
+  return record;
+}
+
+void App::OnSent(const Message& message, const Verdict& verdict) {
+  if (!open()) return world_.Fail("a closed endpoint got a verdict");
+  if (regions_lent_.erase(message.region) != 1) return world_.Fail("a second verdict");
+  Stream& stream = outgoing_.at(message.peer);
+  world_.Check(message.user_data == stream.next_verdict++, "verdicts are out of order");
+  Record& record = stream.records.at(message.user_data);
+  record.verdict = verdict;
+  record.judged_at = world_.now();
+  --outstanding_;
+  Retire(std::move(record.memory));
+
+  if (verdict.result == Result::kOk) {
+    if (!record.delivered()) return world_.Fail("success for a message that has not arrived");
+    world_.Check(record.confirmed || !stream.receiver->habits_.confirms,
+                 "success for a message that has not been confirmed");
+  } else if (!verdict.maybe_delivered) {
+    world_.Check(!record.delivered(), "\"not delivered\" for a message that has arrived");
+  }
+  if (verdict.result == Result::kRefused) {
+    world_.Check(!verdict.maybe_delivered && verdict.detail < record.length &&
+                     stream.receiver->refusing_sizes_.contains(verdict.detail),
+                 "a refusal does not name a buffer that was too small");
+  }
+}
+
+Buffer App::Lend(uint32_t length, bool announces, std::optional<uint32_t> claimed_length) {
+  const uint64_t region = next_region_++;
+  regions_lent_.insert(region);
+  Lent& lent = buffers_[region];
+  lent = {std::vector<std::byte>(length + kGuardBytes), announces, claimed_length};
+  std::fill_n(&lent.memory[length], kGuardBytes, kScribble);
+  if (!announces) refusing_sizes_.insert(length);
+  return {lent.memory.data(), length, announces, ~region, region};
+}
+
+void App::Post() {
+  const uint32_t length = world_.random.Between(habits_.smallest_buffer, habits_.largest_buffer);
+  machine_.Use().Post(*endpoint_, Lend(length, world_.random.Chance(habits_.announces), {}));
+}
+
+void App::Claim() {
+  if (announced_.empty()) return world_.Fail("nothing has been announced");
+  const uint32_t needed = announced_.front();
+  announced_.pop_front();
+  const uint32_t length = world_.random.Chance(habits_.short_claims) ? needed - 1 : needed;
+  world_.Check(machine_.Use().Claim(*endpoint_, Lend(length, false, needed)),
+               "an announcement cannot be claimed");
+}
+
+void App::Confirm(uint32_t count) {
+  Transport& transport = machine_.Use();
+  if (transport.unconfirmed(*endpoint_) != unconfirmed_.size() + announced_.size()) {
+    return world_.Fail("the count of unconfirmed messages is wrong");
+  }
+  for (uint32_t i = 0; i < count; ++i) {
+    unconfirmed_.front()->confirmed = true;
+    unconfirmed_.pop_front();
+  }
+  world_.Check(transport.Confirm(*endpoint_, count), "a message cannot be confirmed");
+  world_.Check(!transport.Confirm(*endpoint_, unconfirmed_.size() + 1),
+               "more was confirmed than had arrived");
+}
+
+void App::OnReceived(const Buffer& buffer, const Arrival& arrival) {
+  if (!open()) return world_.Fail("a closed endpoint received");
+  auto held = buffers_.extract(buffer.region);
+  if (held.empty()) return world_.Fail("a buffer came back twice");
+  Lent& lent = held.mapped();
+  regions_lent_.erase(buffer.region);
+  world_.Check(buffer.data == lent.memory.data() && buffer.user_data == ~buffer.region,
+               "a buffer came back changed");
+  world_.Check(IsScribble(std::span(lent.memory).last(kGuardBytes)), "a buffer was overrun");
+
+  if (arrival.result != Result::kOk) {
+    world_.Check(lent.claimed_length.has_value(), "a buffer failed that is no claim");
+    failed_claims_.push_back(arrival.result);
+  } else if (arrival.announcement) {
+    if (!lent.announces || arrival.length <= buffer.length) {
+      return world_.Fail("an announcement that nobody asked for");
+    }
+    announced_.push_back(arrival.length);
+    Later(habits_.claim_delay, [](App& app) { app.Claim(); });
+  } else {
+    world_.Check(lent.claimed_length.value_or(arrival.length) == arrival.length,
+                 "a claim got another message than was announced");
+    CheckDelivery(buffer, arrival);
+  }
+  if (!lent.claimed_length) Later(habits_.repost_delay, [](App& app) { app.Post(); });
+  Retire(std::move(lent.memory));
+}
+
+void App::CheckDelivery(const Buffer& buffer, const Arrival& arrival) {
+  const auto found = incoming_.find(arrival.sender->incarnation);
+  if (found == incoming_.end() || arrival.sender->host != found->second->sender->address_.host) {
+    return world_.Fail("a message from nobody");
+  }
+  if (arrival.length > buffer.length) return world_.Fail("a message is larger than its buffer");
+  Stream& stream = *found->second;
+  uint32_t index = stream.nameless.value_or(UINT32_MAX);
+  if (arrival.has_immediate) {
+    index = ~arrival.immediate;
+  } else if (arrival.length >= kIndexBytes) {
+    std::memcpy(&index, buffer.data, kIndexBytes);
+  }
+  if (index >= stream.records.size()) return world_.Fail("a message that was never sent");
+
+  Record& record = stream.records[index];
+  world_.Check(!record.delivered(), "a message arrived twice");
+  world_.Check(index >= stream.next_arrival, "messages arrived out of order");
+  world_.Check(!record.judged() || record.verdict.maybe_delivered,
+               "a message arrived after \"not delivered\"");
+  const uint32_t skip = StartsWithIndex(record) ? kIndexBytes : 0;
+  world_.Check(arrival.length == record.length && arrival.has_immediate == record.has_immediate &&
+                   std::memcmp(buffer.data + skip, Noise() + record.noise_offset + skip,
+                               record.length - skip) == 0,
+               "a message arrived changed");
+  stream.next_arrival = index + 1;
+  record.delivered_at = world_.now();
+
+  if (!habits_.confirms) return;
+  unconfirmed_.push_back(&record);
+  Later(habits_.confirm_delay, [](App& app) {
+    app.Confirm(std::min<size_t>(app.world_.random.Between(1, 3), app.unconfirmed_.size()));
+  });
+}
+
+void App::Later(Time longest, void (*action)(App&)) {
+  if (longest == kNever) return;
+  world_.After(world_.random.UpTo(longest), [this, action] {
+    if (open()) action(*this);
+  });
+}
+
+void App::Retire([[maybe_unused]] std::vector<std::byte> memory) {
+#ifndef __SANITIZE_ADDRESS__  // Which sees more if the memory is freed.
+  if (memory.empty()) return;
+  std::memset(memory.data(), std::to_integer<int>(kScribble), memory.size());
+  retired_.push_back(std::move(memory));
+#endif
+}
+
+void App::Close() {
+  CheckMemory();
+  machine_.Use().Close(*std::exchange(endpoint_, nullptr));
+  Abandon();
+}
+
+void App::Abandon() {
+  endpoint_ = nullptr;
+  for (Record* record : sent_) Retire(std::move(record->memory));
+  for (auto& [region, lent] : buffers_) Retire(std::move(lent.memory));
+  buffers_.clear();
+}
+
+void App::CheckMemory() {
+  for (const auto& memory : retired_) {
+    world_.Check(IsScribble(memory), "a buffer was written after the transport gave it back");
+  }
+  if (!open()) return;
+  std::vector<uint64_t> held;
+  machine_.Use().ForEachRegion(*endpoint_, [&](uint64_t region) { held.push_back(region); });
+  std::sort(held.begin(), held.end());
+  world_.Check(std::equal(held.begin(), held.end(), regions_lent_.begin(), regions_lent_.end()),
+               "the transport does not hold exactly what it was lent");
+}
+
+App& Cluster::AddApp(Machine& machine, const Habits& habits) {
+  return *apps_.emplace_back(std::make_unique<App>(*this, machine, habits));
+}
+
+App& Cluster::AddApp(const Habits& habits, const Config& config) {
+  return AddApp(AddMachine(config), habits);
+}
+
+void Cluster::Restart(Machine& machine) {
+  for (const auto& app : apps_) {
+    if (&app->machine() == &machine) app->Abandon();
+  }
+  machine.Restart();
+}
+
+void Cluster::Settle(Time limit) {
+  for (const Time end = now() + limit; const auto& app : apps_) {
+    if (RunUntil([&] { return app->outstanding() == 0; }, end - now())) continue;
+    return Fail(std::to_string(app->outstanding()) + " messages from host " +
+                std::to_string(app->machine().index()) + " got no verdict in time");
+  }
+}
+
+void Cluster::Finish(Time limit) {
+  Settle(limit);
+  CheckAllIsForgotten();
+  for (const auto& app : apps_) app->CheckMemory();
+}
+
+}  // namespace rdmad::transport::sim
