@@ -9,13 +9,17 @@ constexpr size_t kPacketsPerPoll = 60;
 constexpr size_t kPacketsPerLinkTurn = 30;
 // Timers are run together, and not more often than this.
 constexpr Time kTimerGrain = std::chrono::microseconds(20);
+constexpr Time kGrainPerTimer = std::chrono::microseconds(1);
 
 template <typename Object>
 void RunTimers(Core& core, const Slab<Object>& objects, std::vector<Ticket>& timed) {
+  // A pass visits every timer, so with many of them passes must be rarer.
+  const Time grain =
+      std::max<Time>(kTimerGrain, kGrainPerTimer * static_cast<int64_t>(timed.size()));
   std::erase_if(timed, [&](Ticket ticket) {
     Object* object = objects.Find(ticket);
     const Time next = object != nullptr ? object->RunTimers() : kNever;
-    core.WakeAt(std::max(next, core.now + kTimerGrain));
+    core.WakeAt(std::max(next, core.now + grain));
     return next == kNever;
   });
 }

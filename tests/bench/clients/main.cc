@@ -84,11 +84,17 @@ absl::Status RunCrowd(const Client& client, bool visit, int count) {
     RDMAD_ASSIGN_OR_RETURN(endpoints[i], Endpoint::Open(client, path));
   }
   std::vector<std::jthread> threads;
-  for (const auto& endpoint : endpoints) {
-    if (!visit) threads.emplace_back([&endpoint] { std::cerr << Answer(*endpoint) << '\n'; });
-    for (int i = 0; visit && i < count; ++i) {
-      RDMAD_RETURN_IF_ERROR(Ask(*endpoint, "held-" + std::to_string(i)));
-    }
+  threads.reserve(count);
+  for (int own = 0; own < count; ++own) {
+    threads.emplace_back([&endpoint = *endpoints[own], own, visit, count] {
+      absl::Status status = visit ? absl::OkStatus() : Answer(endpoint);
+      for (int i = 0; status.ok() && i < count; ++i) {
+        status = Ask(endpoint, "held-" + std::to_string((own + i) % count));
+      }
+      if (status.ok()) return;
+      std::cerr << status.message() << '\n';
+      std::_Exit(1);
+    });
   }
   pause();
   return absl::OkStatus();
