@@ -78,7 +78,9 @@ void AddressHandleCache::DropStale(const Port& port) {
 
 size_t AddressHandleCache::live() const {
   size_t count = 0;
-  for (const auto& [port, handles] : ports_) count += handles.ready.size();
+  for (const auto& [port, handles] : ports_) {
+    for (const CachedHandle* entry : handles.ready) count += entry->for_link ? 0 : 1;
+  }
   return count;
 }
 

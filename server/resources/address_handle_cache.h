@@ -31,6 +31,7 @@ struct CachedHandle {
   absl::Status problem;                           // kFailed.
   os::Clock::time_point retry_at;                 // kFailed.
   std::set<HandleUser> users;
+  bool for_link = false;  // The transport's, rather than a client's.
 
  private:
   friend class AddressHandleCache;
@@ -73,7 +74,7 @@ class AddressHandleCache {
   // Waits for creations in progress. Not on the control thread.
   void Drain() { workers_.Drain(); }
 
-  size_t live() const;
+  size_t live() const;  // Clients' handles.
   std::map<std::string, uint64_t> counters() const;
 
  private:

@@ -96,15 +96,21 @@ void MessagePorts::LinkWanted(uint64_t port, transport::LinkId link, const Addre
                      std::string(route.status().message()));
         break;
       }
-      ++pending.unsettled;
       pending.handles.push_back(&cache_.Find(record.domain, source, *route));
-      cache_.Pin(*pending.handles.back(), [this, port, link] {
-        Later(port, [this, port, link](Record& later) { OnSettled(port, later, link); });
-      });
+      pending.handles.back()->for_link = true;
     }
-    ++pending.unsettled;
-    OnSettled(port, record, link);
+    PinAll(port, pending, link);
   });
+}
+
+void MessagePorts::PinAll(uint64_t port, PendingLink& pending, transport::LinkId link) {
+  const auto settled = [this, port, link] {
+    Later(port, [this, port, link](Record& record) { OnSettled(port, record, link); });
+  };
+  ++pending.attempts;
+  pending.unsettled = pending.handles.size() + 1;
+  for (CachedHandle* handle : pending.handles) cache_.Pin(*handle, settled);
+  settled();
 }
 
 void MessagePorts::OnSettled(uint64_t port, Record& record, transport::LinkId link) {
@@ -113,6 +119,14 @@ void MessagePorts::OnSettled(uint64_t port, Record& record, transport::LinkId li
   engine::LinkHandles handles;
   for (const CachedHandle* cached : found->second.handles) {
     if (cached->handle != nullptr) handles.push_back(cached->handle);
+  }
+  // The kernel gives a handle time for one ARP request, and a lossy network can lose that.
+  constexpr int kMaxAttempts = 5;
+  PendingLink& pending = found->second;
+  if (handles.empty() && !pending.handles.empty() && pending.attempts < kMaxAttempts) {
+    PinAll(port, pending, link);
+    for (CachedHandle* handle : pending.handles) cache_.Unpin(*handle);
+    return;
   }
   engines_[record.engine].Run(
       [&](engine::Loop& loop) { loop.SetLink(port, link, std::move(handles)); });

@@ -36,6 +36,7 @@ class MessagePorts : private engine::MessagePortEvents {
   struct PendingLink {
     std::vector<CachedHandle*> handles;
     size_t unsettled = 0;
+    int attempts = 0;
   };
   struct Record {
     const Port* port = nullptr;
@@ -54,6 +55,7 @@ class MessagePorts : private engine::MessagePortEvents {
   absl::StatusOr<Identity> Create(const Port& port, size_t engine, Address address);
   // Runs `action` on the control thread, if the port is still there.
   void Later(uint64_t port, std::function<void(Record&)> action);
+  void PinAll(uint64_t port, PendingLink& pending, transport::LinkId link);
   void OnSettled(uint64_t port, Record& record, transport::LinkId link);
 
   engine::EngineGroup& engines_;

@@ -81,11 +81,6 @@ def network(tmp_path_factory):
         orders = listen(station.ORDERS_PORT)
         guests = {f"192.0.2.{number}": boot(number) for number in (1, 2)}
         stations = [accept() for _ in guests]
-        # The kernel gives an address handle time for one ARP request, which netem could lose.
-        for one in stations:
-            for number in 1, 2:
-                one.run(f"ip neighbour replace 192.0.2.{number} dev net0 "
-                        f"lladdr 52:54:00:00:00:{number:02}")
         daemon.ok("group", "wait", "nodes", "--members", 3, "--timeout", 25)
         yield Network(Station(daemon), stations, folder)
 

@@ -68,7 +68,8 @@ class Host {
   uint64_t Count(const std::string& counter) { return manager_->Status().counters.at(counter); }
 
   // With `beside`, it shares that client's domain and vector.
-  Client Open(uint32_t engine = 0, const Caller& caller = kAlice, const Client* beside = nullptr) {
+  Client Open(uint32_t engine = 0, const Caller& caller = kAlice, const Client* beside = nullptr,
+              bool messages = false) {
     constexpr uint32_t kDepth = 64;
     EndpointInfo info;
     info.domain = beside ? beside->info.domain : Must(manager_->CreateDomain(caller, "", ""));
@@ -77,9 +78,14 @@ class Host {
         beside ? beside->info.vector : Must(manager_->CreateVector(caller, "", domain, "g", {}));
     info.completion_queue =
         Must(manager_->CreateCompletionQueue(caller, {.completion_vector = engine}));
-    info.queue_pair = Must(manager_->CreateQueuePair(
-        caller,
-        {"", domain, {info.completion_queue.handle}, {info.vector.handle}, kDepth, kDepth}));
+    info.queue_pair = Must(manager_->CreateQueuePair(caller, {"",
+                                                              domain,
+                                                              {info.completion_queue.handle},
+                                                              {info.vector.handle},
+                                                              kDepth,
+                                                              kDepth,
+                                                              kDefaultQkey,
+                                                              messages}));
     info.region =
         Must(manager_->CreateRegion(caller, "", domain, 2 * kDepth * info.queue_pair.address.mtu));
     return Attach(info);
