@@ -40,8 +40,10 @@ TEST(Histogram, HoldsDurationsOfEverySize) {
 }
 
 TEST(Limits, SizeMustHoldTheHeaderAndFitBothEnds) {
-  EXPECT_FALSE(CheckSize(kMinSize, 1024, 512) || CheckSize(512, 1024, 512));
-  EXPECT_TRUE(CheckSize(kMinSize - 1, 1024, 512) && CheckSize(513, 1024, 512));
+  EXPECT_EQ(MaxSize(false, "soft", 1024, 512), 512U);
+  EXPECT_EQ(MaxSize(false, "soft", 1024, 0), 1024U);
+  EXPECT_FALSE(CheckSize(kMinSize, 512) || CheckSize(512, 512));
+  EXPECT_TRUE(CheckSize(kMinSize - 1, 512) && CheckSize(513, 512));
 }
 
 constexpr Layout kLayout{.send_depth = 64,

@@ -112,7 +112,9 @@ TEST_F(Endpoints, NodeAnswersBenchmarksFromAStranger) {
   const auto objects = one_.host->Status().objects;
   for (const auto kind : {probe::Plan::Kind::kEcho, probe::Plan::Kind::kStream}) {
     const probe::Result result =
-        Must(one_.benchmarks.Run("two", {.kind = kind, .count = 20}, [] { return false; })).result;
+        Must(one_.benchmarks.Run("two", false, {.kind = kind, .count = 20}, [] {
+          return false;
+        })).result;
     EXPECT_EQ(result.sent, 20U);
     EXPECT_EQ(result.received, 20U);
   }
@@ -125,7 +127,7 @@ TEST_F(Endpoints, NodeAnswersBenchmarksFromAStranger) {
 TEST_F(Endpoints, BenchmarkThatCannotRunSaysWhyAndLeavesNothing) {
   Must(two_.node.Announce());
   const auto run = [&](const std::string& node, const probe::Plan& plan, bool cancelled = false) {
-    return one_.benchmarks.Run(node, plan, [&] { return cancelled; });
+    return one_.benchmarks.Run(node, false, plan, [&] { return cancelled; });
   };
   EXPECT_TRUE(Fails(run("three", {}), Code::kNotFound, "three"));
   EXPECT_TRUE(Fails(run("two", {.size = 1025}), Code::kInvalidArgument, "MTU of 1024"));

@@ -10,8 +10,16 @@ class MessagesTest : public FabricTest, public ::testing::WithParamInterface<Lin
     return host.Open(engine, kAlice, nullptr, true);
   }
 
-  Host near_{fabric_, {.link_layer = GetParam()}};
-  Host far_{fabric_, {.link_layer = GetParam(), .gid = MakeGid("192.0.2.2"), .lid = 2, .mtu = 512}};
+  static FakeOptions Port(uint16_t number, uint32_t mtu) {
+    const std::string subnet = GetParam() == LinkLayer::kInfiniBand ? "fe80::" : "192.0.2.";
+    return {.link_layer = GetParam(),
+            .gid = MakeGid(subnet + std::to_string(number)),
+            .lid = number,
+            .mtu = mtu};
+  }
+
+  Host near_{fabric_, Port(1, 1024)};
+  Host far_{fabric_, Port(2, 512)};
   Client ann_ = OpenMessages(near_);
   Client bob_ = OpenMessages(far_);
   uint64_t to_bob_ = near_.Insert(ann_, bob_.address());
@@ -59,8 +67,6 @@ TEST_P(MessagesTest, WithinOneEngineNeverTouchTheDevice) {
 
 TEST_P(MessagesTest, TrySeveralTimesBeforeAHostIsUnreachable) {
   near_.device().SetNeighbour(bob_.address().gid, Neighbour::kUnreachable);
-  if (GetParam() == LinkLayer::kInfiniBand)
-    near_.device().SetNeighbour({}, Neighbour::kUnreachable);
   const Done failure = ann_.SendAndWait(to_bob_);
   EXPECT_EQ(failure.cause, rings::Cause::kUnreachable);
   EXPECT_EQ(failure.flags & rings::kMaybeDelivered, 0);
