@@ -175,7 +175,8 @@ def test_benchmark(operator, kind):
     assert (result.rtt_min_us > 0) == (kind == "KIND_LATENCY")
 
 
-@pytest.mark.parametrize("fields", [{"kind": 0}, {"size": 7}, {"size": 4097}, {"seconds": 0},
+@pytest.mark.parametrize("fields", [{"kind": 0}, {"size": 7}, {"size": 4097, "datagram": True},
+                                    {"size": (64 << 20) + 1}, {"seconds": 0},
                                     {"seconds": 601}, {"seconds": float("nan")}], ids=str)
 def test_benchmark_limits(operator, fields):
     with refused(Code.INVALID_ARGUMENT):
@@ -190,4 +191,5 @@ def test_benchmark_of_a_silent_node(start_daemon, closing):
         members=[{"name": "mute", "node": "mute",
                   "address": address(17, gid=random_loopback(), mtu=1024, incarnation=1)}])
     with refused(Code.UNAVAILABLE, "mute"):
-        operator.admin.RunBenchmark(node="mute", kind="KIND_LATENCY", size=64, seconds=0.01)
+        operator.admin.RunBenchmark(node="mute", kind="KIND_LATENCY", size=64, seconds=0.01,
+                                    datagram=True)

@@ -130,7 +130,7 @@ TEST_F(Endpoints, BenchmarkThatCannotRunSaysWhyAndLeavesNothing) {
     return one_.benchmarks.Run(node, false, plan, [&] { return cancelled; });
   };
   EXPECT_TRUE(Fails(run("three", {}), Code::kNotFound, "three"));
-  EXPECT_TRUE(Fails(run("two", {.size = 1025}), Code::kInvalidArgument, "MTU of 1024"));
+  EXPECT_TRUE(Fails(run("two", {.size = 1025}), Code::kInvalidArgument, "from 8 to 1024"));
   EXPECT_TRUE(Fails(run("two", {}, true), Code::kCancelled, ""));
   one_.host.device().SetNeighbour(MakeGid("192.0.2.2"), Neighbour::kUnreachable);
   EXPECT_TRUE(Fails(run("two", {}), Code::kUnavailable, "next hop"));
