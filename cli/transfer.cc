@@ -21,6 +21,8 @@ absl::StatusOr<MemberPath> EndpointArguments::Check() const {
   return member;
 }
 
+// clang-tidy does not see the write through a pointer to member.
+// NOLINTBEGIN(performance-unnecessary-value-param)
 absl::StatusOr<std::unique_ptr<Endpoint>> OpenDeepest(const Client& client, const std::string& path,
                                                       EndpointOptions options,
                                                       uint32_t EndpointOptions::*depth,
@@ -36,5 +38,6 @@ absl::StatusOr<std::unique_ptr<Endpoint>> OpenDeepest(const Client& client, cons
   }
   return endpoint;
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 }  // namespace rdmad::cli
