@@ -1,7 +1,5 @@
 #include "server/endpoints/probe_endpoint.h"
 
-#include "dataplane/os/unix_socket.h"
-
 namespace rdmad::endpoints {
 
 absl::StatusOr<std::unique_ptr<ProbeEndpoint>> ProbeEndpoint::Open(resources::Manager& manager,
@@ -19,16 +17,7 @@ absl::StatusOr<std::unique_ptr<ProbeEndpoint>> ProbeEndpoint::Open(resources::Ma
     return absl::AbortedError("the port's MTU changed meanwhile; try again");
   }
 
-  using resources::Kind;
-  RDMAD_ASSIGN_OR_RETURN(self->region_,
-                         manager.Attach(kCaller, Kind::kMemoryRegion, info.region.handle));
-  RDMAD_ASSIGN_OR_RETURN(self->completions_, manager.Attach(kCaller, Kind::kCompletionQueue,
-                                                            info.completion_queue.handle));
-  RDMAD_ASSIGN_OR_RETURN(self->queue_,
-                         manager.Attach(kCaller, Kind::kQueuePair, info.queue_pair.handle));
-  self->rings_.emplace(self->queue_.memory->mapping.data(), info.queue_pair.shape,
-                       self->completions_.memory->mapping.data(), info.completion_queue.shape,
-                       [socket = self->completions_.wake_socket.get()] { os::SendWakeup(socket); });
+  RDMAD_RETURN_IF_ERROR(self->rings_.Attach(manager, kCaller, info));
   return self;
 }
 
@@ -45,7 +34,7 @@ absl::StatusOr<uint64_t> ProbeEndpoint::Insert(const Address& address) {
 }
 
 probe::Station ProbeEndpoint::MakeStation() {
-  return {*rings_, region_.memory->mapping.bytes(), info_.region.handle, layout_};
+  return {*rings_, rings_.memory(), info_.region.handle, layout_};
 }
 
 void ProbeEndpoint::Start(engine::Resident client) {

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "dataplane/probe/station.h"
+#include "server/endpoints/attached_rings.h"
 #include "server/endpoints/endpoints.h"
 
 namespace rdmad::endpoints {
@@ -46,10 +46,7 @@ class ProbeEndpoint {
   Endpoints& endpoints_;
   resources::EndpointInfo info_;
   probe::Layout layout_;
-  resources::Attachment region_;
-  resources::Attachment completions_;
-  resources::Attachment queue_;
-  std::optional<rings::EndpointRings> rings_;
+  AttachedRings rings_;
   engine::Resident client_;
 };
 

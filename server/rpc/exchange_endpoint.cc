@@ -39,19 +39,9 @@ absl::StatusOr<std::unique_ptr<ExchangeEndpoint>> ExchangeEndpoint::Open(
 }
 
 absl::Status ExchangeEndpoint::Attach() {
-  using resources::Kind;
-  resources::Manager& manager = backends_.manager;
-  RDMAD_ASSIGN_OR_RETURN(region_,
-                         manager.Attach(caller(), Kind::kMemoryRegion, info_.region.handle));
-  RDMAD_ASSIGN_OR_RETURN(completions_, manager.Attach(caller(), Kind::kCompletionQueue,
-                                                      info_.completion_queue.handle));
-  RDMAD_ASSIGN_OR_RETURN(queue_,
-                         manager.Attach(caller(), Kind::kQueuePair, info_.queue_pair.handle));
-  rings_.emplace(queue_.memory->mapping.data(), info_.queue_pair.shape,
-                 completions_.memory->mapping.data(), info_.completion_queue.shape,
-                 [socket = completions_.wake_socket.get()] { os::SendWakeup(socket); });
+  RDMAD_RETURN_IF_ERROR(rings_.Attach(backends_.manager, caller(), info_));
   for (uint64_t offset = 0; offset < info_.region.size; offset += kSlotBytes) {
-    free_slots_.push_back({info_.region.handle, offset, region_.memory->mapping.data() + offset});
+    free_slots_.push_back({info_.region.handle, offset, rings_.memory().data() + offset});
   }
   return absl::OkStatus();
 }
@@ -89,7 +79,7 @@ absl::StatusOr<ExchangeEndpoint::HeldBuffer> ExchangeEndpoint::MakeRegion(uint32
 }
 
 absl::Status ExchangeEndpoint::Sleep(int event, int milliseconds) {
-  const int wake = completions_.wake_socket.get();
+  const int wake = rings_.wake_socket();
   const bool connected = os::DrainWakeups(wake);
   const rings::Failure failure = rings_->failure();
   if (failure == rings::Failure::kDeleted || !connected) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dataplane/rings/endpoint_rings.h"
+#include "server/endpoints/attached_rings.h"
 #include "server/rpc/services.h"
 
 namespace rdmad::rpc {
@@ -64,10 +65,7 @@ class ExchangeEndpoint {
   uint32_t max_sends_ = 0;
   uint32_t max_receives_ = 0;
   resources::EndpointInfo info_;
-  resources::Attachment region_;
-  resources::Attachment completions_;
-  resources::Attachment queue_;
-  std::optional<rings::EndpointRings> rings_;
+  endpoints::AttachedRings rings_;
   std::vector<Buffer> free_slots_;
 };
 
