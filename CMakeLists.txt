@@ -30,6 +30,7 @@ include(cmake/targets.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(dataplane)
+add_subdirectory(tls)
 add_subdirectory(server)
 add_subdirectory(sdk)
 add_subdirectory(cli)

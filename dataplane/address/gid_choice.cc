@@ -29,10 +29,6 @@ int PrefixLength(const GidEntry& entry) {
   return entry.prefix_length.value_or(entry.gid.IsIpv4() ? 24 : 64);
 }
 
-bool InSubnet(const GidEntry& entry, const Gid& peer) {
-  return SharedBits(entry.gid, peer) >= PrefixLength(entry);
-}
-
 bool IsUsable(const GidTable& table, const GidEntry& entry) {
   return !entry.gid.IsZero() && (!entry.netdev.empty() || !table.shows_netdevs);
 }
@@ -207,6 +203,10 @@ GidChoice ChooseOnInfiniBand(const GidTable& table, const GidQuery& query) {
 }
 
 }  // namespace
+
+bool InSubnet(const GidEntry& entry, const Gid& peer) {
+  return SharedBits(entry.gid, peer) >= PrefixLength(entry);
+}
 
 GidChoice ChooseGid(const GidTable& table, const GidQuery& query) {
   if (table.link_layer == LinkLayer::kInfiniBand) return ChooseOnInfiniBand(table, query);

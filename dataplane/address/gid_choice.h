@@ -52,6 +52,9 @@ struct GidChoice {
   std::vector<std::string> warnings;
 };
 
+// The two must be of one family.
+bool InSubnet(const GidEntry& entry, const Gid& peer);
+
 // Picks the source GID by the rules in docs/addresses.md.
 GidChoice ChooseGid(const GidTable& table, const GidQuery& query);
 

@@ -21,6 +21,10 @@ struct Lease {
   std::chrono::milliseconds period{};  // As granted, which may be longer than was asked.
 };
 
+// Daemons settle who has a node name in a group of this prefix and that name. No client can name
+// such a group, and ListGroups leaves them out.
+inline constexpr char kContestPrefix = '~';
+
 // Whether Join moves a member that is present, and equal in every field, to the caller's lease.
 // Watchers see nothing of such a move.
 enum class Takeover : uint8_t { kNever, kIfEqual };
@@ -63,9 +67,13 @@ class Backend {
   virtual absl::StatusOr<std::vector<absl::Status>> Join(uint64_t lease, const std::string& group,
                                                          std::span<const Member> members,
                                                          Takeover takeover) = 0;
-  // Removes those that match in name, incarnation and lease.
+  // Removes those that match in name, incarnation and lease. Only these changes are not `lapsed`.
   virtual absl::Status Leave(uint64_t lease, const std::string& group,
                              std::span<const Member> members) = 0;
+
+  // Revokes the lease of that member of kNodesGroup. OK also if it has gone, or has another
+  // incarnation and so stays.
+  virtual absl::Status Evict(const std::string& node, uint64_t incarnation) = 0;
 
   // As in Directory.
   virtual absl::StatusOr<Member> Resolve(const std::string& group, const std::string& name) = 0;

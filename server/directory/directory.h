@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dataplane/address/address.h"
+#include "dataplane/address/pairing.h"
 
 namespace rdmad::directory {
 
@@ -22,6 +22,10 @@ struct Member {
   Address address;   // Its incarnation tells one holder of the name from the next.
   std::string blob;  // Opaque.
   std::string node;  // The daemon that registered it; Join fills it in.
+  // Every way to reach it, `address` first; or empty if that is the only one and has no rail.
+  std::vector<PortAddress> ports;
+  uint64_t host = 0;    // Whose loopback its loopback addresses mean; Join fills it in.
+  std::string problem;  // Why its address is withheld from this host. Never stored.
 
   friend bool operator==(const Member&, const Member&) = default;
 };
@@ -36,12 +40,14 @@ struct Change {
   enum class Kind : uint8_t { kJoined, kLeft };
   Kind kind = Kind::kJoined;  // kJoined for a name that is present replaces that member.
   Member member;
+  bool lapsed = false;  // It left without asking to, as when its lease ended.
 };
 
 struct Update {
   bool snapshot = false;  // The changes are the whole group, and replace all that came before.
   std::vector<Change> changes;
   Cursor cursor;
+  absl::Status refusal;  // If set, the group may not be watched, and this is an empty snapshot.
 };
 
 // Called for one update at a time, in order, on any thread. It must be quick, and must not call the

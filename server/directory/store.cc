@@ -9,21 +9,10 @@
 #include "server/directory/validation.h"
 
 namespace rdmad::directory {
-namespace {
 
-absl::Status LeaseEnded() { return absl::NotFoundError("the lease has ended; take a new one"); }
-
-absl::Status NameTaken(const std::string& group, const Member& holder) {
-  return absl::AlreadyExistsError(absl::StrCat(
-      Quote(holder.name), " is already in group ", Quote(group), ", from node ", Quote(holder.node),
-      "; choose another name or stop its holder (a killed daemon's names are free when its lease "
-      "ends)"));
-}
-
-}  // namespace
-
-Store::Store(Clock clock)
+Store::Store(Clock clock, StoreLimits limits)
     : clock_(std::move(clock)),
+      limits_(limits),
       cursor_{.epoch = NewIncarnation()},
       expiry_thread_([this](const std::stop_token& stop) { RunExpiry(stop); }) {}
 
@@ -31,6 +20,10 @@ absl::StatusOr<Lease> Store::Grant(std::chrono::milliseconds period) {
   RDMAD_RETURN_IF_ERROR(ValidateLeasePeriod(period));
   const uint64_t id = NewIncarnation();
   const std::lock_guard lock(mutex_);
+  if (leases_.size() >= limits_.leases) {
+    return absl::ResourceExhaustedError(absl::StrCat("the directory serves ", limits_.leases,
+                                                     " leases, its limit; move it to etcd"));
+  }
   Extend(id, leases_[id] = LeaseState{.period = period});
   if (period < shortest_period_) {
     shortest_period_ = period;
@@ -56,7 +49,7 @@ absl::Status Store::Revoke(uint64_t lease) {
 absl::StatusOr<std::vector<absl::Status>> Store::Join(uint64_t lease, const std::string& group,
                                                       std::span<const Member> members,
                                                       Takeover takeover) {
-  RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
+  RDMAD_RETURN_IF_ERROR(ValidateStoredGroup(group));
   const std::lock_guard lock(mutex_);
   const auto holder = leases_.find(lease);
   if (holder == leases_.end()) return LeaseEnded();
@@ -65,9 +58,11 @@ absl::StatusOr<std::vector<absl::Status>> Store::Join(uint64_t lease, const std:
   const auto join = [&](const Member& member) -> absl::Status {
     RDMAD_RETURN_IF_ERROR(ValidateMember(member));
     RDMAD_RETURN_IF_ERROR(ValidateName("node name", member.node));
+    if (!GroupOrEmpty(group).contains(member.name)) RDMAD_RETURN_IF_ERROR(CheckRoom(group));
     const auto [found, is_new] = groups_[group].try_emplace(member.name, Record{member, lease});
     Record& record = found->second;
     if (is_new) {
+      ++members_;
       changes.push_back({Change::Kind::kJoined, member});
     } else if (takeover == Takeover::kIfEqual && record.member == member) {
       Detach(group, record);
@@ -100,8 +95,19 @@ absl::Status Store::Leave(uint64_t lease, const std::string& group,
     Detach(group, found->second);
     changes.push_back({Change::Kind::kLeft, std::move(found->second.member)});
     records->second.erase(found);
+    --members_;
   }
   Commit(group, std::move(changes));
+  return absl::OkStatus();
+}
+
+absl::Status Store::Evict(const std::string& node, uint64_t incarnation) {
+  const std::lock_guard lock(mutex_);
+  const Group& nodes = GroupOrEmpty(kNodesGroup);
+  const auto found = nodes.find(node);
+  if (found != nodes.end() && found->second.member.address.incarnation == incarnation) {
+    EndLease(found->second.lease);
+  }
   return absl::OkStatus();
 }
 
@@ -109,10 +115,7 @@ absl::StatusOr<Member> Store::Resolve(const std::string& group, const std::strin
   const std::lock_guard lock(mutex_);
   const Group& records = GroupOrEmpty(group);
   if (const auto found = records.find(name); found != records.end()) return found->second.member;
-  return absl::NotFoundError(
-      absl::StrCat("group ", Quote(group), " has no member ", Quote(name),
-                   "; start it, or check the name with `rdmactl group ",
-                   records.empty() ? "list`" : absl::StrCat("show ", group, "`")));
+  return NoSuchMember(group, name, !records.empty());
 }
 
 absl::StatusOr<std::vector<GroupSummary>> Store::ListGroups(const std::string& after,
@@ -120,6 +123,7 @@ absl::StatusOr<std::vector<GroupSummary>> Store::ListGroups(const std::string& a
   const std::lock_guard lock(mutex_);
   std::vector<GroupSummary> page;
   for (auto it = groups_.upper_bound(after); it != groups_.end() && page.size() < limit; ++it) {
+    if (it->first.starts_with(kContestPrefix)) break;  // They sort after all others.
     page.push_back({it->first, it->second.size()});
   }
   return page;
@@ -192,6 +196,18 @@ void Store::Extend(uint64_t id, LeaseState& lease) {
   deadlines_.emplace(lease.deadline, id);
 }
 
+absl::Status Store::CheckRoom(const std::string& group) const {
+  const auto full = [](size_t limit, const char* what) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the directory holds ", limit, " ", what, ", its limit; remove some, or move it to etcd"));
+  };
+  if (members_ >= limits_.members) return full(limits_.members, "members");
+  if (groups_.size() >= limits_.groups && !groups_.contains(group)) {
+    return full(limits_.groups, "groups");
+  }
+  return absl::OkStatus();
+}
+
 void Store::EndLease(uint64_t id) {
   const LeaseState lease = std::move(leases_.extract(id).mapped());
   deadlines_.erase({lease.deadline, id});
@@ -200,8 +216,10 @@ void Store::EndLease(uint64_t id) {
     std::vector<Change> changes;
     changes.reserve(names.size());
     for (const std::string& name : names) {
-      changes.push_back({Change::Kind::kLeft, std::move(records.extract(name).mapped().member)});
+      changes.push_back(
+          {Change::Kind::kLeft, std::move(records.extract(name).mapped().member), /*lapsed=*/true});
     }
+    members_ -= names.size();
     Commit(group, std::move(changes));
   }
 }

@@ -13,12 +13,18 @@
 
 namespace rdmad::directory {
 
+struct StoreLimits {
+  size_t leases = 100'000;
+  size_t groups = 100'000;
+  size_t members = 4'000'000;
+};
+
 // The embedded directory, in memory. Each one has an epoch of its own.
 class Store final : public Backend {
  public:
   using Clock = std::function<TimePoint()>;
 
-  explicit Store(Clock clock = std::chrono::steady_clock::now);
+  explicit Store(Clock clock = std::chrono::steady_clock::now, StoreLimits limits = {});
 
   absl::StatusOr<Lease> Grant(std::chrono::milliseconds period) override;
   absl::StatusOr<Lease> Renew(uint64_t lease) override;
@@ -28,6 +34,7 @@ class Store final : public Backend {
                                                  Takeover takeover) override;
   absl::Status Leave(uint64_t lease, const std::string& group,
                      std::span<const Member> members) override;
+  absl::Status Evict(const std::string& node, uint64_t incarnation) override;
   absl::StatusOr<Member> Resolve(const std::string& group, const std::string& name) override;
   absl::StatusOr<std::vector<GroupSummary>> ListGroups(const std::string& after,
                                                        size_t limit) override;
@@ -55,6 +62,7 @@ class Store final : public Backend {
 
   // These need mutex_.
   void Extend(uint64_t id, LeaseState& lease);
+  absl::Status CheckRoom(const std::string& group) const;
   void EndLease(uint64_t id);
   void EndDueLeases();
   void Detach(const std::string& group, const Record& record);
@@ -62,9 +70,11 @@ class Store final : public Backend {
   const Group& GroupOrEmpty(const std::string& group) const;
 
   const Clock clock_;
+  const StoreLimits limits_;
   std::mutex mutex_;
   Cursor cursor_;
   std::map<std::string, Group> groups_;
+  size_t members_ = 0;
   std::map<std::string, Fanout> watchers_;
   std::map<uint64_t, LeaseState> leases_;
   std::set<std::pair<TimePoint, uint64_t>> deadlines_;

@@ -5,8 +5,13 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/status.h"
 #include "dataplane/base/text.h"
+#include "server/directory/backend.h"
 
 namespace rdmad::directory {
+
+absl::Status ValidateStoredGroup(const std::string& group) {
+  return ValidateName("group name", group.substr(group.starts_with(kContestPrefix) ? 1 : 0));
+}
 
 absl::Status ValidateMember(const Member& member) {
   RDMAD_RETURN_IF_ERROR(ValidateName("member name", member.name));
@@ -15,6 +20,7 @@ absl::Status ValidateMember(const Member& member) {
     return absl::InvalidArgumentError(
         absl::StrCat(Quote(member.name), " has no incarnation; give it a random, non-zero one"));
   }
+  RDMAD_RETURN_IF_ERROR(ValidatePorts(member.address, member.ports));
   return ValidateBlob(member.name, member.blob);
 }
 
@@ -23,6 +29,22 @@ absl::Status ValidateBlob(const std::string& name, const std::string& blob) {
   return absl::InvalidArgumentError(absl::StrCat("the blob of ", Quote(name), " has ", blob.size(),
                                                  " bytes; keep it to ", kMaxBlobBytes,
                                                  ", and send the rest as a message"));
+}
+
+absl::Status LeaseEnded() { return absl::NotFoundError("the lease has ended; take a new one"); }
+
+absl::Status NameTaken(const std::string& group, const Member& holder) {
+  return absl::AlreadyExistsError(absl::StrCat(
+      Quote(holder.name), " is already in group ", Quote(group), ", from node ", Quote(holder.node),
+      "; choose another name or stop its holder (a killed daemon's names are free when it "
+      "restarts or its lease ends)"));
+}
+
+absl::Status NoSuchMember(const std::string& group, const std::string& name, bool group_exists) {
+  return absl::NotFoundError(
+      absl::StrCat("group ", Quote(group), " has no member ", Quote(name),
+                   "; start it, or check the name with `rdmactl group ",
+                   group_exists ? absl::StrCat("show ", group, "`") : "list`"));
 }
 
 absl::Status ValidateLeasePeriod(std::chrono::milliseconds period) {

@@ -9,10 +9,18 @@
 
 namespace rdmad::directory {
 
-// Checks the name, the address with its incarnation, and the size of the blob.
+// For back ends, which also hold the groups of kContestPrefix.
+absl::Status ValidateStoredGroup(const std::string& group);
+
+// Checks the name, the addresses with their incarnation, and the size of the blob.
 absl::Status ValidateMember(const Member& member);
 
 absl::Status ValidateBlob(const std::string& name, const std::string& blob);
+
+// What every back end says in these cases.
+absl::Status LeaseEnded();
+absl::Status NameTaken(const std::string& group, const Member& holder);
+absl::Status NoSuchMember(const std::string& group, const std::string& name, bool group_exists);
 
 absl::Status ValidateLeasePeriod(std::chrono::milliseconds period);
 

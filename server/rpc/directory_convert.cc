@@ -17,12 +17,25 @@ v1::Member ToProto(const directory::Member& member) {
   *proto.mutable_address() = ToProto(member.address);
   proto.set_blob(member.blob);
   proto.set_node(member.node);
+  for (const PortAddress& port : member.ports) {
+    v1::Member::Port& added = *proto.add_ports();
+    *added.mutable_address() = ToProto(port.address);
+    added.set_rail(port.rail);
+  }
+  proto.set_problem(member.problem);
+  proto.set_host(member.host);
   return proto;
 }
 
 absl::StatusOr<directory::Member> FromProto(const v1::Member& member) {
   RDMAD_ASSIGN_OR_RETURN(const Address address, FromProto(member.address()));
-  return directory::Member{member.name(), address, member.blob(), member.node()};
+  directory::Member result{member.name(), address, member.blob(), member.node(), {}, member.host()};
+  RDMAD_RETURN_IF_ERROR(CheckRange("the number of ports", member.ports_size(), kMaxPorts));
+  for (const v1::Member::Port& port : member.ports()) {
+    RDMAD_ASSIGN_OR_RETURN(const Address other, FromProto(port.address()));
+    result.ports.push_back({other, port.rail()});
+  }
+  return result;
 }
 
 v1::Cursor ToProto(const directory::Cursor& cursor) {
@@ -57,6 +70,7 @@ bool WritePages(const directory::Update& update,
       proto.set_kind(change.kind == Change::Kind::kJoined ? ChangeProto::KIND_JOINED
                                                           : ChangeProto::KIND_LEFT);
       *proto.mutable_member() = ToProto(change.member);
+      proto.set_lapsed(change.lapsed);
     }
     if (!write(page)) return false;
   } while (next < update.changes.size());
@@ -69,6 +83,7 @@ absl::Status AppendPage(const v1::WatchResponse& page, directory::Update& update
   for (const ChangeProto& proto : page.changes()) {
     Change& change = update.changes.emplace_back();
     if (proto.kind() == ChangeProto::KIND_LEFT) change.kind = Change::Kind::kLeft;
+    change.lapsed = proto.lapsed();
     RDMAD_ASSIGN_OR_RETURN(change.member, FromProto(proto.member()));
   }
   return absl::OkStatus();

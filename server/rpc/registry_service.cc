@@ -108,6 +108,12 @@ class RegistryService final : public v1::Registry::Service {
     });
   }
 
+  grpc::Status Evict(grpc::ServerContext*, const v1::EvictRequest* request, v1::Deleted*) override {
+    return Serve([&](directory::Backend& backend) {
+      return backend.Evict(request->node(), request->incarnation());
+    });
+  }
+
   grpc::Status Resolve(grpc::ServerContext*, const v1::ResolveRequest* request,
                        v1::Member* response) override {
     return Serve([&](directory::Backend& backend) {

@@ -149,6 +149,13 @@ class RemoteRegistry final : public directory::Backend {
     return absl::OkStatus();
   }
 
+  absl::Status Evict(const std::string& node, uint64_t incarnation) override {
+    v1::EvictRequest request;
+    request.set_node(node);
+    request.set_incarnation(incarnation);
+    return Call(&Stub::Evict, request).status();
+  }
+
   absl::StatusOr<Member> Resolve(const std::string& group, const std::string& name) override {
     v1::ResolveRequest request;
     request.set_group(group);

@@ -1,0 +1,1 @@
+rdmad_library(rdmad_tls . rdmad_os OpenSSL::SSL gRPC::grpc++ absl::time)
