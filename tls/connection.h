@@ -46,4 +46,9 @@ std::shared_ptr<grpc::Channel> OpenChannel(const HostPort& where, const Files& f
 // host. OK if it finds nothing wrong.
 absl::Status Diagnose(const HostPort& where, const Files& files, Server server);
 
+// gRPC writes a line to standard error for each failed handshake, also a stranger's. After this it
+// gives `sink` at most one line every ten seconds, from any thread. Null drops them all. It is for
+// the whole process, so call it from main().
+void RedirectGrpcLog(void (*sink)(const std::string& line));
+
 }  // namespace rdmad::tls

@@ -1,6 +1,7 @@
 // A TLS directory: ca.crt, tls.crt and tls.key, as in a Kubernetes secret.
 #pragma once
 
+#include <array>
 #include <mutex>
 #include <string>
 
@@ -8,6 +9,10 @@
 #include "absl/time/time.h"
 
 namespace rdmad::tls {
+
+inline constexpr char kAuthoritiesFile[] = "/ca.crt";
+inline constexpr char kChainFile[] = "/tls.crt";
+inline constexpr char kKeyFile[] = "/tls.key";
 
 // As PEM.
 struct Files {
@@ -37,9 +42,14 @@ class WatchedFiles {
   absl::Status Problem();
 
  private:
+  absl::Status Refresh();
+
   const std::string directory_;
   std::mutex mutex_;
   Files files_;
+  std::array<std::string, 3> texts_;  // The last that were parsed, and what came of it.
+  absl::Status verdict_;
+  absl::Time verdict_until_ = absl::InfinitePast();
 };
 
 }  // namespace rdmad::tls
