@@ -175,13 +175,16 @@ std::vector<std::string> Warnings(const GidTable& table, const GidQuery& query,
   return warnings;
 }
 
+bool IsRocePeer(const GidQuery& query) {
+  return query.peer_protocol == Protocol::kRoceV1 || query.peer_protocol == Protocol::kRoceV2 ||
+         (query.peer && query.peer->IsIpv4());
+}
+
 GidChoice ChooseOnInfiniBand(const GidTable& table, const GidQuery& query) {
   GidChoice choice{absl::FailedPreconditionError(
       absl::StrCat(table.port_name, " has no GID at index 0; check that the port is up and that a ",
                    "subnet manager is running"))};
-  const bool roce_peer = query.peer_protocol == Protocol::kRoceV1 ||
-                         query.peer_protocol == Protocol::kRoceV2 ||
-                         (query.peer && query.peer->IsIpv4());
+  const bool roce_peer = IsRocePeer(query);
   if (roce_peer) {
     choice.chosen = absl::FailedPreconditionError(absl::StrCat(
         table.port_name, " is InfiniBand, and the peer's address is RoCE; use an Ethernet port, ",
@@ -208,18 +211,33 @@ bool InSubnet(const GidEntry& entry, const Gid& peer) {
   return SharedBits(entry.gid, peer) >= PrefixLength(entry);
 }
 
+const GidEntry* BestGid(const GidTable& table, const GidQuery& query) {
+  const GidEntry* best = nullptr;
+  if (table.link_layer == LinkLayer::kInfiniBand) {
+    for (const GidEntry& entry : table.entries) {
+      if (entry.index == 0 && !entry.gid.IsZero() && !IsRocePeer(query)) best = &entry;
+    }
+    return best;
+  }
+  const std::string own_netdev = OwnNetdev(table);
+  const auto rank = [&](const GidEntry& entry) { return RankOf(entry, query, own_netdev); };
+  for (const GidEntry& entry : table.entries) {
+    if (Objection(table, entry, query).empty() && (best == nullptr || rank(entry) > rank(*best))) {
+      best = &entry;
+    }
+  }
+  return best;
+}
+
 GidChoice ChooseGid(const GidTable& table, const GidQuery& query) {
   if (table.link_layer == LinkLayer::kInfiniBand) return ChooseOnInfiniBand(table, query);
 
   const std::string own_netdev = OwnNetdev(table);
   const auto rank = [&](const GidEntry& entry) { return RankOf(entry, query, own_netdev); };
   GidChoice choice;
-  const GidEntry* best = nullptr;
+  const GidEntry* best = BestGid(table, query);
   for (const GidEntry& entry : table.entries) {
     choice.verdicts.push_back({entry, false, Objection(table, entry, query)});
-    if (choice.verdicts.back().reason.empty() && (best == nullptr || rank(entry) > rank(*best))) {
-      best = &entry;
-    }
   }
   if (best == nullptr) {
     choice.chosen = NothingFits(table, query);

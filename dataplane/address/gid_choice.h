@@ -57,5 +57,7 @@ bool InSubnet(const GidEntry& entry, const Gid& peer);
 
 // Picks the source GID by the rules in docs/addresses.md.
 GidChoice ChooseGid(const GidTable& table, const GidQuery& query);
+// The same choice without the reasons; null if none fits.
+const GidEntry* BestGid(const GidTable& table, const GidQuery& query);
 
 }  // namespace rdmad

@@ -31,9 +31,8 @@ struct PairRank {
 
 PairRank RankPair(const LocalPort& local, const PortAddress& remote) {
   const Gid& peer = remote.address.gid;
-  const absl::StatusOr<GidEntry> source =
-      ChooseGid(*local.gids, {peer, remote.address.protocol, local.netdev}).chosen;
-  if (!source.ok()) return {};
+  const GidEntry* source = BestGid(*local.gids, {peer, remote.address.protocol, local.netdev});
+  if (source == nullptr) return {};
   PairRank rank{.works = local.usable,
                 .same_subnet = InSubnet(*source, peer),
                 .shared_bits = CommonPrefixBits(source->gid, peer),
@@ -71,6 +70,24 @@ absl::StatusOr<Pairing> PairPorts(std::span<const LocalPort> local,
   return absl::FailedPreconditionError(absl::StrCat(
       "the peer is on rail ", RailsOf(remote), " and this end on rail ", RailsOf(local),
       "; use a port of the peer's rail, or correct the labels in --device SPEC,rail=LABEL"));
+}
+
+size_t ChooseSharedPort(std::span<const LocalPort> local,
+                        std::span<const std::vector<PortAddress>> peers) {
+  // The least wins. Hosts that know no peer yet agree through the last three.
+  const auto rank = [&](const LocalPort& port) {
+    int affinity = 0;
+    for (const std::vector<PortAddress>& peer : peers) {
+      const absl::StatusOr<Pairing> pairing = PairPorts({&port, 1}, peer);
+      if (pairing.ok()) affinity += static_cast<int>(pairing->affinity);
+    }
+    const GidEntry* own = BestGid(*port.gids, {.netdev = port.netdev});
+    const Gid gid = own != nullptr ? own->gid : Gid();
+    return std::tuple(!port.usable, -affinity, gid.IsLoopback(), port.rail, gid.bytes);
+  };
+  std::vector<decltype(rank(local.front()))> ranks;
+  for (const LocalPort& port : local) ranks.push_back(rank(port));
+  return std::min_element(ranks.begin(), ranks.end()) - ranks.begin();
 }
 
 absl::Status ValidatePorts(const Address& address, std::span<const PortAddress> ports) {

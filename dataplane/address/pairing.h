@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "dataplane/address/gid_choice.h"
@@ -40,6 +41,10 @@ struct Pairing {
 // is on two different rails.
 absl::StatusOr<Pairing> PairPorts(std::span<const LocalPort> local,
                                   std::span<const PortAddress> remote);
+
+// For a queue pair, which has one port for all its peers.
+size_t ChooseSharedPort(std::span<const LocalPort> local,
+                        std::span<const std::vector<PortAddress>> peers);
 
 // `ports` must be empty or start with `address`, and share its incarnation and Q_Key.
 absl::Status ValidatePorts(const Address& address, std::span<const PortAddress> ports);

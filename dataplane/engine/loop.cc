@@ -7,6 +7,7 @@
 #include "dataplane/base/status.h"
 #include "dataplane/engine/datagram_pair.h"
 #include "dataplane/engine/message_pair.h"
+#include "dataplane/engine/messenger.h"
 #include "dataplane/os/unix_socket.h"
 
 namespace rdmad::engine {
@@ -38,7 +39,7 @@ size_t Loop::Turn() noexcept {
   // After the queues and before the devices: an acknowledgement then waits one turn, and leaves in
   // the same packet as an answer that was ready by then.
   const bool check_timers = std::exchange(check_timers_, false);
-  for (const auto& port : message_ports_) work += port->Transmit(check_timers);
+  if (messenger_ != nullptr) work += messenger_->Transmit(check_timers);
   if (!inbound_.empty()) work += PollHandoffs();
   work += PollDevices();
   Publish();
@@ -86,7 +87,7 @@ size_t Loop::PollDevices() noexcept {
     }
   };
   for (CompletionQueue* queue : context_.polled) poll(*queue);
-  for (const auto& port : message_ports_) poll(*port);
+  for (const auto& port : message_ports()) poll(*port);
   return work;
 }
 
@@ -98,7 +99,7 @@ void Loop::Publish() noexcept {
 void Loop::KeepHouse() noexcept {
   HandleWakeups(0);
   check_timers_ = true;
-  for (const auto& port : message_ports_) port->ArmIfIdle();
+  for (const auto& port : message_ports()) port->ArmIfIdle();
   FailEndpointsOfBrokenPorts();
   std::erase_if(context_.polled, [](CompletionQueue* queue) {
     return queue->idle().Expired() && queue->TryArmDevice();
@@ -120,7 +121,7 @@ void Loop::KeepHouse() noexcept {
 void Loop::Sleep() noexcept {
   check_timers_ = true;
   if (resident_waiting_) return;
-  for (const auto& port : message_ports_) {
+  for (const auto& port : message_ports()) {
     if (!port->TryArmDevice()) return;
   }
   FailEndpointsOfBrokenPorts();
@@ -142,23 +143,27 @@ void Loop::Sleep() noexcept {
 }
 
 int Loop::TimeToNextTimer() const noexcept {
-  transport::Time deadline = transport::kNever;
-  for (const auto& port : message_ports_)
-    deadline = std::min(deadline, port->transport().deadline());
+  const transport::Time deadline =
+      messenger_ != nullptr ? messenger_->transport().deadline() : transport::kNever;
   if (deadline == transport::kNever) return -1;
-  const transport::Time now = os::Clock::now().time_since_epoch();
+  const transport::Time now = TransportNow();
   return deadline <= now ? 0 : std::chrono::ceil<std::chrono::milliseconds>(deadline - now).count();
 }
 
+std::span<const std::unique_ptr<MessagePort>> Loop::message_ports() const noexcept {
+  if (messenger_ == nullptr) return {};
+  return messenger_->ports();
+}
+
 MessagePort* Loop::FindMessagePort(uint64_t handle) const noexcept {
-  for (const auto& port : message_ports_) {
+  for (const auto& port : message_ports()) {
     if (port->handle() == handle) return port.get();
   }
   return nullptr;
 }
 
 void Loop::FailEndpointsOfBrokenPorts() noexcept {
-  for (const auto& port : message_ports_) {
+  for (const auto& port : message_ports()) {
     if (!port->broken()) continue;
     for (const auto& [handle, queue] : queue_pairs_) {
       if (queue->spec().message_port == port->handle()) queue->Fail(rings::Failure::kDevice);
@@ -232,9 +237,9 @@ void Loop::AddQueuePair(QueuePairSpec spec) {
   const uint64_t handle = spec.handle;
   CompletionQueue& completions = *completion_queues_.at(spec.completion_queue);
   PeerTable& peers = vector(spec.vector);
-  if (MessagePort* port = FindMessagePort(spec.message_port)) {
-    queue_pairs_[handle] =
-        std::make_unique<MessagePair>(context_, completions, peers, std::move(spec), *port);
+  if (spec.message_port != 0) {
+    queue_pairs_[handle] = std::make_unique<MessagePair>(context_, completions, peers,
+                                                         std::move(spec), messenger_->transport());
   } else {
     queue_pairs_[handle] =
         std::make_unique<DatagramPair>(context_, completions, peers, std::move(spec));
@@ -253,27 +258,22 @@ void Loop::FinishReset(uint64_t handle, bool succeeded) {
 }
 
 void Loop::AddMessagePort(MessagePortSpec spec) {
+  if (messenger_ == nullptr) messenger_ = std::make_unique<Messenger>(spec.address.incarnation);
   Port& port = ports_[spec.port];
-  message_ports_.push_back(std::make_unique<MessagePort>(context_, port, std::move(spec)));
+  messenger_->AddPort(context_, port, std::move(spec));
 }
 
-void Loop::SetLink(uint64_t port, transport::LinkId link, LinkHandles handles) {
-  FindMessagePort(port)->SetLink(link, std::move(handles));
+void Loop::SetLink(transport::LinkId link, LinkHandles handles) {
+  messenger_->SetLink(link, std::move(handles));
 }
 
-Remains Loop::RemoveMessagePort(uint64_t handle) {
-  Remains remains = FindMessagePort(handle)->Detach();
-  std::erase_if(message_ports_, [&](const auto& port) { return port->handle() == handle; });
-  return remains;
+Remains Loop::RemoveMessagePorts() {
+  return messenger_ != nullptr ? std::exchange(messenger_, nullptr)->Detach() : Remains();
 }
 
-std::vector<std::pair<transport::Statistics, transport::Usage>> Loop::transports() const {
-  std::vector<std::pair<transport::Statistics, transport::Usage>> reports;
-  reports.reserve(message_ports_.size());
-  for (const auto& port : message_ports_) {
-    reports.emplace_back(port->transport().statistics(), port->transport().usage());
-  }
-  return reports;
+std::pair<transport::Statistics, transport::Usage> Loop::transport_report() const {
+  if (messenger_ == nullptr) return {};
+  return {messenger_->transport().statistics(), messenger_->transport().usage()};
 }
 
 Remains Loop::RemoveQueuePair(uint64_t handle) {

@@ -16,6 +16,7 @@
 namespace rdmad::engine {
 
 class MessagePort;
+class Messenger;
 
 // What a removed queue pair leaves. Destroy the device's queue pair before dropping this.
 using Remains = std::vector<std::shared_ptr<const void>>;
@@ -61,11 +62,11 @@ class Loop {
   void FinishReset(uint64_t handle, bool succeeded);
   Remains RemoveQueuePair(uint64_t handle);
 
-  // A message port outlives the queue pairs that use it.
+  // Message ports outlive the queue pairs that use them.
   void AddMessagePort(MessagePortSpec spec);
-  void SetLink(uint64_t port, transport::LinkId link, LinkHandles handles);
-  Remains RemoveMessagePort(uint64_t handle);
-  std::vector<std::pair<transport::Statistics, transport::Usage>> transports() const;
+  void SetLink(transport::LinkId link, LinkHandles handles);
+  Remains RemoveMessagePorts();
+  std::pair<transport::Statistics, transport::Usage> transport_report() const;
 
   void AddResident(const Resident* resident) { residents_.push_back(resident); }
   void RemoveResident(const Resident* resident) { std::erase(residents_, resident); }
@@ -76,6 +77,7 @@ class Loop {
  private:
   size_t PollDevices() noexcept;
   size_t PollHandoffs() noexcept;
+  std::span<const std::unique_ptr<MessagePort>> message_ports() const noexcept;
   MessagePort* FindMessagePort(uint64_t handle) const noexcept;
   void FailEndpointsOfBrokenPorts() noexcept;
   // In milliseconds; negative if no timer is set.
@@ -90,7 +92,7 @@ class Loop {
   std::vector<const Resident*> residents_;
   bool resident_waiting_ = false;
   bool check_timers_ = false;
-  std::vector<std::unique_ptr<MessagePort>> message_ports_;
+  std::unique_ptr<Messenger> messenger_;  // Made with the first message port.
   absl::flat_hash_map<uint64_t, std::unique_ptr<PeerTable>> vectors_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<CompletionQueue>> completion_queues_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<QueuePair>> queue_pairs_;

@@ -40,10 +40,10 @@ void SetFailure(rings::Completion& completion, transport::Result result) {
 }  // namespace
 
 MessagePair::MessagePair(Context& context, CompletionQueue& completions, PeerTable& peers,
-                         QueuePairSpec description, MessagePort& port)
+                         QueuePairSpec description, transport::Transport& transport)
     : QueuePair(context, completions, peers, std::move(description)),
-      port_(port),
-      endpoint_(&port.transport().Open(spec().address.incarnation, *this, spec().confirms)),
+      transport_(transport),
+      endpoint_(&transport.Open(spec().address.incarnation, *this, spec().confirms)),
       send_ring_(spec().rings.get(), spec().shape),
       receive_ring_(spec().rings.get(), spec().shape),
       sends_{rings::FirstIndex(send_ring_.depth()), rings::FirstIndex(send_ring_.depth())},
@@ -79,7 +79,7 @@ size_t MessagePair::Service() noexcept {
     return 0;
   const uint32_t receives = Accept(receive_ring_, receives_, AcceptableReceives(),
                                    [this](const auto& entry) { return StartReceive(entry); });
-  if (receives != 0 && !failed() && port_.transport().unconfirmed(*endpoint_) > kMaxUnanswered) {
+  if (receives != 0 && !failed() && transport_.unconfirmed(*endpoint_) > kMaxUnanswered) {
     Fail(rings::Failure::kUnanswered);
   }
   if (send_ring_.pending() == 0) send_ring_.Prefetch(1);  // See DatagramPair::Service().
@@ -91,8 +91,7 @@ bool MessagePair::StartSend(const rings::SendEntry& entry) noexcept {
   if ((entry.flags & ~(rings::kSignalled | rings::kHasImmediate)) != 0) return false;
   const bool quiet = (entry.flags & rings::kSignalled) == 0;
   if (entry.opcode != rings::Opcode::kSend) [[unlikely]] {
-    if (entry.opcode != rings::Opcode::kConfirm ||
-        !port_.transport().Confirm(*endpoint_, entry.length)) {
+    if (entry.opcode != rings::Opcode::kConfirm || !transport_.Confirm(*endpoint_, entry.length)) {
       return false;
     }
     if (quiet) {
@@ -114,7 +113,7 @@ bool MessagePair::StartSend(const rings::SendEntry& entry) noexcept {
                                    .user_data = entry.user_data,
                                    .region = entry.region,
                                    .peer = entry.peer};
-  const Peer* peer = peers().Find(entry.peer);
+  Peer* peer = peers().Find(entry.peer);
   if (entry.length > rings::kMaxMessageBytes) {
     RefuseSend(message, device::kLocalLengthError, rings::Cause::kTooLong, rings::kMaxMessageBytes);
   } else if (buffer.refusal != rings::Cause::kNone) {
@@ -123,9 +122,13 @@ bool MessagePair::StartSend(const rings::SendEntry& entry) noexcept {
     RefuseSend(message, device::kLocalOperationError, rings::Cause::kUnknownPeer);
   } else if (peer->qkey != kTransportQkey) {
     RefuseSend(message, device::kLocalOperationError, rings::Cause::kWrongService);
+  } else if (peer->route == PeerRoute::Kind::kUnreachable) {
+    RefuseSend(message, device::kGeneralError, rings::Cause::kUnreachable);
   } else {
-    port_.transport().Send(*endpoint_, {{peer->gid.bytes, peer->qpn, peer->lid}, peer->incarnation},
-                           message);
+    peer->in_touch = true;
+    transport_.Send(*endpoint_,
+                    {{peer->gid.bytes, peer->qpn, peer->lid, peer->port}, peer->incarnation},
+                    message);
   }
   return true;
 }
@@ -140,9 +143,9 @@ bool MessagePair::StartReceive(const rings::ReceiveEntry& entry) noexcept {
   const transport::Buffer buffer{memory.data, usable ? entry.length : 0,
                                  entry.flags == rings::kAnnounce, entry.user_data, entry.region};
   // A claim that names no memory still answers its announcement, and refuses the message.
-  if (entry.flags == rings::kClaim) return port_.transport().Claim(*endpoint_, buffer);
+  if (entry.flags == rings::kClaim) return transport_.Claim(*endpoint_, buffer);
   if (usable) [[likely]] {
-    port_.transport().Post(*endpoint_, buffer);
+    transport_.Post(*endpoint_, buffer);
     return true;
   }
   context_.counters.Add(Counter::kRequestsRefused);
@@ -189,6 +192,7 @@ void MessagePair::OnSent(const transport::Message& message, const transport::Ver
   context_.counters.Add(delivered ? Counter::kMessagesSent : Counter::kRequestsFailed);
   if (delivered) context_.counters.Add(Counter::kBytesSent, message.length);
   if (delivered && message.quiet) return RetireQuietly();
+  if (!delivered && verdict.result != transport::Result::kRefused) OnPeerLost(message.peer);
   Push(rings::Opcode::kSend, message.user_data, [&](rings::Completion& completion) {
     completion.peer = message.peer;
     completion.length = message.length;
@@ -198,9 +202,16 @@ void MessagePair::OnSent(const transport::Message& message, const transport::Ver
   });
 }
 
+void MessagePair::OnPeerLost(uint64_t id) noexcept {
+  Peer* peer = peers().Find(id);
+  if (peer == nullptr) return;
+  peer->in_touch = false;
+  if (std::exchange(peer->lapsed, false)) context_.events->LapsedPeerLost(spec().vector, id);
+}
+
 void MessagePair::OnReceived(const transport::Buffer& buffer, const transport::Arrival& arrival) {
   const transport::Remote& sender = *arrival.sender;
-  const uint64_t peer = peers().IdentifyEndpoint(sender.incarnation);
+  const uint64_t peer = peers().HearFromEndpoint(sender.incarnation);
   Push(rings::Opcode::kReceive, buffer.user_data, [&](rings::Completion& completion) {
     completion.peer = peer != rings::kNoPeer ? peer : sender.incarnation;
     completion.source_gid = sender.host.gid;
@@ -225,12 +236,10 @@ bool MessagePair::TryParkRings() noexcept {
          rings::TryPark(header_, send_ring_, receive_ring_);
 }
 
-void MessagePair::OnFailed() noexcept {
-  port_.transport().Close(*std::exchange(endpoint_, nullptr));
-}
+void MessagePair::OnFailed() noexcept { transport_.Close(*std::exchange(endpoint_, nullptr)); }
 
 void MessagePair::ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const {
-  if (endpoint_ != nullptr) port_.transport().ForEachRegion(*endpoint_, visit);
+  if (endpoint_ != nullptr) transport_.ForEachRegion(*endpoint_, visit);
 }
 
 std::vector<std::shared_ptr<const void>> MessagePair::Abandon() {

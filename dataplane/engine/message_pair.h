@@ -1,7 +1,7 @@
 #pragma once
 
-#include "dataplane/engine/message_port.h"
 #include "dataplane/engine/queue_pair.h"
+#include "dataplane/transport/transport.h"
 
 namespace rdmad::engine {
 
@@ -10,7 +10,7 @@ namespace rdmad::engine {
 class MessagePair final : public QueuePair, private transport::Client {
  public:
   MessagePair(Context& context, CompletionQueue& completions, PeerTable& peers,
-              QueuePairSpec description, MessagePort& port);
+              QueuePairSpec description, transport::Transport& transport);
 
   size_t Service() noexcept override;
 
@@ -41,9 +41,10 @@ class MessagePair final : public QueuePair, private transport::Client {
                   uint32_t detail = 0) noexcept;
   template <typename Fill>
   void Push(rings::Opcode opcode, uint64_t user_data, Fill&& fill) noexcept;
+  void OnPeerLost(uint64_t id) noexcept;
   void RetireQuietly() noexcept;
 
-  MessagePort& port_;
+  transport::Transport& transport_;
   transport::Endpoint* endpoint_;  // Null once the queue pair has failed.
   rings::SendReader send_ring_;
   rings::ReceiveReader receive_ring_;

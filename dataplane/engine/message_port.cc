@@ -9,17 +9,17 @@ namespace {
 
 constexpr size_t kLocalPackets = 16;  // Few enough to stay in the processor's cache.
 
-transport::Time TransportNow() { return os::Clock::now().time_since_epoch(); }
-
 }  // namespace
 
-MessagePort::MessagePort(Context& context, Port& port, MessagePortSpec spec)
+MessagePort::MessagePort(Context& context, Port& port, MessagePortSpec spec,
+                         transport::Transport& transport)
     : context_(context),
       port_(port),
       spec_(std::move(spec)),
-      self_{spec_.address.gid.bytes, spec_.address.qpn, spec_.address.lid},
+      self_{spec_.address.gid.bytes, spec_.address.qpn, spec_.address.lid,
+            static_cast<uint16_t>(spec_.port)},
       stride_(MessagePortSpec::Stride(spec_.address.mtu)),
-      transport_({.mtu = spec_.address.mtu, .seed = spec_.address.incarnation}, *this),
+      transport_(transport),
       local_packets_(kLocalPackets * stride_) {
   batch_.reserve(kBudget);
   local_sizes_.reserve(kLocalPackets);
@@ -30,24 +30,14 @@ MessagePort::MessagePort(Context& context, Port& port, MessagePortSpec spec)
 
 MessagePort::~MessagePort() { port_.polled_queues -= polled_ ? 1 : 0; }
 
-std::vector<std::shared_ptr<const void>> MessagePort::Detach() {
+void MessagePort::Detach(std::vector<std::shared_ptr<const void>>& needed) {
   spec_.queue->Stop();
-  std::vector<std::shared_ptr<const void>> needed;
-  const auto keep = [&](const LinkHandles& handles) {
+  for (const auto& [mark, handles] : closing_) {
     needed.insert(needed.end(), handles.begin(), handles.end());
-  };
-  for (const auto& [id, link] : links_) keep(link.handles);
-  for (const auto& [mark, handles] : closing_) keep(handles);
-  return needed;
+  }
 }
 
-size_t MessagePort::RunTransport() noexcept {
-  const transport::Time now = TransportNow();
-  while (!new_local_links_.empty()) {
-    transport_.SetLinkPaths(new_local_links_.back(), 1);
-    new_local_links_.pop_back();
-  }
-  const size_t sent = transport_.Poll(now);
+void MessagePort::Flush(transport::Time now) noexcept {
   if (!batch_.empty()) {
     batch_.back().signalled = true;
     context_.counters.Add(Counter::kDeviceDoorbells);
@@ -60,40 +50,20 @@ size_t MessagePort::RunTransport() noexcept {
     transport_.Receive(self_, {&local_packets_[i * stride_], local_sizes_[i]}, now);
   }
   local_sizes_.clear();
-  return sent;
 }
 
-void MessagePort::OpenLink(transport::LinkId id, const transport::Host& host) {
-  links_[id] = {.qpn = host.qpn, .local = host == self_};
-  last_link_ = {};
-  if (host == self_) return new_local_links_.push_back(id);
+void MessagePort::WantLink(transport::LinkId id, const transport::Host& host) {
   spec_.events->LinkWanted(spec_.handle, id, {.gid = {host.gid}, .lid = host.lid, .qpn = host.qpn});
 }
 
-void MessagePort::SetLink(transport::LinkId link, LinkHandles handles) {
-  const auto found = links_.find(link);
-  if (found == links_.end()) return;
-  found->second.handles = std::move(handles);
-  transport_.SetLinkPaths(link, found->second.handles.size());
-}
-
-void MessagePort::CloseLink(transport::LinkId id) {
-  Link link = std::move(links_.extract(id).mapped());
-  last_link_ = {};
-  if (link.local) return;
-  if (sends_retired_ != sends_posted_)
-    closing_.emplace_back(sends_posted_, std::move(link.handles));
+void MessagePort::CloseLink(transport::LinkId id, LinkHandles handles) {
+  if (sends_retired_ != sends_posted_) closing_.emplace_back(sends_posted_, std::move(handles));
   spec_.events->LinkClosed(spec_.handle, id);
 }
 
-const MessagePort::Link& MessagePort::LinkOf(transport::LinkId id) noexcept {
-  if (last_link_.first != id) last_link_ = {id, &links_.find(id)->second};
-  return *last_link_.second;
-}
-
-std::span<std::byte> MessagePort::NextPacket(transport::LinkId id) {
+std::span<std::byte> MessagePort::NextPacket(const MessageLink& link) noexcept {
   const uint32_t mtu = spec_.address.mtu;
-  if (LinkOf(id).local) {
+  if (link.local) {
     if (local_sizes_.size() == kLocalPackets) return {};
     return {&local_packets_[local_sizes_.size() * stride_], mtu};
   }
@@ -105,8 +75,7 @@ std::span<std::byte> MessagePort::NextPacket(transport::LinkId id) {
   return {Slot((sends_posted_ - first_slot_send_) & (spec_.send_depth - 1)), mtu};
 }
 
-void MessagePort::SendPacket(transport::LinkId id, uint8_t path, size_t bytes) {
-  const Link& link = LinkOf(id);
+void MessagePort::SendPacket(const MessageLink& link, uint8_t path, size_t bytes) noexcept {
   if (link.local) return local_sizes_.push_back(bytes);
   if (resetting_ || broken_) return;
   batch_.push_back({.id = 2 * sends_posted_,
@@ -155,7 +124,8 @@ size_t MessagePort::PollDevice() noexcept {
 }
 
 void MessagePort::Deliver(const device::Completion& completion, transport::Time now) noexcept {
-  transport::Host from{.qpn = completion.source_qpn, .lid = completion.source_lid};
+  transport::Host from{
+      .qpn = completion.source_qpn, .lid = completion.source_lid, .port = self_.port};
   if (completion.grh != nullptr) {
     const device::GrhAddresses addresses = device::ParseGrh(completion.grh);
     const std::vector<Gid>& ours = port_.spec.gids;

@@ -7,32 +7,44 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "dataplane/engine/context.h"
 #include "dataplane/transport/transport.h"
 
 namespace rdmad::engine {
 
-// One engine's transport on one port, and the UD queue pair that all its message endpoints share.
-// Packets are built in, and land in, the port's own buffers. Engine thread only.
-class MessagePort final : private transport::Network {
+class MessagePort;
+
+struct MessageLink {
+  MessagePort* port = nullptr;
+  LinkHandles handles;
+  uint32_t qpn = 0;
+  bool local = false;  // To this very port.
+};
+
+inline transport::Time TransportNow() { return os::Clock::now().time_since_epoch(); }
+
+// The UD queue pair that all of an engine's message endpoints share on one port. Packets are built
+// in, and land in, the port's own buffers. Engine thread only.
+class MessagePort final {
  public:
-  MessagePort(Context& context, Port& port, MessagePortSpec spec);
+  MessagePort(Context& context, Port& port, MessagePortSpec spec, transport::Transport& transport);
   MessagePort(const MessagePort&) = delete;
   MessagePort& operator=(const MessagePort&) = delete;
-  ~MessagePort() override;
+  ~MessagePort();
 
   uint64_t handle() const noexcept { return spec_.handle; }
-  transport::Transport& transport() noexcept { return transport_; }
+  const transport::Host& self() const noexcept { return self_; }
+  uint32_t mtu() const noexcept { return spec_.address.mtu; }
   bool broken() const noexcept { return broken_; }
 
-  // Each returns how much it moved. Timers run only if `check_timers`, which costs a clock read.
-  size_t Transmit(bool check_timers) noexcept {
-    const transport::Time deadline = transport_.deadline();
-    const bool due =
-        check_timers ? deadline != transport::kNever : deadline == transport::Time::min();
-    return due ? RunTransport() : 0;
-  }
+  // As in transport::Network. Packets leave at Flush.
+  void WantLink(transport::LinkId id, const transport::Host& host);
+  void CloseLink(transport::LinkId id, LinkHandles handles);
+  std::span<std::byte> NextPacket(const MessageLink& link) noexcept;
+  void SendPacket(const MessageLink& link, uint8_t path, size_t bytes) noexcept;
+  void Flush(transport::Time now) noexcept;
+
+  // Returns how much it moved.
   size_t PollDevice() noexcept;
 
   // As for a CompletionQueue.
@@ -40,27 +52,12 @@ class MessagePort final : private transport::Network {
   void ArmIfIdle() noexcept;
   bool TryArmDevice() noexcept;
 
-  // With no address handle, the link's messages fail.
-  void SetLink(transport::LinkId link, LinkHandles handles);
   void FinishReset(bool succeeded);
 
-  // Leaves the device. Returns what must outlive the device's queue pair.
-  std::vector<std::shared_ptr<const void>> Detach();
+  // Leaves the device, and adds to `needed` what must outlive its queue pair.
+  void Detach(std::vector<std::shared_ptr<const void>>& needed);
 
  private:
-  struct Link {
-    LinkHandles handles;
-    uint32_t qpn = 0;
-    bool local = false;  // To this very port.
-  };
-
-  void OpenLink(transport::LinkId id, const transport::Host& host) override;
-  void CloseLink(transport::LinkId id) override;
-  std::span<std::byte> NextPacket(transport::LinkId id) override;
-  void SendPacket(transport::LinkId id, uint8_t path, size_t bytes) override;
-
-  size_t RunTransport() noexcept;
-  const Link& LinkOf(transport::LinkId id) noexcept;
   void Deliver(const device::Completion& completion, transport::Time now) noexcept;
   void RetireSends(uint64_t end) noexcept;
   void PostReceives(size_t count) noexcept;
@@ -72,11 +69,8 @@ class MessagePort final : private transport::Network {
   MessagePortSpec spec_;
   transport::Host self_;
   size_t stride_;
-  transport::Transport transport_;
+  transport::Transport& transport_;
 
-  absl::flat_hash_map<transport::LinkId, Link> links_;
-  std::pair<transport::LinkId, const Link*> last_link_{};
-  std::vector<transport::LinkId> new_local_links_;
   // Address handles of closed links, each kept until the sends before its mark have completed.
   std::deque<std::pair<uint64_t, LinkHandles>> closing_;
 

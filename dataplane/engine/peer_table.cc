@@ -17,14 +17,18 @@ void PeerTable::Add(const PeerSpec& spec) {
   const uint32_t slot = SlotOf(spec.id);
   if (slot >= peers_.size()) peers_.resize(slot + 1);
   if (peers_[slot].id != spec.id) {
-    peers_[slot] = {.id = spec.id,
-                    .qpn = address.qpn,
-                    .qkey = address.qkey,
-                    .mtu = address.mtu != 0 ? address.mtu : std::numeric_limits<uint32_t>::max(),
-                    .lid = address.lid,
-                    .gid = address.gid,
-                    .incarnation = address.incarnation};
+    peers_[slot] = {
+        .id = spec.id,
+        .qpn = address.qpn,
+        .qkey = address.qkey,
+        .mtu = address.mtu != 0 ? address.mtu : std::numeric_limits<uint32_t>::max(),
+        .route = spec.reachable ? PeerRoute::Kind::kNone : PeerRoute::Kind::kUnreachable,
+        .lid = address.lid,
+        .gid = address.gid,
+        .incarnation = address.incarnation,
+        .port = spec.port};
   }
+  peers_[slot].lapsed = false;
   if (address.qkey == kTransportQkey) {
     by_incarnation_[address.incarnation] = spec.id;
     return;
@@ -32,6 +36,12 @@ void PeerTable::Add(const PeerSpec& spec) {
   by_gid_[{address.gid, address.qpn}] = spec.id;
   if (address.lid != 0) by_lid_[{address.lid, address.qpn}] = spec.id;
   last_ = {};
+}
+
+bool PeerTable::Lapse(uint64_t id) {
+  Peer* peer = Find(id);
+  if (peer == nullptr) return false;
+  return peer->lapsed = peer->in_touch;
 }
 
 void PeerTable::Remove(uint64_t id) {

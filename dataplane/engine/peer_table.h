@@ -33,13 +33,21 @@ struct Peer {
   os::Clock::time_point retry_at;
   Gid gid;
   uint64_t incarnation = 0;
+
+  // For a message endpoint.
+  uint16_t port = 0;      // Ours.
+  bool in_touch = false;  // Messages have passed, and none has failed since.
+  bool lapsed = false;    // The directory has lost it.
 };
 
 // One engine's copy of an address vector. Engine thread only.
 class PeerTable {
  public:
-  // For a peer that is there already, only makes it the one that its address maps back to.
+  // For a peer that is there already, only makes it the one that its address maps back to, and no
+  // longer lapsed.
   void Add(const PeerSpec& spec);
+  // False if the peer is not in touch, and so not worth keeping.
+  bool Lapse(uint64_t id);
   void Remove(uint64_t id);
   void SetRoute(uint64_t id, const PeerRoute& route);
 
@@ -58,9 +66,11 @@ class PeerTable {
   }
   uint64_t Identify(uint16_t lid, uint32_t qpn) const noexcept;
   // The sender of a message, or kNoPeer.
-  uint64_t IdentifyEndpoint(uint64_t incarnation) const noexcept {
+  uint64_t HearFromEndpoint(uint64_t incarnation) noexcept {
     const auto found = by_incarnation_.find(incarnation);
-    return found != by_incarnation_.end() ? found->second : rings::kNoPeer;
+    if (found == by_incarnation_.end()) return rings::kNoPeer;
+    peers_[SlotOf(found->second)].in_touch = true;
+    return found->second;
   }
 
   // The device has finished one send on `path`.

@@ -89,6 +89,8 @@ struct MessagePortSpec {
 struct PeerSpec {
   uint64_t id = 0;
   Address address;
+  uint16_t port = 0;  // Ours, for messages to it.
+  bool reachable = true;
 };
 
 // How to reach a peer.
@@ -107,6 +109,8 @@ class Events {
   virtual ~Events() = default;
   // Answer with PeerTable::SetRoute or Remove.
   virtual void RouteWanted(size_t engine, uint64_t vector, uint64_t peer) = 0;
+  // A message to it has failed; remove it.
+  virtual void LapsedPeerLost(uint64_t vector, uint64_t peer) = 0;
   // Reset the device's queue pair, then call Loop::FinishReset.
   virtual void QueueHalted(uint64_t queue) = 0;
   // The queue pair does no more work; remove it.

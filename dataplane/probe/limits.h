@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 
@@ -26,19 +28,30 @@ inline std::optional<std::string> CheckSize(uint64_t size, uint32_t max_size) {
          std::to_string(kMinSize) + " to " + std::to_string(max_size);
 }
 
-// The blob of a member of the group "nodes". Its address is the responder for datagrams; the one
-// for messages is on the same port.
+// The addresses of a member of the group "nodes" are its responders for datagrams. Its blob has one
+// of these for each port that answers messages.
 struct MessageResponder {
+  std::array<uint8_t, 16> gid{};
   uint64_t incarnation = 0;
   uint64_t qpn = 0;
 
-  std::string ToBlob() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
-  static MessageResponder FromBlob(const std::string& blob) {
+  void AppendTo(std::string& blob) const {
+    blob.append(reinterpret_cast<const char*>(this), sizeof *this);
+  }
+  static std::optional<MessageResponder> Find(const std::string& blob,
+                                              const std::array<uint8_t, 16>& gid) {
     MessageResponder responder;
-    blob.copy(reinterpret_cast<char*>(&responder), sizeof responder);
-    return responder;
+    for (size_t at = 0; at + sizeof responder <= blob.size(); at += sizeof responder) {
+      std::memcpy(&responder, &blob[at], sizeof responder);
+      if (responder.gid == gid) return responder;
+    }
+    return std::nullopt;
   }
 };
+
+inline std::string NoMessageResponder(const std::string& node) {
+  return "node " + node + " answers no messages on that port; see its log, or use --datagram";
+}
 
 inline std::string NoAnswer(const std::string& node, const std::string& address) {
   return "node " + node + " at " + address +

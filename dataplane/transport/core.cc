@@ -29,7 +29,7 @@ Link* Core::LinkTo(const Host& host) {
   Link& link = links.Add(*this, host);
   links_by_host[host] = &link;
   if (next_sweep == kNever) next_sweep = now;
-  network.OpenLink(link.ticket(), host);
+  link.SetOwnMtu(network.OpenLink(link.ticket(), host));
   return &link;
 }
 

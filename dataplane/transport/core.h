@@ -18,6 +18,7 @@
 namespace rdmad::transport {
 
 inline bool operator<(const Host& a, const Host& b) {
+  if (a.port != b.port) return a.port < b.port;
   if (a.qpn != b.qpn || a.lid != b.lid) return std::tie(a.qpn, a.lid) < std::tie(b.qpn, b.lid);
   return a.lid == 0 && a.gid < b.gid;
 }
@@ -46,7 +47,7 @@ struct Endpoint {
   uint64_t incarnation = 0;
   Client* client = nullptr;
   bool confirms = false;
-  std::map<std::pair<uint64_t, Host>, Sender*> senders;  // By the other's incarnation.
+  std::map<uint64_t, Sender*> senders;  // By the other's incarnation.
   Sender* last_sender = nullptr;
   Ring<Buffer> buffers;  // Empty whenever a stream is waiting.
   std::deque<Receiver*> waiting;

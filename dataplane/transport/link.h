@@ -36,11 +36,13 @@ class Link {
   Ticket ticket() const { return ticket_; }
   uint32_t name() const { return name_; }
   const Host& host() const { return host_; }
+  uint32_t own_mtu() const { return own_mtu_; }
   Time acked_at() const { return acked_at_; }
 
   void AddStream() { ++streams_; }
   void RemoveStream() { --streams_; }
   void SetPaths(uint8_t count);
+  void SetOwnMtu(uint32_t mtu) { own_mtu_ = mtu; }
   void SetMtu(uint32_t mtu) { mtu_ = mtu; }
   void GuessRoundTrip(Time at_most) { round_trip_.Guess(at_most); }
 
@@ -93,7 +95,8 @@ class Link {
   Core& core_;
   Host host_;
   uint32_t name_;
-  uint32_t mtu_ = kMinMtu;
+  uint32_t own_mtu_ = kMinMtu;
+  uint32_t mtu_ = kMinMtu;  // The smaller of the two ends', once that is known.
   uint32_t streams_ = 0;
   Time used_at_ = kNever;  // kNever: since the last sweep.
   bool ready_ = false;

@@ -47,7 +47,7 @@ void Sender::WriteQuestion(wire::Writer& writer) {
   if (receiver_ != 0) return writer.PutFrame(wire::Probe{receiver_, ticket_});
   served_at_ = core_.now;
   writer.PutFrame(wire::Open{ticket_, endpoint_.incarnation, remote_.incarnation, queue_.head(),
-                             core_.config.mtu});
+                             link_.own_mtu()});
 }
 
 void Sender::Wake() {
@@ -161,7 +161,7 @@ void Sender::OnLost(const Payload& payload) {
 }
 
 bool Sender::Plausible(const wire::Status& status) const {
-  const uint32_t mtu = std::min<uint32_t>(status.mtu, core_.config.mtu);
+  const uint32_t mtu = std::min<uint32_t>(status.mtu, link_.own_mtu());
   if (status.receiver == 0 || mtu < kMinMtu || (receiver_ != 0 && mtu != mtu_) ||
       status.received - received_ > sent_end_ - received_ ||
       status.confirmed - queue_.head() > status.received - queue_.head()) {
@@ -195,7 +195,7 @@ void Sender::OnStatus(const wire::Status& status, const wire::Header& header) {
     progress_at_ = core_.now;
   }
   if (std::exchange(receiver_, status.receiver) == 0) {
-    mtu_ = std::min<uint32_t>(status.mtu, core_.config.mtu);
+    mtu_ = std::min<uint32_t>(status.mtu, link_.own_mtu());
     link_.SetMtu(mtu_);
     link_.GuessRoundTrip(core_.now - served_at_);
   }
@@ -282,7 +282,7 @@ void Sender::Destroy(std::optional<Result> result) {
   }
   if (receiver_ != 0) link_.Queue({wire::Type::kClose, 0, receiver_});
   link_.RemoveStream();
-  endpoint_.senders.erase({remote_.incarnation, remote_.host});
+  endpoint_.senders.erase(remote_.incarnation);
   if (endpoint_.last_sender == this) endpoint_.last_sender = nullptr;
   core_.senders.Remove(ticket_);
 }

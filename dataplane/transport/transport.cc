@@ -34,14 +34,19 @@ void Sweep(Core& core) {
 }
 
 // Null at a limit.
-Sender* StreamTo(Core& core, Endpoint& endpoint, const Remote& to) {
-  const std::pair key(to.incarnation, to.host);
-  if (const auto known = endpoint.senders.find(key); known != endpoint.senders.end()) {
+Sender* StreamTo(Core& core, Endpoint& endpoint, Remote to) {
+  if (const auto known = endpoint.senders.find(to.incarnation); known != endpoint.senders.end()) {
     return known->second;
+  }
+  // A stranger's address does not tell which of our ports reaches it, but its messages do.
+  if (const auto heard = core.receivers_by_pair.find({endpoint.incarnation, to.incarnation});
+      heard != core.receivers_by_pair.end() &&
+      heard->second->link().host().SameQueuePair(to.host)) {
+    to.host = heard->second->link().host();
   }
   Link* link = core.has_room_for_stream() ? core.LinkTo(to.host) : nullptr;
   if (link == nullptr) return nullptr;
-  return endpoint.senders[key] = &core.senders.Add(core, endpoint, *link, to);
+  return endpoint.senders[to.incarnation] = &core.senders.Add(core, endpoint, *link, to);
 }
 
 }  // namespace
@@ -69,8 +74,7 @@ void Transport::Close(Endpoint& endpoint) {
 
 void Transport::Send(Endpoint& endpoint, const Remote& to, const Message& message) {
   Sender*& stream = endpoint.last_sender;
-  if (stream == nullptr || stream->remote().incarnation != to.incarnation ||
-      stream->remote().host != to.host) [[unlikely]] {
+  if (stream == nullptr || stream->remote().incarnation != to.incarnation) [[unlikely]] {
     stream = StreamTo(*core_, endpoint, to);
     if (stream == nullptr) return endpoint.client->OnSent(message, {Result::kOverloaded});
   }

@@ -12,7 +12,7 @@ namespace rdmad::transport {
 struct Core;
 struct Endpoint;
 
-// Reliable, ordered messages between the endpoints of many hosts, over one datagram queue pair. It
+// Reliable, ordered messages between the endpoints of many hosts, over datagram queue pairs. It
 // does no I/O and reads no clock. One thread at a time. Packets are untrusted.
 class Transport {
  public:
@@ -25,7 +25,8 @@ class Transport {
   // of their messages arrived.
   void Close(Endpoint& endpoint);
 
-  // These may call the client before they return. Packets leave in the next Poll.
+  // These may call the client before they return. Packets leave in the next Poll. `to.host` counts
+  // only while there is no stream to that incarnation.
   void Send(Endpoint& endpoint, const Remote& to, const Message& message);
   void Post(Endpoint& endpoint, const Buffer& buffer);
   // For the oldest announcement that has had no claim; false if there is none. If the buffer is too

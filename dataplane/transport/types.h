@@ -18,14 +18,19 @@ inline constexpr uint32_t kMinMtu = 256;
 // A link spreads its packets over this many flow labels.
 inline constexpr uint8_t kPaths = 4;
 
-// The queue pair of another transport. Where there is a LID, the GID does not count.
+// A queue pair of another transport, as seen from one of ours. Where there is a LID, the GID does
+// not count.
 struct Host {
   std::array<uint8_t, 16> gid{};
   uint32_t qpn = 0;
   uint16_t lid = 0;
+  uint16_t port = 0;  // Ours.
 
+  bool SameQueuePair(const Host& other) const {
+    return qpn == other.qpn && lid == other.lid && (lid != 0 || gid == other.gid);
+  }
   friend bool operator==(const Host& a, const Host& b) {
-    return a.qpn == b.qpn && a.lid == b.lid && (a.lid != 0 || a.gid == b.gid);
+    return a.port == b.port && a.SameQueuePair(b);
   }
 };
 
@@ -86,7 +91,7 @@ struct Arrival {
 class Client {
  public:
   virtual ~Client() = default;
-  // Once for each message; for one Remote, in the order of sending.
+  // Once for each message; for one incarnation, in the order of sending.
   virtual void OnSent(const Message& message, const Verdict& verdict) = 0;
   // Once for each buffer that has been used.
   virtual void OnReceived(const Buffer& buffer, const Arrival& arrival) = 0;
@@ -99,17 +104,18 @@ using LinkId = uint64_t;
 class Network {
  public:
   virtual ~Network() = default;
-  // Answer later with Transport::SetLinkPaths.
-  virtual void OpenLink(LinkId link, const Host& host) = 0;
+  // Gives the MTU of our end, from kMinMtu to Config::mtu. Answer later with
+  // Transport::SetLinkPaths.
+  virtual uint32_t OpenLink(LinkId link, const Host& host) = 0;
   virtual void CloseLink(LinkId link) = 0;
-  // Config::mtu bytes for the next packet on `link`; empty if there is no room now. The transport
+  // That many bytes for the next packet on `link`; empty if there is no room now. The transport
   // may ask again without sending.
   virtual std::span<std::byte> NextPacket(LinkId link) = 0;
   virtual void SendPacket(LinkId link, uint8_t path, size_t bytes) = 0;
 };
 
 struct Config {
-  uint32_t mtu = 4096;  // At least kMinMtu.
+  uint32_t mtu = 4096;  // The largest of any link.
   // A sender gives up after this long without progress, and a receiver on a silent sender. Idle
   // state is forgotten after twice as long by a sender, and six times by a receiver.
   Time timeout = std::chrono::seconds(10);

@@ -53,11 +53,15 @@ void Machine::Restart() {
   transport_ = std::make_unique<Transport>(config_, *this);
 }
 
-void Machine::OpenLink(LinkId link, const Host& host) {
+uint32_t Machine::OpenLink(LinkId link, const Host& host) {
   const size_t to = host.qpn - kFirstQpn;
   world_.Check(routes_.emplace(link, Route{.to = to}).second, "a link was opened twice");
-  if (to >= world_.machine_count()) return AnswerLater(link, 0);
-  AnswerLater(link, world_.weather.scarce_paths ? world_.random.Between(1, kPaths) : kPaths);
+  if (to >= world_.machine_count()) {
+    AnswerLater(link, 0);
+  } else {
+    AnswerLater(link, world_.weather.scarce_paths ? world_.random.Between(1, kPaths) : kPaths);
+  }
+  return config_.mtu;
 }
 
 void Machine::AnswerLater(LinkId link, uint8_t paths) {

@@ -84,7 +84,7 @@ class Machine final : public Network {
   // Forgets everything and keeps its address. Abandon its applications first.
   void Restart();
 
-  void OpenLink(LinkId link, const Host& host) override;
+  uint32_t OpenLink(LinkId link, const Host& host) override;
   void CloseLink(LinkId link) override;
   std::span<std::byte> NextPacket(LinkId link) override;
   void SendPacket(LinkId link, uint8_t path, size_t bytes) override;

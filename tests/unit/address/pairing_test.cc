@@ -1,0 +1,78 @@
+#include "dataplane/address/pairing.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <deque>
+
+namespace rdmad {
+namespace {
+
+using PortList = std::vector<std::pair<std::string, std::string>>;  // Addresses in /24s, and rails.
+
+// "LOCAL>REMOTE", or the error.
+std::string PairOnce(const PortList& ours, const PortList& theirs, const std::string& down) {
+  std::deque<GidTable> tables;
+  std::vector<LocalPort> local;
+  for (const auto& [ip, rail] : ours) {
+    tables.push_back({.entries = {{0, *ParseGid(ip), Protocol::kRoceV2, "eth", 24}}});
+    local.push_back({&tables.back(), "", rail, ip != down});
+  }
+  std::vector<PortAddress> remote;
+  for (const auto& [ip, rail] : theirs) remote.push_back({{.gid = *ParseGid(ip)}, rail});
+  const absl::StatusOr<Pairing> pairing = PairPorts(local, remote);
+  if (!pairing.ok()) return std::string(pairing.status().message());
+  return ours[pairing->local].first + ">" + theirs[pairing->remote].first;
+}
+
+// Checks also that no order of the two lists gives another answer.
+std::string PairInEveryOrder(PortList ours, PortList theirs, const std::string& down = "") {
+  std::sort(ours.begin(), ours.end());
+  std::sort(theirs.begin(), theirs.end());
+  std::string first = PairOnce(ours, theirs, down);
+  do {
+    do {
+      EXPECT_EQ(PairOnce(ours, theirs, down), first);
+    } while (std::next_permutation(theirs.begin(), theirs.end()));
+  } while (std::next_permutation(ours.begin(), ours.end()));
+  return first;
+}
+
+TEST(PairPorts, TakesTheSharedSubnet) {
+  EXPECT_EQ(PairInEveryOrder({{"10.1.0.1", ""}, {"10.2.0.1", ""}, {"fd01::1", ""}},
+                             {{"10.0.0.2", ""}, {"10.2.0.2", ""}, {"10.3.0.2", ""}}),
+            "10.2.0.1>10.2.0.2");
+}
+
+TEST(PairPorts, TakesTheSharedRailOnARoutedFabric) {
+  EXPECT_EQ(PairInEveryOrder({{"10.1.0.1", "a"}, {"10.2.0.1", "b"}},
+                             {{"10.9.0.2", "b"}, {"10.1.0.2", "c"}, {"10.2.0.2", ""}}),
+            "10.2.0.1>10.9.0.2");
+}
+
+TEST(PairPorts, BothEndsChooseTheSamePairAmongEquals) {
+  const PortList one{{"10.1.0.1", ""}, {"10.2.0.1", ""}};
+  const PortList two{{"10.1.0.2", ""}, {"10.2.0.2", ""}};
+  EXPECT_EQ(PairInEveryOrder(one, two), "10.1.0.1>10.1.0.2");
+  EXPECT_EQ(PairInEveryOrder(two, one), "10.1.0.2>10.1.0.1");
+  EXPECT_EQ(PairInEveryOrder(one, two, "10.1.0.1"), "10.2.0.1>10.2.0.2");
+}
+
+TEST(PairPorts, NamesTheRailsIfNoneIsShared) {
+  EXPECT_THAT(PairInEveryOrder({{"10.1.0.1", "a"}, {"10.2.0.1", "b"}}, {{"10.1.0.2", "c"}}),
+              ::testing::HasSubstr("the peer is on rail c and this end on rail a, b"));
+}
+
+TEST(ValidatePorts, RefusesPortsThatAreNotOneMembers) {
+  const Address first{.gid = *ParseGid("10.1.0.1"), .qpn = 5, .incarnation = 7};
+  Address stale = first;
+  stale.incarnation = 8;
+  EXPECT_TRUE(ValidatePorts(first, std::vector<PortAddress>(kMaxPorts, {first, "a"})).ok());
+  EXPECT_FALSE(ValidatePorts(first, std::vector<PortAddress>(kMaxPorts + 1, {first})).ok());
+  EXPECT_FALSE(ValidatePorts(first, std::vector<PortAddress>{{stale}}).ok());
+  EXPECT_FALSE(ValidatePorts(first, std::vector<PortAddress>{{first}, {stale}}).ok());
+  EXPECT_FALSE(ValidatePorts(first, std::vector<PortAddress>{{first, "a\nb"}}).ok());
+}
+
+}  // namespace
+}  // namespace rdmad
