@@ -16,6 +16,10 @@ namespace rdmad::directory {
 // Every daemon joins this group under its node name. Clients may watch it but not join it.
 inline constexpr char kNodesGroup[] = "nodes";
 inline constexpr size_t kMaxBlobBytes = 1024;
+// For each daemon.
+inline constexpr size_t kMaxJoinedMembers = 1'000'000;
+inline constexpr size_t kMaxJoinedGroups = 10'000;
+inline constexpr size_t kMaxWatchedGroups = 10'000;
 
 struct Member {
   std::string name;
@@ -75,6 +79,10 @@ class Directory {
   virtual std::vector<absl::Status> Join(const std::string& group,
                                          std::span<const Member> members) = 0;
 
+  // Joins kNodesGroup. A dead daemon that had the name loses it, with all its members, after a few
+  // seconds. ALREADY_EXISTS means that a live one has it. One thread at a time.
+  virtual absl::Status ClaimNode(const Member& member) = 0;
+
   // Removes those of `members` that this daemon joined with the same name and incarnation. If the
   // directory is away, they go when it returns or when the lease ends.
   virtual void Leave(const std::string& group, std::span<const Member> members) = 0;
@@ -92,7 +100,7 @@ class Directory {
   // The first update is a snapshot, which may come before this returns. The watch outlasts outages.
   virtual std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher) = 0;
 
-  // OK, or why the directory cannot be reached now.
+  // OK, or why the directory cannot be used now.
   virtual absl::Status health() const = 0;
 
   // What Join puts in Member::node.

@@ -27,7 +27,8 @@ std::shared_ptr<const Update> GroupView::Expire(TimePoint now) {
   if (const std::optional<TimePoint> due = deadline(); !due || now < *due) return nullptr;
   std::vector<Change> news;
   for (const std::string& name : std::exchange(unconfirmed_, {})) {
-    news.push_back({Change::Kind::kLeft, std::move(members_.extract(name).mapped())});
+    news.push_back(
+        {Change::Kind::kLeft, std::move(members_.extract(name).mapped()), /*lapsed=*/true});
   }
   return Delta(std::move(news));
 }
@@ -68,7 +69,8 @@ void GroupView::RemoveMissing(const Update& snapshot, TimePoint now, std::vector
     if (present.contains(known->first) || unconfirmed_.contains(known->first)) {
       ++known;
     } else {
-      news.push_back({Change::Kind::kLeft, std::move(known->second)});
+      // Whether it asked to leave was in the changes that we missed.
+      news.push_back({Change::Kind::kLeft, std::move(known->second), /*lapsed=*/true});
       known = members_.erase(known);
     }
   }

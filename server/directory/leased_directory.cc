@@ -1,9 +1,11 @@
 #include "server/directory/leased_directory.h"
 
+#include <optional>
 #include <utility>
 
 #include "dataplane/base/status.h"
 #include "dataplane/base/text.h"
+#include "server/directory/node_claim.h"
 #include "server/directory/registration.h"
 #include "server/directory/validation.h"
 #include "server/directory/watches.h"
@@ -13,12 +15,14 @@ namespace {
 
 class LeasedDirectory final : public Directory {
  public:
-  LeasedDirectory(Backend& backend, std::string node, std::chrono::milliseconds lease)
+  LeasedDirectory(Backend& backend, std::string node, std::chrono::milliseconds lease,
+                  uint64_t host)
       : backend_(backend),
         node_(std::move(node)),
+        host_(host),
         registration_(backend, lease),
         // A broken feed is the first sign of a restart, so it also starts the registration again.
-        watches_(backend, lease,
+        watches_(backend, lease, host,
                  [this](const std::stop_token& stop) { registration_.AwaitBackend(stop); }) {}
 
   std::vector<absl::Status> Join(const std::string& group,
@@ -27,10 +31,16 @@ class LeasedDirectory final : public Directory {
     std::vector<Member> valid;
     for (size_t i = 0; i < members.size(); ++i) {
       results[i].Update(ValidateMember(members[i]));
-      if (results[i].ok()) valid.emplace_back(members[i]).node = node_;
+      if (results[i].ok()) valid.push_back(Stamped(members[i]));
     }
     if (!valid.empty()) MergeResults(results, registration_.Join(group, valid));
     return results;
+  }
+
+  absl::Status ClaimNode(const Member& member) override {
+    RDMAD_RETURN_IF_ERROR(ValidateMember(member));
+    if (!claim_) claim_.emplace(backend_, registration_, watches_, node_);
+    return claim_->Claim(Stamped(member));
   }
 
   void Leave(const std::string& group, std::span<const Member> members) override {
@@ -40,7 +50,9 @@ class LeasedDirectory final : public Directory {
   absl::StatusOr<Member> Resolve(const std::string& group, const std::string& name) override {
     RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
     RDMAD_RETURN_IF_ERROR(ValidateName("member name", name));
-    return backend_.Resolve(group, name);
+    RDMAD_ASSIGN_OR_RETURN(Member member, backend_.Resolve(group, name));
+    WithholdLoopback(member, host_);
+    return member;
   }
 
   absl::StatusOr<std::vector<GroupSummary>> ListGroups(const std::string& after,
@@ -51,7 +63,9 @@ class LeasedDirectory final : public Directory {
   absl::StatusOr<std::vector<Member>> ListMembers(const std::string& group,
                                                   const std::string& after, size_t limit) override {
     RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
-    return backend_.ListMembers(group, after, limit);
+    RDMAD_ASSIGN_OR_RETURN(std::vector<Member> members, backend_.ListMembers(group, after, limit));
+    for (Member& member : members) WithholdLoopback(member, host_);
+    return members;
   }
 
   std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher) override {
@@ -66,19 +80,30 @@ class LeasedDirectory final : public Directory {
   std::string node() const override { return node_; }
 
  private:
+  Member Stamped(Member member) const {
+    member.node = node_;
+    member.host = HasLoopback(member) ? host_ : 0;
+    member.problem.clear();
+    if (member.ports.size() == 1 && member.ports.front().rail.empty()) member.ports = {};
+    return member;
+  }
+
   Backend& backend_;
   const std::string node_;
+  const uint64_t host_;
   Registration registration_;
   Watches watches_;
+  std::optional<NodeClaim> claim_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Directory>> OpenDirectory(Backend& backend, const std::string& node,
-                                                         std::chrono::milliseconds lease) {
+                                                         std::chrono::milliseconds lease,
+                                                         uint64_t host) {
   RDMAD_RETURN_IF_ERROR(ValidateName("node name", node));
   RDMAD_RETURN_IF_ERROR(ValidateLeasePeriod(lease));
-  return std::make_unique<LeasedDirectory>(backend, node, lease);
+  return std::make_unique<LeasedDirectory>(backend, node, lease, host);
 }
 
 }  // namespace rdmad::directory

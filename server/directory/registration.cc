@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "dataplane/base/status.h"
 #include "server/directory/backoff.h"
 
@@ -19,6 +20,12 @@ constexpr std::chrono::seconds kLeaseWait{5};
 absl::Status Repairing() {
   return absl::UnavailableError(
       "this daemon is registering its members with the directory again; try again in a moment");
+}
+
+absl::Status NameLost() {
+  return absl::FailedPreconditionError(
+      "another daemon took this one's node name while it was cut off from the directory; stop one "
+      "of the two, and give it its own --node");
 }
 
 absl::Status Stopping() { return absl::CancelledError("the daemon is stopping"); }
@@ -61,6 +68,7 @@ absl::StatusOr<std::vector<absl::Status>> Registration::TryJoin(const std::strin
                                                                 std::span<const Member> members) {
   RDMAD_RETURN_IF_ERROR(AwaitLease());
   const std::lock_guard write_lock(write_mutex_);
+  RDMAD_RETURN_IF_ERROR(CheckRoom(group, members.size()));
   const uint64_t lease = UsableLease();
   if (lease == 0) return absl::NotFoundError("the lease was given up meanwhile");
 
@@ -71,9 +79,27 @@ absl::StatusOr<std::vector<absl::Status>> Registration::TryJoin(const std::strin
     return results;
   }
   for (size_t i = 0; i < members.size(); ++i) {
-    if ((*results)[i].ok()) joined_[group].insert_or_assign(members[i].name, Entry{members[i]});
+    if (!(*results)[i].ok()) continue;
+    if (joined_[group].insert_or_assign(members[i].name, Entry{members[i]}).second) ++joined_count_;
   }
   return results;
+}
+
+absl::Status Registration::CheckRoom(const std::string& group, size_t members) const {
+  if (group == kNodesGroup) return absl::OkStatus();
+  const size_t own = joined_.count(kNodesGroup);
+  if (joined_count_ - own + members > kMaxJoinedMembers) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a daemon registers at most ", kMaxJoinedMembers,
+                     " members; have some leave, or join through another daemon"));
+  }
+  if (joined_.size() - own >= kMaxJoinedGroups && !joined_.contains(group)) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a daemon has members in at most ", kMaxJoinedGroups,
+                     " groups; leave some, or join through another daemon"));
+  }
+  const std::lock_guard lock(mutex_);
+  return name_lost_;
 }
 
 void Registration::Leave(const std::string& group, std::span<const Member> members) {
@@ -91,13 +117,18 @@ void Registration::Leave(const std::string& group, std::span<const Member> membe
   }
   if (entries->second.empty()) joined_.erase(entries);
   if (leaving.empty()) return;
+  joined_count_ -= leaving.size();
+  if (group == kNodesGroup) {
+    const std::lock_guard lock(mutex_);
+    name_lost_ = absl::OkStatus();
+  }
   const uint64_t lease = UsableLease();
   if (lease == 0 || !backend_.Leave(lease, group, leaving).ok()) RequestRepair();
 }
 
 absl::Status Registration::health() const {
   const std::lock_guard lock(mutex_);
-  return health_;
+  return health_.ok() ? name_lost_ : health_;
 }
 
 void Registration::AwaitBackend(const std::stop_token& stop) {
@@ -238,6 +269,10 @@ absl::Status Registration::RegisterBatch(const std::string& group,
     }
     entries[i]->displaced = !result.ok();
     has_displaced_ |= !result.ok();
+  }
+  if (group == kNodesGroup) {
+    const std::lock_guard lock(mutex_);
+    name_lost_ = absl::IsAlreadyExists(results->front()) ? NameLost() : absl::OkStatus();
   }
   return absl::OkStatus();
 }

@@ -36,6 +36,7 @@ class Registration {
 
   absl::StatusOr<std::vector<absl::Status>> TryJoin(const std::string& group,
                                                     std::span<const Member> members);
+  absl::Status CheckRoom(const std::string& group, size_t members) const;
   absl::Status AwaitLease();
   uint64_t UsableLease() const;  // Zero if the back end is away or a repair is due.
   void RequestRepair();
@@ -56,10 +57,12 @@ class Registration {
   // Held over each write to the back end, so that joined_ and the directory change in one order.
   std::mutex write_mutex_;
   std::map<std::string, std::map<std::string, Entry>> joined_;  // By group, then name.
+  size_t joined_count_ = 0;
 
   mutable std::mutex mutex_;  // Taken after write_mutex_, and never held over the network.
   std::condition_variable_any changed_;
   absl::Status health_;
+  absl::Status name_lost_;  // Set while another daemon has our place in kNodesGroup.
   uint64_t usable_lease_ = 0;
   bool round_requested_ = false;
   uint64_t rounds_started_ = 0;

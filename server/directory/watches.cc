@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "server/directory/backoff.h"
+#include "server/directory/loopback.h"
 
 namespace rdmad::directory {
 namespace {
@@ -16,15 +18,28 @@ std::optional<TimePoint> Earlier(std::optional<TimePoint> a, std::optional<TimeP
 
 }  // namespace
 
-Watches::Watches(Backend& backend, std::chrono::milliseconds lease, AwaitBackend await_backend)
+Watches::Watches(Backend& backend, std::chrono::milliseconds lease, uint64_t host,
+                 AwaitBackend await_backend)
     : backend_(backend),
       lease_(lease),
+      host_(host),
       await_backend_(std::move(await_backend)),
       feed_thread_([this](const std::stop_token& stop) { RunFeeds(stop); }),
       expiry_thread_([this](const std::stop_token& stop) { RunExpiry(stop); }) {}
 
 std::unique_ptr<Subscription> Watches::Subscribe(const std::string& group, Watcher watcher) {
   const std::lock_guard lock(mutex_);
+  const size_t own =
+      !numbers_.empty() && numbers_.rbegin()->first.starts_with(kContestPrefix) ? 1 : 0;
+  if (numbers_.size() - own >= kMaxWatchedGroups && !numbers_.contains(group) &&
+      !group.starts_with(kContestPrefix)) {
+    watcher(std::make_shared<const Update>(
+        Update{.snapshot = true,
+               .refusal = absl::ResourceExhaustedError(
+                   absl::StrCat("this daemon watches ", kMaxWatchedGroups,
+                                " groups, its limit; close some watches, vectors or endpoints"))}));
+    return std::make_unique<Subscription>();
+  }
   const auto [entry, is_new] = numbers_.try_emplace(group, next_number_++);
   const uint64_t number = entry->second;
   if (is_new) {
@@ -32,6 +47,7 @@ std::unique_ptr<Subscription> Watches::Subscribe(const std::string& group, Watch
     if (feed_ != nullptr) feed_->Add(number, group);
   }
   Watch& watch = watches_.at(number);
+  if (watch.refusal != nullptr) watcher(watch.refusal);
   const uint64_t id = watch.watchers.Add(std::move(watcher));
   if (watch.view.has_snapshot()) {
     watch.watchers.SendSnapshot(id, [&] { return watch.view.Snapshot(); });
@@ -73,23 +89,28 @@ void Watches::ReadUntilBroken(Feed& feed) {
   for (const auto& [number, watch] : watches_) feed.Add(number, watch.group);
   while (true) {
     lock.unlock();
-    const absl::StatusOr<Feed::Event> event = feed.Next();
+    absl::StatusOr<Feed::Event> event = feed.Next();
+    if (event.ok()) event->update = WithholdLoopback(std::move(event->update), host_);
     lock.lock();
     if (!event.ok()) break;
     const auto found = watches_.find(event->watch);
-    if (found == watches_.end()) continue;
-
-    Watch& watch = found->second;
-    if (const auto news = watch.view.Apply(event->update, steady_clock::now())) {
-      watch.watchers.Publish(news);
-    }
-    if (const auto expiry = Earlier(next_expiry_, watch.view.deadline()); expiry != next_expiry_) {
-      next_expiry_ = expiry;
-      changed_.notify_all();
-    }
+    if (found != watches_.end()) Apply(found->second, event->update);
   }
   feed_ = nullptr;
   for (auto& [number, watch] : watches_) watch.view.Disconnect();
+}
+
+void Watches::Apply(Watch& watch, const std::shared_ptr<const Update>& update) {
+  watch.refusal = update->refusal.ok() ? nullptr : update;
+  if (watch.refusal != nullptr) {
+    watch.view = GroupView(lease_);
+    return watch.watchers.Publish(update);
+  }
+  if (const auto news = watch.view.Apply(update, steady_clock::now())) watch.watchers.Publish(news);
+  if (const auto expiry = Earlier(next_expiry_, watch.view.deadline()); expiry != next_expiry_) {
+    next_expiry_ = expiry;
+    changed_.notify_all();
+  }
 }
 
 void Watches::RunExpiry(const std::stop_token& stop) {

@@ -19,7 +19,8 @@ class Watches {
   // Called when the feed has broken; returns when it is worth opening another.
   using AwaitBackend = std::function<void(const std::stop_token&)>;
 
-  Watches(Backend& backend, std::chrono::milliseconds lease, AwaitBackend await_backend);
+  Watches(Backend& backend, std::chrono::milliseconds lease, uint64_t host,
+          AwaitBackend await_backend);
 
   std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher);
 
@@ -28,15 +29,18 @@ class Watches {
     std::string group;
     GroupView view;
     Fanout watchers;
+    std::shared_ptr<const Update> refusal;  // Until another feed allows the group.
   };
 
   void Unsubscribe(uint64_t number, uint64_t watcher);
   void RunFeeds(const std::stop_token& stop);
   void ReadUntilBroken(Feed& feed);
+  void Apply(Watch& watch, const std::shared_ptr<const Update>& update);
   void RunExpiry(const std::stop_token& stop);
 
   Backend& backend_;
   const std::chrono::milliseconds lease_;
+  const uint64_t host_;
   const AwaitBackend await_backend_;
 
   std::mutex mutex_;  // Held while watchers are called.

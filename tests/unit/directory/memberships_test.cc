@@ -66,6 +66,7 @@ class MockDirectory : public Directory {
  public:
   MOCK_METHOD(std::vector<absl::Status>, Join, (const std::string&, std::span<const Member>),
               (override));
+  MOCK_METHOD(absl::Status, ClaimNode, (const Member&), (override));
   MOCK_METHOD(void, Leave, (const std::string&, std::span<const Member>), (override));
   absl::StatusOr<Member> Resolve(const std::string&, const std::string&) override {
     return health();

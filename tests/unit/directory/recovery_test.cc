@@ -44,6 +44,10 @@ class FaultyBackend final : public Backend {
     return away ? Away() : store_.Leave(lease, group, members);
   }
 
+  absl::Status Evict(const std::string& node, uint64_t incarnation) override {
+    return away ? Away() : store_.Evict(node, incarnation);
+  }
+
   absl::StatusOr<Member> Resolve(const std::string& group, const std::string& name) override {
     return store_.Resolve(group, name);
   }
