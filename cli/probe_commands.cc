@@ -36,7 +36,8 @@ struct Target {
   }
 };
 
-absl::StatusOr<Target> FindTarget(const Client& client, const std::string& node, bool messages) {
+absl::StatusOr<Target> FindTarget(const Client& client, const std::string& node,
+                                  const std::string& device, bool messages) {
   RDMAD_RETURN_IF_ERROR(ValidateName("node name", node));
   v1::ResolveRequest name;
   name.set_group("nodes");
@@ -48,14 +49,17 @@ absl::StatusOr<Target> FindTarget(const Client& client, const std::string& node,
   }
   RDMAD_RETURN_IF_ERROR(member.status());
   v1::SelectPathRequest peer;
-  *peer.mutable_peer() = member->address();
+  peer.set_device(device);
+  *peer.mutable_member() = *member;
   RDMAD_ASSIGN_OR_RETURN(v1::Path path, client.Call(&v1::Endpoints::Stub::SelectPath, peer));
-  Target target{node, messages, member->address(), std::move(path)};
+  Target target{node, messages, path.peer(), path};
   if (messages) {
-    const auto responder = probe::MessageResponder::FromBlob(member->blob());
-    target.address.set_qpn(responder.qpn);
+    const auto responder =
+        probe::MessageResponder::Find(member->blob(), FromMessage(path.peer()).gid.bytes);
+    if (!responder) return absl::UnavailableError(probe::NoMessageResponder(Quote(node)));
+    target.address.set_qpn(responder->qpn);
     target.address.set_qkey(kTransportQkey);
-    target.address.set_incarnation(responder.incarnation);
+    target.address.set_incarnation(responder->incarnation);
   }
   return target;
 }
@@ -162,6 +166,7 @@ Record Describe(const Target& target, uint32_t size, const v1::BenchmarkResult& 
   Record record;
   record.Add("node", target.node)
       .Add("device", target.path.device())
+      .Add("peer_gid", target.address.gid())
       .Add("device_kind", target.path.device_kind())
       .Add("size", size)
       .Add("sent", result.sent())
@@ -172,15 +177,26 @@ Record Describe(const Target& target, uint32_t size, const v1::BenchmarkResult& 
 
 struct PingArguments {
   std::string node;
+  std::string device;
   uint64_t count = 5;
   uint32_t size = kDefaultSize;
   double interval = 0.1;
 };
 
-absl::Status Ping(const Context& context, const PingArguments& arguments) {
-  RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectWithSession());
-  RDMAD_ASSIGN_OR_RETURN(const Target target, FindTarget(client, arguments.node, false));
-  RDMAD_RETURN_IF_ERROR(CheckSize(target, arguments.size));
+absl::StatusOr<v1::BenchmarkResult> PingFromEngine(const Client& client,
+                                                   const PingArguments& arguments) {
+  v1::PingRequest request;
+  request.set_node(arguments.node);
+  request.set_device(arguments.device);
+  request.set_count(std::min<uint64_t>(arguments.count, UINT32_MAX));
+  request.set_size(arguments.size);
+  request.set_interval_seconds(arguments.interval);
+  return client.Call(&v1::Admin::Stub::Ping, request, kNoDeadline);
+}
+
+absl::StatusOr<v1::BenchmarkResult> PingFromClient(const Context& context, const Client& client,
+                                                   const Target& target,
+                                                   const PingArguments& arguments) {
   Plan plan{.size = arguments.size,
             .count = arguments.count,
             .interval = std::chrono::ceil<probe::Clock::duration>(
@@ -198,19 +214,37 @@ absl::Status Ping(const Context& context, const PingArguments& arguments) {
   RDMAD_ASSIGN_OR_RETURN(const probe::Result run, RunFromClient(client, target, plan, false));
   v1::BenchmarkResult result;
   probe::Summarize(run, result);
+  return result;
+}
+
+// A remote daemon's engine makes the traffic, which takes no session.
+absl::StatusOr<Client> ConnectToProbe(const Context& context) {
+  RDMAD_ASSIGN_OR_RETURN(Client client, context.ConnectAsOperator());
+  return client.remote() ? client : context.ConnectWithSession();
+}
+
+absl::Status Ping(const Context& context, const PingArguments& arguments) {
+  RDMAD_ASSIGN_OR_RETURN(const Client client, ConnectToProbe(context));
+  RDMAD_ASSIGN_OR_RETURN(const Target target,
+                         FindTarget(client, arguments.node, arguments.device, false));
+  RDMAD_RETURN_IF_ERROR(CheckSize(target, arguments.size));
+  RDMAD_ASSIGN_OR_RETURN(const v1::BenchmarkResult result,
+                         client.remote() ? PingFromEngine(client, arguments)
+                                         : PingFromClient(context, client, target, arguments));
   Record record = Describe(target, arguments.size, result);
   AddRoundTrips(record, result);
   RDMAD_RETURN_IF_ERROR(context.Print(record));
-  return run.received != 0 ? absl::OkStatus() : NoAnswer(target);
+  return result.received() != 0 ? absl::OkStatus() : NoAnswer(target);
 }
 
 struct BenchArguments {
   std::string measure;
   std::string node;
+  std::string device;
   bool datagram = false;
   std::optional<uint32_t> size;
   double seconds = 2;
-  std::string from = "client";
+  std::string from;
 };
 
 // Sharing a core with an engine would measure the scheduler.
@@ -249,9 +283,12 @@ absl::Status Bench(const Context& context, const BenchArguments& arguments) {
     return UsageError(absl::StrFormat("--seconds %g is out of range; give more than 0, up to %g",
                                       arguments.seconds, probe::kMaxSeconds));
   }
-  RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectWithSession());
+  RDMAD_ASSIGN_OR_RETURN(const Client client, ConnectToProbe(context));
+  const std::string from = !arguments.from.empty() ? arguments.from
+                           : client.remote()       ? "engine"
+                                                   : "client";
   RDMAD_ASSIGN_OR_RETURN(const Target target,
-                         FindTarget(client, arguments.node, !arguments.datagram));
+                         FindTarget(client, arguments.node, arguments.device, !arguments.datagram));
   const bool latency = arguments.measure == "latency";
   v1::BenchmarkRequest request;
   request.set_node(arguments.node);
@@ -260,15 +297,16 @@ absl::Status Bench(const Context& context, const BenchArguments& arguments) {
   request.set_size(arguments.size.value_or(arguments.measure == "bandwidth"
                                                ? std::min(target.max_size(), kBandwidthSize)
                                                : kDefaultSize));
+  request.set_device(arguments.device);
   request.set_datagram(arguments.datagram);
   request.set_seconds(arguments.seconds);
   RDMAD_RETURN_IF_ERROR(CheckSize(target, request.size()));
   RDMAD_ASSIGN_OR_RETURN(const v1::BenchmarkResult result,
-                         Measure(client, target, request, arguments.from == "engine"));
+                         Measure(client, target, request, from == "engine"));
 
   Record record = Describe(target, request.size(), result);
   record.Add("service", std::string(target.messages ? "messages" : "datagrams"))
-      .Add("from", arguments.from)
+      .Add("from", from)
       .Add("seconds", result.seconds());
   if (latency) {
     AddRoundTrips(record, result);
@@ -285,9 +323,11 @@ absl::Status Bench(const Context& context, const BenchArguments& arguments) {
 
 void AddProbeCommands(Command root, const Context& context) {
   constexpr char kNodeHelp[] = "A daemon's name, as `rdmactl group show nodes` lists it";
+  constexpr char kDeviceHelp[] = "The port to send from (default: the one that pairs best)";
   const auto ping = std::make_shared<PingArguments>();
   Command command = root.Add("ping", "Send datagrams to a node's engine, and time the answers");
   command.Text("NODE", ping->node, kNodeHelp).Required();
+  command.Text("--device", ping->device, kDeviceHelp);
   command.Number("-c,--count", ping->count, "How many to send (default: 5)", {.min = 1});
   command.Size("--size", ping->size, "Bytes in each, from 8 to the MTU (default: 64)");
   command.Seconds("-i,--interval", ping->interval, "The time between two (default: 0.1)");
@@ -298,12 +338,14 @@ void AddProbeCommands(Command root, const Context& context) {
   command.Choice("MEASURE", bench->measure, {"latency", "rate", "bandwidth"}, "What to measure")
       .Required();
   command.Text("NODE", bench->node, kNodeHelp).Required();
+  command.Text("--device", bench->device, kDeviceHelp);
   command.Flag("--datagram", bench->datagram, "Use datagrams rather than reliable messages");
   command.Size("--size", bench->size,
                "Bytes in each (default: 64; for bandwidth 1 MiB, or the MTU with --datagram)");
   command.Seconds("--seconds", bench->seconds, "How long to run (default: 2)");
-  command.Choice("--from", bench->from, {"client", "engine"},
-                 "Who generates the traffic: rdmactl (default), or the daemon's engine");
+  command.Choice(
+      "--from", bench->from, {"client", "engine"},
+      "Who generates the traffic: rdmactl, or the daemon's engine (the default with --server)");
   command.Run([&context, bench] { return Bench(context, *bench); });
 }
 

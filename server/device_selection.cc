@@ -6,6 +6,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "dataplane/base/status.h"
 #include "dataplane/base/text.h"
 
 namespace rdmad::server {
@@ -21,6 +23,22 @@ std::string NameOf(const device::VerbsPort& port) {
 std::optional<std::string> After(const std::string& spec, absl::string_view prefix) {
   if (!absl::StartsWithIgnoreCase(spec, prefix)) return std::nullopt;
   return spec.substr(prefix.size());
+}
+
+// Takes ",rail=LABEL" off the end of `spec`. Labels are compared in lower case.
+absl::StatusOr<std::string> TakeRail(std::string& spec) {
+  const size_t comma = spec.find(',');
+  if (comma == std::string::npos) return "";
+  const std::optional<std::string> label =
+      After(absl::StrReplaceAll(spec.substr(comma + 1), {{" ", ""}}), "rail=");
+  if (!label) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--device ", Quote(spec), " has something other than rail=LABEL after its ",
+                     "comma; repeat --device for each port"));
+  }
+  RDMAD_RETURN_IF_ERROR(ValidateName("rail label", *label));
+  spec = std::string(absl::StripAsciiWhitespace(spec.substr(0, comma)));
+  return absl::AsciiStrToLower(*label);
 }
 
 absl::Status NoMatch(const std::string& spec, const std::vector<device::VerbsPort>& ports) {
@@ -48,7 +66,8 @@ absl::StatusOr<std::vector<SelectedDevice>> SelectDevices(
   }
   std::vector<std::string> taken;
   for (const std::string& typed : specs) {
-    const std::string spec(absl::StripAsciiWhitespace(typed));
+    std::string spec(absl::StripAsciiWhitespace(typed));
+    RDMAD_ASSIGN_OR_RETURN(const std::string rail, TakeRail(spec));
     const size_t first = selected.size();
     const std::optional<std::string> soft = After(spec, "soft:");
     const std::optional<std::string> netdev = After(spec, "netdev=");
@@ -68,6 +87,7 @@ absl::StatusOr<std::vector<SelectedDevice>> SelectDevices(
             absl::StrCat("--device selects ", Quote(name), " twice; name each port once"));
       }
       taken.push_back(name);
+      selected[i].rail = rail;
     }
   }
   return selected;

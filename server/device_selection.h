@@ -12,6 +12,7 @@ struct SelectedDevice {
   device::VerbsPort verbs;  // May be unusable.
   std::string netdev;       // Set if it was selected by interface.
   bool named = false;       // The operator asked for this very one, so it must open.
+  std::string rail;
 };
 
 // Matches --device values against the host's `ports`. With none, takes them all; only a host that

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/text.h"
 #include "dataplane/probe/limits.h"
+#include "server/endpoints/member_path.h"
 #include "server/endpoints/probe_endpoint.h"
 
 namespace rdmad::endpoints {
@@ -28,26 +29,46 @@ absl::Status ExplainFailure(resources::Manager& manager, const ProbeEndpoint& en
 
 }  // namespace
 
-absl::StatusOr<BenchmarkOutcome> Benchmarks::Run(const std::string& node, bool messages,
+absl::StatusOr<BenchmarkOutcome> Benchmarks::Run(const ProbeTarget& target, bool messages,
                                                  probe::Plan plan,
                                                  const std::function<bool()>& cancelled) {
   const std::unique_lock lock(running_, std::try_to_lock);
   if (!lock) {
     return absl::FailedPreconditionError("this daemon is running a benchmark; wait for it to end");
   }
-  RDMAD_ASSIGN_OR_RETURN(const auto target, directory_.Resolve(directory::kNodesGroup, node));
-  RDMAD_ASSIGN_OR_RETURN(const auto path, manager_.SelectPath("", target.address, {}));
+  return Generate(target, messages, std::move(plan), cancelled);
+}
+
+absl::StatusOr<BenchmarkOutcome> Benchmarks::Ping(const ProbeTarget& target, probe::Plan plan,
+                                                  const std::function<bool()>& cancelled) {
+  if (!pings_.try_acquire()) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("this daemon is running ", kMaxPings, " pings, its limit; try again shortly"));
+  }
+  absl::StatusOr<BenchmarkOutcome> outcome = Generate(target, false, std::move(plan), cancelled);
+  pings_.release();
+  return outcome;
+}
+
+absl::StatusOr<BenchmarkOutcome> Benchmarks::Generate(const ProbeTarget& target, bool messages,
+                                                      probe::Plan plan,
+                                                      const std::function<bool()>& cancelled) {
+  const std::string node = Quote(target.node);
+  RDMAD_ASSIGN_OR_RETURN(const auto member,
+                         directory_.Resolve(directory::kNodesGroup, target.node));
+  RDMAD_ASSIGN_OR_RETURN(const auto path, SelectPathTo(manager_, target.device, member));
   const uint32_t mtu = path.address.mtu;
   if (const auto problem = probe::CheckSize(
-          plan.size, probe::MaxSize(messages, path.device.kind, mtu, target.address.mtu))) {
+          plan.size, probe::MaxSize(messages, path.device.kind, mtu, path.peer.mtu))) {
     return absl::InvalidArgumentError(*problem);
   }
-  Address responder = target.address;
+  Address responder = path.peer;
   if (messages) {
-    const auto other = probe::MessageResponder::FromBlob(target.blob);
-    responder.qpn = other.qpn;
+    const auto other = probe::MessageResponder::Find(member.blob, responder.gid.bytes);
+    if (!other) return absl::UnavailableError(probe::NoMessageResponder(node));
+    responder.qpn = other->qpn;
     responder.qkey = kTransportQkey;
-    responder.incarnation = other.incarnation;
+    responder.incarnation = other->incarnation;
   }
   const bool stream = plan.kind == probe::Plan::Kind::kStream;
   RDMAD_ASSIGN_OR_RETURN(
@@ -57,17 +78,21 @@ absl::StatusOr<BenchmarkOutcome> Benchmarks::Run(const std::string& node, bool m
   RDMAD_ASSIGN_OR_RETURN(plan.peer, endpoint->Insert(responder));
   plan.run = static_cast<uint16_t>(NewIncarnation());
 
+  // Between the probes of a ping the engine may sleep, and this thread is its timer.
+  const bool paced = plan.interval > probe::Clock::duration::zero();
+  const std::chrono::milliseconds look_every(paced ? 2 : 200);
   probe::Generator generator(endpoint->MakeStation(), std::move(plan));
   std::promise<void> finished;
   endpoint->Start([&] {
     if (generator.done()) return engine::Activity::kIdle;
     const bool worked = generator.Poll();
     if (generator.done()) finished.set_value();
-    return worked ? engine::Activity::kWorked : engine::Activity::kWaiting;
+    if (worked) return engine::Activity::kWorked;
+    return paced ? engine::Activity::kIdle : engine::Activity::kWaiting;
   });
   const std::future<void> end = finished.get_future();
-  while (end.wait_for(std::chrono::milliseconds(200)) == std::future_status::timeout &&
-         !cancelled()) {
+  while (end.wait_for(look_every) == std::future_status::timeout && !cancelled()) {
+    if (paced) endpoint->Wake();
   }
   endpoint->Stop();
 
@@ -75,7 +100,7 @@ absl::StatusOr<BenchmarkOutcome> Benchmarks::Run(const std::string& node, bool m
   if (!generator.done()) return absl::CancelledError("the benchmark was cancelled");
   if (result.failure) return ExplainFailure(manager_, *endpoint, *result.failure);
   if (!result.answered) {
-    return absl::UnavailableError(probe::NoAnswer(Quote(node), ToIpString(target.address.gid)));
+    return absl::UnavailableError(probe::NoAnswer(node, ToIpString(responder.gid)));
   }
   return BenchmarkOutcome{result, path.device};
 }

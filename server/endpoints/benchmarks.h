@@ -2,12 +2,18 @@
 
 #include <functional>
 #include <mutex>
+#include <semaphore>
 #include <string>
 
 #include "dataplane/probe/generator.h"
 #include "server/endpoints/endpoints.h"
 
 namespace rdmad::endpoints {
+
+struct ProbeTarget {
+  std::string node;
+  std::string device;  // Ours; empty for the one that pairs best.
+};
 
 struct BenchmarkOutcome {
   probe::Result result;
@@ -20,15 +26,25 @@ class Benchmarks {
   Benchmarks(resources::Manager& manager, Endpoints& endpoints, directory::Directory& directory)
       : manager_(manager), endpoints_(endpoints), directory_(directory) {}
 
-  // Fills in the plan's peer and run. It asks `cancelled` a few times a second.
-  absl::StatusOr<BenchmarkOutcome> Run(const std::string& node, bool messages, probe::Plan plan,
+  // These fill in the plan's peer and run, and ask `cancelled` a few times a second.
+  absl::StatusOr<BenchmarkOutcome> Run(const ProbeTarget& target, bool messages, probe::Plan plan,
                                        const std::function<bool()>& cancelled);
+  // For a light plan, so that several can run at once.
+  absl::StatusOr<BenchmarkOutcome> Ping(const ProbeTarget& target, probe::Plan plan,
+                                        const std::function<bool()>& cancelled);
 
  private:
+  static constexpr ptrdiff_t kMaxPings = 16;
+
+  absl::StatusOr<BenchmarkOutcome> Generate(const ProbeTarget& target, bool messages,
+                                            probe::Plan plan,
+                                            const std::function<bool()>& cancelled);
+
   resources::Manager& manager_;
   Endpoints& endpoints_;
   directory::Directory& directory_;
   std::mutex running_;
+  std::counting_semaphore<kMaxPings> pings_{kMaxPings};
 };
 
 }  // namespace rdmad::endpoints

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/text.h"
 #include "server/directory/validation.h"
+#include "server/endpoints/member_path.h"
 
 namespace rdmad::endpoints {
 
@@ -30,33 +31,53 @@ absl::StatusOr<resources::VectorInfo> Endpoints::CreateVector(const Caller& call
                                                               const RouteOptions& options) {
   RDMAD_ASSIGN_OR_RETURN(const auto vector,
                          manager_.CreateVector(caller, name, domain, group, options));
-  if (group.empty()) return vector;
-  Follow(vector.handle, group);
+  if (absl::Status followed = Follow(vector.handle, group); !followed.ok()) {
+    manager_.Destroy(Kind::kAddressVector, vector.handle);
+    return followed;
+  }
   return manager_.Get<resources::Vector>(caller, {vector.handle});
 }
 
-void Endpoints::Follow(uint64_t vector, const std::string& group) {
-  auto first = std::make_shared<std::promise<void>>();
-  const std::future<void> filled = first->get_future();
+absl::Status Endpoints::Follow(uint64_t vector, const std::string& group) {
+  if (group.empty()) return absl::OkStatus();
+  auto first = std::make_shared<std::promise<absl::Status>>();
+  std::future<absl::Status> filled = first->get_future();
   const auto apply = [&manager = manager_, vector,
                       first](const std::shared_ptr<const directory::Update>& update) mutable {
     std::vector<resources::MemberChange> changes;
     changes.reserve(update->changes.size());
-    for (const auto& [kind, member] : update->changes) {
+    for (const auto& [kind, member, lapsed] : update->changes) {
       const bool joined = kind == directory::Change::Kind::kJoined;
-      changes.push_back({member.name, joined ? std::optional(member.address) : std::nullopt});
+      changes.push_back({member.name, joined ? std::optional(member.address) : std::nullopt,
+                         member.ports, member.problem, lapsed});
     }
     manager.Follow(vector, update->snapshot, std::move(changes));
-    if (first != nullptr) std::exchange(first, nullptr)->set_value();
+    if (first != nullptr) std::exchange(first, nullptr)->set_value(update->refusal);
   };
   manager_.KeepWithVector(vector, directory_.Subscribe(group, apply));
 
   // While the directory is away the vector starts empty, and fills when it returns.
   constexpr std::chrono::milliseconds kHealthInterval{100};
   const auto give_up = os::Clock::now() + std::chrono::seconds(10);
-  while (directory_.health().ok() && os::Clock::now() < give_up &&
-         filled.wait_for(kHealthInterval) == std::future_status::timeout) {
+  while (filled.wait_for(kHealthInterval) == std::future_status::timeout) {
+    if (!directory_.health().ok() || os::Clock::now() >= give_up) return absl::OkStatus();
   }
+  return filled.get();
+}
+
+std::string Endpoints::ChoosePort(const std::string& group) {
+  return manager_.ChoosePort([&] {
+    constexpr size_t kSample = 100;
+    std::vector<std::vector<PortAddress>> peers;
+    // The first member of a group goes by the hosts that could join it.
+    for (const std::string& source : {group, std::string(directory::kNodesGroup)}) {
+      if (!peers.empty() || !directory_.health().ok()) break;
+      const auto members = directory_.ListMembers(source, "", kSample);
+      if (!members.ok()) continue;
+      for (const directory::Member& member : *members) peers.push_back(PortsOf(member));
+    }
+    return peers;
+  });
 }
 
 absl::StatusOr<EndpointInfo> Endpoints::Open(const Caller& caller, const EndpointRequest& request) {
@@ -92,7 +113,11 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
   parts.member = request.name;
   parts.blob = request.blob;
 
-  RDMAD_ASSIGN_OR_RETURN(parts.domain, manager_.CreateDomain(caller, name, request.device));
+  const bool any_port = request.device.empty();
+  const std::string port = any_port && !request.messages && !request.group.empty()
+                               ? ChoosePort(request.group)
+                               : request.device;
+  RDMAD_ASSIGN_OR_RETURN(parts.domain, manager_.CreateDomain(caller, name, port));
   const Ref domain{parts.domain.handle};
   const device::Info& device = parts.domain.device;
   const uint32_t limit = resources::MaxQueueDepth(device);
@@ -110,8 +135,14 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
       parts.completion_queue,
       manager_.CreateCompletionQueue(
           caller, {name, resources::PortName(device), completions, request.completion_vector}));
+  RDMAD_ASSIGN_OR_RETURN(
+      parts.vector, manager_.CreateVector(caller, name, domain, request.group, request.options));
+  if (any_port && request.messages) {
+    parts.ports = manager_.AddMessagePorts(parts.vector.handle, parts.completion_queue.engine);
+  }
+  RDMAD_RETURN_IF_ERROR(Follow(parts.vector.handle, request.group));
   RDMAD_ASSIGN_OR_RETURN(parts.vector,
-                         CreateVector(caller, name, domain, request.group, request.options));
+                         manager_.Get<resources::Vector>(caller, {parts.vector.handle}));
   RDMAD_ASSIGN_OR_RETURN(parts.queue_pair,
                          manager_.CreateQueuePair(caller, {name,
                                                            domain,
@@ -122,9 +153,11 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
                                                            request.qkey,
                                                            request.messages,
                                                            request.confirm_receives}));
-  const uint64_t bytes = request.memory_size != 0
-                             ? request.memory_size
-                             : uint64_t{sends + receives} * parts.queue_pair.address.mtu;
+  const Address& address = parts.queue_pair.address;
+  parts.ports.insert(parts.ports.begin(), {address, parts.domain.rail});
+  for (PortAddress& each : parts.ports) each.address.incarnation = address.incarnation;
+  const uint64_t bytes =
+      request.memory_size != 0 ? request.memory_size : uint64_t{sends + receives} * address.mtu;
   RDMAD_ASSIGN_OR_RETURN(parts.region, manager_.CreateRegion(caller, name, domain, bytes));
   return manager_.CreateEndpoint(caller, parts);
 }
@@ -136,7 +169,10 @@ absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& re
     return absl::FailedPreconditionError(
         "the endpoint has no name to join under; open it with a group and a name");
   }
-  const directory::Member member{endpoint.member, endpoint.queue_pair.address, endpoint.blob};
+  const directory::Member member{.name = endpoint.member,
+                                 .address = endpoint.queue_pair.address,
+                                 .blob = endpoint.blob,
+                                 .ports = endpoint.ports};
   RDMAD_RETURN_IF_ERROR(
       memberships_.Join(caller.owner, endpoint.group, {&member, 1}, true).front());
 

@@ -48,7 +48,9 @@ class Endpoints {
   absl::Status Close(const resources::Caller& caller, const resources::Ref& endpoint);
 
  private:
-  void Follow(uint64_t vector, const std::string& group);
+  absl::Status Follow(uint64_t vector, const std::string& group);
+  // The port for datagrams to a group.
+  std::string ChoosePort(const std::string& group);
   // Leaves in `parts` whatever it has made, also when it fails.
   absl::StatusOr<resources::EndpointInfo> Build(const resources::Caller& caller,
                                                 const EndpointRequest& request,

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
 #include "dataplane/probe/limits.h"
 
 namespace rdmad::endpoints {
@@ -16,26 +14,62 @@ constexpr size_t kMaxAdmitting = 16;
 }  // namespace
 
 absl::Status Node::Announce() {
-  if (joined_) return absl::OkStatus();
-  RDMAD_RETURN_IF_ERROR(Open(false, datagrams_));
-  RDMAD_RETURN_IF_ERROR(Open(true, messages_));
-  const probe::MessageResponder other{messages_->address().incarnation, messages_->address().qpn};
-  const directory::Member member{name_, datagrams_->address(), other.ToBlob()};
-  absl::Status status = directory_.Join(directory::kNodesGroup, {&member, 1}).front();
-  joined_ = status.ok();
-  if (!absl::IsAlreadyExists(status)) return status;
-  return absl::AlreadyExistsError(absl::StrCat(
-      "another daemon has the node name ", Quote(name_),
-      "; give each its own --node, or, if that one has died, wait for its lease to end"));
+  absl::Status opened = OpenResponders();
+  if (datagrams_.empty()) return opened;
+  const directory::Member member = Describe();
+  if (member == published_) return opened;
+  if (published_) directory_.Leave(directory::kNodesGroup, {&*published_, 1});
+  published_.reset();
+  absl::Status claimed = directory_.ClaimNode(member);
+  if (absl::IsAlreadyExists(claimed) && has_had_name_) {
+    return absl::UnavailableError(claimed.message());
+  }
+  RDMAD_RETURN_IF_ERROR(claimed);
+  published_ = member;
+  has_had_name_ = true;
+  return opened;
 }
 
-absl::Status Node::Open(bool messages, std::optional<HostedResponder>& responder) {
-  if (responder) return absl::OkStatus();
-  RDMAD_ASSIGN_OR_RETURN(const auto path, manager_.SelectPath("", std::nullopt, {}));
+absl::Status Node::OpenResponders() {
+  absl::Status first_problem;
+  const auto open = [&](const std::string& port, bool messages) {
+    auto responder = Open(port, messages);
+    first_problem.Update(responder.status());
+    return std::move(responder).value_or(nullptr);
+  };
+  const std::vector<resources::PortReport> ports = manager_.ListPorts();
+  for (size_t i = 0; i < ports.size() && datagrams_.size() < kMaxPorts; ++i) {
+    if (!ports[i].problem.ok() || datagrams_.contains(i)) continue;
+    if (auto responder = open(resources::PortName(ports[i].info), false)) {
+      datagrams_[i] = std::move(responder);
+      messages_ = nullptr;  // An endpoint has only the ports that were usable when it opened.
+    }
+  }
+  if (messages_ == nullptr) messages_ = open("", true);
+  return first_problem;
+}
+
+absl::StatusOr<std::unique_ptr<HostedResponder>> Node::Open(const std::string& port,
+                                                            bool messages) {
+  RDMAD_ASSIGN_OR_RETURN(const auto path, manager_.SelectPath(port, {}, {}));
   const probe::Layout layout = probe::ResponderLayout(messages, path.device.kind, path.address.mtu);
-  RDMAD_ASSIGN_OR_RETURN(auto endpoint, ProbeEndpoint::Open(manager_, endpoints_, path, layout));
-  responder.emplace(manager_, std::move(endpoint));
-  return absl::OkStatus();
+  RDMAD_ASSIGN_OR_RETURN(auto endpoint,
+                         ProbeEndpoint::Open(manager_, endpoints_, path, layout, port.empty()));
+  return std::make_unique<HostedResponder>(manager_, std::move(endpoint));
+}
+
+directory::Member Node::Describe() const {
+  directory::Member member{.name = name_};
+  for (const auto& [place, responder] : datagrams_) {
+    member.ports.emplace_back(responder->ports().front()).address.incarnation = incarnation_;
+  }
+  member.address = member.ports.front().address;
+  if (messages_ == nullptr) return member;
+  for (const PortAddress& port : messages_->ports()) {
+    probe::MessageResponder{port.address.gid.bytes, port.address.incarnation, port.address.qpn}
+        .AppendTo(member.blob);
+  }
+  return member;
 }
 
 HostedResponder::HostedResponder(resources::Manager& manager,
@@ -56,7 +90,7 @@ void HostedResponder::OnStranger(const rings::Completion& query) {
   admissions_.Post([this, address = Address{.gid = {query.source_gid},
                                             .lid = query.source_lid,
                                             .qpn = query.source_qpn,
-                                            .qkey = this->address().qkey,
+                                            .qkey = ports().front().address.qkey,
                                             .incarnation = query.peer}] {
     Admit(address);
     --admitting_;

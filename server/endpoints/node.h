@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,7 +18,7 @@ class HostedResponder {
   HostedResponder(resources::Manager& manager, std::unique_ptr<ProbeEndpoint> endpoint);
   ~HostedResponder();
 
-  const Address& address() const { return endpoint_->info().queue_pair.address; }
+  const std::vector<PortAddress>& ports() const { return endpoint_->info().ports; }
 
  private:
   void OnStranger(const rings::Completion& query);
@@ -38,20 +39,25 @@ class Node {
        directory::Directory& directory)
       : name_(std::move(name)), manager_(manager), endpoints_(endpoints), directory_(directory) {}
 
-  // Opens the endpoints and joins, unless that is done; call it again until it succeeds. One thread
-  // at a time.
+  // Opens responders on the usable ports that have none, and publishes them; call it again whenever
+  // ports may have changed, and until it succeeds. ALREADY_EXISTS, which means that a live daemon
+  // has the name, comes only before the first success. One thread at a time.
   absl::Status Announce();
 
  private:
-  absl::Status Open(bool messages, std::optional<HostedResponder>& responder);
+  absl::Status OpenResponders();
+  absl::StatusOr<std::unique_ptr<HostedResponder>> Open(const std::string& port, bool messages);
+  directory::Member Describe() const;
 
   const std::string name_;
   resources::Manager& manager_;
   Endpoints& endpoints_;
   directory::Directory& directory_;
-  std::optional<HostedResponder> datagrams_;
-  std::optional<HostedResponder> messages_;
-  bool joined_ = false;
+  const uint64_t incarnation_ = NewIncarnation();
+  std::map<size_t, std::unique_ptr<HostedResponder>> datagrams_;  // By place in the list of ports.
+  std::unique_ptr<HostedResponder> messages_;
+  std::optional<directory::Member> published_;
+  bool has_had_name_ = false;
 };
 
 }  // namespace rdmad::endpoints

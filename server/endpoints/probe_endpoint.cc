@@ -5,8 +5,9 @@ namespace rdmad::endpoints {
 absl::StatusOr<std::unique_ptr<ProbeEndpoint>> ProbeEndpoint::Open(resources::Manager& manager,
                                                                    Endpoints& endpoints,
                                                                    const resources::Path& path,
-                                                                   const probe::Layout& layout) {
-  const EndpointRequest request{.device = resources::PortName(path.device),
+                                                                   const probe::Layout& layout,
+                                                                   bool any_port) {
+  const EndpointRequest request{.device = any_port ? "" : resources::PortName(path.device),
                                 .send_depth = layout.send_depth,
                                 .receive_depth = layout.receive_depth,
                                 .memory_size = layout.bytes(),

@@ -14,11 +14,12 @@ class ProbeEndpoint {
  public:
   static constexpr resources::Caller kCaller{resources::kDaemon};
 
-  // It joins no group and follows none.
+  // It joins no group and follows none. With `any_port`, messages use the other ports too.
   static absl::StatusOr<std::unique_ptr<ProbeEndpoint>> Open(resources::Manager& manager,
                                                              Endpoints& endpoints,
                                                              const resources::Path& path,
-                                                             const probe::Layout& layout);
+                                                             const probe::Layout& layout,
+                                                             bool any_port = false);
   ~ProbeEndpoint();
 
   const resources::EndpointInfo& info() const { return info_; }
@@ -34,6 +35,10 @@ class ProbeEndpoint {
   // rings.
   void Start(engine::Resident client);
   void Stop();
+  // Gives a sleeping engine a turn.
+  void Wake() {
+    engine().Run([](engine::Loop&) {});
+  }
 
  private:
   ProbeEndpoint(resources::Manager& manager, Endpoints& endpoints, resources::EndpointInfo info,

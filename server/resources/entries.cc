@@ -11,22 +11,22 @@ Entries::AddressKey Entries::KeyOf(const Address& address, uint64_t id) {
           address.qkey == kTransportQkey ? address.incarnation : 0, id};
 }
 
-absl::StatusOr<Entry*> Entries::Add(const NewEntry& entry, bool followed) {
+absl::StatusOr<Entry*> Entries::Add(Entry entry) {
   if (by_id_.size() == kMaxEntries) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "the vector is full, at ", kMaxEntries, " entries; remove some, or use a second vector"));
   }
-  const uint64_t id = *slots_.Take();
+  const uint64_t id = entry.id = *slots_.Take();
   if (!entry.name.empty()) by_name_[entry.name] = id;
   by_address_.insert(KeyOf(entry.address, id));
-  return &by_id_.emplace_hint(by_id_.end(), id, Entry{id, entry.name, entry.address, followed})
-              ->second;
+  return &by_id_.emplace_hint(by_id_.end(), id, std::move(entry))->second;
 }
 
 void Entries::Remove(uint64_t id) {
   const auto node = by_id_.extract(id);
   by_name_.erase(node.mapped().name);
   by_address_.erase(KeyOf(node.mapped().address, id));
+  lapsed_.erase(id);
   slots_.Return(id);
 }
 

@@ -20,6 +20,8 @@ struct Entry {
   std::string name;
   Address address;
   bool followed = false;
+  uint16_t port = 0;     // Ours, by its index.
+  absl::Status no_pair;  // Why no port of ours may ever send to it.
 
   // At most one of these is set, once the entry has been sent to.
   CachedHandle* cached = nullptr;
@@ -32,8 +34,8 @@ class Entries {
  public:
   static constexpr size_t kMaxEntries = 1'000'000;
 
-  // The name, if any, must be free.
-  absl::StatusOr<Entry*> Add(const NewEntry& entry, bool followed);
+  // Gives it an id. The name, if any, must be free.
+  absl::StatusOr<Entry*> Add(Entry entry);
   void Remove(uint64_t id);
 
   // Null if there is none. Of several with one address, gives the newest.
@@ -41,7 +43,10 @@ class Entries {
 
   // In the order of insertion.
   std::map<uint64_t, Entry>& all() { return by_id_; }
-  size_t size() const { return by_id_.size(); }
+  // The ids of members that the directory has lost while messages passed. They can be found and
+  // sent to, but are neither listed nor counted.
+  std::set<uint64_t>& lapsed() { return lapsed_; }
+  size_t size() const { return by_id_.size() - lapsed_.size(); }
 
  private:
   // GID, LID (only where there is no GID), QPN, incarnation (only for a message endpoint), id.
@@ -52,6 +57,7 @@ class Entries {
   std::map<uint64_t, Entry> by_id_;
   absl::flat_hash_map<std::string, uint64_t> by_name_;
   std::set<AddressKey, std::greater<>> by_address_;
+  std::set<uint64_t> lapsed_;
 };
 
 }  // namespace rdmad::resources

@@ -63,10 +63,11 @@ device::EngineCounters Manager::engine_counters() {
   return counters;
 }
 
-absl::Status Manager::AddPort(std::unique_ptr<device::Device> device, const std::string& netdev) {
+absl::Status Manager::AddPort(std::unique_ptr<device::Device> device, const std::string& netdev,
+                              const std::string& rail) {
   const absl::StatusOr<device::PortState> reading = device->QueryPort();
   return control_.Call([&] {
-    PortReport report{.info = device->info(), .netdev = netdev};
+    PortReport report{.info = device->info(), .netdev = netdev, .rail = rail};
     Port& port = ports_.Add(std::move(report), std::move(device));
     port.Update(reading);
     return PublishPort(port);
@@ -112,9 +113,17 @@ std::vector<PortReport> Manager::ListPorts() {
 }
 
 absl::StatusOr<Path> Manager::SelectPath(const std::string& device,
-                                         const std::optional<Address>& peer,
+                                         std::span<const PortAddress> peer,
                                          const RouteOptions& options) {
   return control_.Call([&] { return ports_.SelectPath(device, peer, options); });
+}
+
+std::string Manager::ChoosePort(
+    const std::function<std::vector<std::vector<PortAddress>>()>& peers) {
+  const std::vector<const Port*> usable = control_.Call([this] { return ports_.usable(); });
+  if (usable.size() < 2) return "";
+  const std::vector<std::vector<PortAddress>> known = peers();
+  return control_.Call([&] { return usable[ChooseSharedPort(ForPairing(usable), known)]->name(); });
 }
 
 void Manager::AddOwner(OwnerId owner, const std::string& description) {
@@ -218,12 +227,10 @@ Report Manager::Status() {
         engine.queue_pairs = loop.queue_pairs();
         engine.active_queue_pairs = loop.active_queue_pairs();
       });
-      AddTo(engine.counters, {});
-      for (const auto& [statistics, usage] : engines()[i].Run(&engine::Loop::transports)) {
-        AddTo(engine.counters, statistics);
-        report.counters["open_links"] += usage.links;
-        report.counters["open_streams"] += usage.streams;
-      }
+      const auto [statistics, usage] = engines()[i].Run(&engine::Loop::transport_report);
+      AddTo(engine.counters, statistics);
+      report.counters["open_links"] += usage.links;
+      report.counters["open_streams"] += usage.streams;
       for (size_t counter = 0; counter < kCounterNames.size(); ++counter) {
         engine.counters[kCounterNames[counter]] =
             engines()[i].counters().Get(static_cast<Counter>(counter));

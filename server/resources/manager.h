@@ -43,12 +43,16 @@ class Manager : private engine::Events {
   device::EngineCounters engine_counters();
 
   // Ports. If `netdev` is set, only that interface's GIDs are used.
-  absl::Status AddPort(std::unique_ptr<device::Device> device, const std::string& netdev = "");
+  absl::Status AddPort(std::unique_ptr<device::Device> device, const std::string& netdev = "",
+                       const std::string& rail = "");
   void AddUnusablePort(device::Info info, absl::Status problem);
   void RefreshPorts();
   std::vector<PortReport> ListPorts();
-  absl::StatusOr<Path> SelectPath(const std::string& device, const std::optional<Address>& peer,
+  absl::StatusOr<Path> SelectPath(const std::string& device, std::span<const PortAddress> peer,
                                   const RouteOptions& options);
+  // The name of the usable port that pairs best with `peers`, which is called only if there are
+  // several; otherwise empty.
+  std::string ChoosePort(const std::function<std::vector<std::vector<PortAddress>>()>& peers);
 
   // Owners. Removing one deletes its objects.
   void AddOwner(OwnerId owner, const std::string& description);
@@ -69,6 +73,9 @@ class Manager : private engine::Events {
   absl::StatusOr<VectorInfo> CreateVector(const Caller& caller, const std::string& name,
                                           const Ref& domain, const std::string& group,
                                           const RouteOptions& options);
+  // Lets messages through `vector`, which must still be empty, use the other usable ports too.
+  // Gives the addresses of `engine` there.
+  std::vector<PortAddress> AddMessagePorts(uint64_t vector, size_t engine);
   // Ties together objects that the caller has made.
   absl::StatusOr<EndpointInfo> CreateEndpoint(const Caller& caller, const EndpointInfo& parts);
 
@@ -122,6 +129,7 @@ class Manager : private engine::Events {
   Manager() = default;
 
   void RouteWanted(size_t engine, uint64_t vector, uint64_t peer) override;
+  void LapsedPeerLost(uint64_t vector, uint64_t peer) override;
   void QueueHalted(uint64_t queue) override;
   void QueueFailed(uint64_t queue, rings::Failure failure) override;
 

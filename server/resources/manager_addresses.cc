@@ -60,6 +60,7 @@ absl::StatusOr<VectorInfo> Manager::CreateVector(const Caller& caller, const std
     RDMAD_RETURN_IF_ERROR(ValidateRouteOptions(options, port.state.gids.link_layer));
     if (options.gid_index) RDMAD_RETURN_IF_ERROR(port.FindGid(*options.gid_index).status());
     vector->parts = {vector->domain};
+    vector->ports = {&port};
     vector->options = options;
     vector->info.domain = vector->domain->info.name;
     vector->info.group = group;
@@ -101,7 +102,7 @@ absl::StatusOr<std::vector<EntryInfo>> Manager::ListEntries(const Caller& caller
     const auto& all = found->entries.all();
     std::vector<EntryInfo> page;
     for (auto at = all.upper_bound(after); at != all.end() && page.size() < limit; ++at) {
-      page.push_back(Router::InfoOf(at->second));
+      if (!found->entries.lapsed().contains(at->first)) page.push_back(Router::InfoOf(at->second));
     }
     return page;
   });
@@ -117,6 +118,10 @@ void Manager::KeepWithVector(uint64_t vector, std::shared_ptr<void> subscription
   control_.Call([&] {
     if (auto* found = objects_.At<Vector>(vector)) found->subscription = std::move(subscription);
   });
+}
+
+void Manager::LapsedPeerLost(uint64_t vector, uint64_t peer) {
+  control_.Post([this, vector, peer] { router_->LapsedPeerLost(vector, peer); });
 }
 
 void Manager::RouteWanted(size_t engine, uint64_t vector, uint64_t peer) {

@@ -17,6 +17,7 @@ absl::StatusOr<DomainInfo> Manager::CreateDomain(const Caller& caller, const std
   RDMAD_ASSIGN_OR_RETURN(auto made, domain->port->device->CreateProtectionDomain());
   domain->device = reaper_.Adopt(std::move(made));
   domain->info.device = domain->port->info;
+  domain->info.rail = domain->port->rail;
   return control_.Call([&]() -> absl::StatusOr<DomainInfo> {
     RDMAD_ASSIGN_OR_RETURN(const Domain* added, Add(caller, name, std::move(domain)));
     return added->info;

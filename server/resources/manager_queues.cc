@@ -210,6 +210,33 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
   });
 }
 
+std::vector<PortAddress> Manager::AddMessagePorts(uint64_t vector, size_t engine) {
+  std::vector<std::pair<const Port*, Address>> others;
+  control_.Call([&] {
+    const auto* found = objects_.At<Vector>(vector);
+    for (const Port* port : ports_.usable()) {
+      if (found == nullptr || port == found->ports.front()) continue;
+      const absl::StatusOr<Path> path = port->SelectPath(std::nullopt, {});
+      if (path.ok() && others.size() + 1 < kMaxPorts) others.emplace_back(port, path->address);
+    }
+  });
+  std::vector<PortAddress> addresses;
+  for (const auto& other : others) {
+    const Port* port = other.first;
+    const auto shared = message_ports_->Open(*port, engine, other.second);
+    if (!shared.ok()) {
+      spdlog::warn("an endpoint does without port {}: {}", port->name(),
+                   std::string(shared.status().message()));
+      continue;
+    }
+    addresses.push_back({shared->address, port->rail});
+    control_.Call([&] {
+      if (auto* found = objects_.At<Vector>(vector)) found->ports.push_back(port);
+    });
+  }
+  return addresses;
+}
+
 absl::StatusOr<EndpointInfo> Manager::CreateEndpoint(const Caller& caller,
                                                      const EndpointInfo& parts) {
   return control_.Call([&]() -> absl::StatusOr<EndpointInfo> {

@@ -65,10 +65,12 @@ absl::StatusOr<MessagePorts::Identity> MessagePorts::Create(const Port& port, si
 }
 
 void MessagePorts::CloseAll() {
-  for (auto& entry : records_) {
-    Record& record = entry.second;
-    *record.remains = engines_[record.engine].Run(
-        [&](engine::Loop& loop) { return loop.RemoveMessagePort(entry.first); });
+  std::vector<engine::Remains> remains;
+  for (size_t i = 0; i < engines_.size(); ++i) {
+    remains.push_back(engines_[i].Run(&engine::Loop::RemoveMessagePorts));
+  }
+  for (auto& [port, record] : records_) {
+    *record.remains = remains[record.engine];
     for (const auto& [id, link] : record.links) {
       for (CachedHandle* handle : link.handles) cache_.Unpin(*handle);
     }
@@ -128,8 +130,7 @@ void MessagePorts::OnSettled(uint64_t port, Record& record, transport::LinkId li
     for (CachedHandle* handle : pending.handles) cache_.Unpin(*handle);
     return;
   }
-  engines_[record.engine].Run(
-      [&](engine::Loop& loop) { loop.SetLink(port, link, std::move(handles)); });
+  engines_[record.engine].Run([&](engine::Loop& loop) { loop.SetLink(link, std::move(handles)); });
 }
 
 void MessagePorts::LinkClosed(uint64_t port, transport::LinkId link) {

@@ -38,13 +38,16 @@ absl::StatusOr<Path> Port::SelectPath(const std::optional<Address>& peer,
                                       const RouteOptions& options) const {
   RDMAD_RETURN_IF_ERROR(problem);
   RDMAD_RETURN_IF_ERROR(ValidateRouteOptions(options, state.gids.link_layer));
-  Path path{.device = info, .address = {.lid = state.lid, .pkey = state.pkey, .mtu = state.mtu}};
+  Path path{.device = info,
+            .address = {.lid = state.lid, .pkey = state.pkey, .mtu = state.mtu},
+            .rail = rail};
   if (peer) {
     RDMAD_ASSIGN_OR_RETURN(const Route route, PlanRoute(state.gids, *peer, options, netdev));
     path.gid_index = route.source_index;
     path.address.gid = route.source;
     path.address.protocol = route.protocol;
     path.route = WithFlowLabel(route);
+    path.peer = *peer;
     return path;
   }
   RDMAD_ASSIGN_OR_RETURN(const GidEntry entry,
@@ -78,15 +81,32 @@ absl::StatusOr<Port*> Ports::Find(const std::string& name) {
                                           "; choose from ", absl::StrJoin(names, ", ")));
 }
 
-absl::StatusOr<Path> Ports::SelectPath(const std::string& name, const std::optional<Address>& peer,
+absl::StatusOr<Path> Ports::SelectPath(const std::string& name, std::span<const PortAddress> peer,
                                        const RouteOptions& options) {
   RDMAD_ASSIGN_OR_RETURN(const Port* first, Find(name));
-  absl::StatusOr<Path> path = first->SelectPath(peer, options);
-  if (path.ok() || !name.empty()) return path;
+  if (peer.empty()) return first->SelectPath(std::nullopt, options);
+  // Ports that are down take part too, so that an error blames the right one.
+  std::vector<const Port*> candidates{first};
   for (const Port& port : ports_) {
-    if (absl::StatusOr<Path> other = port.SelectPath(peer, options); other.ok()) return other;
+    if (name.empty() && &port != first && port.device != nullptr) candidates.push_back(&port);
   }
-  return path;
+  RDMAD_ASSIGN_OR_RETURN(const Pairing pairing, PairPorts(ForPairing(candidates), peer));
+  return candidates[pairing.local]->SelectPath(peer[pairing.remote].address, options);
+}
+
+std::vector<const Port*> Ports::usable() const {
+  std::vector<const Port*> ports;
+  for (const Port& port : ports_) {
+    if (port.problem.ok()) ports.push_back(&port);
+  }
+  return ports;
+}
+
+std::vector<LocalPort> ForPairing(std::span<const Port* const> ports) {
+  std::vector<LocalPort> local;
+  local.reserve(ports.size());
+  for (const Port* port : ports) local.push_back(port->for_pairing());
+  return local;
 }
 
 }  // namespace rdmad::resources

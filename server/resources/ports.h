@@ -3,7 +3,9 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/resources/types.h"
@@ -16,6 +18,8 @@ struct Port : PortReport {
 
   std::string name() const { return PortName(info); }
 
+  LocalPort for_pairing() const { return {&state.gids, netdev, rail, problem.ok()}; }
+
   // Takes in a fresh reading, and says whether anything changed.
   bool Update(const absl::StatusOr<device::PortState>& reading);
 
@@ -26,8 +30,10 @@ struct Port : PortReport {
                                   const RouteOptions& options) const;
 };
 
+std::vector<LocalPort> ForPairing(std::span<const Port* const> ports);
+
 // The ports that the daemon was asked to use. Control thread only, but a port never moves, and its
-// `device` and `info` never change.
+// `device`, `info` and `rail` never change.
 class Ports {
  public:
   Port& Add(PortReport report, std::unique_ptr<device::Device> device);
@@ -35,9 +41,12 @@ class Ports {
   // A usable port: the one named, or the first if `name` is empty.
   absl::StatusOr<Port*> Find(const std::string& name);
 
-  // With no name, takes the first port that has a route to the peer.
-  absl::StatusOr<Path> SelectPath(const std::string& name, const std::optional<Address>& peer,
+  // Pairs the named port, or any, with one of the peer's. With no peer it is as Find.
+  absl::StatusOr<Path> SelectPath(const std::string& name, std::span<const PortAddress> peer,
                                   const RouteOptions& options);
+
+  // Those that can be used now.
+  std::vector<const Port*> usable() const;
 
   auto begin() { return ports_.begin(); }
   auto end() { return ports_.end(); }

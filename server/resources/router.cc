@@ -14,12 +14,35 @@ using State = CachedHandle::State;
 
 // An engine moves no traffic while it runs a command.
 constexpr size_t kChangesPerCommand = 512;
+constexpr size_t kMaxLapsed = 65'536;
 constexpr std::chrono::seconds kRetryWithoutRoute{1};
 
 engine::PeerRoute RouteOf(const CachedHandle& cached) {
   if (cached.state == State::kReady) return {RouteKind::kDevice, cached.handle};
   if (cached.state != State::kFailed) return {};
   return {.kind = RouteKind::kUnreachable, .retry_at = cached.retry_at};
+}
+
+engine::PeerSpec SpecOf(const Entry& entry) {
+  return {entry.id, entry.address, entry.port, entry.no_pair.ok()};
+}
+
+// An entry, as yet without an id, for the best pair of the vector's ports and the peer's.
+Entry Paired(const Vector& vector, const std::string& name, const Address& address,
+             std::span<const PortAddress> ports) {
+  Entry entry{.name = name, .address = address};
+  entry.port = vector.ports.front()->index;
+  if (ports.empty() && vector.ports.size() == 1) return entry;
+
+  const PortAddress only{address};
+  if (ports.empty()) ports = {&only, 1};
+  const absl::StatusOr<Pairing> pairing = PairPorts(ForPairing(vector.ports), ports);
+  entry.no_pair = pairing.status();
+  if (pairing.ok()) {
+    entry.address = ports[pairing->remote].address;
+    entry.port = vector.ports[pairing->local]->index;
+  }
+  return entry;
 }
 
 std::string Describe(const EntryKey& key) {
@@ -56,7 +79,7 @@ absl::StatusOr<Entry*> Router::InsertOne(Vector& vector, const NewEntry& entry) 
 
   Entry* present = entry.name.empty() ? nullptr : vector.entries.Find(entry.name);
   if (present == nullptr) present = vector.entries.Find(entry.address);
-  if (present == nullptr) return Add(vector, entry, false);
+  if (present == nullptr) return Add(vector, Paired(vector, entry.name, entry.address, {}));
   const Address& held = present->address;
   const bool same_port =
       held.gid == entry.address.gid && (!held.gid.IsZero() || held.lid == entry.address.lid);
@@ -102,18 +125,66 @@ void Router::Follow(Vector& vector, bool snapshot, std::span<const MemberChange>
     }
   }
   absl::Status overflow;
-  for (const auto& [name, address] : changes) {
-    if (Entry* present = vector.entries.Find(name)) {
-      if (present->address == address) {
-        present->followed = true;
-        continue;
+  std::vector<uint64_t> lapsing;
+  for (const MemberChange& change : changes) {
+    if (change.address) {
+      Lapse(vector, std::exchange(lapsing, {}));  // It may be one of those, come back.
+      overflow.Update(Admit(vector, change));
+    } else if (Entry* present = vector.entries.Find(change.name)) {
+      if (change.lapsed && present->address.qkey == kTransportQkey) {
+        lapsing.push_back(present->id);
+      } else {
+        Erase(vector, *present);
       }
-      Erase(vector, *present);
     }
-    if (address) overflow.Update(Add(vector, {name, *address}, true).status());
   }
+  Lapse(vector, lapsing);
   if (!overflow.ok()) spdlog::error("{} misses members: {}", Describe(vector), overflow.ToString());
   Publish(vector);
+}
+
+absl::Status Router::Admit(Vector& vector, const MemberChange& member) {
+  Entry paired = Paired(vector, member.name, *member.address, member.ports);
+  paired.followed = true;
+  if (!member.problem.empty()) paired.no_pair = absl::FailedPreconditionError(member.problem);
+  if (Entry* present = vector.entries.Find(member.name)) {
+    const bool returned = present->address.incarnation == paired.address.incarnation &&
+                          vector.entries.lapsed().erase(present->id) != 0;
+    if (returned) unpublished_.push_back({SpecOf(*present)});
+    if (returned || (present->address == paired.address && present->no_pair == paired.no_pair)) {
+      present->followed = true;
+      return absl::OkStatus();
+    }
+    Erase(vector, *present);
+  }
+  return Add(vector, paired).status();
+}
+
+// A daemon that is only cut off from the directory must not lose its established traffic.
+void Router::Lapse(Vector& vector, std::span<const uint64_t> ids) {
+  std::set<uint64_t>& lapsed = vector.entries.lapsed();
+  for (size_t done = 0; done < ids.size(); done += kChangesPerCommand) {
+    const auto batch = ids.subspan(done, std::min(ids.size() - done, kChangesPerCommand));
+    for (const auto& [engine, count] : vector.queue_pairs_by_engine) {
+      engines_[engine].Run([&](engine::Loop& loop) {
+        for (const uint64_t id : batch) {
+          if (loop.vector(vector.info.handle).Lapse(id)) lapsed.insert(id);
+        }
+      });
+    }
+  }
+  for (const uint64_t id : ids) {
+    Entry* entry = vector.entries.Find(id);
+    if (entry != nullptr && !lapsed.contains(id)) Erase(vector, *entry);
+  }
+  while (lapsed.size() > kMaxLapsed) Erase(vector, *vector.entries.Find(*lapsed.begin()));
+}
+
+void Router::LapsedPeerLost(uint64_t vector_handle, uint64_t peer) {
+  auto* vector = objects_.At<Vector>(vector_handle);
+  if (vector == nullptr || !vector->entries.lapsed().contains(peer)) return;
+  Erase(*vector, *vector->entries.Find(peer));
+  Publish(*vector);
 }
 
 void Router::Clear(Vector& vector) {
@@ -130,7 +201,8 @@ absl::StatusOr<EntryInfo> Router::Lookup(Vector& vector, const EntryKey& key) {
 EntryInfo Router::InfoOf(const Entry& entry) {
   EntryInfo info{entry.id, entry.name, entry.address, entry.followed};
   const State state = entry.cached != nullptr ? entry.cached->state : State::kAbsent;
-  const absl::Status& problem = state == State::kFailed ? entry.cached->problem : entry.no_route;
+  absl::Status problem = entry.no_pair;
+  problem.Update(state == State::kFailed ? entry.cached->problem : entry.no_route);
   if (!problem.ok()) {
     info.state = EntryState::kUnreachable;
     info.problem = std::string(problem.message());
@@ -153,7 +225,7 @@ void Router::AddQueuePair(const QueuePair& queue) {
   const size_t engine = queue.completions->info.engine;
   if (queue.vector == nullptr || queue.vector->queue_pairs_by_engine[engine]++ != 0) return;
   std::vector<PeerChange> all;
-  for (const auto& [id, entry] : queue.vector->entries.all()) all.emplace_back(id, entry.address);
+  for (const auto& [id, entry] : queue.vector->entries.all()) all.push_back({SpecOf(entry)});
   SendChanges(engine, queue.vector->info.handle, all);
 }
 
@@ -183,7 +255,8 @@ std::optional<engine::PeerRoute> Router::Resolve(const Vector& vector, Entry& en
   const Port& port = *vector.domain->port;
   absl::StatusOr<Route> route =
       PlanRoute(port.state.gids, entry.address, vector.options, port.netdev);
-  for (const absl::Status& check : {port.problem, ValidateClientQkey(entry.address.qkey)}) {
+  for (const absl::Status& check :
+       {port.problem, entry.no_pair, ValidateClientQkey(entry.address.qkey)}) {
     if (!check.ok()) route = check;
   }
   if (!route.ok()) {
@@ -225,20 +298,20 @@ void Router::OnHandleChanged(const CachedHandle& cached) {
   }
 }
 
-absl::StatusOr<Entry*> Router::Add(Vector& vector, const NewEntry& entry, bool followed) {
-  RDMAD_ASSIGN_OR_RETURN(Entry * added, vector.entries.Add(entry, followed));
-  unpublished_.emplace_back(added->id, added->address);
+absl::StatusOr<Entry*> Router::Add(Vector& vector, const Entry& paired) {
+  RDMAD_ASSIGN_OR_RETURN(Entry * added, vector.entries.Add(paired));
+  unpublished_.push_back({SpecOf(*added)});
   return added;
 }
 
 void Router::Erase(Vector& vector, Entry& entry) {
   const Address address = entry.address;
   Unroute(vector, entry);
-  unpublished_.emplace_back(entry.id, std::nullopt);
+  unpublished_.push_back({{entry.id}, /*removed=*/true});
   vector.entries.Remove(entry.id);
   // Datagrams from that address now belong to another entry that has it too.
   if (const Entry* twin = vector.entries.Find(address)) {
-    unpublished_.emplace_back(twin->id, twin->address);
+    unpublished_.push_back({SpecOf(*twin)});
   }
 }
 
@@ -263,11 +336,11 @@ void Router::SendChanges(size_t engine, uint64_t vector, std::span<const PeerCha
     changes = changes.subspan(batch.size());
     engines_[engine].Run([&](engine::Loop& loop) {
       engine::PeerTable& peers = loop.vector(vector);
-      for (const auto& [id, address] : batch) {
-        if (address) {
-          peers.Add({id, *address});
+      for (const auto& [peer, removed] : batch) {
+        if (removed) {
+          peers.Remove(peer.id);
         } else {
-          peers.Remove(id);
+          peers.Add(peer);
         }
       }
     });

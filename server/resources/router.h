@@ -35,13 +35,18 @@ class Router {
   void RemoveQueuePair(const QueuePair& queue);
 
   void RouteWanted(size_t engine, uint64_t vector, uint64_t peer);
+  void LapsedPeerLost(uint64_t vector, uint64_t peer);
 
  private:
-  // A peer to add; or, with no address, to remove.
-  using PeerChange = std::pair<uint64_t, std::optional<Address>>;
+  struct PeerChange {
+    engine::PeerSpec peer;
+    bool removed = false;
+  };
 
   absl::StatusOr<Entry*> InsertOne(Vector& vector, const NewEntry& entry);
-  absl::StatusOr<Entry*> Add(Vector& vector, const NewEntry& entry, bool followed);
+  absl::Status Admit(Vector& vector, const MemberChange& member);
+  void Lapse(Vector& vector, std::span<const uint64_t> ids);
+  absl::StatusOr<Entry*> Add(Vector& vector, const Entry& paired);
   void Erase(Vector& vector, Entry& entry);
   void Unroute(const Vector& vector, Entry& entry);
   void Publish(Vector& vector);

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "dataplane/address/pairing.h"
 #include "dataplane/address/route.h"
 #include "dataplane/device/device.h"
 #include "dataplane/rings/layout.h"
@@ -54,6 +55,7 @@ struct Identity {
 
 struct DomainInfo : Identity {
   device::Info device;
+  std::string rail;
 };
 
 struct RegionInfo : Identity {
@@ -97,6 +99,7 @@ struct EndpointInfo : Identity {
   CompletionQueueInfo completion_queue;
   QueuePairInfo queue_pair;
   VectorInfo vector;
+  std::vector<PortAddress> ports;  // The queue pair's own first.
 };
 
 // Names, zeros and unset fields mean what they do in resources.proto.
@@ -144,6 +147,9 @@ using EntryKey = std::variant<uint64_t, std::string, Address>;
 struct MemberChange {
   std::string name;
   std::optional<Address> address;
+  std::vector<PortAddress> ports;  // These three are as in directory.h.
+  std::string problem;
+  bool lapsed = false;
 };
 
 struct PortReport {
@@ -151,6 +157,7 @@ struct PortReport {
   device::PortState state;
   std::string netdev;    // If set, the port was selected for this interface alone.
   absl::Status problem;  // Why it cannot be used now.
+  std::string rail;
 };
 
 struct Path {
@@ -158,6 +165,8 @@ struct Path {
   uint32_t gid_index = 0;
   Address address;  // The port's; no queue pair yet.
   std::optional<Route> route;
+  Address peer;  // Where the route leads.
+  std::string rail;
 };
 
 struct EngineReport {

@@ -1,43 +1,16 @@
 // server/endpoints, in daemons that share one in-process directory.
-#include "server/directory/leased_directory.h"
-#include "server/directory/store.h"
-#include "server/endpoints/benchmarks.h"
-#include "server/endpoints/node.h"
-#include "server/endpoints/owners.h"
-#include "tests/unit/resources/host.h"
+#include "tests/unit/resources/daemon.h"
 
 namespace rdmad::resources {
 namespace {
-
-struct Daemon {
-  Daemon(testing::FakeFabric& fabric, directory::Store& store, const std::string& name,
-         const std::string& ip)
-      : directory(Must(directory::OpenDirectory(store, name, std::chrono::minutes(5)))),
-        host(fabric, {.gid = MakeGid(ip)}),
-        node(name, host.manager(), endpoints, *directory) {}
-
-  Client Open(const std::string& name) {
-    return host.Attach(Must(endpoints.Open(caller, {.group = "g", .name = name})));
-  }
-
-  std::unique_ptr<directory::Directory> directory;
-  Host host;
-  directory::Memberships memberships{*directory};
-  endpoints::Owners owners{host.manager(), memberships};
-  endpoints::Endpoints endpoints{host.manager(), *directory, memberships};
-  endpoints::Benchmarks benchmarks{host.manager(), endpoints, *directory};
-  endpoints::Node node;
-  Session session = owners.Open("test");
-  Caller caller{session.owner};
-};
 
 class Endpoints : public FabricTest {
  protected:
   bool IsMember(const std::string& name) { return store_.Resolve("g", name).ok(); }
 
   directory::Store store_;
-  Daemon one_{fabric_, store_, "one", "192.0.2.1"};
-  Daemon two_{fabric_, store_, "two", "192.0.2.2"};
+  Daemon one_{fabric_, store_, "one", {{"192.0.2.1"}}};
+  Daemon two_{fabric_, store_, "two", {{"192.0.2.2"}}};
 };
 
 TEST_F(Endpoints, FindEachOtherByNameAndNoticeADeath) {
@@ -112,7 +85,7 @@ TEST_F(Endpoints, NodeAnswersBenchmarksFromAStranger) {
   const auto objects = one_.host->Status().objects;
   for (const auto kind : {probe::Plan::Kind::kEcho, probe::Plan::Kind::kStream}) {
     const probe::Result result =
-        Must(one_.benchmarks.Run("two", false, {.kind = kind, .count = 20}, [] {
+        Must(one_.benchmarks.Run({"two"}, false, {.kind = kind, .count = 20}, [] {
           return false;
         })).result;
     EXPECT_EQ(result.sent, 20U);
@@ -127,7 +100,7 @@ TEST_F(Endpoints, NodeAnswersBenchmarksFromAStranger) {
 TEST_F(Endpoints, BenchmarkThatCannotRunSaysWhyAndLeavesNothing) {
   Must(two_.node.Announce());
   const auto run = [&](const std::string& node, const probe::Plan& plan, bool cancelled = false) {
-    return one_.benchmarks.Run(node, false, plan, [&] { return cancelled; });
+    return one_.benchmarks.Run({node}, false, plan, [&] { return cancelled; });
   };
   EXPECT_TRUE(Fails(run("three", {}), Code::kNotFound, "three"));
   EXPECT_TRUE(Fails(run("two", {.size = 1025}), Code::kInvalidArgument, "from 8 to 1024"));
@@ -139,7 +112,7 @@ TEST_F(Endpoints, BenchmarkThatCannotRunSaysWhyAndLeavesNothing) {
 
 TEST_F(Endpoints, SecondDaemonWithANodesNameIsToldWhatToDo) {
   Must(one_.node.Announce());
-  Daemon twin(fabric_, store_, "one", "192.0.2.3");
+  Daemon twin(fabric_, store_, "one", {{"192.0.2.3"}});
   EXPECT_TRUE(Fails(twin.node.Announce(), Code::kAlreadyExists, "--node"));
 }
 

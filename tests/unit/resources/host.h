@@ -51,12 +51,12 @@ struct Client : testing::RingClient {
 // A manager with two engines that sleep whenever they can, on one fake port.
 class Host {
  public:
-  Host(testing::FakeFabric& fabric, const FakeOptions& options) {
+  Host(testing::FakeFabric& fabric, const FakeOptions& options, const std::string& rail = "") {
     const std::vector<int> cpus = os::AllowedCpus();
     manager_ = Must(Manager::Start({cpus.front(), cpus.back()}, {}));
     auto device = std::make_unique<testing::FakeDevice>(fabric, options, 2);
     device_ = device.get();
-    Must(manager_->AddPort(std::move(device)));
+    Must(manager_->AddPort(std::move(device), "", rail));
     manager_->AddOwner(kAlice.owner, "alice");
     manager_->AddOwner(kBob.owner, "bob");
     manager_->AddOwner(kOperator, "operator");

@@ -1,0 +1,16 @@
+#include "server/endpoints/member_path.h"
+
+namespace rdmad::endpoints {
+
+std::vector<PortAddress> PortsOf(const directory::Member& member) {
+  return member.ports.empty() ? std::vector{PortAddress{member.address}} : member.ports;
+}
+
+absl::StatusOr<resources::Path> SelectPathTo(resources::Manager& manager, const std::string& device,
+                                             const directory::Member& member,
+                                             const RouteOptions& options) {
+  if (!member.problem.empty()) return absl::FailedPreconditionError(member.problem);
+  return manager.SelectPath(device, PortsOf(member), options);
+}
+
+}  // namespace rdmad::endpoints

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "server/directory/directory.h"
+#include "server/resources/manager.h"
+
+namespace rdmad::endpoints {
+
+// Never empty.
+std::vector<PortAddress> PortsOf(const directory::Member& member);
+
+// Pairs the port `device`, or any, with one of the member's.
+absl::StatusOr<resources::Path> SelectPathTo(resources::Manager& manager, const std::string& device,
+                                             const directory::Member& member,
+                                             const RouteOptions& options = {});
+
+}  // namespace rdmad::endpoints

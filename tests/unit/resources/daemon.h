@@ -1,0 +1,60 @@
+// All of a daemon below gRPC, on fake ports and an in-process directory.
+#pragma once
+
+#include "server/directory/leased_directory.h"
+#include "server/directory/store.h"
+#include "server/endpoints/benchmarks.h"
+#include "server/endpoints/node.h"
+#include "server/endpoints/owners.h"
+#include "tests/unit/resources/host.h"
+
+namespace rdmad::resources {
+
+struct TestPort {
+  std::string ip;
+  std::string rail;
+  uint32_t mtu = 1024;
+};
+
+struct Daemon {
+  Daemon(testing::FakeFabric& fabric, directory::Store& store, const std::string& name,
+         const std::vector<TestPort>& ports, uint64_t loopback = 1)
+      : directory(Must(directory::OpenDirectory(store, name, std::chrono::minutes(5), loopback))),
+        host(fabric, {.gid = MakeGid(ports[0].ip), .mtu = ports[0].mtu}, ports[0].rail),
+        devices{&host.device()},
+        node(name, host.manager(), endpoints, *directory) {
+    for (const TestPort& port : std::span(ports).subspan(1)) AddPort(fabric, port);
+  }
+
+  void AddPort(testing::FakeFabric& fabric, const TestPort& port) {
+    const FakeOptions options{
+        .name = "fake" + std::to_string(devices.size()), .gid = MakeGid(port.ip), .mtu = port.mtu};
+    auto device = std::make_unique<testing::FakeDevice>(fabric, options, 2);
+    devices.push_back(device.get());
+    Must(host->AddPort(std::move(device), "", port.rail));
+  }
+
+  Client Open(const std::string& name, bool messages = false) {
+    return host.Attach(
+        Must(endpoints.Open(caller, {.group = "g", .name = name, .messages = messages})));
+  }
+
+  // Waits for the member to reach the client's vector.
+  EntryInfo Find(const Client& client, const std::string& name) {
+    EXPECT_TRUE(Eventually([&] { return host.Lookup(client, name).ok(); }));
+    return Must(host.Lookup(client, name));
+  }
+
+  std::unique_ptr<directory::Directory> directory;
+  Host host;
+  std::vector<testing::FakeDevice*> devices;
+  directory::Memberships memberships{*directory};
+  endpoints::Owners owners{host.manager(), memberships};
+  endpoints::Endpoints endpoints{host.manager(), *directory, memberships};
+  endpoints::Benchmarks benchmarks{host.manager(), endpoints, *directory};
+  endpoints::Node node;
+  Session session = owners.Open("test");
+  Caller caller{session.owner};
+};
+
+}  // namespace rdmad::resources
