@@ -5,7 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/text.h"
-#include "tls/x509.h"
+#include "tls/format.h"
 
 namespace rdmad::tls {
 
@@ -27,7 +27,7 @@ absl::StatusOr<Identity> ReadIdentity(std::string_view pem) {
   std::set<Role> roles;
   for (const std::string& unit : Attributes(subject, NID_organizationalUnitName)) {
     for (const Role role : {Role::kClient, Role::kNode, Role::kAdmin}) {
-      if (absl::EqualsIgnoreCase(unit, "rdmad-" + ToString(role))) roles.insert(role);
+      if (absl::EqualsIgnoreCase(unit, RoleUnit(role))) roles.insert(role);
     }
   }
   if (roles.size() != 1) {

@@ -1,0 +1,1 @@
+rdmad_unit_test(tls_test rdmad_tls rdmad_proto)
