@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <mutex>
 #include <span>
 
@@ -17,6 +18,8 @@
 #include "dataplane/base/text.h"
 #include "dataplane/os/run_directory.h"
 #include "dataplane/os/unix_socket.h"
+#include "sdk/cpp/explain.h"
+#include "sdk/cpp/remote_link.h"
 
 namespace rdmad {
 namespace {
@@ -46,10 +49,6 @@ absl::StatusOr<os::Descriptor> ConnectToAttachSocket(const std::string& director
 }
 
 std::shared_ptr<grpc::Channel> OpenChannel(const std::string& path) {
-  // Never undone: after a large write, gRPC's shutdown can block for ten seconds.
-  static std::once_flag started;
-  std::call_once(started, grpc_init);
-
   std::string target = "unix:";  // A URI, in which a path's own % ? and # would mean something.
   for (const char c : path) absl::StrAppendFormat(&target, "%%%02x", static_cast<uint8_t>(c));
   grpc::ChannelArguments arguments;
@@ -60,9 +59,15 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& path) {
   return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
 }
 
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
 }  // namespace
 
 struct Client::Connection {
+  std::unique_ptr<sdk::RemoteLink> remote;  // If set, there is no directory and no attach.sock.
   std::string directory;
   std::shared_ptr<grpc::Channel> channel;
   std::string token;
@@ -74,18 +79,59 @@ absl::Status ToStatus(const v1::ItemStatus& item) {
   return {static_cast<absl::StatusCode>(item.code()), item.message()};
 }
 
+absl::StatusOr<ClientOptions> CompleteOptions(ClientOptions options) {
+  if (!options.run_directory.empty() && !options.server.empty()) {
+    return absl::InvalidArgumentError(
+        "a run directory and a server name two daemons; give --run-dir or --server, not both");
+  }
+  const bool from_environment = options.run_directory.empty() && options.server.empty();
+  if (from_environment) options.server = Environment("RDMAD_SERVER");
+  if (options.server.empty()) {
+    if (!options.tls_directory.empty()) {
+      return absl::InvalidArgumentError(
+          "a TLS directory is only for a server; add --server HOST:PORT, or leave out --tls-dir");
+    }
+    if (options.run_directory.empty()) options.run_directory = os::ClientRunDirectory();
+    return options;
+  }
+  const std::string source = from_environment ? "RDMAD_SERVER" : "--server";
+  RDMAD_RETURN_IF_ERROR(tls::ParseHostPort(source, options.server).status());
+  if (options.tls_directory.empty()) options.tls_directory = Environment("RDMAD_TLS_DIR");
+  if (options.tls_directory.empty()) {
+    return absl::InvalidArgumentError(
+        source +
+        " needs a certificate, since TCP is always mutual TLS; give --tls-dir DIR or "
+        "RDMAD_TLS_DIR, with a folder from `rdmactl cert issue`");
+  }
+  return options;
+}
+
 absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
+  RDMAD_ASSIGN_OR_RETURN(const ClientOptions complete, CompleteOptions(options));
+  // Never undone: after a large write, gRPC's shutdown can block for ten seconds.
+  static std::once_flag started;
+  std::call_once(started, grpc_init);
+
   Client client;
   client.connection_ = std::make_shared<Connection>();
-  Connection& connection = *client.connection_;
-  connection.directory =
-      options.run_directory.empty() ? os::ClientRunDirectory() : options.run_directory;
+  RDMAD_RETURN_IF_ERROR(complete.server.empty() ? client.ConnectLocally(complete)
+                                                : client.ConnectRemotely(complete));
+  const Connection& connection = *client.connection_;
+  client.stubs_ = std::make_shared<Stubs>(
+      v1::Admin::NewStub(connection.channel), v1::Directory::NewStub(connection.channel),
+      v1::Endpoints::NewStub(connection.channel), v1::Resources::NewStub(connection.channel));
+  return client;
+}
+
+absl::Status Client::ConnectLocally(const ClientOptions& options) {
+  Connection& connection = *connection_;
+  connection.directory = options.run_directory;
 
   // Also without a session, because errno tells the causes apart and gRPC does not.
   RDMAD_ASSIGN_OR_RETURN(os::Descriptor attach, ConnectToAttachSocket(connection.directory));
   if (options.session) {
     connection.attach = std::move(attach);
-    RDMAD_ASSIGN_OR_RETURN(const Attachment hello, client.Attach(rings::AttachKind::kHello, 0));
+    RDMAD_ASSIGN_OR_RETURN(const Attachment hello, Attach(rings::AttachKind::kHello, 0));
     connection.token = hello.reply.text.data();
   }
 
@@ -93,10 +139,18 @@ absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
   const bool may_administer = faccessat(AT_FDCWD, admin.c_str(), W_OK, AT_EACCESS) == 0;
   connection.channel =
       OpenChannel(may_administer ? admin : connection.directory + os::kClientSocket);
-  client.stubs_ = std::make_shared<Stubs>(
-      v1::Admin::NewStub(connection.channel), v1::Directory::NewStub(connection.channel),
-      v1::Endpoints::NewStub(connection.channel), v1::Resources::NewStub(connection.channel));
-  return client;
+  return absl::OkStatus();
+}
+
+absl::Status Client::ConnectRemotely(const ClientOptions& options) {
+  Connection& connection = *connection_;
+  RDMAD_ASSIGN_OR_RETURN(connection.remote,
+                         sdk::RemoteLink::Connect(options.server, options.tls_directory));
+  connection.channel = connection.remote->channel();
+  if (options.session) {
+    RDMAD_ASSIGN_OR_RETURN(connection.token, connection.remote->OpenSession());
+  }
+  return absl::OkStatus();
 }
 
 std::unique_ptr<grpc::ClientContext> Client::NewContext(Deadline deadline) const {
@@ -112,17 +166,21 @@ std::unique_ptr<grpc::ClientContext> Client::NewContext(Deadline deadline) const
 
 absl::Status Client::Translate(const grpc::Status& status) const {
   const grpc::StatusCode code = status.error_code();
-  if (code == grpc::DEADLINE_EXCEEDED) return NoAnswerError(connection_->directory);
+  const sdk::RemoteLink* link = connection_->remote.get();
+  if (code == grpc::DEADLINE_EXCEEDED) {
+    return link ? link->NoAnswerError() : NoAnswerError(connection_->directory);
+  }
   // The daemon uses these codes too, but then it is still there.
   if ((code == grpc::UNAVAILABLE || code == grpc::CANCELLED) &&
       (connection_->channel->GetState(false) != GRPC_CHANNEL_READY ||
-       !ConnectToAttachSocket(connection_->directory).ok())) {
+       !(link ? link->Diagnose() : ConnectToAttachSocket(connection_->directory).status()).ok())) {
     return DaemonGoneError();
   }
   return {static_cast<absl::StatusCode>(code), status.error_message()};
 }
 
 absl::StatusOr<Attachment> Client::Attach(rings::AttachKind kind, uint64_t handle) const {
+  if (remote()) return sdk::NeedsSharedMemoryError("mapping an object");
   const os::Descriptor& socket = connection_->attach;
   if (!socket.valid()) {
     return absl::FailedPreconditionError(
@@ -149,12 +207,19 @@ absl::StatusOr<Attachment> Client::Attach(rings::AttachKind kind, uint64_t handl
   return attachment;
 }
 
-int Client::session_descriptor() const { return connection_->attach.get(); }
+int Client::session_descriptor() const {
+  return remote() ? connection_->remote->session_descriptor() : connection_->attach.get();
+}
 
 absl::Status Client::DaemonGoneError() const {
+  if (remote()) return connection_->remote->GoneError();
   return absl::UnavailableError(absl::StrCat("the daemon in ", Quote(connection_->directory),
                                              " has stopped; start it again, then reconnect"));
 }
+
+bool Client::remote() const { return connection_->remote != nullptr; }
+
+std::shared_ptr<grpc::ChannelInterface> Client::channel() const { return connection_->channel; }
 
 const std::string& Client::run_directory() const { return connection_->directory; }
 

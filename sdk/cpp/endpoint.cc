@@ -7,6 +7,7 @@
 #include "sdk/cpp/datagram_endpoint.h"
 #include "sdk/cpp/explain.h"
 #include "sdk/cpp/message_endpoint.h"
+#include "sdk/cpp/remote_endpoint.h"
 
 namespace rdmad {
 namespace {
@@ -30,9 +31,9 @@ v1::OpenEndpointRequest ToRequest(const MemberPath& member, const EndpointOption
 }
 
 // An empty name would otherwise mean "by address".
-absl::Status EmptyNameError(const RawEndpoint& raw) {
+absl::Status EmptyNameError(const RawEndpoint* raw) {
   const absl::Status status = ValidateName("peer name", "");
-  return raw.carries_messages() ? sdk::NotDelivered(status) : status;
+  return raw == nullptr || raw->carries_messages() ? sdk::NotDelivered(status) : status;
 }
 
 auto CopyOf(std::string_view data) {
@@ -48,8 +49,11 @@ absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Open(const Client& client,
   if (!path.empty()) {
     RDMAD_ASSIGN_OR_RETURN(member, ParseMemberPath(path));
   }
-  RDMAD_ASSIGN_OR_RETURN(auto raw,
-                         RawEndpoint::Open(client, ToRequest(member, options), options.spin));
+  const v1::OpenEndpointRequest request = ToRequest(member, options);
+  if (client.remote() && options.service != v1::SERVICE_DATAGRAMS) {
+    return sdk::RemoteEndpoint::Connect(client, request, options);
+  }
+  RDMAD_ASSIGN_OR_RETURN(auto raw, RawEndpoint::Open(client, request, options.spin));
   std::unique_ptr<Endpoint> endpoint;
   if (options.service == v1::SERVICE_DATAGRAMS) {
     endpoint = std::make_unique<sdk::DatagramEndpoint>(std::move(raw));
@@ -63,7 +67,7 @@ absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Open(const Client& client,
 
 absl::Status Endpoint::Send(std::string_view name, std::string_view data,
                             std::optional<Deadline> deadline) {
-  if (name.empty()) return EmptyNameError(*raw_);
+  if (name.empty()) return EmptyNameError(raw_.get());
   return Send(Peer{.name = std::string(name)}, data, deadline);
 }
 
@@ -74,7 +78,7 @@ absl::Status Endpoint::Send(const Peer& peer, std::string_view data,
 
 absl::Status Endpoint::Post(std::string_view name, std::string_view data,
                             std::optional<Deadline> deadline) {
-  if (name.empty()) return EmptyNameError(*raw_);
+  if (name.empty()) return EmptyNameError(raw_.get());
   return Post(Peer{.name = std::string(name)}, data, deadline);
 }
 

@@ -1,6 +1,7 @@
 #include "sdk/cpp/explain.h"
 
 #include <cstdio>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 
@@ -90,10 +91,28 @@ absl::Status ExplainCause(const RawEndpoint& raw, const rings::Completion& compl
                    "; check the link with `rdmactl devices`, and the daemon's log"));
 }
 
+absl::Status NeedsSharedMemoryError(const std::string& what) {
+  return absl::FailedPreconditionError(
+      what +
+      " needs shared memory with the daemon, which TCP cannot give; run this on the daemon's host, "
+      "without --server or RDMAD_SERVER");
+}
+
 absl::Status MessageTooLongError(uint64_t size) {
   return absl::InvalidArgumentError(
       absl::StrCat("a message of ", size, " bytes is above the limit of ", rings::kMaxMessageBytes,
                    " bytes; send it in smaller pieces"));
+}
+
+absl::Status SendsUnfinishedError(size_t outstanding) {
+  return absl::DeadlineExceededError(absl::StrCat(
+      outstanding,
+      " sends did not finish in time; check that the receiver is reading, or allow more time"));
+}
+
+absl::Status NothingToConfirmError() {
+  return absl::FailedPreconditionError(
+      "this endpoint's senders do not wait for Confirm; open it with confirm_receives");
 }
 
 absl::Status PeerClosedError(const std::string& who) {
@@ -117,6 +136,20 @@ absl::Status NotDelivered(const absl::Status& cause) {
 
 absl::Status MaybeDelivered(const absl::Status& cause) {
   return {cause.code(), absl::StrCat(cause.message(), " (unknown whether it was delivered)")};
+}
+
+void SendFailures::Add(uint64_t number, absl::Status failure, bool maybe_delivered) {
+  if (count_++ == 0 || number < first_number_) {
+    first_ = std::move(failure);
+    first_number_ = number;
+  }
+  if (maybe_delivered) ++maybe_delivered_;
+}
+
+absl::Status SendFailures::Summary() const {
+  if (count_ <= 1) return first_;
+  return {first_.code(), absl::StrCat(first_.message(), " (", count_, " sends failed, of which ",
+                                      maybe_delivered_, " may have arrived)")};
 }
 
 void WarnOfFailedSends(const absl::Status& first) {

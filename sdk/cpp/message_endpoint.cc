@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/str_cat.h"
 #include "sdk/cpp/explain.h"
 
 namespace rdmad::sdk {
@@ -120,10 +119,7 @@ void MessageEndpoint::ReleaseView() {
 
 absl::Status MessageEndpoint::Confirm() {
   const std::lock_guard lock(mutex_);
-  if (!confirms_) {
-    return absl::FailedPreconditionError(
-        "this endpoint's senders do not wait for Confirm; open it with confirm_receives");
-  }
+  if (!confirms_) return NothingToConfirmError();
   if (unconfirmed_ == 0) return absl::OkStatus();
   RDMAD_RETURN_IF_ERROR(death_);
   confirm_outcome_.reset();
@@ -185,11 +181,7 @@ absl::Status MessageEndpoint::AwaitDespiteInterrupts(absl::FunctionRef<bool()> d
 }
 
 absl::Status MessageEndpoint::ExplainWait(const absl::Status& waited) const {
-  if (!absl::IsDeadlineExceeded(waited)) return waited;
-  return absl::DeadlineExceededError(
-      absl::StrCat(outbox_.outstanding(),
-                   " sends did not finish in time; check that the receiver is reading, or allow "
-                   "more time"));
+  return absl::IsDeadlineExceeded(waited) ? SendsUnfinishedError(outbox_.outstanding()) : waited;
 }
 
 bool MessageEndpoint::Pump() {

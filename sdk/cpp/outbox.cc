@@ -122,11 +122,7 @@ void Outbox::Settle(uint32_t slot, const absl::Status& cause, bool maybe_deliver
   if (send.number == watched_number_) {
     watched_outcome_ = std::move(outcome);
   } else if (!outcome.ok()) {
-    if (failures_.count++ == 0 || send.number < failures_.first_number) {
-      failures_.first = std::move(outcome);
-      failures_.first_number = send.number;
-    }
-    if (maybe_delivered) ++failures_.maybe_delivered;
+    failures_.Add(send.number, std::move(outcome), maybe_delivered);
   }
 }
 
@@ -151,11 +147,7 @@ absl::Status Outbox::TakeLoss(uint64_t peer_id) {
 absl::Status Outbox::TakeFailures() {
   for (const auto& [peer_id, stream] : streams_) peers_.Forget(stream.peer, peer_id);
   streams_.clear();
-  const Failures failures = std::exchange(failures_, {});
-  if (failures.count <= 1) return failures.first;
-  return {failures.first.code(),
-          absl::StrCat(failures.first.message(), " (", failures.count, " sends failed, of which ",
-                       failures.maybe_delivered, " may have arrived)")};
+  return std::exchange(failures_, {}).Summary();
 }
 
 bool Outbox::Drained(uint64_t peer_id) const {

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "rdmad/endpoint.h"
 #include "sdk/cpp/buffer_pool.h"
+#include "sdk/cpp/explain.h"
 #include "sdk/cpp/peer_book.h"
 
 namespace rdmad::sdk {
@@ -71,14 +72,7 @@ class Outbox {
   uint64_t watched_number_ = 0;
   std::optional<absl::Status> watched_outcome_;
 
-  // Since the last TakeFailures.
-  struct Failures {
-    absl::Status first;
-    uint64_t first_number = 0;
-    uint64_t count = 0;
-    uint64_t maybe_delivered = 0;
-  };
-  Failures failures_;
+  SendFailures failures_;
 };
 
 }  // namespace rdmad::sdk

@@ -51,6 +51,10 @@ absl::StatusOr<os::Mapping> MapFirst(const Attachment& attachment, size_t descri
 
 absl::StatusOr<std::unique_ptr<RawEndpoint>> RawEndpoint::Open(
     const Client& client, const v1::OpenEndpointRequest& request, os::Clock::duration spin) {
+  if (client.remote()) {
+    return sdk::NeedsSharedMemoryError(
+        request.service() == v1::SERVICE_DATAGRAMS ? "a datagram endpoint" : "a raw endpoint");
+  }
   if (client.session_descriptor() < 0) {
     return absl::FailedPreconditionError(
         "an endpoint needs a session; connect with ClientOptions::session set");

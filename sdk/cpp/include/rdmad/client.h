@@ -1,4 +1,4 @@
-// The connection to this host's daemon, and its management API.
+// The connection to a daemon, and its management API.
 #pragma once
 
 #include <grpcpp/client_context.h>
@@ -45,7 +45,15 @@ struct ClientOptions {
   // With a session, what the client makes ends when the client does. Without one it acts as the
   // operator: its objects last until the daemon stops, and it cannot open endpoints.
   bool session = true;
+  // HOST:PORT of a daemon's --listen, in place of a run directory. If neither is set:
+  // $RDMAD_SERVER. Such a client has no shared memory, so no datagrams and no RawEndpoint.
+  std::string server;
+  // With a server: holds ca.crt, tls.crt and tls.key. Empty: $RDMAD_TLS_DIR.
+  std::string tls_directory;
 };
+
+// Fills in what the environment says. INVALID_ARGUMENT unless that names one way to one daemon.
+absl::StatusOr<ClientOptions> CompleteOptions(ClientOptions options);
 
 // Safe from any thread, but not across fork(). Copies share one connection and one session, which
 // ends with the last copy; endpoints hold one. A client does not outlast its daemon: after a
@@ -55,7 +63,8 @@ class Client {
   template <typename Stub, typename Request, typename Response>
   using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
 
-  // Uses admin.sock if this user may, and otherwise client.sock.
+  // Uses admin.sock if this user may, and otherwise client.sock. With a server it waits for the
+  // connection, and says why there is none.
   static absl::StatusOr<Client> Connect(const ClientOptions& options = {});
 
   // One call, as in Call(&v1::Directory::Stub::Resolve, request).
@@ -99,7 +108,13 @@ class Client {
   // The status that says so.
   absl::Status DaemonGoneError() const;
 
+  // Whether it reaches the daemon over TCP.
+  bool remote() const;
+  // Empty if remote.
   const std::string& run_directory() const;
+
+  // For the stubs of other services.
+  std::shared_ptr<grpc::ChannelInterface> channel() const;
 
  private:
   static constexpr uint32_t kPageSize = 1000;
@@ -110,6 +125,9 @@ class Client {
   struct Connection;
 
   Client() = default;
+
+  absl::Status ConnectLocally(const ClientOptions& options);
+  absl::Status ConnectRemotely(const ClientOptions& options);
 
   std::shared_ptr<Connection> connection_;
   std::shared_ptr<Stubs> stubs_;

@@ -81,7 +81,8 @@ class Endpoint {
   using Fill = absl::FunctionRef<void(std::span<char>)>;
 
   // `path` is "GROUP/NAME"; or "GROUP", to follow a group without joining it; or empty, for peers
-  // by address only. The name appears in the group once the endpoint can receive.
+  // by address only. The name appears in the group once the endpoint can receive. A remote
+  // client gets messages only, through gRPC; docs/sdk.md says what differs.
   static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Client& client, std::string_view path,
                                                         const EndpointOptions& options = {});
 
@@ -130,9 +131,9 @@ class Endpoint {
   virtual uint64_t arriving_bytes() const = 0;
 
   // See RawEndpoint::Interrupt().
-  void Interrupt() noexcept { raw_->Interrupt(); }
+  virtual void Interrupt() noexcept { raw_->Interrupt(); }
 
-  const v1::Endpoint& description() const { return raw_->description(); }
+  virtual const v1::Endpoint& description() const { return raw_->description(); }
 
  protected:
   struct Outgoing {
@@ -143,6 +144,7 @@ class Endpoint {
     bool wait;  // For the outcome, as Send does.
   };
 
+  // Null for a remote endpoint.
   explicit Endpoint(std::unique_ptr<RawEndpoint> raw) : raw_(std::move(raw)) {}
 
   RawEndpoint& raw() const { return *raw_; }

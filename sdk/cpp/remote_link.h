@@ -1,0 +1,51 @@
+// A client's connection to a daemon over TCP, and its session there.
+#pragma once
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "dataplane/os/descriptor.h"
+#include "tls/connection.h"
+
+namespace rdmad::sdk {
+
+// Safe from any thread, once it is set up.
+class RemoteLink {
+ public:
+  // Waits until the daemon has accepted our certificate.
+  static absl::StatusOr<std::unique_ptr<RemoteLink>> Connect(const std::string& server,
+                                                             const std::string& tls_directory);
+  ~RemoteLink();
+
+  // At most once. Returns the token.
+  absl::StatusOr<std::string> OpenSession();
+  // Hangs up when the session ends.
+  int session_descriptor() const { return session_alive_.get(); }
+
+  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
+
+  // Whether a new connection would work, and if not, why.
+  absl::Status Diagnose() const;
+  absl::Status GoneError() const;
+  absl::Status NoAnswerError() const;
+
+ private:
+  RemoteLink(tls::HostPort where, tls::Files files);
+
+  const tls::HostPort where_;
+  const tls::Files files_;
+  std::shared_ptr<grpc::Channel> channel_;
+  grpc::ClientContext session_call_;
+  os::Descriptor session_alive_;
+  mutable std::mutex mutex_;
+  grpc::Status session_end_;
+  std::thread session_;
+};
+
+}  // namespace rdmad::sdk
