@@ -14,5 +14,6 @@ void AddGroupCommands(Command root, const Context& context);     // group
 void AddSendCommand(Command root, const Context& context);       // send
 void AddRecvCommand(Command root, const Context& context);       // recv
 void AddProbeCommands(Command root, const Context& context);     // ping, bench
+void AddCertCommands(Command root, const Context& context);      // cert
 
 }  // namespace rdmad::cli

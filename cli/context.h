@@ -22,17 +22,14 @@ class Context {
   bool json() const { return flags_.json; }
 
   // What the operator makes lasts until the daemon stops.
-  absl::StatusOr<Client> ConnectAsOperator() const {
-    return Client::Connect({.run_directory = flags_.run_directory, .session = false});
-  }
+  absl::StatusOr<Client> ConnectAsOperator() const { return Connect(/*session=*/false); }
   // What a session makes ends with this process. Endpoints need one.
-  absl::StatusOr<Client> ConnectWithSession() const {
-    return Client::Connect({.run_directory = flags_.run_directory, .session = true});
-  }
+  absl::StatusOr<Client> ConnectWithSession() const { return Connect(/*session=*/true); }
 
   // `columns` are the keys that people see. JSON has them all.
-  Listing NewListing(std::vector<std::string> columns) const {
-    return {json(), std::move(columns)};
+  Listing NewListing(std::vector<std::string> columns,
+                     const std::vector<std::string>& optional_columns = {}) const {
+    return {json(), std::move(columns), optional_columns};
   }
 
   absl::Status Print(const Record& record) const {
@@ -44,6 +41,13 @@ class Context {
   }
 
  private:
+  absl::StatusOr<Client> Connect(bool session) const {
+    const absl::StatusOr<ClientOptions> options =
+        CompleteOptions({flags_.run_directory, session, flags_.server, flags_.tls_directory});
+    if (!options.ok()) return UsageError(std::string(options.status().message()));
+    return Client::Connect(*options);
+  }
+
   const GlobalFlags& flags_;
 };
 

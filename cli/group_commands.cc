@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/context.h"
@@ -22,7 +23,21 @@ namespace {
 using Directory = v1::Directory::Stub;
 
 Listing NewMemberListing(const Context& context) {
-  return context.NewListing({"name", "gid", "qpn", "qkey", "mtu", "node"});
+  return context.NewListing({"name", "gid", "qpn", "qkey", "mtu", "node"}, {"ports", "problem"});
+}
+
+// Such as "10.0.0.1 (left), 10.0.1.1".
+std::string PortsText(const v1::Member& member) {
+  return absl::StrJoin(member.ports(), ", ", [](std::string* out, const v1::Member::Port& port) {
+    absl::StrAppend(out, ToString(FromMessage(port.address()).gid),
+                    port.rail().empty() ? "" : " (" + port.rail() + ")");
+  });
+}
+
+void AddMember(Listing& listing, const v1::Member& member) {
+  Record record;
+  if (!listing.json()) record.Add("ports", PortsText(member));  // A table shows the first of a key.
+  listing.Add(record.AddFields(member));
 }
 
 template <typename Visit>
@@ -49,33 +64,38 @@ absl::Status ShowGroup(const Context& context, const std::string& group) {
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
   Listing members = NewMemberListing(context);
   RDMAD_RETURN_IF_ERROR(
-      ForEachMember(client, group, [&](const v1::Member& member) { members.Add(Record(member)); }));
+      ForEachMember(client, group, [&](const v1::Member& member) { AddMember(members, member); }));
   if (members.size() == 0 && !context.json()) {
     Note("group " + group + " has no members; `rdmactl group list` shows those that have");
   }
   return context.Print("members", members);
 }
 
+std::string ChangeText(const v1::WatchResponse::Change& change) {
+  const v1::Member& member = change.member();
+  std::string text = absl::StrCat(member.name(), " ", ToString(FromMessage(member.address())));
+  if (change.lapsed()) text += " lapsed";
+  if (!member.ports().empty()) absl::StrAppend(&text, " ports: ", PortsText(member));
+  if (!member.problem().empty()) absl::StrAppend(&text, " problem: ", member.problem());
+  return Printable(text);
+}
+
 std::string EventLines(const Context& context, const v1::WatchResponse& response) {
   std::string lines;
-  const auto add = [&](const std::string& event, const v1::Member* member) {
+  const auto add = [&](const std::string& event, const v1::WatchResponse::Change* change) {
     if (context.json()) {
       Record record;
       record.Add("event", event).AddFields(response.cursor());
-      if (member != nullptr) record.AddFields(*member);
+      if (change != nullptr) record.AddFields(change->member()).Add("lapsed", change->lapsed());
       lines += record.Json();
     } else {
-      lines += event;
-      if (member != nullptr) {
-        absl::StrAppend(&lines, " ", member->name(), " ", ToString(FromMessage(member->address())));
-      }
+      lines += change != nullptr ? event + " " + ChangeText(*change) : event;
     }
     lines += '\n';
   };
   if (response.snapshot_begin()) add("snapshot_begin", nullptr);
   for (const v1::WatchResponse::Change& change : response.changes()) {
-    add(change.kind() == v1::WatchResponse::Change::KIND_LEFT ? "left" : "joined",
-        &change.member());
+    add(change.kind() == v1::WatchResponse::Change::KIND_LEFT ? "left" : "joined", &change);
   }
   if (response.snapshot_end()) add("snapshot_end", nullptr);
   return lines;
@@ -171,6 +191,8 @@ class Membership {
 
   // The session's end would do it too, but only after this process has gone.
   ~Membership() {
+    pollfd session{client_.session_descriptor(), 0};
+    if (poll(&session, 1, 0) > 0) return;  // It has ended, and the daemon may be out of reach.
     for (const v1::LeaveRequest& request : leaves_) {
       if (!client_.Call(&Directory::Leave, request).ok()) break;
     }
@@ -235,7 +257,7 @@ class Membership {
         Refuse(batch[i], status);
         continue;
       }
-      joined.Add(Record(result.member()));
+      AddMember(joined, result.member());
       leave.add_members()->set_name(result.member().name());
     }
     return absl::OkStatus();

@@ -35,9 +35,13 @@ absl::Status ShowStatus(const Context& context) {
       .Add("pid", status.pid())
       .Add("uptime_seconds", status.uptime_seconds())
       .Add("directory", status.directory());
-  if (!status.directory_problem().empty()) {
-    summary.Add("directory_problem", status.directory_problem());
-  }
+  const auto add_if_set = [&](const char* key, const std::string& value) {
+    if (!value.empty()) summary.Add(key, value);
+  };
+  add_if_set("directory_problem", status.directory_problem());
+  add_if_set("listen", status.listen());
+  add_if_set("certificate_expires", status.certificate_expires());
+  add_if_set("certificate_problem", status.certificate_problem());
   Listing engines = context.NewListing({"index", "cpu", "queue_pairs", "active_queue_pairs"});
   for (const v1::DaemonStatus::Engine& engine : status.engines()) engines.Add(Record(engine));
   return context.Print(summary.Add("engines", engines)
@@ -141,7 +145,8 @@ absl::Status ListDevices(const Context& context, const DevicesArguments& argumen
   RDMAD_ASSIGN_OR_RETURN(const v1::ListDevicesResponse response,
                          client.Call(&v1::Admin::Stub::ListDevices, request));
   Listing devices = context.NewListing(
-      {"name", "port", "kind", "hardware", "link_layer", "mtu", "gid", "usable", "problem"});
+      {"name", "port", "kind", "hardware", "link_layer", "mtu", "gid", "usable", "problem"},
+      {"rail"});
   Choices choices(context);
   for (const v1::Device& device : response.devices()) {
     devices.Add(Record(device));

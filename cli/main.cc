@@ -2,10 +2,12 @@
 
 #include "cli/commands.h"
 #include "cli/context.h"
+#include "tls/connection.h"
 
 int main(int argc, char** argv) {
   namespace cli = rdmad::cli;
-  std::signal(SIGPIPE, SIG_IGN);  // A closed pipe ends a command cleanly.
+  std::signal(SIGPIPE, SIG_IGN);         // A closed pipe ends a command cleanly.
+  rdmad::tls::RedirectGrpcLog(nullptr);  // Our own errors say why a connection failed.
 
   cli::GlobalFlags flags;
   const cli::Context context(flags);
@@ -16,5 +18,6 @@ int main(int argc, char** argv) {
   cli::AddSendCommand(line.root(), context);
   cli::AddRecvCommand(line.root(), context);
   cli::AddProbeCommands(line.root(), context);
+  cli::AddCertCommands(line.root(), context);
   return line.Run(argc, argv);
 }

@@ -51,6 +51,12 @@ void Command::AddGlobalFlags() const {
   Text("--run-dir", line_->flags_.run_directory,
        "The daemon's run directory (default: $RDMAD_RUN_DIR, your own daemon's, or /run/rdmad)");
   app_->get_option("--run-dir")->type_name("DIR")->group(kGroup)->take_last();
+  Text("--server", line_->flags_.server,
+       "Use the daemon that listens there, over TCP (default: $RDMAD_SERVER)");
+  app_->get_option("--server")->type_name("HOST:PORT")->group(kGroup)->take_last();
+  Text("--tls-dir", line_->flags_.tls_directory,
+       "With --server: holds ca.crt, tls.crt and tls.key (default: $RDMAD_TLS_DIR)");
+  app_->get_option("--tls-dir")->type_name("DIR")->group(kGroup)->take_last();
   Flag("--json", line_->flags_.json, "Print JSON: one object, or one a line for streams");
   app_->get_option("--json")->group(kGroup);
 }

@@ -25,6 +25,8 @@ absl::Status UsageError(const std::string& message);
 
 struct GlobalFlags {
   std::string run_directory;
+  std::string server;
+  std::string tls_directory;
   bool json = false;
 };
 

@@ -109,6 +109,7 @@ Record& Record::AddFields(const Message& message) {
 }
 
 void Record::AddField(const Message& message, const FieldDescriptor& field) {
+  if (field.full_name() == "rdmad.v1.Member.host") return;
   const google::protobuf::Reflection& reflection = *message.GetReflection();
   if (JoinsTopLevel(field)) {
     AddFields(reflection.GetMessage(message, &field));
@@ -215,6 +216,12 @@ std::string Record::Cell(const std::string& key) const {
   return field == fields_.end() || field->text.empty() ? "-" : field->text;
 }
 
+Listing::Listing(bool json, std::vector<std::string> columns,
+                 const std::vector<std::string>& optional_columns)
+    : json_(json), columns_(std::move(columns)), fixed_columns_(columns_.size()) {
+  columns_.insert(columns_.end(), optional_columns.begin(), optional_columns.end());
+}
+
 void Listing::Add(const Record& record) {
   if (json_) {
     absl::StrAppend(&objects_, size_ == 0 ? "" : ",", record.Json());
@@ -230,12 +237,17 @@ std::string Listing::Render() const {
   std::vector<size_t> widths;
   widths.reserve(count);
   for (const std::string& column : columns_) widths.push_back(column.size());
+  std::vector<bool> shown(fixed_columns_, true);
+  shown.resize(count);
   for (size_t i = 0; i < cells_.size(); ++i) {
     widths[i % count] = std::max(widths[i % count], cells_[i].size());
+    if (cells_[i] != "-") shown[i % count] = true;
   }
+  const size_t end = shown.rend() - std::find(shown.rbegin(), shown.rend(), true);
   std::string table;
   const auto append = [&](const std::string& cell, size_t column) {
-    if (column + 1 < count) return AppendPadded(table, cell, widths[column]);
+    if (!shown[column]) return;
+    if (column + 1 < end) return AppendPadded(table, cell, widths[column]);
     absl::StrAppend(&table, cell, "\n");
   };
   for (size_t i = 0; i < count; ++i) append(absl::AsciiStrToUpper(columns_[i]), i);

@@ -24,6 +24,7 @@ class Record {
   // Adds every field, zero values too. 64-bit fields are numbers, apart from the random ones
   // (incarnation and epoch), which JSON readers would round. Enums are lower-case words, and bytes
   // are base64. The fields of `address`, and of an address handle's `route`, join the top level.
+  // A member's `host` means nothing outside the daemons, and is left out.
   Record& AddFields(const google::protobuf::Message& message);
 
   Record& Add(const std::string& key, const std::string& value);
@@ -69,8 +70,9 @@ class Record {
 // printed, since there can be a million.
 class Listing {
  public:
-  Listing(bool json, std::vector<std::string> columns)
-      : json_(json), columns_(std::move(columns)) {}
+  // An optional column comes last, and only if some record has a value for it.
+  Listing(bool json, std::vector<std::string> columns,
+          const std::vector<std::string>& optional_columns = {});
 
   void Add(const Record& record);
 
@@ -81,6 +83,7 @@ class Listing {
  private:
   bool json_;
   std::vector<std::string> columns_;
+  size_t fixed_columns_;
   size_t size_ = 0;
   std::string objects_;
   std::vector<std::string> cells_;  // Row by row.
