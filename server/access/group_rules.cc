@@ -1,0 +1,125 @@
+#include "server/access/group_rules.h"
+
+#include <fnmatch.h>
+#include <pwd.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "dataplane/base/status.h"
+#include "dataplane/base/text.h"
+#include "server/directory/directory.h"
+
+namespace rdmad::access {
+namespace {
+
+bool Matches(const std::string& glob, const std::string& name) {
+  return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+}
+
+bool Admits(const std::vector<CallerPattern>& patterns, const Principal& caller) {
+  return caller.admin() ||
+         std::any_of(patterns.begin(), patterns.end(), [&](const CallerPattern& pattern) {
+           if (pattern.uid) return pattern.uid == caller.uid;
+           if (pattern.certificate.empty()) return true;
+           return !caller.certificate.empty() && Matches(pattern.certificate, caller.certificate);
+         });
+}
+
+absl::StatusOr<uid_t> UidOf(const std::string& user) {
+  constexpr size_t kEntryBytes = 64 << 10;
+  std::vector<char> buffer(kEntryBytes);
+  passwd entry{};
+  passwd* found = nullptr;
+  getpwnam_r(user.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  if (found != nullptr && user.find('\0') == std::string::npos) return found->pw_uid;
+  return absl::InvalidArgumentError("this host has no user " + Quote(user) +
+                                    "; correct the name, or write \"uid:NUMBER\"");
+}
+
+absl::Status Refuse(const Principal& caller, const char* action, const std::string& group,
+                    const GroupRule& rule, const std::string& node) {
+  const std::string pattern =
+      caller.uid ? absl::StrCat("uid:", *caller.uid) : "cert:" + caller.certificate;
+  return absl::PermissionDeniedError(absl::StrCat(
+      ToString(caller), " may not ", action, " group ", Quote(group), "; add ", Quote(pattern),
+      " to `", action, "` of the rule ", Quote(rule.name), " in the config of node ", Quote(node)));
+}
+
+}  // namespace
+
+absl::Status ValidateGlob(const std::string& glob) {
+  if (ValidateName("name", absl::StrReplaceAll(glob, {{"*", "x"}, {"?", "x"}})).ok()) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      Quote(glob), " can match no name; use 1 to ", kMaxNameBytes,
+      " ASCII letters, digits and . _ - : @, with * for any characters and ? for one"));
+}
+
+absl::StatusOr<CallerPattern> ParseCallerPattern(const std::string& text) {
+  const std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits(':', 1));
+  const std::string kind = absl::AsciiStrToLower(absl::StripAsciiWhitespace(parts.first));
+  const std::string value(absl::StripAsciiWhitespace(parts.second));
+  if (kind == "*" && value.empty()) return CallerPattern{};
+  if (uid_t uid = 0; kind == "uid" && absl::SimpleAtoi(value, &uid)) return CallerPattern{uid};
+  if (kind == "user") {
+    RDMAD_ASSIGN_OR_RETURN(const uid_t uid, UidOf(value));
+    return CallerPattern{uid};
+  }
+  if (kind == "cert") {
+    RDMAD_RETURN_IF_ERROR(ValidateGlob(value));
+    return CallerPattern{.certificate = value};
+  }
+  return absl::InvalidArgumentError(
+      Quote(text) + R"( names no caller; write "uid:1000", "user:alice", "cert:front-*" or "*")");
+}
+
+absl::Status GroupRules::CheckJoin(const Principal& caller, const std::string& group) const {
+  RDMAD_RETURN_IF_ERROR(CheckNode(own_node_, group));
+  const GroupRule* rule = Find(group);
+  if (rule == nullptr || Admits(rule->join, caller)) return absl::OkStatus();
+  return Refuse(caller, "join", group, *rule, own_node_);
+}
+
+absl::Status GroupRules::CheckWatch(const Principal& caller, const std::string& group) const {
+  RDMAD_RETURN_IF_ERROR(CheckNode(own_node_, group));
+  if (caller.node()) RDMAD_RETURN_IF_ERROR(CheckNode(caller.certificate, group));
+  const GroupRule* rule = Find(group);
+  if (rule == nullptr || Admits(rule->watch, caller) || Admits(rule->join, caller)) {
+    return absl::OkStatus();
+  }
+  return Refuse(caller, "watch", group, *rule, own_node_);
+}
+
+absl::Status GroupRules::CheckUse(const Principal& caller, const std::string& group,
+                                  bool joins) const {
+  if (group.empty()) return absl::OkStatus();
+  return joins ? CheckJoin(caller, group) : CheckWatch(caller, group);
+}
+
+absl::Status GroupRules::CheckNode(const std::string& node, const std::string& group) const {
+  RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
+  // A rule for "*" must not take the daemons out of their own cluster.
+  const GroupRule* rule = group == directory::kNodesGroup ? nullptr : Find(group);
+  if (rule == nullptr ||
+      std::any_of(rule->nodes.begin(), rule->nodes.end(),
+                  [&](const std::string& glob) { return Matches(glob, node); })) {
+    return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(absl::StrCat(
+      "node ", Quote(node), " may not use group ", Quote(group), "; add it to `nodes` of the rule ",
+      Quote(rule->name), " in the config of node ", Quote(own_node_)));
+}
+
+const GroupRule* GroupRules::Find(const std::string& group) const {
+  const auto found = std::find_if(rules_.begin(), rules_.end(),
+                                  [&](const GroupRule& rule) { return Matches(rule.name, group); });
+  return found == rules_.end() ? nullptr : &*found;
+}
+
+}  // namespace rdmad::access

@@ -1,0 +1,61 @@
+// Who may join and watch which groups.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/access/principal.h"
+
+namespace rdmad::access {
+
+// With neither field it matches everybody.
+struct CallerPattern {
+  std::optional<uid_t> uid;
+  std::string certificate;  // A glob.
+
+  friend bool operator==(const CallerPattern&, const CallerPattern&) = default;
+};
+
+// "uid:1000", "user:alice", "cert:front-*" or "*". A user is looked up now.
+absl::StatusOr<CallerPattern> ParseCallerPattern(const std::string& text);
+
+// A name in which * stands for any characters and ? for one.
+absl::Status ValidateGlob(const std::string& glob);
+
+struct GroupRule {
+  std::string name;  // A glob, as are `nodes`.
+  std::vector<CallerPattern> join;
+  std::vector<CallerPattern> watch;
+  std::vector<std::string> nodes = {"*"};
+
+  friend bool operator==(const GroupRule&, const GroupRule&) = default;
+};
+
+// The first rule that matches a group decides, and a group with none is open. Group names are
+// untrusted. Safe from any thread.
+class GroupRules {
+ public:
+  GroupRules() = default;
+  GroupRules(std::string own_node, std::vector<GroupRule> rules)
+      : own_node_(std::move(own_node)), rules_(std::move(rules)) {}
+
+  // For this daemon's callers, who can do no more than its node may.
+  absl::Status CheckJoin(const Principal& caller, const std::string& group) const;
+  absl::Status CheckWatch(const Principal& caller, const std::string& group) const;
+  // For a vector or an endpoint, which has no group if `group` is empty.
+  absl::Status CheckUse(const Principal& caller, const std::string& group, bool joins) const;
+
+  // Whether that daemon may register members in the group, and watch it.
+  absl::Status CheckNode(const std::string& node, const std::string& group) const;
+
+ private:
+  const GroupRule* Find(const std::string& group) const;
+
+  std::string own_node_;
+  std::vector<GroupRule> rules_;
+};
+
+}  // namespace rdmad::access
