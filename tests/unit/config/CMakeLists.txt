@@ -1,0 +1,1 @@
+rdmad_unit_test(config_test rdmad_config)
