@@ -21,7 +21,8 @@ TEST(Record, PrintsZeroValuesAndFlattensTheAddress) {
   member.mutable_address()->set_incarnation(UINT64_MAX);
   EXPECT_EQ(Record(member).Json(),
             R"({"name":"cache","gid":"","protocol":"roce_v2","lid":0,"qpn":0,"qkey":0,"pkey":0,)"
-            R"("sl":0,"mtu":0,"incarnation":"18446744073709551615","blob":"/w==","node":""})");
+            R"("sl":0,"mtu":0,"incarnation":"18446744073709551615","blob":"/w==","node":"",)"
+            R"("ports":[],"problem":""})");
 }
 
 TEST(Record, WideCountersAreNumbersInNameOrder) {
@@ -53,6 +54,14 @@ TEST(Record, TextStaysText) {
 
 TEST(Record, ANumberThatJsonLacksIsNull) {
   EXPECT_EQ(Record().Add("a", 1.5).Add("b", std::nan("")).Json(), R"({"a":1.5,"b":null})");
+}
+
+TEST(Listing, HasAnOptionalColumnOnlyIfItIsUsed) {
+  Listing table(false, {"name"}, {"ports", "problem"});
+  table.Add(Record().Add("name", "a"));
+  EXPECT_EQ(table.Render(), "NAME\na\n");
+  table.Add(Record().Add("name", "b").Add("problem", "far"));
+  EXPECT_EQ(table.Render(), "NAME  PROBLEM\na     -\nb     far\n");
 }
 
 TEST(Listing, IsAnAlignedTableOrAnArray) {

@@ -32,7 +32,8 @@ inline bool Eventually(const std::function<bool()>& condition) {
 // A real rdmad on a soft device of its own.
 class TestDaemon {
  public:
-  explicit TestDaemon(const std::string& node, const TestDaemon* directory = nullptr) {
+  explicit TestDaemon(const std::string& node, const TestDaemon* directory = nullptr,
+                      const std::vector<std::string>& flags = {}) {
     EXPECT_NE(mkdtemp(run_directory_.data()), nullptr);
     std::random_device random;
     std::string device = "soft:127";
@@ -42,6 +43,7 @@ class TestDaemon {
     if (directory != nullptr) {
       words.push_back("--directory=unix:" + directory->run_directory_ + "/admin.sock");
     }
+    words.insert(words.end(), flags.begin(), flags.end());
     std::vector<char*> arguments(words.size() + 1);
     for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
     pid_ = fork();
