@@ -1,6 +1,7 @@
 """Hosts with several ports, loopback devices on different hosts, and node names."""
 
 import contextlib
+import subprocess
 
 import pytest
 
@@ -20,6 +21,9 @@ def hosts():
                     f"address add 10.{2 + number}.0.1/24 dev routed",
                     *(f"link set {name} up" for name in ("stub", "wire", "routed")),
                     f"route add 10.{5 - number}.0.0/24 dev routed")
+        for host in (one, two):
+            show = [*host.prefix, "ip", "-brief", "link", "show", "type", "veth"]
+            wait_until(lambda: subprocess.check_output(show).split().count(b"UP") == 3, "carriers")
         yield one, two
 
 
