@@ -1,9 +1,13 @@
 # Debian's Python, which has Debian's modules, whatever comes first on the PATH.
-set(pytest /usr/bin/python3 -B -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})
+set(pytest /usr/bin/python3 -B -m pytest -q)
 set(programs RDMAD_BIN=${PROJECT_BINARY_DIR}/bin)
+file(GLOB cluster_tests CONFIGURE_DEPENDS test_cluster_*.py)
 
-add_test(NAME system COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest})
+add_test(NAME system COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest}
+                             --ignore-glob=*/test_cluster_* ${CMAKE_CURRENT_SOURCE_DIR})
+# These mostly wait for leases and elections, so they run beside the others.
+add_test(NAME cluster COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${cluster_tests})
 add_test(NAME guest.system COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/run --timeout 900 --env ${programs}
-                                   --env RDMAD_TEST_DEVICE=rxe0 ${pytest})
-set_tests_properties(system guest.system PROPERTIES TIMEOUT 1500)
+                                   --env RDMAD_TEST_DEVICE=rxe0 ${pytest} ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(system cluster guest.system PROPERTIES TIMEOUT 1500)
 set_tests_properties(guest.system PROPERTIES LABELS guest)

@@ -9,7 +9,7 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "cluster")
 
 from harness import TEST_DEVICE, Daemon  # noqa: E402
 

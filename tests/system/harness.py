@@ -38,10 +38,10 @@ def wait_until(condition, what, timeout=TIMEOUT):
     return value
 
 
-def run(program, *args, stdin=b"", **options):
-    """Runs one of our programs to its end. Its output comes back as text."""
-    result = subprocess.run([BIN / program, *map(str, args)], input=stdin, capture_output=True,
-                            timeout=TIMEOUT, **options)
+def run(program, *args, stdin=b"", prefix=(), **options):
+    """Runs one of our programs to its end, under `prefix`. Its output comes back as text."""
+    result = subprocess.run([*prefix, BIN / program, *map(str, args)], input=stdin,
+                            capture_output=True, timeout=TIMEOUT, **options)
     result.stdout = result.stdout.decode()
     result.stderr = result.stderr.decode()
     return result
