@@ -12,10 +12,13 @@
 #include "dataplane/os/cpus.h"
 #include "dataplane/os/errors.h"
 #include "dataplane/os/run_directory.h"
+#include "server/certificates.h"
 #include "server/device_selection.h"
 #include "server/endpoints/node.h"
 #include "server/rpc/attach_server.h"
+#include "server/rpc/client_server.h"
 #include "server/rpc/directory_host.h"
+#include "server/rpc/directory_service.h"
 #include "server/rpc/grpc_server.h"
 #include "server/run_directory_lock.h"
 
@@ -62,7 +65,7 @@ absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, resources::
     if (const int descriptor = (*device)->event_descriptor(); descriptor >= 0) {
       RDMAD_RETURN_IF_ERROR(events.Add(descriptor, kPortTag));
     }
-    RDMAD_RETURN_IF_ERROR(manager.AddPort(*std::move(device), selected.netdev));
+    RDMAD_RETURN_IF_ERROR(manager.AddPort(*std::move(device), selected.netdev, selected.rail));
   }
   if (!any_open) return first_problem;
   for (const resources::PortReport& port : manager.ListPorts()) {
@@ -76,28 +79,68 @@ absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, resources::
   return absl::OkStatus();
 }
 
+void WarnIfOnlyLoopback(const std::vector<resources::PortReport>& ports) {
+  for (const resources::PortReport& port : ports) {
+    const std::vector<GidEntry>& gids = port.state.gids.entries;
+    const auto loopback = [](const GidEntry& entry) { return entry.gid.IsLoopback(); };
+    if (gids.empty() || !std::all_of(gids.begin(), gids.end(), loopback)) return;
+  }
+  spdlog::warn(
+      "this daemon is set up for other hosts, but all its ports are on loopback, where none can "
+      "reach it; give --device an RDMA port or soft:INTERFACE");
+}
+
+// The daemon's own comes first.
+std::vector<CertificateMonitor> MonitorCertificates(const Options& options) {
+  std::vector<CertificateMonitor> monitors;
+  if (options.tls != nullptr) {
+    CertificateMonitor::Demands demands{.daemon_role = true};
+    if (options.dials_holder) demands.node = options.node;
+    monitors.emplace_back(options.tls, demands);
+  }
+  if (options.etcd_tls != nullptr && options.etcd_tls != options.tls) {
+    monitors.emplace_back(options.etcd_tls, CertificateMonitor::Demands());
+  }
+  for (CertificateMonitor& monitor : monitors) monitor.Poll();
+  return monitors;
+}
+
+rpc::CertificateReport ReportCertificates(const std::vector<CertificateMonitor>& monitors) {
+  if (monitors.empty()) return {};
+  absl::Status problem;
+  for (const CertificateMonitor& monitor : monitors) problem.Update(monitor.Problem());
+  return {FormatExpiry(monitors.front().Expires()), std::string(problem.message())};
+}
+
 absl::Status OpenToGroup(const std::string& socket) {
   if (chmod(socket.c_str(), 0660) == 0) return absl::OkStatus();
   return os::LastError("cannot set the mode of " + Quote(socket));
 }
 
-// Says each new problem once.
-void Announce(endpoints::Node& node, absl::Status& last) {
-  const absl::Status status = node.Announce();
-  if (status == last) return;
-  last = status;
-  if (status.ok()) return spdlog::info("this node now answers ping");
-  spdlog::warn("this node does not answer ping yet: {}", std::string(status.message()));
+// Says each new problem once. Fails only if the daemon must give way to another.
+absl::Status Announce(endpoints::Node& node, absl::Status& last) {
+  absl::Status status = node.Announce();
+  if (absl::IsAlreadyExists(status)) return status;
+  if (std::exchange(last, status) == status) return absl::OkStatus();
+  if (status.ok()) {
+    spdlog::info("this node now answers ping");
+  } else {
+    spdlog::warn("this node does not answer ping yet: {}", std::string(status.message()));
+  }
+  return absl::OkStatus();
 }
 
-void FollowPorts(os::Poller& events, resources::Manager& manager, endpoints::Node& node,
-                 absl::Status& announced) {
+absl::Status FollowPorts(os::Poller& events, resources::Manager& manager,
+                         const directory::Directory& directory, endpoints::Node& node,
+                         absl::Status& announced, std::vector<CertificateMonitor>& certificates) {
   for (;;) {
     for (const epoll_event& event : events.Wait(announced.ok() ? kRefreshMs : kAnnounceRetryMs)) {
-      if (event.data.u64 == kStopTag) return;
+      if (event.data.u64 == kStopTag) return absl::OkStatus();
     }
+    for (CertificateMonitor& monitor : certificates) monitor.Poll();
     manager.RefreshPorts();
-    Announce(node, announced);
+    // While the directory is away, only its own back-off tries to reach it.
+    if (directory.health().ok()) RDMAD_RETURN_IF_ERROR(Announce(node, announced));
   }
 }
 
@@ -111,27 +154,45 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   RDMAD_ASSIGN_OR_RETURN(os::Poller events, os::Poller::Create());
   RDMAD_RETURN_IF_ERROR(events.Add(stop_descriptor, kStopTag));
 
+  std::vector<CertificateMonitor> certificates = MonitorCertificates(options);
+  const access::GroupRules rules(options.node, options.groups);
+
   // The directory comes first because it must outlive the vectors that follow its groups.
   RDMAD_ASSIGN_OR_RETURN(
-      const auto host, rpc::DirectoryHost::Create(options.directory, options.node, options.lease));
+      const auto host,
+      rpc::DirectoryHost::Create(options.directory, options.node, options.lease,
+                                 {options.tls, options.etcd_prefix, options.etcd_tls, rules}));
   directory::Directory& directory = host->directory();
   const std::vector<int> cpus =
       options.cpus.empty() ? std::vector{DefaultCpu(selection.front())} : options.cpus;
   RDMAD_ASSIGN_OR_RETURN(const auto manager, resources::Manager::Start(cpus, options.spin));
   RDMAD_RETURN_IF_ERROR(OpenPorts(selection, *manager, events));
+  if (options.reaches_other_hosts) WarnIfOnlyLoopback(manager->ListPorts());
 
   directory::Memberships memberships(directory);
   endpoints::Owners owners(*manager, memberships);
   endpoints::Endpoints endpoints(*manager, directory, memberships);
   endpoints::Benchmarks benchmarks(*manager, endpoints, directory);
   endpoints::Node node(options.node, *manager, endpoints, directory);
-  absl::Status announced;
-  Announce(node, announced);
+  absl::Status announced = directory.health();
+  if (announced.ok()) {
+    RDMAD_RETURN_IF_ERROR(Announce(node, announced));
+  } else {
+    spdlog::info("waiting for the directory at {}, and serving local calls meanwhile",
+                 Quote(options.directory));
+  }
 
+  rpc::OpenStreams watches(
+      rpc::kMaxWatchStreams,
+      "Watch and Wait calls, its limit; end some, or follow the group with an address vector");
   const rpc::Backends backends{
       .node = options.node,
       .version = RDMAD_VERSION,
       .directory_location = options.directory.empty() ? "embedded" : options.directory,
+      .listen = options.listen ? ToString(*options.listen) : "",
+      .certificate = [&certificates] { return ReportCertificates(certificates); },
+      .rules = rules,
+      .watches = watches,
       .manager = *manager,
       .directory = directory,
       .memberships = memberships,
@@ -144,20 +205,26 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
       unlink((folder + name).c_str());
     }
   };
+  std::unique_ptr<rpc::GrpcServer> tcp;
+  if (options.listen) {
+    RDMAD_ASSIGN_OR_RETURN(tcp, rpc::GrpcServer::OnTcp(*options.listen, options.tls, backends,
+                                                       host->registry_service()));
+    spdlog::info("listening on {}, with mutual TLS", backends.listen);
+  }
   // admin.sock comes last, so that a daemon which answers there is ready.
   RDMAD_ASSIGN_OR_RETURN(const auto attach,
                          rpc::AttachServer::Start(folder + os::kAttachSocket, owners, *manager));
   RDMAD_RETURN_IF_ERROR(OpenToGroup(folder + os::kAttachSocket));
   RDMAD_ASSIGN_OR_RETURN(const auto clients,
-                         rpc::GrpcServer::Start(folder + os::kClientSocket, backends, nullptr));
+                         rpc::ClientServer::Start(folder + os::kClientSocket, backends));
   RDMAD_RETURN_IF_ERROR(OpenToGroup(folder + os::kClientSocket));
-  RDMAD_ASSIGN_OR_RETURN(
-      const auto admin,
-      rpc::GrpcServer::Start(folder + os::kAdminSocket, backends, &host->registry_service()));
+  RDMAD_ASSIGN_OR_RETURN(const auto admin,
+                         rpc::GrpcServer::OnAdminSocket(folder + os::kAdminSocket, backends,
+                                                        host->registry_service()));
 
   spdlog::info("node {} is ready in {}, with engines on CPU {}", options.node, Quote(folder),
                absl::StrJoin(cpus, ","));
-  FollowPorts(events, *manager, node, announced);
+  RDMAD_RETURN_IF_ERROR(FollowPorts(events, *manager, directory, node, announced, certificates));
   spdlog::info("stopping");
   return absl::OkStatus();
 }

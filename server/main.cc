@@ -1,11 +1,16 @@
+#include <grpc/support/log.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
+#include <mutex>
+#include <set>
 
+#include "dataplane/base/text.h"
 #include "dataplane/os/descriptor.h"
 #include "server/daemon.h"
 
@@ -32,18 +37,36 @@ rdmad::os::Descriptor CatchStopSignals() {
   return rdmad::os::Descriptor(signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
+// gRPC would repeat itself at every failed handshake, which anybody on the network can cause.
+void LogGrpcErrorOnce(gpr_log_func_args* error) {
+  constexpr size_t kMaxRemembered = 1024;
+  static std::mutex& mutex = *new std::mutex;
+  static auto& seen = *new std::set<std::string>;
+  const std::string text = rdmad::Quote(error->message);
+  const std::lock_guard lock(mutex);
+  if (seen.size() == kMaxRemembered) seen.clear();
+  if (seen.insert(text).second) std::cerr << "gRPC: " + text + "\n";
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   const auto parsed = rdmad::server::ParseOptions(argc, argv);
   if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
 
+  const auto& options = *std::get_if<rdmad::server::Options>(&parsed);
+  if (options.check_only) {
+    std::cout << "the configuration of node " << options.node
+              << " is valid; group rules: " << options.groups.size() << '\n';
+    return 0;
+  }
+
   spdlog::set_default_logger(spdlog::stderr_logger_mt("rdmad"));
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
+  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function(LogGrpcErrorOnce);
   RaiseSoftLimits();
   const rdmad::os::Descriptor stop = CatchStopSignals();
-  const absl::Status status =
-      rdmad::server::RunDaemon(std::get<rdmad::server::Options>(parsed), stop.get());
+  const absl::Status status = rdmad::server::RunDaemon(options, stop.get());
   if (status.ok()) return 0;
   std::cerr << "rdmad: " << status.message() << '\n';
   return 1;

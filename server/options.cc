@@ -3,27 +3,77 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <iostream>
-#include <optional>
+#include <map>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "dataplane/address/gid.h"
 #include "dataplane/base/status.h"
 #include "dataplane/base/text.h"
 #include "dataplane/os/cpus.h"
 #include "dataplane/os/run_directory.h"
+#include "server/certificates.h"
+#include "server/config/config.h"
+#include "server/device_selection.h"
+#include "server/etcd/urls.h"
+#include "server/rpc/directory_host.h"
+#include "server/rpc/directory_location.h"
 
 namespace rdmad::server {
 namespace {
 
+constexpr int kCannotStart = 1;
 constexpr int kWrongUsage = 2;
 
-struct Texts {
-  std::optional<std::string> cpus;
-  std::string lease = "10";
-  std::string spin = std::to_string(os::kDefaultSpin.count());
+// Each value by its key in the config file. One from a flag has no origin.
+class Settings {
+ public:
+  void AddFlag(CLI::App& app, const std::string& key, const char* type, const std::string& help) {
+    app.add_option_function<std::string>(
+           "--" + absl::StrReplaceAll(key, {{"_", "-"}}),
+           [this, key](const std::string& text) { values_[key].texts = {text}; }, help)
+        ->type_name(type);
+  }
+
+  void AddRepeatable(CLI::App& app, const std::string& flag, const std::string& key,
+                     const char* type, const std::string& help) {
+    app.add_option_function<std::vector<std::string>>(
+           flag, [this, key](const std::vector<std::string>& texts) { values_[key].texts = texts; },
+           help)
+        ->type_name(type)
+        ->allow_extra_args(false);
+  }
+
+  // Flags win.
+  void AddFile(std::map<std::string, config::Setting> settings) { values_.merge(settings); }
+
+  bool Has(const std::string& key) const { return values_.contains(key); }
+  std::vector<std::string> Texts(const std::string& key) const {
+    return Has(key) ? values_.at(key).texts : std::vector<std::string>();
+  }
+  std::string Text(const std::string& key, const std::string& otherwise = "") const {
+    return Has(key) ? values_.at(key).texts.front() : otherwise;
+  }
+
+  // Says where in the file the value at fault is.
+  absl::Status Blame(const std::string& key, const absl::Status& status) const {
+    if (status.ok() || !Has(key) || values_.at(key).origin.empty()) return status;
+    return {status.code(), values_.at(key).origin + ": " + std::string(status.message())};
+  }
+  template <typename Value>
+  absl::StatusOr<Value> Blame(const std::string& key, absl::StatusOr<Value> result) const {
+    RDMAD_RETURN_IF_ERROR(Blame(key, result.status()));
+    return result;
+  }
+
+ private:
+  std::map<std::string, config::Setting> values_;
 };
 
 // The kernel takes any bytes as a host name, and starts with "(none)".
@@ -33,60 +83,156 @@ std::string DefaultNodeName() {
   return ValidateName("node name", host.data()).ok() ? host.data() : "localhost";
 }
 
-absl::Status Complete(const Texts& texts, Options& options) {
-  if (const absl::Status status = ValidateName("node name", options.node); !status.ok()) {
-    return absl::InvalidArgumentError(std::string(status.message()) + ", and set it with --node");
-  }
-  if (texts.cpus) {
-    RDMAD_ASSIGN_OR_RETURN(options.cpus, os::ParseCpuList(*texts.cpus));
-  }
-  double lease = 0;
-  if (!absl::SimpleAtod(texts.lease, &lease) || !(lease >= 1 && lease <= 3600)) {
-    return absl::InvalidArgumentError("--lease " + Quote(texts.lease) +
+absl::StatusOr<std::chrono::milliseconds> ParseLease(const std::string& text) {
+  double seconds = 0;
+  if (!absl::SimpleAtod(text, &seconds) || !(seconds >= 1 && seconds <= 3600)) {
+    return absl::InvalidArgumentError("--lease " + Quote(text) +
                                       " is out of range; give 1 to 3600 seconds");
   }
-  options.lease = std::chrono::milliseconds(static_cast<int64_t>(lease * 1000));
-  if (uint32_t spin = 0; absl::SimpleAtoi(texts.spin, &spin)) {
-    options.spin = std::chrono::microseconds(spin);
-  } else if (absl::EqualsIgnoreCase(texts.spin, "always")) {
-    options.spin = os::Clock::duration::max();
-  } else {
-    return absl::InvalidArgumentError("--spin " + Quote(texts.spin) +
-                                      " is not a time; give whole microseconds, or \"always\"");
+  return std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000));
+}
+
+absl::StatusOr<os::Clock::duration> ParseSpin(const std::string& text) {
+  if (uint32_t spin = 0; absl::SimpleAtoi(text, &spin)) {
+    return os::Clock::duration(std::chrono::microseconds(spin));
   }
-  return absl::OkStatus();
+  if (absl::EqualsIgnoreCase(text, "always")) return os::Clock::duration::max();
+  return absl::InvalidArgumentError("--spin " + Quote(text) +
+                                    " is not a time; give whole microseconds, or \"always\"");
+}
+
+bool IsThisHost(const tls::HostPort& where) {
+  const absl::StatusOr<Gid> address = ParseGid(where.host);
+  return address.ok() ? address->IsLoopback() : absl::EqualsIgnoreCase(where.host, "localhost");
+}
+
+absl::Status ReadEngineSettings(const Settings& settings, Options& options) {
+  options.run_directory = settings.Text("run_dir", os::DaemonRunDirectory());
+  options.devices = settings.Texts("devices");
+  if (settings.Has("cpus")) {
+    RDMAD_ASSIGN_OR_RETURN(options.cpus,
+                           settings.Blame("cpus", os::ParseCpuList(settings.Text("cpus"))));
+  }
+  const std::string spin = settings.Text("spin", std::to_string(os::kDefaultSpin.count()));
+  RDMAD_ASSIGN_OR_RETURN(options.spin, settings.Blame("spin", ParseSpin(spin)));
+  const absl::Status devices = SelectDevices(options.devices, device::ListVerbsPorts()).status();
+  if (devices.ok()) return devices;
+  return settings.Blame("devices", absl::FailedPreconditionError(devices.message()));
+}
+
+absl::Status ReadEtcdSettings(const Settings& settings, const std::string& urls, Options& options) {
+  RDMAD_ASSIGN_OR_RETURN(const etcd::Urls cluster,
+                         settings.Blame("directory", etcd::ParseUrls(urls)));
+  RDMAD_RETURN_IF_ERROR(settings.Blame("etcd_prefix", etcd::Validate({urls, options.etcd_prefix})));
+  options.reaches_other_hosts |=
+      !std::all_of(cluster.members.begin(), cluster.members.end(), IsThisHost);
+  if (!cluster.https) return absl::OkStatus();
+  if (const std::string folder = settings.Text("etcd_tls_dir"); !folder.empty()) {
+    RDMAD_ASSIGN_OR_RETURN(options.etcd_tls,
+                           settings.Blame("etcd_tls_dir", WatchTlsDirectory(folder)));
+    return absl::OkStatus();
+  }
+  options.etcd_tls = options.tls;
+  if (options.tls != nullptr) return absl::OkStatus();
+  return settings.Blame(
+      "directory",
+      absl::InvalidArgumentError("etcd over https needs a certificate; give --etcd-tls-dir or "
+                                 "--tls-dir a folder with ca.crt, tls.crt and tls.key"));
+}
+
+absl::Status ReadNetworkSettings(const Settings& settings, Options& options) {
+  using Kind = rpc::DirectoryLocation::Kind;
+  options.directory = std::string(absl::StripAsciiWhitespace(settings.Text("directory")));
+  options.etcd_prefix = settings.Text("etcd_prefix", etcd::Options().prefix);
+  RDMAD_ASSIGN_OR_RETURN(options.lease,
+                         settings.Blame("lease", ParseLease(settings.Text("lease", "10"))));
+  RDMAD_ASSIGN_OR_RETURN(
+      const rpc::DirectoryLocation location,
+      settings.Blame("directory", rpc::ParseDirectoryLocation(options.directory)));
+  if (const std::string folder = settings.Text("tls_dir"); !folder.empty()) {
+    RDMAD_ASSIGN_OR_RETURN(options.tls, settings.Blame("tls_dir", WatchTlsDirectory(folder)));
+  }
+  if (const std::string listen = settings.Text("listen"); !listen.empty()) {
+    RDMAD_ASSIGN_OR_RETURN(options.listen,
+                           settings.Blame("listen", tls::ParseHostPort("--listen", listen)));
+    if (options.tls == nullptr) return settings.Blame("listen", rpc::NeedsTls("--listen"));
+    options.reaches_other_hosts = !IsThisHost(*options.listen);
+  }
+  if (location.kind == Kind::kEtcd) return ReadEtcdSettings(settings, location.rest, options);
+  if (location.kind != Kind::kTcp) return absl::OkStatus();
+  options.dials_holder = true;
+  options.reaches_other_hosts |= !IsThisHost(location.address);
+  if (options.tls != nullptr) return absl::OkStatus();
+  return settings.Blame("directory", rpc::NeedsTls("--directory " + Quote(options.directory)));
+}
+
+absl::Status ReadNodeName(const Settings& settings, Options& options) {
+  options.node = settings.Text("node", DefaultNodeName());
+  if (const absl::Status status = ValidateName("node name", options.node); !status.ok()) {
+    return settings.Blame("node", absl::InvalidArgumentError(std::string(status.message()) +
+                                                             ", and set it with --node"));
+  }
+  if (options.tls == nullptr) return absl::OkStatus();
+  RDMAD_ASSIGN_OR_RETURN(const tls::Identity identity,
+                         settings.Blame("tls_dir", DaemonIdentity(*options.tls)));
+  if (!settings.Has("node")) options.node = identity.name;
+  if (!options.dials_holder) return absl::OkStatus();
+  return settings.Blame("node", CheckCertifiedName(identity, options.node));
+}
+
+absl::Status Complete(const std::optional<std::string>& file, Settings& settings,
+                      Options& options) {
+  if (file) {
+    RDMAD_ASSIGN_OR_RETURN(config::Config config, config::Load(*file));
+    settings.AddFile(std::move(config.settings));
+    options.groups = std::move(config.groups);
+  }
+  RDMAD_RETURN_IF_ERROR(ReadNetworkSettings(settings, options));
+  RDMAD_RETURN_IF_ERROR(ReadNodeName(settings, options));
+  return ReadEngineSettings(settings, options);
+}
+
+void AddFlags(CLI::App& app, Settings& settings) {
+  settings.AddFlag(app, "node", "NAME",
+                   "This daemon's name. Default: its certificate's, or else " + DefaultNodeName());
+  settings.AddFlag(app, "run_dir", "DIR",
+                   "Where its lock file and sockets go. Default: " + os::DaemonRunDirectory());
+  settings.AddRepeatable(
+      app, "--device", "devices", "SPEC",
+      "rxe0, mlx5_0:1, netdev=eth0, soft:127.0.0.2 or soft:eth0, and optionally\n"
+      ",rail=LABEL; repeatable.\n"
+      "Default: every RDMA port, or soft:127.0.0.1 if the host has no RDMA device");
+  settings.AddFlag(app, "cpus", "LIST",
+                   "One pinned engine for each, as in 2,4-5. Default: one, near the device");
+  settings.AddFlag(app, "listen", "HOST:PORT",
+                   "Also serve TCP there, with mutual TLS. Default: Unix sockets only");
+  settings.AddFlag(app, "tls_dir", "DIR", "Holds ca.crt, tls.crt and tls.key");
+  settings.AddFlag(app, "directory", "WHERE",
+                   "HOST:PORT or unix:DIR/admin.sock of the daemon that holds it, or\n"
+                   "etcd:URL,URL... Default: this daemon holds it");
+  settings.AddFlag(app, "etcd_prefix", "PREFIX",
+                   "Starts every key in etcd. Default: " + etcd::Options().prefix);
+  settings.AddFlag(app, "etcd_tls_dir", "DIR", "For etcd over https. Default: --tls-dir");
+  settings.AddFlag(app, "lease", "SECONDS",
+                   "How long its members outlive it if it is killed. Default: 10");
+  settings.AddFlag(app, "spin", "MICROSECONDS|always",
+                   "How long an idle engine polls before it sleeps. Default: " +
+                       std::to_string(os::kDefaultSpin.count()));
 }
 
 }  // namespace
 
 std::variant<Options, int> ParseOptions(int argc, char** argv) {
-  Options options{.node = DefaultNodeName(), .run_directory = os::DaemonRunDirectory()};
-  Texts texts;
+  Options options;
+  Settings settings;
+  std::optional<std::string> file;
   CLI::App app("Owns this host's RDMA devices, and serves them to applications.", "rdmad");
   app.set_version_flag("--version", "rdmad " RDMAD_VERSION);
-  app.add_option("--node", options.node, "This daemon's name in the directory")
-      ->type_name("NAME")
-      ->capture_default_str();
-  app.add_option("--run-dir", options.run_directory, "Where its lock file and sockets go")
-      ->type_name("DIR")
-      ->capture_default_str();
-  app.add_option("--device", options.devices,
-                 "rxe0, mlx5_0:1, netdev=eth0, soft:127.0.0.2 or soft:eth0; repeatable.\n"
-                 "Default: every RDMA port, or soft:127.0.0.1 if the host has no RDMA device")
-      ->type_name("SPEC")
-      ->allow_extra_args(false);
-  app.add_option("--cpus", texts.cpus,
-                 "One pinned engine for each, as in 2,4-5. Default: one, near the device")
-      ->type_name("LIST");
-  app.add_option("--directory", options.directory,
-                 "unix:DIR/admin.sock of the daemon that holds it. Default: this one does")
-      ->type_name("WHERE");
-  app.add_option("--lease", texts.lease, "How long its members outlive it if it is killed")
-      ->type_name("SECONDS")
-      ->capture_default_str();
-  app.add_option("--spin", texts.spin, "How long an idle engine polls before it sleeps")
-      ->type_name("MICROSECONDS|always")
-      ->capture_default_str();
+  app.add_option("--config", file, "A TOML file with group rules and a key for each flag below")
+      ->type_name("FILE");
+  app.add_flag("--check-config", options.check_only,
+               "Check the flags, the file and the certificates, and exit");
+  AddFlags(app, settings);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -94,9 +240,9 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
     std::cerr << "rdmad: " << Quote(error.what()) << "; `rdmad --help` lists the flags\n";
     return kWrongUsage;
   }
-  if (const absl::Status status = Complete(texts, options); !status.ok()) {
+  if (const absl::Status status = Complete(file, settings, options); !status.ok()) {
     std::cerr << "rdmad: " << status.message() << '\n';
-    return kWrongUsage;
+    return absl::IsInvalidArgument(status) ? kWrongUsage : kCannotStart;
   }
   return options;
 }

@@ -1,15 +1,20 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "dataplane/os/spin_wait.h"
+#include "server/access/group_rules.h"
+#include "tls/connection.h"
 
 namespace rdmad::server {
 
 struct Options {
+  bool check_only = false;
   std::string node;
   std::string run_directory;
   std::vector<std::string> devices;  // Empty: every RDMA port, or else the soft device on loopback.
@@ -17,9 +22,17 @@ struct Options {
   std::string directory;             // Empty: this daemon holds it.
   std::chrono::milliseconds lease{};
   os::Clock::duration spin{};
+  std::optional<tls::HostPort> listen;
+  std::shared_ptr<tls::WatchedFiles> tls;       // Null without --tls-dir.
+  std::shared_ptr<tls::WatchedFiles> etcd_tls;  // Null unless etcd is reached by https.
+  std::string etcd_prefix;
+  std::vector<access::GroupRule> groups;
+  bool dials_holder = false;         // Over TCP, where its certificate must bear its name.
+  bool reaches_other_hosts = false;  // It listens on or dials an address that is not loopback.
 };
 
-// Gives the exit status instead, having printed help, the version or a usage error.
+// From the flags, the config file and the TLS directories. Gives the exit status instead, having
+// printed help, the version or an error.
 std::variant<Options, int> ParseOptions(int argc, char** argv);
 
 }  // namespace rdmad::server

@@ -19,6 +19,7 @@ void Describe(const resources::PortReport& port, GidQuery query, v1::Device& dev
   device.set_kind(port.info.kind);
   device.set_driver(port.info.driver);
   device.set_hardware(port.info.hardware);
+  device.set_rail(port.rail);
   device.set_numa_node(port.info.numa_node);
   device.set_usable(port.problem.ok());
   device.set_problem(std::string(port.problem.message()));
@@ -63,20 +64,50 @@ absl::StatusOr<probe::Plan> PlanOf(const v1::BenchmarkRequest& request) {
       .duration = std::chrono::duration_cast<probe::Clock::duration>(Seconds(request.seconds()))};
 }
 
+absl::StatusOr<probe::Plan> PlanOf(const v1::PingRequest& request) {
+  constexpr uint32_t kMaxCount = 1000;
+  constexpr double kMinInterval = 0.001;
+  const double interval = request.interval_seconds();
+  if (request.count() == 0 || request.count() > kMaxCount || !(interval >= kMinInterval) ||
+      interval * request.count() > probe::kMaxSeconds) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a daemon pings 1 to ", kMaxCount, " times, at least ", kMinInterval,
+                     " s apart and for at ", "most ", probe::kMaxSeconds,
+                     " s in all; change the count or the interval"));
+  }
+  return probe::Plan{.size = request.size(),
+                     .count = request.count(),
+                     .interval = std::chrono::ceil<probe::Clock::duration>(Seconds(interval)),
+                     .needs_greeting = false};
+}
+
+absl::Status Summarize(const absl::StatusOr<endpoints::BenchmarkOutcome>& outcome,
+                       v1::BenchmarkResult& response) {
+  RDMAD_RETURN_IF_ERROR(outcome.status());
+  probe::Summarize(outcome->result, response);
+  response.set_device_kind(outcome->device.kind);
+  return absl::OkStatus();
+}
+
 class AdminService final : public v1::Admin::Service {
  public:
   AdminService(const Backends& backends, const Authenticator& authenticator)
       : backends_(backends), authenticator_(authenticator) {}
 
-  grpc::Status GetStatus(ServerContext*, const v1::GetStatusRequest*,
+  grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest*,
                          v1::DaemonStatus* status) override {
+    if (const auto who = authenticator_.Identify(*context); !who.ok()) return ToGrpc(who.status());
     const resources::Report report = backends_.manager.Status();
     status->set_node(backends_.node);
     status->set_version(backends_.version);
     status->set_pid(getpid());
-    status->set_uptime_seconds((os::Clock::now() - started_) / std::chrono::seconds(1));
+    status->set_uptime_seconds((os::Clock::now() - backends_.started) / std::chrono::seconds(1));
     status->set_directory(backends_.directory_location);
     status->set_directory_problem(std::string(backends_.directory.health().message()));
+    status->set_listen(backends_.listen);
+    const CertificateReport certificate = backends_.certificate();
+    status->set_certificate_expires(certificate.expires);
+    status->set_certificate_problem(certificate.problem);
     for (const resources::EngineReport& source : report.engines) {
       v1::DaemonStatus::Engine& engine = *status->add_engines();
       engine.set_index(status->engines_size() - 1);
@@ -91,8 +122,9 @@ class AdminService final : public v1::Admin::Service {
     return grpc::Status::OK;
   }
 
-  grpc::Status ListDevices(ServerContext*, const v1::ListDevicesRequest* request,
+  grpc::Status ListDevices(ServerContext* context, const v1::ListDevicesRequest* request,
                            v1::ListDevicesResponse* response) override {
+    if (const auto who = authenticator_.Identify(*context); !who.ok()) return ToGrpc(who.status());
     GidQuery query;
     if (request->has_peer()) {
       const absl::StatusOr<Address> peer = FromProto(request->peer());
@@ -110,25 +142,33 @@ class AdminService final : public v1::Admin::Service {
     return ToGrpc(RunBenchmark(*context, *request, *response));
   }
 
+  grpc::Status Ping(ServerContext* context, const v1::PingRequest* request,
+                    v1::BenchmarkResult* response) override {
+    return ToGrpc(Ping(*context, *request, *response));
+  }
+
  private:
+  absl::Status Ping(ServerContext& context, const v1::PingRequest& request,
+                    v1::BenchmarkResult& response) {
+    RDMAD_RETURN_IF_ERROR(authenticator_.RequireAdminOrNode(context, "have the engine ping"));
+    RDMAD_ASSIGN_OR_RETURN(const probe::Plan plan, PlanOf(request));
+    return Summarize(backends_.benchmarks.Ping({request.node(), request.device()}, plan,
+                                               [&] { return context.IsCancelled(); }),
+                     response);
+  }
+
   absl::Status RunBenchmark(ServerContext& context, const v1::BenchmarkRequest& request,
                             v1::BenchmarkResult& response) {
-    if (!authenticator_.admin()) {
-      return absl::PermissionDeniedError(
-          "only an admin can have the engine generate traffic; run as the daemon's user or root");
-    }
+    RDMAD_RETURN_IF_ERROR(authenticator_.RequireAdmin(context, "have the engine generate traffic"));
     RDMAD_ASSIGN_OR_RETURN(const probe::Plan plan, PlanOf(request));
-    RDMAD_ASSIGN_OR_RETURN(const endpoints::BenchmarkOutcome outcome,
-                           backends_.benchmarks.Run(request.node(), !request.datagram(), plan,
-                                                    [&] { return context.IsCancelled(); }));
-    probe::Summarize(outcome.result, response);
-    response.set_device_kind(outcome.device.kind);
-    return absl::OkStatus();
+    return Summarize(
+        backends_.benchmarks.Run({request.node(), request.device()}, !request.datagram(), plan,
+                                 [&] { return context.IsCancelled(); }),
+        response);
   }
 
   const Backends& backends_;
   const Authenticator& authenticator_;
-  const os::Clock::time_point started_ = os::Clock::now();
 };
 
 }  // namespace

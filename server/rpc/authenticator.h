@@ -2,34 +2,50 @@
 
 #include <grpcpp/server_context.h>
 
-#include <cstdint>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/resources/sessions.h"
 #include "server/resources/types.h"
+#include "server/rpc/identify.h"
 
 namespace rdmad::rpc {
 
-// Tells who makes a call on one of the daemon's sockets. Safe from any thread.
+// Tells who makes a call on one of the daemon's listeners, and what that role may do. Every handler
+// starts here. Safe from any thread.
 class Authenticator {
  public:
-  // File permissions decide who can connect, so everybody on admin.sock is an admin.
-  Authenticator(const resources::Sessions& sessions, bool admin)
-      : sessions_(sessions), admin_(admin) {}
+  Authenticator(const resources::Sessions& sessions, Identifier identify)
+      : sessions_(sessions), identify_(std::move(identify)) {}
 
-  // The session of the call's token; with no token, the operator on admin.sock.
-  absl::StatusOr<uint64_t> Owner(const grpc::ServerContext& context) const;
+  // For calls that are open to every role.
+  absl::StatusOr<access::Principal> Identify(const grpc::ServerContext& context) const {
+    return identify_(context);
+  }
+  // For calls that make sessions or touch objects, which nodes may not.
+  absl::StatusOr<access::Principal> IdentifyOwner(const grpc::ServerContext& context) const;
 
-  // Runs `action` for the caller, if there is one, and gives the call's status.
+  // `action` goes into the refusal, as in "have the engine generate traffic".
+  absl::Status RequireAdmin(const grpc::ServerContext& context, const std::string& action) const;
+  absl::Status RequireAdminOrNode(const grpc::ServerContext& context,
+                                  const std::string& action) const;
+
+  // Runs `action` for the session of the call's token or, for an admin with no token, the operator.
+  // It gives the call's status.
   grpc::Status Serve(const grpc::ServerContext& context,
                      absl::FunctionRef<absl::Status(const resources::Caller&)> action) const;
-
-  bool admin() const { return admin_; }
+  grpc::Status ServeWithPrincipal(
+      const grpc::ServerContext& context,
+      absl::FunctionRef<absl::Status(const resources::Caller&, const access::Principal&)> action)
+      const;
 
  private:
+  absl::StatusOr<resources::OwnerId> Owner(const grpc::ServerContext& context,
+                                           const access::Principal& principal) const;
+
   const resources::Sessions& sessions_;
-  bool admin_;
+  const Identifier identify_;
 };
 
 }  // namespace rdmad::rpc

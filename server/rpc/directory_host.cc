@@ -1,57 +1,55 @@
 #include "server/rpc/directory_host.h"
 
 #include <grpc/grpc.h>
-#include <sys/un.h>
 
-#include <filesystem>
-#include <string_view>
-
-#include "absl/strings/str_cat.h"
 #include "dataplane/base/status.h"
 #include "dataplane/base/text.h"
 #include "server/directory/leased_directory.h"
 #include "server/directory/store.h"
+#include "server/rpc/directory_location.h"
 #include "server/rpc/registry_service.h"
 #include "server/rpc/remote_registry.h"
 
 namespace rdmad::rpc {
 namespace {
 
-absl::StatusOr<std::string> SocketPath(const std::string& where) {
-  constexpr std::string_view kScheme = "unix:";
-  if (!where.starts_with(kScheme) || where.size() == kScheme.size()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--directory ", Quote(where), " is not supported; give unix:RUN_DIR/admin.sock of the ",
-        "daemon that holds the directory, or leave the flag out to hold it here"));
+absl::StatusOr<std::unique_ptr<directory::Backend>> NewBackend(const DirectoryLocation& location,
+                                                               std::chrono::milliseconds lease,
+                                                               const DirectoryOptions& options) {
+  using Kind = DirectoryLocation::Kind;
+  if (location.kind == Kind::kEmbedded) return std::make_unique<directory::Store>();
+  if (location.kind == Kind::kSocket) return NewRemoteRegistry(location.rest);
+  if (location.kind == Kind::kEtcd) {
+    return etcd::NewBackend({location.rest, options.etcd_prefix, options.etcd_tls});
   }
-  const std::string path = std::filesystem::path(where.substr(kScheme.size())).lexically_normal();
-  if (path.size() >= sizeof(sockaddr_un::sun_path)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--directory ", Quote(where), " is too long for a Unix socket; use a path of ",
-                     "at most ", sizeof(sockaddr_un::sun_path) - 1, " bytes"));
-  }
-  return path;
+  if (options.tls == nullptr) return NeedsTls("--directory " + Quote(ToString(location.address)));
+  return NewRemoteRegistry(location.address, options.tls, lease);
 }
 
 }  // namespace
+
+absl::Status NeedsTls(const std::string& what) {
+  return absl::InvalidArgumentError(
+      what +
+      " needs --tls-dir, since TCP is only used with mutual TLS; make one with `rdmactl cert init` "
+      "and `rdmactl cert issue`");
+}
 
 DirectoryHost::DirectoryHost() = default;
 DirectoryHost::~DirectoryHost() = default;
 
 absl::StatusOr<std::unique_ptr<DirectoryHost>> DirectoryHost::Create(
-    const std::string& where, const std::string& node, std::chrono::milliseconds lease) {
+    const std::string& where, const std::string& node, std::chrono::milliseconds lease,
+    const DirectoryOptions& options) {
   // Never undone. Otherwise the last gRPC object to go shuts the library down, which in 1.51 waits
   // up to 10 s for a poller that any large write, such as a snapshot, has started.
   grpc_init();
+  RDMAD_ASSIGN_OR_RETURN(const DirectoryLocation location, ParseDirectoryLocation(where));
   std::unique_ptr<DirectoryHost> host(new DirectoryHost);
-  if (where.empty()) {
-    host->backend_ = std::make_unique<directory::Store>();
-    host->registry_service_ = NewRegistryService(*host->backend_);
-  } else {
-    RDMAD_ASSIGN_OR_RETURN(const std::string path, SocketPath(where));
-    host->backend_ = NewRemoteRegistry(path);
-    host->registry_service_ = NewRegistryReferral(node, where);
-  }
+  RDMAD_ASSIGN_OR_RETURN(host->backend_, NewBackend(location, lease, options));
+  host->registry_service_ = location.kind == DirectoryLocation::Kind::kEmbedded
+                                ? NewRegistryService(*host->backend_, options.rules)
+                                : NewRegistryReferral(node, where);
   RDMAD_ASSIGN_OR_RETURN(host->directory_, directory::OpenDirectory(*host->backend_, node, lease));
   return host;
 }

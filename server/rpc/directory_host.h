@@ -5,8 +5,11 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/access/group_rules.h"
 #include "server/directory/backend.h"
 #include "server/directory/directory.h"
+#include "server/etcd/etcd_backend.h"
+#include "tls/files.h"
 
 namespace grpc {
 class Service;
@@ -14,20 +17,30 @@ class Service;
 
 namespace rdmad::rpc {
 
-// A daemon's directory: the one that it holds itself, or its connection to another daemon's.
+struct DirectoryOptions {
+  std::shared_ptr<tls::WatchedFiles> tls;  // For a holder at HOST:PORT.
+  std::string etcd_prefix = etcd::Options().prefix;
+  std::shared_ptr<tls::WatchedFiles> etcd_tls;
+  access::GroupRules rules;  // For other daemons, if this one is the holder.
+};
+
+// The refusal of `what`, such as "--listen", when there is no TLS directory.
+absl::Status NeedsTls(const std::string& what);
+
+// A daemon's directory: the one that it holds itself, or its connection to another daemon or etcd.
 class DirectoryHost {
  public:
-  // `where` is empty or "unix:PATH". That directory need not be running yet: see
+  // `where` is what --directory takes. That directory need not be running yet: see
   // Directory::health().
-  static absl::StatusOr<std::unique_ptr<DirectoryHost>> Create(const std::string& where,
-                                                               const std::string& node,
-                                                               std::chrono::milliseconds lease);
+  static absl::StatusOr<std::unique_ptr<DirectoryHost>> Create(
+      const std::string& where, const std::string& node, std::chrono::milliseconds lease,
+      const DirectoryOptions& options = {});
   // Revokes the lease, within a few seconds even if the directory hangs. The gRPC servers must have
   // shut down, and every Subscription must be gone.
   ~DirectoryHost();
 
   directory::Directory& directory() { return *directory_; }
-  // For admin.sock only.
+  // For admin.sock and TCP.
   grpc::Service& registry_service() { return *registry_service_; }
 
  private:

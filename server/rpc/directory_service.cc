@@ -7,33 +7,19 @@
 
 #include "dataplane/base/status.h"
 #include "dataplane/base/text.h"
+#include "server/directory/loopback.h"
 #include "server/directory/queued_feed.h"
 #include "server/rpc/convert.h"
 #include "server/rpc/directory_convert.h"
 #include "server/rpc/message_limit.h"
 #include "server/rpc/paging.h"
+#include "server/rpc/visible_groups.h"
 
 namespace rdmad::rpc {
 namespace {
 
 // A synchronous handler can learn of cancellation only by asking. Changes do not wait for this.
 constexpr std::chrono::milliseconds kCancellationPoll{200};
-
-// Calls `consume` with each update of the group until it returns false or the call is cancelled.
-absl::Status Follow(directory::Directory& source, const std::string& group,
-                    const grpc::ServerContext& context,
-                    const std::function<bool(const directory::Update&)>& consume) {
-  RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
-  directory::QueuedFeed feed([&](const std::string& name, directory::Watcher watcher) {
-    return source.Subscribe(name, std::move(watcher));
-  });
-  feed.Add(0, group);
-  while (!context.IsCancelled()) {
-    const absl::StatusOr<directory::Feed::Event> event = feed.NextWithin(kCancellationPoll);
-    if (event.ok() && !consume(*event->update)) return absl::OkStatus();
-  }
-  return absl::CancelledError("the call was cancelled");
-}
 
 class WaitCondition {
  public:
@@ -75,61 +61,71 @@ void FitJoinInOneMessage(v1::JoinResponse& response) {
                   [](auto& result) { return result.mutable_status()->mutable_message(); });
 }
 
+// Sets what a client leaves to the daemon or has no say in, so that the answer is as registered.
+void Complete(directory::Member& member, const std::string& node) {
+  if (member.address.incarnation == 0) member.address.incarnation = NewIncarnation();
+  for (PortAddress& port : member.ports) port.address.incarnation = member.address.incarnation;
+  member.node = node;
+  static const uint64_t this_host = directory::ThisHost();
+  member.host = directory::HasLoopback(member) ? this_host : 0;
+}
+
 }  // namespace
 
 grpc::Status DirectoryService::Join(grpc::ServerContext* context, const v1::JoinRequest* request,
                                     v1::JoinResponse* response) {
-  const absl::StatusOr<uint64_t> owner = authenticator_.Owner(*context);
-  absl::Status refusal = owner.status();
-  refusal.Update(CheckBatchSize(request->members_size()));
-  refusal.Update(directory::ValidateClientGroup(request->group()));
-  if (!refusal.ok()) return ToGrpc(refusal);
+  const auto join = [&](const resources::Caller& caller, const access::Principal& who) {
+    RDMAD_RETURN_IF_ERROR(CheckBatchSize(request->members_size()));
+    RDMAD_RETURN_IF_ERROR(directory::ValidateClientGroup(request->group()));
+    RDMAD_RETURN_IF_ERROR(rules_.CheckJoin(who, request->group()));
 
-  std::vector<absl::Status> results;
-  std::vector<directory::Member> members;
-  for (const v1::Member& proto : request->members()) {
-    absl::StatusOr<directory::Member> member = FromProto(proto);
-    results.push_back(member.status());
-    if (!member.ok()) continue;
-    if (member->address.incarnation == 0) member->address.incarnation = NewIncarnation();
-    member->node = directory_.node();
-    members.push_back(*std::move(member));
-  }
-  const std::vector<absl::Status> joined = memberships_.Join(*owner, request->group(), members);
-  for (const absl::Status& status : joined) {
-    if (absl::IsUnavailable(status)) return ToGrpc(status);  // Then none of them has joined.
-  }
+    std::vector<absl::Status> results;
+    std::vector<directory::Member> members;
+    for (const v1::Member& proto : request->members()) {
+      absl::StatusOr<directory::Member> member = FromProto(proto);
+      results.push_back(member.status());
+      if (member.ok()) Complete(members.emplace_back(*std::move(member)), directory_.node());
+    }
+    const std::vector<absl::Status> joined =
+        memberships_.Join(caller.owner, request->group(), members);
+    for (const absl::Status& status : joined) {
+      // Then none of them has joined.
+      if (absl::IsUnavailable(status)) return status;
+    }
 
-  size_t next = 0;
-  for (const absl::Status& parsed : results) {
-    v1::JoinResponse::Result& result = *response->add_results();
-    *result.mutable_status() = ToProto(parsed.ok() ? joined[next] : parsed);
-    if (!parsed.ok()) continue;
-    if (joined[next].ok()) *result.mutable_member() = ToProto(members[next]);
-    ++next;
-  }
-  FitJoinInOneMessage(*response);
-  return grpc::Status::OK;
+    size_t next = 0;
+    for (const absl::Status& parsed : results) {
+      v1::JoinResponse::Result& result = *response->add_results();
+      *result.mutable_status() = ToProto(parsed.ok() ? joined[next] : parsed);
+      if (!parsed.ok()) continue;
+      if (joined[next].ok()) *result.mutable_member() = ToProto(members[next]);
+      ++next;
+    }
+    FitJoinInOneMessage(*response);
+    return absl::OkStatus();
+  };
+  return authenticator_.ServeWithPrincipal(*context, join);
 }
 
 grpc::Status DirectoryService::Leave(grpc::ServerContext* context, const v1::LeaveRequest* request,
                                      v1::LeaveResponse* response) {
-  const absl::StatusOr<uint64_t> owner = authenticator_.Owner(*context);
-  absl::Status refusal = owner.status();
-  refusal.Update(CheckBatchSize(request->members_size()));
-  refusal.Update(directory::ValidateClientGroup(request->group()));
-  if (!refusal.ok()) return ToGrpc(refusal);
-
-  for (const absl::Status& result :
-       memberships_.Leave(*owner, request->group(), FromProto(request->members()))) {
-    *response->add_results() = ToProto(result);
-  }
-  FitInOneMessage(*response, [](v1::ItemStatus& result) { return result.mutable_message(); });
-  return grpc::Status::OK;
+  return authenticator_.Serve(*context, [&](const resources::Caller& caller) {
+    RDMAD_RETURN_IF_ERROR(CheckBatchSize(request->members_size()));
+    RDMAD_RETURN_IF_ERROR(directory::ValidateClientGroup(request->group()));
+    for (const absl::Status& result :
+         memberships_.Leave(caller.owner, request->group(), FromProto(request->members()))) {
+      *response->add_results() = ToProto(result);
+    }
+    FitInOneMessage(*response, [](v1::ItemStatus& result) { return result.mutable_message(); });
+    return absl::OkStatus();
+  });
 }
 
-grpc::Status DirectoryService::Resolve(grpc::ServerContext*, const v1::ResolveRequest* request,
-                                       v1::Member* response) {
+grpc::Status DirectoryService::Resolve(grpc::ServerContext* context,
+                                       const v1::ResolveRequest* request, v1::Member* response) {
+  if (const auto who = AdmitWatcher(*context, request->group()); !who.ok()) {
+    return ToGrpc(who.status());
+  }
   const absl::StatusOr<directory::Member> member =
       directory_.Resolve(request->group(), request->name());
   if (member.ok()) *response = ToProto(*member);
@@ -145,32 +141,61 @@ grpc::Status DirectoryService::Wait(grpc::ServerContext* context, const v1::Wait
   if (!refusal.ok()) return ToGrpc(refusal);
 
   WaitCondition condition(*request);
-  return ToGrpc(
-      Follow(directory_, request->group(), *context, [&](const directory::Update& update) {
-        condition.Apply(update);
-        response->set_members(condition.group_size());
-        *response->mutable_cursor() = ToProto(update.cursor);
-        return !condition.holds();
-      }));
+  return ToGrpc(Follow(*context, request->group(), [&](const directory::Update& update) {
+    condition.Apply(update);
+    response->set_members(condition.group_size());
+    *response->mutable_cursor() = ToProto(update.cursor);
+    return !condition.holds();
+  }));
 }
 
 grpc::Status DirectoryService::Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
                                      grpc::ServerWriter<v1::WatchResponse>* writer) {
-  return ToGrpc(
-      Follow(directory_, request->group(), *context, [&](const directory::Update& update) {
-        return WritePages(update, [&](v1::WatchResponse& page) { return writer->Write(page); });
-      }));
+  return ToGrpc(Follow(*context, request->group(), [&](const directory::Update& update) {
+    return WritePages(update, [&](v1::WatchResponse& page) { return writer->Write(page); });
+  }));
 }
 
-grpc::Status DirectoryService::ListGroups(grpc::ServerContext*, const v1::ListRequest* request,
+grpc::Status DirectoryService::ListGroups(grpc::ServerContext* context,
+                                          const v1::ListRequest* request,
                                           v1::ListGroupsResponse* response) {
-  return ToGrpc(FillPage(directory_, *request, *response));
+  const absl::StatusOr<access::Principal> who = authenticator_.Identify(*context);
+  if (!who.ok()) return ToGrpc(who.status());
+  const auto check = [&](const std::string& group) { return rules_.CheckWatch(*who, group); };
+  const VisibleGroups<directory::Directory> groups{directory_, check};
+  return ToGrpc(FillPage(groups, *request, *response));
 }
 
-grpc::Status DirectoryService::ListMembers(grpc::ServerContext*,
+grpc::Status DirectoryService::ListMembers(grpc::ServerContext* context,
                                            const v1::ListMembersRequest* request,
                                            v1::ListMembersResponse* response) {
-  return ToGrpc(FillPage(directory_, *request, *response));
+  const absl::Status admitted = AdmitWatcher(*context, request->group()).status();
+  return ToGrpc(admitted.ok() ? FillPage(directory_, *request, *response) : admitted);
+}
+
+absl::StatusOr<access::Principal> DirectoryService::AdmitWatcher(const grpc::ServerContext& context,
+                                                                 const std::string& group) const {
+  RDMAD_ASSIGN_OR_RETURN(access::Principal who, authenticator_.Identify(context));
+  RDMAD_RETURN_IF_ERROR(rules_.CheckWatch(who, group));
+  return who;
+}
+
+absl::Status DirectoryService::Follow(grpc::ServerContext& context, const std::string& group,
+                                      absl::FunctionRef<bool(const directory::Update&)> consume) {
+  RDMAD_ASSIGN_OR_RETURN(const access::Principal who, AdmitWatcher(context, group));
+  return watches_.Run(context, who, [&] {
+    directory::QueuedFeed feed([&](const std::string& name, directory::Watcher watcher) {
+      return directory_.Subscribe(name, std::move(watcher));
+    });
+    feed.Add(0, group);
+    while (!context.IsCancelled()) {
+      const absl::StatusOr<directory::Feed::Event> event = feed.NextWithin(kCancellationPoll);
+      if (!event.ok()) continue;
+      RDMAD_RETURN_IF_ERROR(event->update->refusal);
+      if (!consume(*event->update)) return absl::OkStatus();
+    }
+    return absl::CancelledError("the call was cancelled");
+  });
 }
 
 }  // namespace rdmad::rpc

@@ -1,18 +1,28 @@
 #pragma once
 
 #include "rdmad/v1/directory.grpc.pb.h"
+#include "server/access/group_rules.h"
 #include "server/directory/directory.h"
 #include "server/directory/memberships.h"
 #include "server/rpc/authenticator.h"
+#include "server/rpc/open_streams.h"
 
 namespace rdmad::rpc {
+
+// Watch and Wait calls together, on all listeners. Each holds a thread.
+inline constexpr size_t kMaxWatchStreams = 4096;
 
 // The public service of directory.proto, for a synchronous server.
 class DirectoryService : public v1::Directory::Service {
  public:
   DirectoryService(directory::Directory& directory, directory::Memberships& memberships,
+                   const access::GroupRules& rules, OpenStreams& watches,
                    const Authenticator& authenticator)
-      : directory_(directory), memberships_(memberships), authenticator_(authenticator) {}
+      : directory_(directory),
+        memberships_(memberships),
+        rules_(rules),
+        watches_(watches),
+        authenticator_(authenticator) {}
 
   grpc::Status Join(grpc::ServerContext* context, const v1::JoinRequest* request,
                     v1::JoinResponse* response) override;
@@ -30,8 +40,16 @@ class DirectoryService : public v1::Directory::Service {
                            v1::ListMembersResponse* response) override;
 
  private:
+  absl::StatusOr<access::Principal> AdmitWatcher(const grpc::ServerContext& context,
+                                                 const std::string& group) const;
+  // Calls `consume` with each update of the group until it returns false or the call is cancelled.
+  absl::Status Follow(grpc::ServerContext& context, const std::string& group,
+                      absl::FunctionRef<bool(const directory::Update&)> consume);
+
   directory::Directory& directory_;
   directory::Memberships& memberships_;
+  const access::GroupRules& rules_;
+  OpenStreams& watches_;
   const Authenticator& authenticator_;
 };
 

@@ -1,6 +1,8 @@
 #include "rdmad/v1/endpoints.grpc.pb.h"
+#include "server/endpoints/member_path.h"
 #include "server/rpc/authenticator.h"
 #include "server/rpc/convert.h"
+#include "server/rpc/directory_convert.h"
 #include "server/rpc/endpoint_convert.h"
 #include "server/rpc/resource_convert.h"
 #include "server/rpc/services.h"
@@ -10,6 +12,8 @@ namespace {
 
 using grpc::ServerContext;
 using resources::Caller;
+
+constexpr size_t kMaxProblemBytes = 1024;  // The caller's copy of our own text.
 
 absl::Status Describe(const absl::StatusOr<resources::EndpointInfo>& info, v1::Endpoint& message) {
   RDMAD_RETURN_IF_ERROR(info.status());
@@ -23,9 +27,11 @@ class EndpointsService final : public v1::Endpoints::Service {
       : backends_(backends), authenticator_(authenticator) {}
 
   grpc::Status OpenSession(
-      ServerContext*,
+      ServerContext* context,
       grpc::ServerReaderWriter<v1::Session, v1::OpenSessionRequest>* stream) override {
-    const resources::Session session = backends_.owners.Open("gRPC stream");
+    const absl::StatusOr<access::Principal> who = authenticator_.IdentifyOwner(*context);
+    if (!who.ok()) return ToGrpc(who.status());
+    const resources::Session session = backends_.owners.Open("gRPC stream, " + ToString(*who));
     v1::Session message;
     message.set_token(session.token);
     v1::OpenSessionRequest ignored;
@@ -36,17 +42,26 @@ class EndpointsService final : public v1::Endpoints::Service {
 
   grpc::Status OpenEndpoint(ServerContext* context, const v1::OpenEndpointRequest* message,
                             v1::Endpoint* response) override {
-    return authenticator_.Serve(*context, [&](const Caller& caller) -> absl::Status {
-      RDMAD_ASSIGN_OR_RETURN(const endpoints::EndpointRequest request, FromProto(*message));
-      return Describe(backends_.endpoints.Open(caller, request), *response);
+    return authenticator_.ServeWithPrincipal(*context, [&](const Caller& caller,
+                                                           const access::Principal& who) {
+      const absl::StatusOr<endpoints::EndpointRequest> request = FromProto(*message);
+      RDMAD_RETURN_IF_ERROR(request.status());
+      RDMAD_RETURN_IF_ERROR(backends_.rules.CheckUse(who, request->group, !request->name.empty()));
+      return Describe(backends_.endpoints.Open(caller, *request), *response);
     });
   }
 
   grpc::Status JoinEndpoint(ServerContext* context, const v1::ObjectRef* ref,
                             v1::Endpoint* response) override {
-    return authenticator_.Serve(*context, [&](const Caller& caller) {
-      return Describe(backends_.endpoints.Join(caller, FromProto(*ref)), *response);
-    });
+    // The session's token may have come from a caller with more rights than this one.
+    return authenticator_.ServeWithPrincipal(
+        *context, [&](const Caller& caller, const access::Principal& who) {
+          const auto endpoint =
+              backends_.manager.Get<resources::Endpoint>({caller.owner}, FromProto(*ref));
+          RDMAD_RETURN_IF_ERROR(endpoint.status());
+          RDMAD_RETURN_IF_ERROR(backends_.rules.CheckUse(who, endpoint->group, /*joins=*/true));
+          return Describe(backends_.endpoints.Join(caller, {endpoint->handle}), *response);
+        });
   }
 
   grpc::Status CloseEndpoint(ServerContext* context, const v1::ObjectRef* ref,
@@ -56,27 +71,45 @@ class EndpointsService final : public v1::Endpoints::Service {
     });
   }
 
-  grpc::Status SelectPath(ServerContext*, const v1::SelectPathRequest* request,
+  grpc::Status SelectPath(ServerContext* context, const v1::SelectPathRequest* request,
                           v1::Path* response) override {
-    return ToGrpc(SelectPath(*request, *response));
+    const absl::Status known = authenticator_.Identify(*context).status();
+    return ToGrpc(known.ok() ? SelectPath(*request, *response) : known);
   }
 
  private:
   absl::Status SelectPath(const v1::SelectPathRequest& request, v1::Path& response) {
-    std::optional<Address> peer;
-    if (request.has_peer()) {
-      RDMAD_ASSIGN_OR_RETURN(peer, FromProto(request.peer()));
-    }
-    RDMAD_ASSIGN_OR_RETURN(
-        const resources::Path path,
-        backends_.manager.SelectPath(request.device(), peer, FromProto(request.options())));
+    RDMAD_ASSIGN_OR_RETURN(const resources::Path path, PathFor(request));
     response.set_device(path.device.name);
     response.set_port(path.device.port);
     response.set_device_kind(path.device.kind);
     response.set_gid_index(path.gid_index);
     *response.mutable_address() = ToProto(path.address);
-    if (path.route) *response.mutable_route() = ToProto(*path.route);
+    response.set_rail(path.rail);
+    if (path.route) {
+      *response.mutable_route() = ToProto(*path.route);
+      *response.mutable_peer() = ToProto(path.peer);
+    }
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<resources::Path> PathFor(const v1::SelectPathRequest& request) {
+    const RouteOptions options = FromProto(request.options());
+    std::vector<PortAddress> peer;
+    if (request.has_member() && request.has_peer()) {
+      return absl::InvalidArgumentError("the request has both a peer and a member; give one");
+    }
+    if (request.has_member()) {
+      const std::string& problem = request.member().problem();
+      if (!problem.empty())
+        return absl::FailedPreconditionError(problem.substr(0, kMaxProblemBytes));
+      RDMAD_ASSIGN_OR_RETURN(const directory::Member member, FromProto(request.member()));
+      peer = endpoints::PortsOf(member);
+      RDMAD_RETURN_IF_ERROR(ValidatePorts(member.address, member.ports));
+    } else if (request.has_peer()) {
+      RDMAD_ASSIGN_OR_RETURN(peer.emplace_back().address, FromProto(request.peer()));
+    }
+    return backends_.manager.SelectPath(request.device(), peer, options);
   }
 
   const Backends& backends_;

@@ -20,12 +20,12 @@ uint32_t SlotsFor(uint32_t depth) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ExchangeEndpoint>> ExchangeEndpoint::Open(
-    const Backends& backends, endpoints::EndpointRequest request) {
+    const Backends& backends, const access::Principal& client, endpoints::EndpointRequest request) {
   if (!request.messages) {
     return absl::InvalidArgumentError(
         "Exchange carries no datagrams; leave `service` out, or choose SERVICE_MESSAGES");
   }
-  std::unique_ptr<ExchangeEndpoint> self(new ExchangeEndpoint(backends));
+  std::unique_ptr<ExchangeEndpoint> self(new ExchangeEndpoint(backends, client));
   self->max_sends_ = SlotsFor(request.send_depth);
   self->max_receives_ = SlotsFor(request.receive_depth);
   request.send_depth = self->max_sends_ + 1;  // One is for confirming.

@@ -28,6 +28,7 @@ class ExchangeEndpoint {
   using HeldBuffer = std::shared_ptr<const Buffer>;
 
   static absl::StatusOr<std::unique_ptr<ExchangeEndpoint>> Open(const Backends& backends,
+                                                                const access::Principal& client,
                                                                 endpoints::EndpointRequest request);
   ~ExchangeEndpoint() { Close(); }
 
@@ -54,8 +55,9 @@ class ExchangeEndpoint {
   absl::Status Sleep(int event, int milliseconds);
 
  private:
-  explicit ExchangeEndpoint(const Backends& backends)
-      : backends_(backends), session_(backends.owners.Open("gRPC message stream")) {}
+  ExchangeEndpoint(const Backends& backends, const access::Principal& client)
+      : backends_(backends),
+        session_(backends.owners.Open("gRPC message stream, " + ToString(client))) {}
 
   absl::Status Attach();
 

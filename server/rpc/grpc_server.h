@@ -4,27 +4,41 @@
 #include <string>
 #include <vector>
 
+#include "dataplane/os/descriptor.h"
+#include "server/rpc/identify.h"
 #include "server/rpc/services.h"
+#include "tls/connection.h"
 
 namespace grpc {
 class Server;
-}
+class ServerBuilder;
+}  // namespace grpc
 
 namespace rdmad::rpc {
 
-// The API on one Unix socket, with health and reflection. Destroying it cancels the calls in
-// progress and waits for them.
+// The API on one listener, with health and reflection. Destroying it cancels the calls in progress
+// and waits for them. `registry` is the service that other daemons use.
 class GrpcServer {
  public:
-  // It takes over any socket at `path`, so hold the run directory's lock. Giving `registry`, the
-  // service that other daemons use, makes this the admin socket.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const std::string& path,
-                                                           const Backends& backends,
-                                                           grpc::Service* registry);
+  using Started = absl::StatusOr<std::unique_ptr<GrpcServer>>;
+
+  // It takes over any socket at `path`, so hold the run directory's lock.
+  static Started OnAdminSocket(const std::string& path, const Backends& backends,
+                               grpc::Service& registry);
+  static Started OnTcp(const tls::HostPort& where, std::shared_ptr<tls::WatchedFiles> files,
+                       const Backends& backends, grpc::Service& registry);
+  // It listens nowhere, and serves what Adopt gives it.
+  static Started ForCaller(absl::StatusOr<access::Principal> caller, const Backends& backends);
   ~GrpcServer();
+
+  // The socket must not block. Gives the number of gRPC's own descriptor for it, or -1.
+  int Adopt(const os::Descriptor& connection);
 
  private:
   GrpcServer();
+
+  static Started Start(grpc::ServerBuilder& builder, Identifier identify, const Backends& backends,
+                       const std::string& failure);
 
   std::unique_ptr<Authenticator> authenticator_;
   std::vector<std::unique_ptr<grpc::Service>> services_;

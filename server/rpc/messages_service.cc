@@ -5,6 +5,7 @@
 
 #include "dataplane/os/errors.h"
 #include "rdmad/v1/messages.grpc.pb.h"
+#include "server/rpc/authenticator.h"
 #include "server/rpc/convert.h"
 #include "server/rpc/endpoint_convert.h"
 #include "server/rpc/exchange_receiver.h"
@@ -157,7 +158,8 @@ class ExchangeCall {
 
 class MessagesService final : public v1::Messages::Service {
  public:
-  explicit MessagesService(const Backends& backends) : backends_(backends) {}
+  MessagesService(const Backends& backends, const Authenticator& authenticator)
+      : backends_(backends), authenticator_(authenticator) {}
 
   grpc::Status Exchange(grpc::ServerContext* context, ExchangeStream::Grpc* grpc) override {
     return ToGrpc(Serve(*context, *grpc));
@@ -165,6 +167,7 @@ class MessagesService final : public v1::Messages::Service {
 
  private:
   absl::Status Serve(grpc::ServerContext& context, ExchangeStream::Grpc& grpc) {
+    RDMAD_RETURN_IF_ERROR(authenticator_.IdentifyOwner(context).status());
     v1::ExchangeRequest first;
     if (!grpc.Read(&first) || !first.has_open()) {
       return absl::InvalidArgumentError(
@@ -173,7 +176,10 @@ class MessagesService final : public v1::Messages::Service {
     const os::Descriptor event(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (!event.valid()) return os::LastError("cannot make an eventfd");
     RDMAD_ASSIGN_OR_RETURN(const endpoints::EndpointRequest request, FromProto(first.open()));
-    RDMAD_ASSIGN_OR_RETURN(auto endpoint, ExchangeEndpoint::Open(backends_, request));
+    // Again, since the certificate may have expired while the call waited for its first request.
+    RDMAD_ASSIGN_OR_RETURN(const access::Principal who, authenticator_.IdentifyOwner(context));
+    RDMAD_RETURN_IF_ERROR(backends_.rules.CheckUse(who, request.group, !request.name.empty()));
+    RDMAD_ASSIGN_OR_RETURN(auto endpoint, ExchangeEndpoint::Open(backends_, who, request));
 
     ExchangeStream stream(context, grpc, event.get());
     absl::Status status = ExchangeCall(backends_, context, stream, *endpoint, event.get()).Run();
@@ -183,12 +189,14 @@ class MessagesService final : public v1::Messages::Service {
   }
 
   const Backends& backends_;
+  const Authenticator& authenticator_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeMessagesService(const Backends& backends) {
-  return std::make_unique<MessagesService>(backends);
+std::unique_ptr<grpc::Service> MakeMessagesService(const Backends& backends,
+                                                   const Authenticator& authenticator) {
+  return std::make_unique<MessagesService>(backends, authenticator);
 }
 
 }  // namespace rdmad::rpc

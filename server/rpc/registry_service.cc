@@ -1,21 +1,27 @@
 #include "server/rpc/registry_service.h"
 
-#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/status.h"
 #include "dataplane/base/text.h"
 #include "rdmad/v1/registry.grpc.pb.h"
+#include "server/directory/validation.h"
 #include "server/rpc/convert.h"
 #include "server/rpc/directory_convert.h"
+#include "server/rpc/identify.h"
 #include "server/rpc/message_limit.h"
+#include "server/rpc/node_rights.h"
+#include "server/rpc/open_streams.h"
 #include "server/rpc/paging.h"
+#include "server/rpc/registry_feed.h"
+#include "server/rpc/visible_groups.h"
 
 namespace rdmad::rpc {
 namespace {
 
-using FeedStream = grpc::ServerReaderWriter<v1::FeedResponse, v1::FeedRequest>;
+using access::Principal;
+using directory::Backend;
 
 absl::Status FillLease(const absl::StatusOr<directory::Lease>& lease, v1::Lease& proto) {
   RDMAD_RETURN_IF_ERROR(lease.status());
@@ -24,12 +30,16 @@ absl::Status FillLease(const absl::StatusOr<directory::Lease>& lease, v1::Lease&
   return absl::OkStatus();
 }
 
-absl::Status RegisterMembers(directory::Backend& backend, const v1::RegisterRequest& request,
-                             v1::RegisterResponse& response) {
+absl::Status RegisterMembers(Backend& backend, const Principal& caller,
+                             const v1::RegisterRequest& request, v1::RegisterResponse& response) {
   RDMAD_RETURN_IF_ERROR(CheckBatchSize(request.members_size()));
   std::vector<directory::Member> members;
   members.reserve(request.members_size());
   for (const v1::Member& member : request.members()) {
+    RDMAD_RETURN_IF_ERROR(CheckOwnNode(caller, member.node()));
+    if (request.group() == directory::kNodesGroup) {
+      RDMAD_RETURN_IF_ERROR(CheckOwnNode(caller, member.name()));
+    }
     RDMAD_ASSIGN_OR_RETURN(members.emplace_back(), FromProto(member));
   }
   const auto takeover =
@@ -41,125 +51,127 @@ absl::Status RegisterMembers(directory::Backend& backend, const v1::RegisterRequ
   return absl::OkStatus();
 }
 
-void WriteEvents(directory::Feed& feed, FeedStream& stream) {
-  for (auto event = feed.Next(); event.ok(); event = feed.Next()) {
-    const bool written = WritePages(*event->update, [&](v1::WatchResponse& page) {
-      v1::FeedResponse response;
-      response.set_watch(event->watch);
-      *response.mutable_page() = std::move(page);
-      return stream.Write(response);
-    });
-    if (!written) return;
-  }
-}
-
-// The handler waits in Read, which cancellation ends at once, so an idle feed needs no polling.
-absl::Status ServeFeed(directory::Backend& backend, grpc::ServerContext& context,
-                       FeedStream& stream) {
-  const std::unique_ptr<directory::Feed> feed = backend.OpenFeed();
-  const std::jthread writer([&] { WriteEvents(*feed, stream); });
-  for (v1::FeedRequest request; stream.Read(&request);) {
-    if (request.group().empty()) {
-      feed->Remove(request.watch());
-    } else {
-      feed->Add(request.watch(), request.group());
-    }
-  }
-  feed->Cancel();
-  context.TryCancel();  // The writer may be waiting for a daemon that no longer reads.
-  return absl::CancelledError("the feed has ended");
-}
-
 class RegistryService final : public v1::Registry::Service {
  public:
-  explicit RegistryService(absl::StatusOr<directory::Backend*> backend)
-      : backend_(std::move(backend)) {}
+  RegistryService(absl::StatusOr<Backend*> backend, access::GroupRules rules, size_t max_feeds)
+      : backend_(std::move(backend)),
+        rules_(std::move(rules)),
+        feeds_(max_feeds, "other daemons' feeds, its limit; move the directory to etcd") {}
 
-  grpc::Status GrantLease(grpc::ServerContext*, const v1::GrantLeaseRequest* request,
+  grpc::Status GrantLease(grpc::ServerContext* context, const v1::GrantLeaseRequest* request,
                           v1::Lease* response) override {
-    return Serve([&](directory::Backend& backend) {
-      return FillLease(backend.Grant(std::chrono::milliseconds(request->period_ms())), *response);
+    return Serve(*context, [&](Backend& backend, const Principal& caller) {
+      const std::chrono::milliseconds period(request->period_ms());
+      return FillLease(leases_.Grant(backend, caller, period), *response);
     });
   }
 
-  grpc::Status RenewLease(grpc::ServerContext*, const v1::LeaseRef* request,
+  grpc::Status RenewLease(grpc::ServerContext* context, const v1::LeaseRef* request,
                           v1::Lease* response) override {
-    return Serve([&](directory::Backend& backend) {
-      return FillLease(backend.Renew(request->id()), *response);
+    return Serve(*context, [&](Backend& backend, const Principal& caller) {
+      return FillLease(leases_.Renew(backend, caller, request->id()), *response);
     });
   }
 
-  grpc::Status RevokeLease(grpc::ServerContext*, const v1::LeaseRef* request,
+  grpc::Status RevokeLease(grpc::ServerContext* context, const v1::LeaseRef* request,
                            v1::Deleted*) override {
-    return Serve([&](directory::Backend& backend) { return backend.Revoke(request->id()); });
+    return Serve(*context, [&](Backend& backend, const Principal& caller) {
+      return leases_.Revoke(backend, caller, request->id());
+    });
   }
 
-  grpc::Status Register(grpc::ServerContext*, const v1::RegisterRequest* request,
+  grpc::Status Register(grpc::ServerContext* context, const v1::RegisterRequest* request,
                         v1::RegisterResponse* response) override {
-    return Serve(
-        [&](directory::Backend& backend) { return RegisterMembers(backend, *request, *response); });
+    return Serve(*context, [&](Backend& backend, const Principal& caller) {
+      RDMAD_RETURN_IF_ERROR(CheckGroupUse(rules_, caller, request->group()));
+      if (!leases_.Holds(caller, request->lease())) return directory::LeaseEnded();
+      return RegisterMembers(backend, caller, *request, *response);
+    });
   }
 
-  grpc::Status Unregister(grpc::ServerContext*, const v1::UnregisterRequest* request,
+  grpc::Status Unregister(grpc::ServerContext* context, const v1::UnregisterRequest* request,
                           v1::Deleted*) override {
-    return Serve([&](directory::Backend& backend) {
+    return Serve(*context, [&](Backend& backend, const Principal& caller) {
       RDMAD_RETURN_IF_ERROR(CheckBatchSize(request->members_size()));
+      if (!leases_.Holds(caller, request->lease())) return absl::OkStatus();
       return backend.Leave(request->lease(), request->group(), FromProto(request->members()));
     });
   }
 
-  grpc::Status Evict(grpc::ServerContext*, const v1::EvictRequest* request, v1::Deleted*) override {
-    return Serve([&](directory::Backend& backend) {
+  grpc::Status Evict(grpc::ServerContext* context, const v1::EvictRequest* request,
+                     v1::Deleted*) override {
+    return Serve(*context, [&](Backend& backend, const Principal& caller) {
+      RDMAD_RETURN_IF_ERROR(CheckOwnNode(caller, request->node()));
       return backend.Evict(request->node(), request->incarnation());
     });
   }
 
-  grpc::Status Resolve(grpc::ServerContext*, const v1::ResolveRequest* request,
+  grpc::Status Resolve(grpc::ServerContext* context, const v1::ResolveRequest* request,
                        v1::Member* response) override {
-    return Serve([&](directory::Backend& backend) {
+    return Serve(*context, [&](Backend& backend, const Principal& caller) {
+      RDMAD_RETURN_IF_ERROR(CheckGroupUse(rules_, caller, request->group()));
       const auto member = backend.Resolve(request->group(), request->name());
       if (member.ok()) *response = ToProto(*member);
       return member.status();
     });
   }
 
-  grpc::Status ListGroups(grpc::ServerContext*, const v1::ListRequest* request,
+  grpc::Status ListGroups(grpc::ServerContext* context, const v1::ListRequest* request,
                           v1::ListGroupsResponse* response) override {
-    return Serve(
-        [&](directory::Backend& backend) { return FillPage(backend, *request, *response); });
+    return Serve(*context, [&](Backend& backend, const Principal& caller) {
+      const auto check = [&](const auto& group) { return CheckGroupUse(rules_, caller, group); };
+      const VisibleGroups<Backend> groups{backend, check};
+      return FillPage(groups, *request, *response);
+    });
   }
 
-  grpc::Status ListMembers(grpc::ServerContext*, const v1::ListMembersRequest* request,
+  grpc::Status ListMembers(grpc::ServerContext* context, const v1::ListMembersRequest* request,
                            v1::ListMembersResponse* response) override {
-    return Serve(
-        [&](directory::Backend& backend) { return FillPage(backend, *request, *response); });
+    return Serve(*context, [&](Backend& backend, const Principal& caller) {
+      RDMAD_RETURN_IF_ERROR(CheckGroupUse(rules_, caller, request->group()));
+      return FillPage(backend, *request, *response);
+    });
   }
 
   grpc::Status Feed(grpc::ServerContext* context, FeedStream* stream) override {
-    return Serve(
-        [&](directory::Backend& backend) { return ServeFeed(backend, *context, *stream); });
+    return Serve(*context, [&](Backend& backend, const Principal& caller) {
+      const auto check = [&](const auto& group) { return CheckGroupUse(rules_, caller, group); };
+      return feeds_.Run(*context, caller,
+                        [&] { return ServeFeed(backend, *context, *stream, check); });
+    });
   }
 
  private:
-  template <typename Handler>
-  grpc::Status Serve(const Handler& handler) {
-    return ToGrpc(backend_.ok() ? handler(**backend_) : backend_.status());
+  grpc::Status Serve(const grpc::ServerContext& context,
+                     absl::FunctionRef<absl::Status(Backend&, const Principal&)> handler) {
+    const absl::StatusOr<Principal> caller = IdentifyByConnection(context);
+    if (!caller.ok()) return ToGrpc(caller.status());
+    if (!caller->admin() && !caller->node()) {
+      return {grpc::PERMISSION_DENIED,
+              ToString(*caller) + " cannot act as a daemon; use a certificate of the node role"};
+    }
+    return ToGrpc(backend_.ok() ? handler(**backend_, *caller) : backend_.status());
   }
 
-  const absl::StatusOr<directory::Backend*> backend_;
+  const absl::StatusOr<Backend*> backend_;
+  const access::GroupRules rules_;
+  NodeLeases leases_;
+  OpenStreams feeds_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewRegistryService(directory::Backend& backend) {
-  return std::make_unique<RegistryService>(&backend);
+std::unique_ptr<grpc::Service> NewRegistryService(directory::Backend& backend,
+                                                  access::GroupRules rules, size_t max_feeds) {
+  return std::make_unique<RegistryService>(&backend, std::move(rules), max_feeds);
 }
 
 std::unique_ptr<grpc::Service> NewRegistryReferral(const std::string& node,
                                                    const std::string& where) {
-  return std::make_unique<RegistryService>(absl::FailedPreconditionError(absl::StrCat(
-      "node ", Quote(node), " does not hold the directory, and uses the one at ", Quote(where),
-      "; give --directory the admin.sock of the daemon that runs without that flag")));
+  const absl::Status referral = absl::FailedPreconditionError(
+      absl::StrCat("node ", Quote(node), " does not hold the directory, and uses the one at ",
+                   Quote(where), "; give --directory that place"));
+  return std::make_unique<RegistryService>(referral, access::GroupRules(), 0);
 }
 
 }  // namespace rdmad::rpc

@@ -1,23 +1,20 @@
 #include "server/rpc/remote_registry.h"
 
-#include <grpcpp/create_channel.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
-#include <filesystem>
 #include <mutex>
 #include <thread>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
-#include "rdmad/v1/registry.grpc.pb.h"
 #include "server/rpc/convert.h"
 #include "server/rpc/directory_convert.h"
 #include "server/rpc/paging.h"
+#include "server/rpc/registry_link.h"
 
 namespace rdmad::rpc {
 namespace {
@@ -26,19 +23,17 @@ using directory::Lease;
 using directory::Member;
 using Stub = v1::Registry::Stub;
 
-constexpr std::chrono::seconds kCallTimeout{3};
+constexpr std::chrono::milliseconds kCallTimeout{3000};
+constexpr std::chrono::milliseconds kShortestTimeout{1000};
 
 class RemoteFeed final : public directory::Feed {
  public:
-  explicit RemoteFeed(std::shared_ptr<Stub> stub) : stub_(std::move(stub)) {}
+  // `turned_away` is shared by one registry's feeds, so that a full holder is logged once.
+  RemoteFeed(RegistryLink& link, std::atomic<bool>& turned_away)
+      : link_(link), turned_away_(turned_away), stub_(link.Current()) {}
 
   ~RemoteFeed() override {
-    if (stream_ == nullptr) return;
-    context_.TryCancel();
-    writer_.request_stop();
-    writer_.join();
-    for (v1::FeedResponse unread; stream_->Read(&unread);) continue;  // Finish waits for these.
-    stream_->Finish();
+    if (writer_.joinable()) Finish().IgnoreError();
   }
 
   void Add(uint64_t watch, const std::string& group) override {
@@ -61,13 +56,37 @@ class RemoteFeed final : public directory::Feed {
     auto update = std::make_shared<directory::Update>();
     v1::FeedResponse response;
     do {
-      if (!stream_->Read(&response)) return absl::UnavailableError("the feed has broken");
+      if (!stream_->Read(&response)) return Broken();
+      turned_away_ = false;
+      if (response.has_refusal()) {
+        *update = {.snapshot = true, .refusal = FromProto(response.refusal())};
+        break;
+      }
       RDMAD_RETURN_IF_ERROR(AppendPage(response.page(), *update));
     } while (update->snapshot && !response.page().snapshot_end());
     return Event{response.watch(), std::move(update)};
   }
 
  private:
+  absl::Status Finish() {
+    context_.TryCancel();  // A status that has arrived already stands.
+    writer_.request_stop();
+    writer_.join();
+    for (v1::FeedResponse unread; stream_->Read(&unread);) continue;  // Finish waits for these.
+    return FromGrpc(stream_->Finish());
+  }
+
+  absl::Status Broken() {
+    const absl::Status cause = writer_.joinable() ? Finish() : absl::OkStatus();
+    if (!absl::IsResourceExhausted(cause)) {
+      link_.Discard(stub_);
+    } else if (!turned_away_.exchange(true)) {
+      spdlog::warn("watches see no changes, since the directory has no room for them: {}",
+                   std::string(cause.message()));
+    }
+    return absl::UnavailableError("the feed has broken");
+  }
+
   void WriteRequests(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     while (requested_.wait(lock, stop, [this] { return !requests_.empty(); })) {
@@ -79,6 +98,8 @@ class RemoteFeed final : public directory::Feed {
     }
   }
 
+  RegistryLink& link_;
+  std::atomic<bool>& turned_away_;
   const std::shared_ptr<Stub> stub_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientReaderWriter<v1::FeedRequest, v1::FeedResponse>> stream_;
@@ -94,7 +115,12 @@ std::span<const Member> PageAt(std::span<const Member> members, size_t start) {
 
 class RemoteRegistry final : public directory::Backend {
  public:
-  explicit RemoteRegistry(std::string path) : path_(std::move(path)) {}
+  explicit RemoteRegistry(const std::string& path) : link_(path) {}
+  // A renewal that is lost on a dead connection must leave time for another within the lease.
+  RemoteRegistry(const tls::HostPort& where, std::shared_ptr<tls::WatchedFiles> files,
+                 std::chrono::milliseconds lease)
+      : link_(where, std::move(files)),
+        renewal_timeout_(std::clamp(lease / 3, kShortestTimeout, kCallTimeout)) {}
 
   absl::StatusOr<Lease> Grant(std::chrono::milliseconds period) override {
     v1::GrantLeaseRequest request;
@@ -105,7 +131,7 @@ class RemoteRegistry final : public directory::Backend {
   absl::StatusOr<Lease> Renew(uint64_t lease) override {
     v1::LeaseRef request;
     request.set_id(lease);
-    return ToLease(Call(&Stub::RenewLease, request));
+    return ToLease(Call(&Stub::RenewLease, request, renewal_timeout_));
   }
 
   absl::Status Revoke(uint64_t lease) override {
@@ -124,9 +150,16 @@ class RemoteRegistry final : public directory::Backend {
       request.set_group(group);
       request.set_take_over(takeover == directory::Takeover::kIfEqual);
       for (const Member& member : PageAt(members, start)) *request.add_members() = ToProto(member);
-      RDMAD_ASSIGN_OR_RETURN(const auto response, Call(&Stub::Register, request));
+      const absl::StatusOr<v1::RegisterResponse> answer = Call(&Stub::Register, request);
+      if (absl::IsPermissionDenied(answer.status())) {  // The group is closed; the lease is good.
+        results.resize(members.size(), answer.status());
+        break;
+      }
+      RDMAD_RETURN_IF_ERROR(answer.status());
+      const v1::RegisterResponse& response = *answer;
       if (response.results_size() != request.members_size()) {
-        return Unavailable("it did not answer for every member; run one version of rdmad on both");
+        return link_.Unavailable(
+            "it did not answer for every member; run one version of rdmad on both");
       }
       for (const v1::ItemStatus& result : response.results()) results.push_back(FromProto(result));
     }
@@ -198,83 +231,56 @@ class RemoteRegistry final : public directory::Backend {
   }
 
   std::unique_ptr<directory::Feed> OpenFeed() override {
-    return std::make_unique<RemoteFeed>(Connection());
+    return std::make_unique<RemoteFeed>(link_, turned_away_);
   }
 
  private:
-  static absl::StatusOr<Lease> ToLease(const absl::StatusOr<v1::Lease>& lease) {
+  absl::StatusOr<Lease> ToLease(const absl::StatusOr<v1::Lease>& lease) {
+    // With no lease the directory is of no use, and the certificate must change.
+    if (absl::IsPermissionDenied(lease.status())) return link_.Explain(lease.status());
     RDMAD_RETURN_IF_ERROR(lease.status());
     return Lease{lease->id(), std::chrono::milliseconds(lease->period_ms())};
-  }
-
-  std::shared_ptr<Stub> Connection() {
-    const std::lock_guard lock(mutex_);
-    if (stub_ == nullptr) {
-      grpc::ChannelArguments arguments;
-      arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-      // A shared subchannel would bring the last channel's back-off with it.
-      arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-      const std::string uri =
-          "unix:" + absl::StrReplaceAll(path_, {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}});
-      stub_ = v1::Registry::NewStub(
-          grpc::CreateCustomChannel(uri, grpc::InsecureChannelCredentials(), arguments));
-    }
-    return stub_;
   }
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                              Response*),
-                                const Request& request) {
-    std::shared_ptr<Stub> stub = Connection();
-    grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + kCallTimeout);
-    Response response;
-    const absl::Status status = FromGrpc(((*stub).*method)(&context, request, &response));
-    if (status.ok()) return response;
-    if (absl::IsNotFound(status) || absl::IsInvalidArgument(status)) return status;
-    // A channel that has failed refuses calls until its own back-off ends. With a new one, the
-    // caller alone decides when to try again.
-    const std::lock_guard lock(mutex_);
-    if (stub_ == stub) stub_.reset();
-    return Explain(status);
+                                const Request& request,
+                                std::chrono::milliseconds timeout = kCallTimeout) {
+    const auto deadline = std::chrono::system_clock::now() + timeout;
+    for (bool first = true;; first = false) {
+      const std::shared_ptr<Stub> stub = link_.Current();
+      grpc::ClientContext context;
+      context.set_deadline(deadline);
+      Response response;
+      absl::Status status = FromGrpc(((*stub).*method)(&context, request, &response));
+      if (status.ok()) return response;
+      if (absl::IsPermissionDenied(status)) link_.DiscardIfOutdated();
+      if (absl::IsNotFound(status) || absl::IsInvalidArgument(status) ||
+          absl::IsPermissionDenied(status)) {
+        return status;
+      }
+      link_.Discard(stub);
+      // A connection can outlive its certificate, whose successor is on disk by then.
+      if (!first || !absl::IsUnauthenticated(status)) return link_.Explain(status);
+    }
   }
 
-  absl::Status Explain(const absl::Status& status) const {
-    if (absl::IsFailedPrecondition(status)) return Unavailable(std::string(status.message()));
-    if (absl::IsUnimplemented(status)) {
-      return Unavailable("that socket does not serve daemons; give --directory an admin.sock");
-    }
-    if (absl::IsDeadlineExceeded(status)) {
-      return Unavailable(absl::StrCat("no answer in ", kCallTimeout.count(),
-                                      " s; check that its daemon is not frozen or overloaded"));
-    }
-    std::error_code ignored;
-    if (std::filesystem::is_directory(path_, ignored)) {
-      return Unavailable("that is a folder; give --directory the admin.sock in it");
-    }
-    // gRPC ends a long message with the system's reason.
-    const std::string message(status.message());
-    const size_t colon = message.rfind(": ");
-    return Unavailable(
-        absl::StrCat(colon == std::string::npos ? message : message.substr(colon + 2),
-                     "; start the rdmad that holds it, as the same user, or correct --directory"));
-  }
-
-  absl::Status Unavailable(const std::string& reason) const {
-    return absl::UnavailableError(
-        absl::StrCat("cannot reach the directory at ", Quote(path_), ": ", reason));
-  }
-
-  const std::string path_;
-  std::mutex mutex_;
-  std::shared_ptr<Stub> stub_;
+  RegistryLink link_;
+  const std::chrono::milliseconds renewal_timeout_ = kCallTimeout;
+  std::atomic<bool> turned_away_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<directory::Backend> NewRemoteRegistry(const std::string& socket_path) {
   return std::make_unique<RemoteRegistry>(socket_path);
+}
+
+std::unique_ptr<directory::Backend> NewRemoteRegistry(const tls::HostPort& where,
+                                                      std::shared_ptr<tls::WatchedFiles> files,
+                                                      std::chrono::milliseconds lease) {
+  return std::make_unique<RemoteRegistry>(where, std::move(files), lease);
 }
 
 }  // namespace rdmad::rpc

@@ -6,7 +6,11 @@
 
 #include <optional>
 
+#include "server/directory/store.h"
 #include "server/rpc/directory_host.h"
+#include "server/rpc/registry_feed.h"
+#include "server/rpc/registry_service.h"
+#include "server/rpc/remote_registry.h"
 #include "tests/unit/directory/helpers.h"
 #include "tests/unit/directory/test_server.h"
 
@@ -34,8 +38,8 @@ std::string Health(DirectoryHost& host) { return std::string(host.directory().he
 
 TEST(DirectoryHost, RefusesWhatItCannotUse) {
   for (const std::string& where :
-       {std::string("localhost:7000"), std::string("etcd:http://localhost:2379"),
-        std::string("unix:"), "unix:/" + std::string(200, 'x')}) {
+       {std::string("localhost:7000"), std::string("http://localhost:2379"), std::string("unix:"),
+        "unix:/" + std::string(200, 'x')}) {
     const auto host = DirectoryHost::Create(where, "node", kDefaultLeasePeriod);
     EXPECT_THAT(std::string(host.status().message()), HasSubstr("--directory")) << where;
   }
@@ -104,6 +108,46 @@ TEST(DirectoryHost, StartsAndStopsThoughTheDirectoryNeverAnswers) {
     EXPECT_THAT(Health(*host), HasSubstr("no answer"));
   }
   close(listener);
+}
+
+TEST(RegistryFeed, RefusesAWatchTooManyAndGoesOn) {
+  Store store;
+  const auto service = rpc::NewRegistryService(store);
+  const ScratchSocket socket;
+  const TestServer server(socket, *service);
+  const auto remote = rpc::NewRemoteRegistry(socket.path());
+  const std::unique_ptr<Feed> feed = remote->OpenFeed();
+  for (uint64_t watch = 0; watch < rpc::kMaxFeedWatches; ++watch) feed->Add(watch, "g");
+  for (uint64_t watch = 0; watch < rpc::kMaxFeedWatches; ++watch) {
+    ASSERT_TRUE(feed->Next().value().update->refusal.ok());
+  }
+  feed->Add(rpc::kMaxFeedWatches, "g");
+  const Feed::Event refused = feed->Next().value();
+  EXPECT_EQ(refused.watch, rpc::kMaxFeedWatches);
+  EXPECT_TRUE(refused.update->snapshot);
+  EXPECT_TRUE(absl::IsResourceExhausted(refused.update->refusal));
+
+  feed->Remove(0);
+  feed->Add(rpc::kMaxFeedWatches + 1, "g");
+  EXPECT_TRUE(feed->Next().value().update->refusal.ok());
+}
+
+TEST(RegistryFeed, OneTooManyEndsAtOnceUntilAnotherHasGone) {
+  Store store;
+  const auto service = rpc::NewRegistryService(store, {}, /*max_feeds=*/1);
+  const ScratchSocket socket;
+  const TestServer server(socket, *service);
+  const auto remote = rpc::NewRemoteRegistry(socket.path());
+  const auto open = [&] {
+    std::unique_ptr<Feed> feed = remote->OpenFeed();
+    feed->Add(1, "g");
+    return feed->Next().ok() ? std::move(feed) : nullptr;
+  };
+  std::unique_ptr<Feed> first = open();
+  ASSERT_NE(first, nullptr);
+  EXPECT_EQ(open(), nullptr);
+  first.reset();
+  EXPECT_TRUE(Eventually([&] { return open() != nullptr; }));
 }
 
 }  // namespace

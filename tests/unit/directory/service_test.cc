@@ -2,6 +2,7 @@
 
 #include <grpcpp/create_channel.h>
 
+#include <array>
 #include <optional>
 
 #include "server/directory/queued_feed.h"
@@ -51,8 +52,10 @@ class Service : public testing::Test {
   Directory& directory_ = host_->directory();
   Memberships memberships_{directory_};
   resources::Sessions sessions_;
-  rpc::Authenticator authenticator_{sessions_, /*admin=*/true};
-  rpc::DirectoryService service_{directory_, memberships_, authenticator_};
+  rpc::Authenticator authenticator_{sessions_, rpc::IdentifyByConnection};
+  access::GroupRules rules_;
+  rpc::OpenStreams watches_{2, "watches"};
+  rpc::DirectoryService service_{directory_, memberships_, rules_, watches_, authenticator_};
   ScratchSocket socket_;
   std::optional<TestServer> server_{std::in_place, socket_, service_};
   std::unique_ptr<Stub> stub_ = v1::Directory::NewStub(
@@ -85,6 +88,37 @@ TEST_F(Service, JoinAppliesDefaultsAndAnswersForEachMember) {
   leave.add_members()->set_name("b");
   EXPECT_EQ(Call(&Stub::Leave, leave).value().results(0).code(), grpc::OK);
   EXPECT_TRUE(absl::IsNotFound(Call(&Stub::Resolve, resolve).status()));
+}
+
+TEST_F(Service, JoinGivesEveryPortTheIncarnationAndTakesNoHostFromTheClient) {
+  Member member = NewMember("a");
+  member.address.incarnation = 0;
+  member.host = 77;
+  member.ports = {{member.address, "left"}, {member.address, "right"}};
+  member.ports[1].address.qpn += 1;
+  member.ports[1].address.incarnation = 5;
+  const v1::JoinResponse response = Call(&Stub::Join, JoinRequest({member})).value();
+  ASSERT_EQ(response.results(0).status().message(), "");
+  const Member stored = directory_.Resolve("g", "a").value();
+  EXPECT_NE(stored.host, 77U);
+  ASSERT_EQ(stored.ports.size(), 2U);
+  for (const PortAddress& port : stored.ports) {
+    EXPECT_EQ(port.address.incarnation, stored.address.incarnation);
+  }
+}
+
+TEST_F(Service, WatchesAndWaitsShareOneLimit) {
+  std::array<grpc::ClientContext, 2> contexts;
+  const std::array readers = {Watch(contexts[0]), Watch(contexts[1])};
+  v1::WatchResponse page;
+  for (const auto& reader : readers) ASSERT_TRUE(reader->Read(&page));
+  v1::WaitRequest request;
+  request.set_group("g");
+  EXPECT_TRUE(absl::IsResourceExhausted(Call(&Stub::Wait, request).status()));
+  contexts[0].TryCancel();
+  EXPECT_TRUE(Eventually([&] { return Call(&Stub::Wait, request).ok(); }));
+  contexts[1].TryCancel();
+  for (const auto& reader : readers) EXPECT_FALSE(reader->Finish().ok());
 }
 
 TEST_F(Service, JoinRefusesTheNodesGroupAndAnOversizeBatch) {

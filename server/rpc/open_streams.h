@@ -1,0 +1,48 @@
+#pragma once
+
+#include <grpcpp/server_context.h>
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "server/access/principal.h"
+
+namespace rdmad::rpc {
+
+// The long calls of one kind. Each holds a thread, so their number is limited, and each outlasts
+// the check at its start, so it is ended when its caller's certificate expires. Safe from any
+// thread.
+class OpenStreams {
+ public:
+  // `what` ends the refusal, as in "watches, its limit; close some".
+  OpenStreams(size_t limit, std::string what) : limit_(limit), what_(std::move(what)) {}
+
+  // Runs `serve`, or gives RESOURCE_EXHAUSTED at once.
+  absl::Status Run(grpc::ServerContext& context, const access::Principal& caller,
+                   absl::FunctionRef<absl::Status()> serve);
+
+ private:
+  struct Stream {
+    grpc::ServerContext* context;
+    const access::Principal* caller;
+  };
+
+  void EndExpired(const std::stop_token& stop);
+
+  const size_t limit_;
+  const std::string what_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  size_t open_ = 0;
+  uint64_t admitted_ = 0;
+  std::map<std::pair<absl::Time, uint64_t>, Stream> expiring_;
+  std::jthread timer_;  // Started with the first of those.
+};
+
+}  // namespace rdmad::rpc
