@@ -68,9 +68,14 @@ class Service:
 class Client:
     """One connection to a socket, with gRPC's default limits."""
 
-    def __init__(self, socket_path, token=None):
-        self.channel = grpc.insecure_channel(f"unix:{socket_path}",
-                                             [("grpc.use_local_subchannel_pool", 1)])
+    def __init__(self, place, token=None, tls_dir=None):
+        """`place` is a socket's path or, with `tls_dir`, HOST:PORT."""
+        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+        if tls_dir:
+            files = [(tls_dir / name).read_bytes() for name in ("ca.crt", "tls.key", "tls.crt")]
+            self.channel = grpc.secure_channel(place, grpc.ssl_channel_credentials(*files), options)
+        else:
+            self.channel = grpc.insecure_channel(f"unix:{place}", options)
         self.token = token
         self.session = None
         self._session_requests = queue.SimpleQueue()

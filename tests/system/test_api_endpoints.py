@@ -185,10 +185,12 @@ def test_benchmark_limits(operator, fields):
 
 
 def test_benchmark_of_a_silent_node(start_daemon, closing):
-    operator = closing(Client(start_daemon().admin_socket))
+    daemon = start_daemon()
+    operator = closing(Client(daemon.admin_socket))
+    host = operator.directory.Resolve(group="nodes", name=daemon.node).host
     operator.registry.Register(
         lease=operator.registry.GrantLease(period_ms=60_000).id, group="nodes",
-        members=[{"name": "mute", "node": "mute",
+        members=[{"name": "mute", "node": "mute", "host": host,
                   "address": address(17, gid=random_loopback(), mtu=1024, incarnation=1)}])
     with refused(Code.UNAVAILABLE, "mute"):
         operator.admin.RunBenchmark(node="mute", kind="KIND_LATENCY", size=64, seconds=0.01,
