@@ -1,4 +1,3 @@
-#include <grpc/support/log.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
@@ -7,12 +6,10 @@
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
-#include <mutex>
-#include <set>
 
-#include "dataplane/base/text.h"
 #include "dataplane/os/descriptor.h"
 #include "server/daemon.h"
+#include "tls/connection.h"
 
 namespace {
 
@@ -37,17 +34,6 @@ rdmad::os::Descriptor CatchStopSignals() {
   return rdmad::os::Descriptor(signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
-// gRPC would repeat itself at every failed handshake, which anybody on the network can cause.
-void LogGrpcErrorOnce(gpr_log_func_args* error) {
-  constexpr size_t kMaxRemembered = 1024;
-  static std::mutex& mutex = *new std::mutex;
-  static auto& seen = *new std::set<std::string>;
-  const std::string text = rdmad::Quote(error->message);
-  const std::lock_guard lock(mutex);
-  if (seen.size() == kMaxRemembered) seen.clear();
-  if (seen.insert(text).second) std::cerr << "gRPC: " + text + "\n";
-}
-
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -63,7 +49,9 @@ int main(int argc, char** argv) {
 
   spdlog::set_default_logger(spdlog::stderr_logger_mt("rdmad"));
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
-  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function(LogGrpcErrorOnce);
+  if (std::getenv("GRPC_VERBOSITY") == nullptr) {
+    rdmad::tls::RedirectGrpcLog([](const std::string& line) { spdlog::warn("{}", line); });
+  }
   RaiseSoftLimits();
   const rdmad::os::Descriptor stop = CatchStopSignals();
   const absl::Status status = rdmad::server::RunDaemon(options, stop.get());
