@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kRegisterBatch = 1000;
 constexpr size_t kMaxLeases = 4;  // Older ones, of repairs that failed, are left to expire.
+constexpr size_t kMaxLoggedCauses = 8;
 constexpr int kRenewalsPerPeriod = 3;
 constexpr std::chrono::seconds kLeaseWait{5};
 
@@ -277,9 +278,11 @@ absl::Status Registration::RegisterBatch(const std::string& group,
   return absl::OkStatus();
 }
 
-// Needs mutex_. An outage is logged once, however many tries it takes.
+// Needs mutex_. Each cause of an outage is logged once, however many tries it takes.
 void Registration::Report(const absl::Status& status) {
-  if (health_.ok() && !status.ok()) {
+  if (status.ok()) logged_causes_.clear();
+  if (!status.ok() && logged_causes_.size() < kMaxLoggedCauses &&
+      logged_causes_.emplace(status.message()).second) {
     spdlog::warn("{}; retrying, and known peers stay usable", std::string(status.message()));
   } else if (!health_.ok() && status.ok()) {
     spdlog::info("the directory is reachable, and this daemon's members are registered");

@@ -3,6 +3,8 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <set>
+#include <string>
 #include <thread>
 
 #include "server/directory/backend.h"
@@ -62,6 +64,7 @@ class Registration {
   mutable std::mutex mutex_;  // Taken after write_mutex_, and never held over the network.
   std::condition_variable_any changed_;
   absl::Status health_;
+  std::set<std::string> logged_causes_;  // Of the present outage.
   absl::Status name_lost_;  // Set while another daemon has our place in kNodesGroup.
   uint64_t usable_lease_ = 0;
   bool round_requested_ = false;
