@@ -1,20 +1,15 @@
-"""Usage: station.py HOST
+"""Usage: station.py HOST NODE TLS_DIR
 
 A daemon with `rdmactl send` and `recv`, which a test drives in the same way here or in a guest. As
-a program it is the guest's end: it uses the directory and takes its orders at HOST.
+a program it is the guest's end: it uses the directory at HOST over TLS, and takes its orders there.
 """
 
 import contextlib
 import hashlib
 import json
-import os
-import select
 import socket
 import subprocess
 import sys
-import tempfile
-import threading
-import types
 
 from harness import Daemon, unique
 
@@ -42,6 +37,9 @@ class Station:
 
     def counters(self):
         return self._daemon.counters()
+
+    def ask(self, *args):
+        return self._daemon.json(*args)
 
     def mtu(self):
         return self._daemon.port()["mtu"]
@@ -79,29 +77,9 @@ def numbered_lines(count):
     return b"".join(b"%d %s\n" % (i, b"x" * (i * 7 % 61)) for i in range(count))
 
 
-def relay(listener, family, target):
-    """Joins each connection to a new one to `target`, until `listener` is shut down."""
-    def copy(near):
-        with near, socket.socket(family) as far, contextlib.suppress(OSError):
-            far.connect(target)
-            while True:
-                for source in select.select([near, far], [], [])[0]:
-                    if not (data := source.recv(65536)):
-                        return
-                    (far if source is near else near).sendall(data)
-
-    def accept():
-        with contextlib.suppress(OSError):
-            while True:
-                threading.Thread(target=copy, args=listener.accept()[:1], daemon=True).start()
-
-    threading.Thread(target=accept, daemon=True).start()
-
-
-def serve(host):
-    path = os.path.join(tempfile.mkdtemp(), "directory.sock")
-    relay(socket.create_server(path, family=socket.AF_UNIX), socket.AF_INET, (host, DIRECTORY_PORT))
-    with contextlib.closing(Daemon(directory=types.SimpleNamespace(admin_socket=path))) as daemon:
+def serve(host, node, tls):
+    flags = ["--directory", f"{host}:{DIRECTORY_PORT}", "--tls-dir", tls]
+    with contextlib.closing(Daemon(node, flags=flags)) as daemon:
         station = Station(daemon)
         with socket.create_connection((host, ORDERS_PORT)) as connection:
             for order in connection.makefile():
@@ -110,4 +88,4 @@ def serve(host):
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    serve(*sys.argv[1:])

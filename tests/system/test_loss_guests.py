@@ -1,4 +1,7 @@
-"""Messages on kernel Soft-RoCE. This boots two guests, on a bridge in a private namespace."""
+"""Messages on kernel Soft-RoCE, between daemons that share a directory over TLS.
+
+This boots two guests, on a bridge in a private namespace.
+"""
 
 import collections
 import contextlib
@@ -13,6 +16,7 @@ import sys
 import pytest
 
 import station
+from authority import Authority
 from harness import BIN, ROOT, Daemon, Process, wait_until
 from namespace import Namespace
 from station import RemoteStation, Station, numbered_lines, transfer
@@ -36,6 +40,7 @@ def network(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     for name, (make, _) in INPUTS.items():
         (folder / name).write_bytes(make())
+    authority = Authority(folder / "authority")
     # Outside the namespace, which has no way to a mirror.
     subprocess.run([ROOT / "tests/guest/fetch-kernel", "6.12"], check=True,
                    stdout=subprocess.DEVNULL, timeout=GUEST_SECONDS)
@@ -52,12 +57,13 @@ def network(tmp_path_factory):
             return listener
 
         def boot(number):
-            tap = f"tap{number}"
+            tap, node = f"tap{number}", f"guest{number}"
+            tls = authority.issue(node, folder / node)
             namespace.ip(f"tuntap add {tap} mode tap", f"link set {tap} mtu 4200 master br0 up")
             guest = Process([*namespace.prefix, ROOT / "tests/guest/run", "--tap", tap,
                              "--number", number, "--timeout", GUEST_SECONDS,
                              "--env", f"RDMAD_BIN={BIN}", "--env", "RDMAD_TEST_DEVICE=rxe0",
-                             sys.executable, station.__file__, HOST])
+                             sys.executable, station.__file__, HOST, node, tls])
             stack.callback(guest.stop, signal.SIGTERM)
             return guest
 
@@ -76,13 +82,24 @@ def network(tmp_path_factory):
                      "link add name host mtu 1500 type veth peer name port mtu 4200",
                      "link set port master br0 up", f"address add {HOST}/24 dev host",
                      "link set host up")
-        daemon = keep(Daemon(device=f"soft:{HOST}", prefix=namespace.prefix))
-        station.relay(listen(station.DIRECTORY_PORT), socket.AF_UNIX, str(daemon.admin_socket))
+        daemon = keep(Daemon("host", device=f"soft:{HOST}", prefix=namespace.prefix, flags=[
+            "--listen", f"{HOST}:{station.DIRECTORY_PORT}",
+            "--tls-dir", authority.issue("host", folder / "host", "--host", HOST)]))
         orders = listen(station.ORDERS_PORT)
         guests = {f"192.0.2.{number}": boot(number) for number in (1, 2)}
         stations = [accept() for _ in guests]
         daemon.ok("group", "wait", "nodes", "--members", 3, "--timeout", 25)
         yield Network(Station(daemon), stations, folder)
+
+
+def test_the_guests_find_each_other_by_name(network):
+    for guest in network.guests:
+        nodes = guest.ask("group", "show", "nodes")["members"]
+        assert {node["name"]: node["gid"] for node in nodes} == {
+            "guest1": "::ffff:192.0.2.1", "guest2": "::ffff:192.0.2.2", "host": f"::ffff:{HOST}"}
+        for node in nodes:
+            result = guest.ask("ping", node["name"], "-c", 3)
+            assert result["received"] > 0 and result["device_kind"] == "verbs"
 
 
 @pytest.mark.parametrize("name", ["sizes", "file"])
