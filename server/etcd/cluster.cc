@@ -227,7 +227,7 @@ Connection Cluster::Connect(size_t member) {
 
 std::shared_ptr<grpc::Channel> Cluster::Open(const tls::HostPort& where) const {
   grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetMaxReceiveMessageSize(-1);  // A revision comes whole, and so does a catch-up.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingIntervalMs);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
@@ -245,9 +245,17 @@ absl::Status Cluster::Unreachable(std::vector<Failure> failures) const {
     return std::tuple(!IsFromEtcd(failure.status),
                       failure.status.error_code() == grpc::DEADLINE_EXCEEDED, failure.member);
   };
-  const Failure& clearest =
-      *std::min_element(failures.begin(), failures.end(),
-                        [&](const Failure& a, const Failure& b) { return rank(a) < rank(b); });
+  std::sort(failures.begin(), failures.end(),
+            [&](const Failure& a, const Failure& b) { return rank(a) < rank(b); });
+  // A member that is down must not hide that the others and we refuse each other's certificates.
+  const auto distrusted = [&](const Failure& failure) {
+    return urls_.https && !IsFromEtcd(failures.front().status) &&
+           failure.status.error_code() == grpc::UNAVAILABLE &&
+           absl::IsUnauthenticated(
+               tls::Diagnose(urls_.members[failure.member], tls_->Current(), tls::Server::kAny));
+  };
+  const auto other = std::find_if(failures.begin() + 1, failures.end(), distrusted);
+  const Failure& clearest = other != failures.end() ? *other : failures.front();
   return absl::UnavailableError(
       absl::StrCat("cannot reach the directory in etcd at ", urls_.https ? "https://" : "http://",
                    ToString(urls_.members[clearest.member]),

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/text.h"
 #include "server/directory/validation.h"
+#include "server/etcd/mirror.h"
 #include "server/etcd/session.h"
 #include "server/etcd/transactions.h"
 
@@ -73,7 +74,7 @@ class EtcdFeed final : public directory::Feed {
     uint64_t number = 0;  // The caller's. Listing again keeps it, and takes a new id in etcd.
     std::string group;
     std::optional<Pager> pager;  // Until the snapshot is whole.
-    std::vector<directory::Change> listed;
+    Mirror mirror;
     std::vector<wire::WatchResponse> early;
     int64_t revision = 0;
   };
@@ -124,7 +125,8 @@ class EtcdFeed final : public directory::Feed {
     }
     const int64_t id = next_id_++;
     if (!ids_.try_emplace(number, id).second) return;
-    watches_.emplace(id, Watch{number, group, Pager(keys_, group, "")});
+    watches_.emplace(id, Watch{number, group, Pager(keys_, group, ""),
+                               Mirror(reader_, keys_.LeaveMarker(group))});
     if (epoch_) Create(id, group);
   }
 
@@ -134,8 +136,8 @@ class EtcdFeed final : public directory::Feed {
     create.set_watch_id(id);
     create.set_key(keys_.LeaveMarker(group));
     create.set_range_end(keys_.GroupEnd(group));
-    create.set_prev_kv(true);
-    create.set_fragment(true);
+    // No `fragment`: etcd takes quadratic time to fill each, which is over 40 s instead of 2 s when
+    // a lease of 100,000 members ends. The channel takes a response of any size instead.
     session_.Write(request);
   }
 
@@ -179,25 +181,23 @@ class EtcdFeed final : public directory::Feed {
     unchecked_.insert(id);
     if (found->second.pager) {
       found->second.early.push_back(std::move(response));
-    } else if (!Deliver(found->second, response)) {
-      ListAgain(id);
+    } else {
+      Deliver(found->second, response);
     }
   }
 
-  // False if the group must be listed again.
-  bool Deliver(Watch& watch, const wire::WatchResponse& response) {
-    auto changes = reader_.Changes(watch.group, response, watch.revision);
-    if (!changes) return false;
-    const auto is_put = [](const wire::Event& event) { return event.type() == wire::Event::PUT; };
-    const auto& events = response.events();
-    if (const auto put = std::find_if(events.rbegin(), events.rend(), is_put);
-        put != events.rend()) {
-      history_.SawWrite(put->kv().key(), put->kv().mod_revision());
+  void Deliver(Watch& watch, const wire::WatchResponse& response) {
+    std::vector<directory::Change> changes;
+    changes.reserve(response.events_size());
+    const int64_t known = watch.revision;
+    for (const wire::Event& event : response.events()) {
+      if (event.kv().mod_revision() <= known) continue;
+      // Not the header's, which is ahead while etcd catches a watch up.
+      watch.revision = event.kv().mod_revision();
+      if (event.type() == wire::Event::PUT) history_.SawWrite(event.kv().key(), watch.revision);
+      watch.mirror.Apply(event, changes);
     }
-    // Not the header's, which is ahead while etcd catches a watch up.
-    watch.revision = std::max(watch.revision, events.rbegin()->kv().mod_revision());
-    if (!changes->empty()) Emit(watch, /*snapshot=*/false, *std::move(changes));
-    return true;
+    if (!changes.empty()) Emit(watch, /*snapshot=*/false, std::move(changes));
   }
 
   void Emit(const Watch& watch, bool snapshot, std::vector<directory::Change> changes) {
@@ -230,17 +230,15 @@ class EtcdFeed final : public directory::Feed {
     Watch& watch = found->second;
     for (const wire::KeyValue& stored : page->kvs()) {
       history_.SawWrite(stored.key(), stored.mod_revision());
-      if (absl::StatusOr<directory::Member> member = reader_.Read(stored); member.ok()) {
-        watch.listed.push_back({directory::Change::Kind::kJoined, *std::move(member)});
-      }
+      watch.mirror.Load(stored);
     }
     if (watch.pager->Advance(*page)) return unlisted_.push_back(id);
 
     watch.revision = watch.pager->revision();
     watch.pager.reset();
-    Emit(watch, /*snapshot=*/true, std::exchange(watch.listed, {}));
+    Emit(watch, /*snapshot=*/true, watch.mirror.Snapshot());
     for (const wire::WatchResponse& response : std::exchange(watch.early, {})) {
-      if (!Deliver(watch, response)) return ListAgain(id);
+      Deliver(watch, response);
     }
   }
 

@@ -36,39 +36,6 @@ absl::StatusOr<directory::Member> Reader::Read(const wire::KeyValue& stored) {
   return absl::FailedPreconditionError(message);
 }
 
-std::optional<std::vector<directory::Change>> Reader::Changes(const std::string& group,
-                                                              const wire::WatchResponse& response,
-                                                              int64_t known) {
-  using Kind = directory::Change::Kind;
-  const std::string marker = keys_.LeaveMarker(group);
-  std::vector<directory::Change> changes;
-  changes.reserve(response.events_size());
-  int64_t marked = 0;  // A Leave writes its marker before its deletes.
-  for (const wire::Event& event : response.events()) {
-    const wire::KeyValue& now = event.kv();
-    const bool put = event.type() == wire::Event::PUT;
-    if (now.mod_revision() <= known) continue;
-    if (now.key() == marker) {
-      if (put) marked = now.mod_revision();
-      continue;
-    }
-    const bool created = put && now.create_revision() == now.mod_revision();
-    if (put) {
-      if (absl::StatusOr<directory::Member> member = Read(now); member.ok()) {
-        const bool moved = event.prev_kv().lease() != 0 && event.prev_kv().value() == now.value();
-        if (!moved) changes.push_back({Kind::kJoined, *std::move(member)});
-        continue;
-      }
-    }
-    if (created) continue;
-    if (!event.has_prev_kv()) return std::nullopt;
-    if (absl::StatusOr<directory::Member> was = Read(event.prev_kv()); was.ok()) {
-      changes.push_back({Kind::kLeft, *std::move(was), /*lapsed=*/now.mod_revision() != marked});
-    }
-  }
-  return changes;
-}
-
 void Reader::WarnOnce(const std::string& subject, const std::string& message) {
   const std::lock_guard lock(mutex_);
   if (warned_.size() == kMaxWarnings) return;

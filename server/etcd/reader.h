@@ -1,11 +1,9 @@
-// Turns what etcd holds into members and changes. Anybody may have written it.
+// Turns what etcd holds into members. Anybody may have written it.
 #pragma once
 
 #include <mutex>
-#include <optional>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/directory/directory.h"
@@ -21,12 +19,6 @@ class Reader {
 
   // For a foreign or newer record it gives FAILED_PRECONDITION, and logs that once.
   absl::StatusOr<directory::Member> Read(const wire::KeyValue& stored);
-
-  // What the events after revision `known` did to `group`. They must be whole revisions. Nullopt if
-  // compaction has taken what a key held before.
-  std::optional<std::vector<directory::Change>> Changes(const std::string& group,
-                                                        const wire::WatchResponse& response,
-                                                        int64_t known);
 
   // Logs the first message about each subject, for a bounded number of subjects.
   void WarnOnce(const std::string& subject, const std::string& message);

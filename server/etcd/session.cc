@@ -85,24 +85,12 @@ void Session::Fail(const grpc::Status& status) {
 void Session::ReadNext() {
   stream_->Read(&incoming_, Tag([this](bool ok) {
     if (!ok) return Finish();
-    Gather();
+    wire::WatchResponse response;
+    Break(Parse(incoming_, response));
+    if (!status_.ok()) return;
+    on_response_(response);
     ReadNext();
   }));
-}
-
-// etcd sends the fragments of a response one after another.
-void Session::Gather() {
-  wire::WatchResponse response;
-  Break(Parse(incoming_, response));
-  if (!status_.ok()) return;
-  if (response.fragment() || !gathered_.events().empty()) {
-    for (wire::Event& event : *response.mutable_events())
-      *gathered_.add_events() = std::move(event);
-    if (response.fragment()) return;
-    response.mutable_events()->Swap(gathered_.mutable_events());
-    gathered_ = {};
-  }
-  on_response_(response);
 }
 
 void Session::Write(const wire::WatchRequest& request) {

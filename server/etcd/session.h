@@ -23,7 +23,7 @@ class Session {
   // The only call that is safe from any thread. Tasks run in order.
   void Post(std::function<void()> task);
 
-  // `on_response` gets whole responses, never fragments. `on_tick` runs once a second.
+  // `on_tick` runs once a second.
   void Open(std::function<void(wire::WatchResponse&)> on_response, std::function<void()> on_tick);
   void Write(const wire::WatchRequest& request);
 
@@ -59,7 +59,6 @@ class Session {
   void RunPosted();
   void ScheduleTick();
   void ReadNext();
-  void Gather();
   void WriteNext();
   void Finish();
 
@@ -73,7 +72,6 @@ class Session {
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
   std::function<void(wire::WatchResponse&)> on_response_;
   grpc::ByteBuffer incoming_;
-  wire::WatchResponse gathered_;
   std::deque<grpc::ByteBuffer> outgoing_;
   bool writable_ = false;
   grpc::Status ending_;
