@@ -89,7 +89,8 @@ absl::Status Refusal(const grpc::Status& status) {
   return absl::OkStatus();
 }
 
-// The attempts of one call: each member is asked at most once, starting with the current one.
+// The attempts of one call, starting with the current member. While some hang, the members are
+// asked a second time: a follower that passed a request to a hung leader may now have a new one.
 class Cluster::Round {
  public:
   Round(Cluster& cluster, const char* method, const grpc::ByteBuffer& request, Patience patience)
@@ -119,6 +120,7 @@ class Cluster::Round {
         if (attempt->status.ok() || !Refusal(attempt->status).ok()) return attempt;
         Fail(attempt->connection, attempt->status);
         if (!repeatable() && !HasNoLeader(attempt->status)) break;
+        if (asked_ >= members_) continue;
       }
       AskNext();
     }
@@ -129,7 +131,10 @@ class Cluster::Round {
 
  private:
   bool repeatable() const { return alone_.count() != 0; }
-  bool CanAskMore() const { return asked_ < members_ && system_clock::now() < deadline_; }
+  bool CanAskMore() const {
+    const size_t laps = repeatable() && members_ > 1 ? 2 : 1;
+    return asked_ < laps * members_ && system_clock::now() < deadline_;
+  }
 
   void AskNext() {
     while (asked_ == 0 || CanAskMore()) {
@@ -164,7 +169,10 @@ class Cluster::Round {
 
   void Fail(const Connection& connection, const grpc::Status& status) {
     cluster_.Abandon(connection);
-    failures_.push_back({connection.member, status});
+    const auto same = [&](const Failure& earlier) { return earlier.member == connection.member; };
+    if (std::none_of(failures_.begin(), failures_.end(), same)) {
+      failures_.push_back({connection.member, status});
+    }
   }
 
   Cluster& cluster_;
