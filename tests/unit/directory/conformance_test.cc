@@ -4,6 +4,7 @@
 #include "server/directory/queued_feed.h"
 #include "server/rpc/registry_service.h"
 #include "server/rpc/remote_registry.h"
+#include "tests/unit/directory/etcd_server.h"
 #include "tests/unit/directory/helpers.h"
 #include "tests/unit/directory/test_server.h"
 
@@ -17,6 +18,10 @@ using testing::IsEmpty;
 class Conformance : public testing::TestWithParam<std::string> {
  protected:
   Conformance() {
+    if (GetParam() == "etcd") {
+      etcd_ = std::make_unique<etcd::TestEtcd>();
+      remote_ = etcd_->Connect();
+    }
     if (GetParam() != "grpc") return;
     service_ = rpc::NewRegistryService(*store_);
     server_ = std::make_unique<TestServer>(socket_, *service_);
@@ -24,7 +29,13 @@ class Conformance : public testing::TestWithParam<std::string> {
   }
 
   Backend& backend() { return remote_ != nullptr ? *remote_ : *store_; }
-  uint64_t Grant() { return backend().Grant(seconds(10)).value().id; }
+  uint64_t Grant(seconds period = seconds(100)) { return backend().Grant(period).value().id; }
+
+  // etcd's clock cannot be moved, so there the lease of member "a" is taken away.
+  void LoseLease() {
+    if (etcd_ == nullptr) return store_.Advance(std::chrono::hours(2));
+    EXPECT_TRUE(backend().Revoke(etcd_->Get(etcd::TestEtcd::Key("a")).kvs(0).lease()).ok());
+  }
 
   absl::Status Join(uint64_t lease, const Member& member, const std::string& group = "g",
                     Takeover takeover = Takeover::kNever) {
@@ -42,6 +53,7 @@ class Conformance : public testing::TestWithParam<std::string> {
   }
 
   ManualStore store_;
+  std::unique_ptr<etcd::TestEtcd> etcd_;
 
  private:
   ScratchSocket socket_;
@@ -50,7 +62,7 @@ class Conformance : public testing::TestWithParam<std::string> {
   std::unique_ptr<Backend> remote_;
 };
 
-INSTANTIATE_TEST_SUITE_P(, Conformance, testing::Values("store", "grpc"),
+INSTANTIATE_TEST_SUITE_P(, Conformance, testing::Values("store", "grpc", "etcd"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(Conformance, JoinCreatesOnlyIfAbsentAndKeepsEveryField) {
@@ -59,6 +71,9 @@ TEST_P(Conformance, JoinCreatesOnlyIfAbsentAndKeepsEveryField) {
       ParseAddress("fe80::1,qpn=2,lid=3,qkey=0,pkey=5,sl=6,mtu=512,protocol=ib").value();
   member.address.incarnation = UINT64_MAX;
   member.blob = std::string("\0\xff", 2);
+  member.ports = {{member.address, "red"}, {member.address, ""}};
+  member.ports[1].address.gid = ParseGid("fe80::2").value();
+  member.host = UINT64_MAX;
   const uint64_t lease = Grant();
   const std::vector<Member> batch = {member, NewMember("a", 2), NewMember("bad name")};
   const auto results = backend().Join(lease, "g", batch, Takeover::kNever).value();
@@ -93,19 +108,89 @@ TEST_P(Conformance, TakeoverMovesOnlyAnEqualMember) {
 }
 
 TEST_P(Conformance, ALeaseEndsOnePeriodAfterItsLastRenewal) {
-  const uint64_t killed = Grant();
-  const uint64_t alive = Grant();
+  const uint64_t alive = Grant(seconds(2));
+  const uint64_t killed = Grant(seconds(2));
   ASSERT_TRUE(Join(killed, NewMember("killed")).ok());
   ASSERT_TRUE(Join(alive, NewMember("alive")).ok());
-  store_.Advance(seconds(9));
+  const std::unique_ptr<Feed> feed = WatchGroup(backend());
+  store_.Advance(std::chrono::milliseconds(1900));
   EXPECT_TRUE(Has("killed"));
-  EXPECT_TRUE(backend().Renew(alive).ok());
-  store_.Advance(seconds(9));
-  EXPECT_FALSE(Has("killed"));
+  EXPECT_EQ(backend().Renew(alive).value().period, seconds(2));
+  store_.Advance(std::chrono::milliseconds(1900));
+  if (etcd_ != nullptr) {
+    ASSERT_TRUE(Eventually([&] { return !backend().Renew(alive).ok() || !Has("killed"); }));
+  }
+  ASSERT_FALSE(Has("killed"));
+  EXPECT_TRUE(feed->Next().value().update->changes.at(0).lapsed);
   EXPECT_TRUE(Has("alive"));
   EXPECT_TRUE(absl::IsNotFound(backend().Renew(killed).status()));
   EXPECT_TRUE(absl::IsNotFound(Join(killed, NewMember("late"))));
+  EXPECT_TRUE(absl::IsNotFound(Join(killed, NewMember("alive"))));
+  EXPECT_TRUE(absl::IsNotFound(Join(0, NewMember("late"))));
   EXPECT_TRUE(backend().Revoke(killed).ok());
+}
+
+TEST_P(Conformance, ADepartureCarriesTheMemberAndSaysWhetherItAsked) {
+  const uint64_t first = Grant();
+  const uint64_t second = Grant();
+  const std::vector<Member> members = NewMembers(3, /*blob_bytes=*/5);
+  ASSERT_TRUE(AllOk(backend().Join(first, "g", members, Takeover::kNever).value()));
+  const std::unique_ptr<Feed> feed = WatchGroup(backend());
+  const auto expect_departure = [&](const Member& member, bool lapsed) {
+    const std::vector<Change> changes = feed->Next().value().update->changes;
+    ASSERT_EQ(changes.size(), 1U);
+    EXPECT_EQ(changes[0].kind, Change::Kind::kLeft);
+    EXPECT_EQ(changes[0].member, member);
+    EXPECT_EQ(changes[0].lapsed, lapsed);
+  };
+  ASSERT_TRUE(Join(second, members[2], "g", Takeover::kIfEqual).ok());  // Unseen.
+  Leave(first, NewMember(members[0].name));
+  expect_departure(members[0], /*lapsed=*/false);
+  ASSERT_TRUE(backend().Revoke(first).ok());
+  expect_departure(members[1], /*lapsed=*/true);
+
+  ASSERT_TRUE(Join(second, NewMember("node", 7), kNodesGroup).ok());
+  EXPECT_TRUE(backend().Evict("node", 8).ok());
+  EXPECT_TRUE(backend().Evict("stranger", 7).ok());
+  EXPECT_TRUE(backend().Renew(second).ok());
+  EXPECT_TRUE(backend().Evict("node", 7).ok());
+  expect_departure(members[2], /*lapsed=*/true);
+  EXPECT_TRUE(absl::IsNotFound(backend().Renew(second).status()));
+}
+
+TEST_P(Conformance, AContestGroupWorksButIsNotListed) {
+  const std::string contest = kContestPrefix + std::string("node");
+  const std::unique_ptr<Feed> feed = WatchGroup(backend(), contest);
+  ASSERT_TRUE(Join(Grant(), NewMember("ask"), contest).ok());
+  EXPECT_EQ(Describe(feed->Next().value().update), "+ask");
+  EXPECT_TRUE(backend().Resolve(contest, "ask").ok());
+  EXPECT_THAT(backend().ListGroups("", 10).value(), IsEmpty());
+}
+
+TEST_P(Conformance, NamesKeepTheirOrderAndReachNoOtherGroup) {
+  const std::vector<std::string> names = {"a", "a-", "a-b", "a.b", "a0", "a:", "a@", "a_", "z"};
+  const uint64_t lease = Grant();
+  for (const std::string& name : names) {
+    ASSERT_TRUE(Join(lease, NewMember(name), "a").ok());
+    ASSERT_TRUE(Join(lease, NewMember("x"), name).ok());
+  }
+  const std::vector<Member> members = backend().ListMembers("a", "", 100).value();
+  ASSERT_EQ(members.size(), names.size() + 1);
+  std::string after;
+  for (const std::string& name : names) {
+    const GroupSummary group = backend().ListGroups(after, 1).value().at(0);
+    EXPECT_EQ(group.name, name);
+    EXPECT_EQ(group.members, name == "a" ? members.size() : 1);
+    after = name;
+  }
+  EXPECT_TRUE(std::is_sorted(members.begin(), members.end(),
+                             [](const Member& a, const Member& b) { return a.name < b.name; }));
+
+  for (const std::string bad : {"", "a,", "a/x", "../a", "a\n"}) {
+    EXPECT_TRUE(absl::IsInvalidArgument(Join(lease, NewMember("y"), bad))) << bad;
+    EXPECT_TRUE(absl::IsInvalidArgument(Join(lease, NewMember(bad), "a"))) << bad;
+    EXPECT_FALSE(backend().Resolve("a", bad).ok()) << bad;
+  }
 }
 
 TEST_P(Conformance, ListsGoOnAfterAName) {
@@ -154,15 +239,20 @@ TEST_P(Conformance, ASlowFeedIsResetToASnapshot) {
   // Enough to fill the queue after gRPC's own buffers.
   const std::vector<Member> churn = NewMembers(1000, kMaxBlobBytes);
   const uint64_t lease = Grant();
-  for (size_t sent = 0; sent < 4 * QueuedFeed::kBacklogChanges; sent += 2 * churn.size()) {
-    ASSERT_TRUE(AllOk(store_->Join(lease, "g", churn, Takeover::kNever).value()));
-    ASSERT_TRUE(store_->Leave(lease, "g", churn).ok());
+  // etcd's backlog is its history, so there a watch falls behind only by compaction.
+  Backend& writer = etcd_ != nullptr ? backend() : *store_;
+  const size_t changes = etcd_ != nullptr ? 1 : 4 * QueuedFeed::kBacklogChanges;
+  for (size_t sent = 0; sent < changes; sent += 2 * churn.size()) {
+    ASSERT_TRUE(AllOk(writer.Join(lease, "g", churn, Takeover::kNever).value()));
+    ASSERT_TRUE(writer.Leave(lease, "g", churn).ok());
   }
   ASSERT_TRUE(Join(lease, NewMember("last")).ok());
+  if (etcd_ != nullptr) etcd_->Compact();
 
   Replica replica;
-  while (!replica.names.contains("last")) replica.Apply(*feed->Next().value().update);
-  EXPECT_GT(replica.snapshots, 0);
+  while (replica.snapshots == 0 || !replica.names.contains("last")) {
+    replica.Apply(*feed->Next().value().update);
+  }
   EXPECT_THAT(replica.names, ElementsAre("last"));
   Leave(lease, NewMember("last"));
   EXPECT_EQ(Describe(feed->Next().value().update), "-last");
@@ -180,7 +270,11 @@ TEST_P(Conformance, CarriesAHundredThousandMembers) {
   EXPECT_EQ(recorder.NextUpdate()->changes.size(), members.size());
   joiner.reset();
   size_t left = 0;
-  while (left < members.size()) left += recorder.NextUpdate()->changes.size();
+  while (left < members.size()) {
+    const std::shared_ptr<const Update> update = recorder.NextUpdate();
+    ASSERT_NE(update, nullptr);
+    left += update->changes.size();
+  }
   EXPECT_EQ(left, members.size());
 }
 
@@ -213,7 +307,7 @@ TEST_P(Conformance, ADaemonRegistersAgainAfterLosingItsLease) {
   ASSERT_TRUE(JoinOne(*directory, NewMember("a")).ok());
   Recorder recorder(*directory);
   EXPECT_EQ(recorder.Next(), "[a]");
-  store_.Advance(seconds(1));
+  LoseLease();
   EXPECT_EQ(recorder.Next(), "-a");
   EXPECT_EQ(recorder.Next(), "+a");
 }
@@ -221,7 +315,7 @@ TEST_P(Conformance, ADaemonRegistersAgainAfterLosingItsLease) {
 TEST_P(Conformance, AJoinThatFindsItsLeaseGoneStillSucceeds) {
   const auto directory = Open("node", std::chrono::hours(1));
   ASSERT_TRUE(JoinOne(*directory, NewMember("a")).ok());
-  store_.Advance(std::chrono::hours(2));
+  LoseLease();
   EXPECT_TRUE(JoinOne(*directory, NewMember("b")).ok());
   EXPECT_TRUE(Has("a"));
 }

@@ -72,6 +72,14 @@ inline std::string Describe(const std::shared_ptr<const Update>& update) {
   return update->snapshot ? "[" + text + "]" : text;
 }
 
+// A feed of one group, whose first snapshot has been read.
+inline std::unique_ptr<Feed> WatchGroup(Backend& backend, const std::string& group = "g") {
+  std::unique_ptr<Feed> feed = backend.OpenFeed();
+  feed->Add(1, group);
+  EXPECT_TRUE(feed->Next().value().update->snapshot);
+  return feed;
+}
+
 // What a reader knows of a group, from the updates that it has read.
 struct Replica {
   void Apply(const Update& update) {
