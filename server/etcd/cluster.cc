@@ -168,7 +168,7 @@ class Cluster::Round {
   }
 
   void Fail(const Connection& connection, const grpc::Status& status) {
-    cluster_.Abandon(connection);
+    cluster_.Abandon(connection, status);
     const auto same = [&](const Failure& earlier) { return earlier.member == connection.member; };
     if (std::none_of(failures_.begin(), failures_.end(), same)) {
       failures_.push_back({connection.member, status});
@@ -207,10 +207,14 @@ bool Cluster::IsCurrent(const Connection& connection) {
   return channels_[current_] == connection.channel;
 }
 
-void Cluster::Abandon(const Connection& connection) {
+void Cluster::Abandon(const Connection& connection, const grpc::Status& why) {
   const std::lock_guard lock(mutex_);
   if (channels_[connection.member] != connection.channel) return;
-  channels_[connection.member].reset();
+  // If all daemons began their handshakes again, a busy member would never finish one. Keepalive
+  // ends a connection that is dead.
+  if (why.error_code() != grpc::DEADLINE_EXCEEDED && !HasNoLeader(why)) {
+    channels_[connection.member].reset();
+  }
   if (current_ == connection.member) current_ = (current_ + 1) % channels_.size();
 }
 

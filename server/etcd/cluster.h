@@ -86,8 +86,9 @@ class Cluster {
   // These never wait for the network.
   Connection Current();
   bool IsCurrent(const Connection& connection);
-  // The next use of that member opens a new channel, with the newest TLS files and no back-off.
-  void Abandon(const Connection& connection);
+  // Moves on to the next member. Unless this one was only slow or without a leader, its next use
+  // opens a new channel, with the newest TLS files and no back-off.
+  void Abandon(const Connection& connection, const grpc::Status& why);
 
  private:
   class Round;

@@ -78,7 +78,7 @@ void Session::Send(const char* method, const google::protobuf::MessageLite& requ
 void Session::Fail(const grpc::Status& status) {
   Break(Refusal(status));
   if (!status_.ok()) return;
-  cluster_.Abandon(connection_);
+  cluster_.Abandon(connection_, status);
   Break(absl::UnavailableError("the feed from etcd has broken: " + Quote(status.error_message())));
 }
 

@@ -260,7 +260,9 @@ class RemoteRegistry final : public directory::Backend {
           absl::IsPermissionDenied(status)) {
         return status;
       }
-      link_.Discard(stub);
+      // A slow holder keeps its connection: if all its daemons began their handshakes again, it
+      // would never finish one. Keepalive ends a connection that is dead.
+      if (!absl::IsDeadlineExceeded(status)) link_.Discard(stub);
       // A connection can outlive its certificate, whose successor is on disk by then.
       if (!first || !absl::IsUnauthenticated(status)) return link_.Explain(status);
     }
