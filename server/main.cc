@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "absl/synchronization/mutex.h"
 #include "dataplane/os/descriptor.h"
 #include "server/daemon.h"
 #include "tls/connection.h"
@@ -52,6 +53,8 @@ int main(int argc, char** argv) {
   if (std::getenv("GRPC_VERBOSITY") == nullptr) {
     rdmad::tls::RedirectGrpcLog([](const std::string& line) { spdlog::warn("{}", line); });
   }
+  // Debian's Abseil otherwise keeps a graph of the order of all gRPC's locks, under one lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   RaiseSoftLimits();
   const rdmad::os::Descriptor stop = CatchStopSignals();
   const absl::Status status = rdmad::server::RunDaemon(options, stop.get());
