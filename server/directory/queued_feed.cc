@@ -1,9 +1,19 @@
 #include "server/directory/queued_feed.h"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 namespace rdmad::directory {
+
+QueuedFeed::QueuedFeed(Source source, std::atomic<size_t>* open_feeds)
+    : source_(std::move(source)), open_feeds_(open_feeds) {
+  if (open_feeds_ != nullptr) ++*open_feeds_;
+}
+
+QueuedFeed::~QueuedFeed() {
+  if (open_feeds_ != nullptr) --*open_feeds_;
+}
 
 void QueuedFeed::Add(uint64_t watch, const std::string& group) {
   {
@@ -66,9 +76,42 @@ void QueuedFeed::Push(uint64_t watch, uint64_t generation,
   changed_.notify_one();
 }
 
+std::chrono::microseconds QueuedFeed::Rest() const {
+  const size_t feeds = open_feeds_ != nullptr ? open_feeds_->load() : 0;
+  if (feeds <= kCrowd) return {};
+  return std::min(kRestForEachFeed * static_cast<int64_t>(feeds), kLongestRest);
+}
+
+std::shared_ptr<const Update> QueuedFeed::Take(Queue& queue, bool merge) {
+  constexpr size_t kMaxMergedChanges = 1000;
+  std::shared_ptr<const Update> update = std::move(queue.updates.front());
+  queue.updates.pop_front();
+  if (update->snapshot) return update;
+  const auto next_fits = [&] {
+    return !queue.updates.empty() && !queue.updates.front()->snapshot &&
+           update->changes.size() + queue.updates.front()->changes.size() <= kMaxMergedChanges;
+  };
+  if (merge && next_fits()) {
+    const auto merged = std::make_shared<Update>(*update);
+    for (update = merged; next_fits(); queue.updates.pop_front()) {
+      const Update& next = *queue.updates.front();
+      merged->changes.insert(merged->changes.end(), next.changes.begin(), next.changes.end());
+      merged->cursor = next.cursor;
+    }
+  }
+  queue.backlog -= update->changes.size();
+  return update;
+}
+
 absl::StatusOr<Feed::Event> QueuedFeed::NextBefore(std::optional<TimePoint> deadline) {
   const auto has_work = [this] { return cancelled_ || !ready_.empty(); };
+  const std::chrono::microseconds rest = Rest();
   std::unique_lock lock(mutex_);
+  if (rest.count() != 0 && !has_work()) {
+    lock.unlock();
+    std::this_thread::sleep_for(rest);  // Not on changed_, which each change would wake.
+    lock.lock();
+  }
   while (true) {
     if (!deadline) {
       changed_.wait(lock, has_work);
@@ -89,9 +132,7 @@ absl::StatusOr<Feed::Event> QueuedFeed::NextBefore(std::optional<TimePoint> dead
       Subscribe(watch, generation);
       lock.lock();
     } else if (!queue.updates.empty()) {
-      Event event{watch, std::move(queue.updates.front())};
-      queue.updates.pop_front();
-      if (!event.update->snapshot) queue.backlog -= event.update->changes.size();
+      Event event{watch, Take(queue, /*merge=*/rest.count() != 0)};
       queue.ready = !queue.updates.empty();
       if (queue.ready) ready_.push_back(watch);
       return event;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -22,7 +23,15 @@ class QueuedFeed final : public Feed {
   // more: starting again then never costs more than the changes that caused it.
   static constexpr size_t kBacklogChanges = 16'384;
 
-  explicit QueuedFeed(Source source) : source_(std::move(source)) {}
+  // If every change woke every reader, N daemons that start together would cost N * N wake-ups and
+  // messages. So among more feeds than this, each rests between bursts and merges what came then.
+  static constexpr size_t kCrowd = 16;
+  static constexpr std::chrono::microseconds kRestForEachFeed{200};
+  static constexpr std::chrono::microseconds kLongestRest = std::chrono::milliseconds(500);
+
+  // `open_feeds`, if given, counts the feeds of one source, and must outlive them.
+  explicit QueuedFeed(Source source, std::atomic<size_t>* open_feeds = nullptr);
+  ~QueuedFeed() override;
 
   void Add(uint64_t watch, const std::string& group) override;
   void Remove(uint64_t watch) override;
@@ -50,8 +59,11 @@ class QueuedFeed final : public Feed {
   void Subscribe(uint64_t watch, uint64_t generation);
   void Push(uint64_t watch, uint64_t generation, const std::shared_ptr<const Update>& update);
   absl::StatusOr<Event> NextBefore(std::optional<TimePoint> deadline);
+  std::chrono::microseconds Rest() const;
+  static std::shared_ptr<const Update> Take(Queue& queue, bool merge);
 
   const Source source_;
+  std::atomic<size_t>* const open_feeds_;
 
   std::mutex mutex_;  // Taken inside the source's lock, so never held while calling the source.
   std::condition_variable changed_;

@@ -141,9 +141,11 @@ absl::StatusOr<std::vector<Member>> Store::ListMembers(const std::string& group,
 }
 
 std::unique_ptr<Feed> Store::OpenFeed() {
-  return std::make_unique<QueuedFeed>([this](const std::string& group, Watcher watcher) {
-    return Subscribe(group, std::move(watcher));
-  });
+  return std::make_unique<QueuedFeed>(
+      [this](const std::string& group, Watcher watcher) {
+        return Subscribe(group, std::move(watcher));
+      },
+      &open_feeds_);
 }
 
 void Store::ExpireLeases() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <map>
@@ -71,6 +72,7 @@ class Store final : public Backend {
 
   const Clock clock_;
   const StoreLimits limits_;
+  std::atomic<size_t> open_feeds_ = 0;
   std::mutex mutex_;
   Cursor cursor_;
   std::map<std::string, Group> groups_;
