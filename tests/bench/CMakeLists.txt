@@ -1,4 +1,5 @@
 rdmad_program(udp_baseline . rdmad_os rdmad_probe)
 rdmad_program(message_clients clients rdmad_client rdmad_probe)
-set_target_properties(udp_baseline message_clients
+rdmad_program(directory_clients directory_clients rdmad_client rdmad_rpc)
+set_target_properties(udp_baseline message_clients directory_clients
                       PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)

@@ -21,6 +21,7 @@ class Unit:
 
 
 TIME = Unit("µs", 1, False)
+DURATION = Unit("s", 1, False)
 RATE = Unit("M/s", 1e6, True)
 BANDWIDTH = Unit("GB/s", 1e9, True)
 
@@ -40,6 +41,10 @@ def verdict(met: bool) -> str:
 def limit(what: str, figure: float, unit: str, most: float) -> str:
     return row(what, f"{figure:.2g} {unit}", "", "", f"at most {most:g} {unit}",
                verdict(figure <= most))
+
+
+def observation(what: str, unit: Unit, figures: list[float]) -> str:
+    return row(what, unit.show(statistics.median(figures)), "", "", "", "")
 
 
 def comparison(what: str, beside: str, unit: Unit, target: float | None, pairs: Pairs) -> str:

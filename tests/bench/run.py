@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import datagrams
+import directories
 import messages
 import report
 import subjects
@@ -46,10 +47,11 @@ def publish(service: str, rounds: int, rows: list[str]) -> None:
 
 
 def main() -> None:
-    services = {"messages": message_rows, "datagrams": datagram_rows}
+    services = {"messages": message_rows, "datagrams": datagram_rows,
+                "directory": directories.rows}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=7, choices=range(1, 16), metavar="1..15")
-    parser.add_argument("--only", choices=services, help="measure one service")
+    parser.add_argument("--only", choices=services, help="measure one part")
     parser.add_argument("--verbs", metavar="DEVICE",
                         help="only print round trips on this device, as [[rdmad, perftest], ...]")
     parser.add_argument("--in-namespace", action="store_true", help=argparse.SUPPRESS)

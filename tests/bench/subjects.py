@@ -46,10 +46,24 @@ def wait_for(process: subprocess.Popen[bytes], ready: Callable[[], bool]) -> Non
 
 
 @dataclass
-class Daemon:
+class Server:
+    pid: int
+
+    def cpu_seconds(self) -> float:
+        """Of all its threads, those that have ended too."""
+        return time.clock_gettime((~self.pid << 3) | 2)  # As clock_getcpuclockid() makes it.
+
+    def memory_kib(self, field: str) -> int:
+        return int(Path(f"/proc/{self.pid}/status").read_text().split(field + ":")[1].split()[0])
+
+    def threads(self) -> int:
+        return len(os.listdir(f"/proc/{self.pid}/task"))
+
+
+@dataclass
+class Daemon(Server):
     node: str
     folder: Path
-    pid: int
 
     def ask(self, *arguments: object) -> dict[str, float]:
         command = [BUILD / "bin/rdmactl", "--run-dir", self.folder, "--json", *arguments]
@@ -68,13 +82,6 @@ class Daemon:
         status = output([BUILD / "bin/rdmactl", "--run-dir", self.folder, "--json", "status"])
         return int(json.loads(status)["counters"][name])
 
-    def cpu_seconds(self) -> float:
-        """Of all its threads, those that have ended too."""
-        return time.clock_gettime((~self.pid << 3) | 2)  # As clock_getcpuclockid() makes it.
-
-    def memory_kib(self, field: str) -> int:
-        return int(Path(f"/proc/{self.pid}/status").read_text().split(field + ":")[1].split()[0])
-
 
 @contextlib.contextmanager
 def two_daemons(device: str | None = None) -> Iterator[tuple[Daemon, Daemon]]:
@@ -91,7 +98,7 @@ def two_daemons(device: str | None = None) -> Iterator[tuple[Daemon, Daemon]]:
                 command += ["--directory", f"unix:{folder}/first/admin.sock"]
             process = stack.enter_context(background(command))
             wait_for(process, (folder / node / "admin.sock").exists)
-            daemons.append(Daemon(node, folder / node, process.pid))
+            daemons.append(Daemon(process.pid, node, folder / node))
         daemons[0].ask("group", "wait", "nodes", "--members", 2, "--timeout", TIME_LIMIT)
         yield daemons[0], daemons[1]
 
@@ -107,10 +114,14 @@ def is_listening(port: int) -> bool:
                for row in map(str.split, tables.splitlines()))
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 def client_and_server(command: Sequence[object], port_flags: str = "pp") -> list[str]:
     """Runs a perftest-style pair on the two CPUs, and gives the client's lines."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with background(["taskset", "-c", CPUS[0], *command, "-" + port_flags[0], port]) as server:
         wait_for(server, lambda: is_listening(port))
         client = ["taskset", "-c", CPUS[1], *command, "-" + port_flags[1], port, "127.0.0.1"]
