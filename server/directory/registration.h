@@ -65,7 +65,7 @@ class Registration {
   std::condition_variable_any changed_;
   absl::Status health_;
   std::set<std::string> logged_causes_;  // Of the present outage.
-  absl::Status name_lost_;  // Set while another daemon has our place in kNodesGroup.
+  absl::Status name_lost_;               // Set while another daemon has our place in kNodesGroup.
   uint64_t usable_lease_ = 0;
   bool round_requested_ = false;
   uint64_t rounds_started_ = 0;
