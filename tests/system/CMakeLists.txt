@@ -3,8 +3,8 @@ set(pytest /usr/bin/python3 -B -m pytest -q)
 set(programs RDMAD_BIN=${PROJECT_BINARY_DIR}/bin)
 file(GLOB cluster_tests CONFIGURE_DEPENDS test_cluster_*.py)
 
-add_test(NAME system COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest}
-                             --ignore-glob=*/test_cluster_* ${CMAKE_CURRENT_SOURCE_DIR})
+add_test(NAME system COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}
+                             --ignore-glob=${CMAKE_CURRENT_SOURCE_DIR}/test_cluster_*)
 # These mostly wait for leases and elections, so they run beside the others.
 add_test(NAME cluster COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${cluster_tests})
 add_test(NAME guest.system COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/run --timeout 900 --env ${programs}
