@@ -18,8 +18,7 @@ absl::Status Node::Announce() {
   if (datagrams_.empty()) return opened;
   const directory::Member member = Describe();
   if (member == published_) return opened;
-  if (published_) directory_.Leave(directory::kNodesGroup, {&*published_, 1});
-  published_.reset();
+  Withdraw();
   absl::Status claimed = directory_.ClaimNode(member);
   if (absl::IsAlreadyExists(claimed) && has_had_name_) {
     return absl::UnavailableError(claimed.message());
@@ -28,6 +27,11 @@ absl::Status Node::Announce() {
   published_ = member;
   has_had_name_ = true;
   return opened;
+}
+
+void Node::Withdraw() {
+  if (published_) directory_.Leave(directory::kNodesGroup, {&*published_, 1});
+  published_.reset();
 }
 
 absl::Status Node::OpenResponders() {

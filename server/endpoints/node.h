@@ -38,6 +38,7 @@ class Node {
   Node(std::string name, resources::Manager& manager, Endpoints& endpoints,
        directory::Directory& directory)
       : name_(std::move(name)), manager_(manager), endpoints_(endpoints), directory_(directory) {}
+  ~Node() { Withdraw(); }
 
   // Opens responders on the usable ports that have none, and publishes them; call it again whenever
   // ports may have changed, and until it succeeds. ALREADY_EXISTS, which means that a live daemon
@@ -45,6 +46,7 @@ class Node {
   absl::Status Announce();
 
  private:
+  void Withdraw();
   absl::Status OpenResponders();
   absl::StatusOr<std::unique_ptr<HostedResponder>> Open(const std::string& port, bool messages);
   directory::Member Describe() const;

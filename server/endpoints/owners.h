@@ -12,6 +12,8 @@ namespace rdmad::endpoints {
 class Owners {
  public:
   Owners(resources::Manager& manager, directory::Memberships& memberships);
+  // So that the operator's members leave, and do not lapse.
+  ~Owners() { memberships_.RemoveOwner(resources::kOperator); }
 
   const resources::Sessions& sessions() const { return sessions_; }
 

@@ -7,8 +7,8 @@ namespace rdmad::resources {
 static_assert(Entries::kMaxEntries <= engine::kSlots);
 
 Entries::AddressKey Entries::KeyOf(const Address& address, uint64_t id) {
-  return {address.gid.bytes, address.gid.IsZero() ? address.lid : 0, address.qpn,
-          address.qkey == kTransportQkey ? address.incarnation : 0, id};
+  if (address.qkey == kTransportQkey) return {{}, 0, 0, address.incarnation, id};
+  return {address.gid.bytes, address.gid.IsZero() ? address.lid : 0, address.qpn, 0, id};
 }
 
 absl::StatusOr<Entry*> Entries::Add(Entry entry) {

@@ -49,7 +49,8 @@ class Entries {
   size_t size() const { return by_id_.size() - lapsed_.size(); }
 
  private:
-  // GID, LID (only where there is no GID), QPN, incarnation (only for a message endpoint), id.
+  // GID, LID (only where there is no GID), QPN, incarnation, id. A message endpoint can have
+  // several ports, and so is known by its incarnation alone.
   using AddressKey = std::tuple<std::array<uint8_t, 16>, uint16_t, uint32_t, uint64_t, uint64_t>;
   static AddressKey KeyOf(const Address& address, uint64_t id);
 

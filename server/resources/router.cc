@@ -84,8 +84,8 @@ absl::StatusOr<Entry*> Router::InsertOne(Vector& vector, const NewEntry& entry) 
   const bool same_port =
       held.gid == entry.address.gid && (!held.gid.IsZero() || held.lid == entry.address.lid);
   // A member's own word on its Q_Key beats the default that a raw address carries.
-  if (same_port && held.qpn == entry.address.qpn &&
-      (!for_messages || held.incarnation == entry.address.incarnation) &&
+  if ((for_messages ? held.incarnation == entry.address.incarnation
+                    : same_port && held.qpn == entry.address.qpn) &&
       (present->followed || held.qkey == entry.address.qkey) &&
       (entry.name.empty() || entry.name == present->name)) {
     return present;
@@ -162,6 +162,8 @@ absl::Status Router::Admit(Vector& vector, const MemberChange& member) {
 
 // A daemon that is only cut off from the directory must not lose its established traffic.
 void Router::Lapse(Vector& vector, std::span<const uint64_t> ids) {
+  if (ids.empty()) return;
+  Publish(vector);  // The engines must first hear of any that had returned.
   std::set<uint64_t>& lapsed = vector.entries.lapsed();
   for (size_t done = 0; done < ids.size(); done += kChangesPerCommand) {
     const auto batch = ids.subspan(done, std::min(ids.size() - done, kChangesPerCommand));

@@ -58,6 +58,47 @@ TEST_F(SeveralPorts, ARailBeatsASubnetAndAStrangerIsAnsweredOnIt) {
   EXPECT_THAT(Used(one), ElementsAre(false, true));
 }
 
+TEST_F(SeveralPorts, EveryAddressOfAMemberIsThatMember) {
+  Daemon one(fabric_, store_, "one", {{"10.1.0.1", "a"}, {"10.2.0.1", "b"}});
+  Daemon two(fabric_, store_, "two", {{"10.2.0.2", "b"}});
+  const Client server = one.Open("server", true), client = two.Open("", true);
+  const EntryInfo entry = two.Find(client, "server");
+  ASSERT_NE(entry.address, server.address());
+  EXPECT_EQ(two.host.Insert(client, server.address()), entry.id);
+}
+
+TEST_F(SeveralPorts, AMemberThatReturnsAndLapsesInOneUpdateGoesWhenItFails) {
+  Daemon one(fabric_, store_, "one", {{"10.1.0.1"}});
+  Client near = one.Open("", true), far = one.Open("far", true);
+  const EntryInfo entry = one.Find(near, "far");
+  Pass(near, entry.id, far, "before");
+  const MemberChange lapse{.name = "far", .lapsed = true};
+  one.host->Follow(near.info.vector.handle, false, {lapse, {"far", entry.address}, lapse});
+  one.host->Destroy(Kind::kProtectionDomain, far.info.domain.handle);
+  EXPECT_EQ(near.SendAndWait(entry.id).cause, rings::Cause::kPeerClosed);
+  EXPECT_FALSE(one.host.Lookup(near, "far").ok());
+}
+
+TEST_F(SeveralPorts, ADaemonThatStopsLeavesAndDoesNotLapse) {
+  const auto watcher = Must(directory::OpenDirectory(store_, "watcher", std::chrono::minutes(5)));
+  std::atomic<int> joined = 0, left = 0, lapsed = 0;
+  const auto count = [&](const auto& update) {
+    for (const directory::Change& change : update->changes) {
+      ++(change.lapsed ? lapsed : change.kind == directory::Change::Kind::kLeft ? left : joined);
+    }
+  };
+  const auto nodes = watcher->Subscribe("nodes", count), group = watcher->Subscribe("g", count);
+  {
+    Daemon one(fabric_, store_, "one", {{"10.1.0.1"}});
+    Must(one.node.Announce());
+    const directory::Member member{"m", {.gid = MakeGid("10.1.0.9"), .qpn = 5, .incarnation = 1}};
+    Must(one.memberships.Join(kOperator, "g", {&member, 1}).front());
+    ASSERT_TRUE(Eventually([&] { return joined == 2; }));
+  }
+  ASSERT_TRUE(Eventually([&] { return left + lapsed == 2; }));
+  EXPECT_EQ(lapsed, 0);
+}
+
 TEST_F(SeveralPorts, DifferentRailsAreRefusedBeforeAnythingIsSent) {
   Daemon one(fabric_, store_, "one", {{"10.1.0.1", "a"}});
   Daemon two(fabric_, store_, "two", {{"10.1.0.2", "b"}});
