@@ -115,7 +115,7 @@ absl::Status ReadEngineSettings(const Settings& settings, Options& options) {
   }
   const std::string spin = settings.Text("spin", std::to_string(os::kDefaultSpin.count()));
   RDMAD_ASSIGN_OR_RETURN(options.spin, settings.Blame("spin", ParseSpin(spin)));
-  const absl::Status devices = SelectDevices(options.devices, device::ListVerbsPorts()).status();
+  absl::Status devices = SelectDevices(options.devices, device::ListVerbsPorts()).status();
   if (devices.ok()) return devices;
   return settings.Blame("devices", absl::FailedPreconditionError(devices.message()));
 }

@@ -55,7 +55,7 @@ absl::Status NodeClaim::Contest(const Member& member, uint64_t holder) {
                                                 [&] { return said_.contains(AnswerTo(question)); });
   lock.unlock();
   // Silence proves nothing if the directory has gone meanwhile.
-  const absl::Status unanswered = backend_.Resolve(group_, AnswerTo(question)).status();
+  absl::Status unanswered = backend_.Resolve(group_, AnswerTo(question)).status();
   backend_.Revoke(lease.id).IgnoreError();  // It ends by itself.
   if (alive || unanswered.ok()) {
     return absl::AlreadyExistsError(absl::StrCat("another live daemon has the node name ",

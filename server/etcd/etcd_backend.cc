@@ -52,7 +52,7 @@ class EtcdBackend final : public directory::Backend {
   }
 
   absl::Status Revoke(uint64_t lease) override {
-    const absl::Status status = CallOnLease(kRevokeMethod, lease, kLargeCall).status();
+    absl::Status status = CallOnLease(kRevokeMethod, lease, kLargeCall).status();
     if (!status.ok() && !absl::IsNotFound(status)) return status;
     history_.Forget(lease);
     return absl::OkStatus();
