@@ -12,9 +12,7 @@ namespace rdmad::os {
 absl::StatusOr<Mapping> Mapping::Create(const Descriptor& file, size_t bytes) {
   void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (address == MAP_FAILED) return LastError(absl::StrCat("cannot map ", bytes, " bytes"));
-  Mapping mapping;
-  mapping.bytes_ = {static_cast<std::byte*>(address), bytes};
-  return mapping;
+  return Mapping({static_cast<std::byte*>(address), bytes});
 }
 
 Mapping::~Mapping() {

@@ -15,6 +15,8 @@ class Mapping {
   static absl::StatusOr<Mapping> Create(const Descriptor& file, size_t bytes);
 
   Mapping() = default;
+  // Takes over what mmap has returned.
+  explicit Mapping(std::span<std::byte> bytes) : bytes_(bytes) {}
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Mapping& operator=(Mapping other) noexcept {
     std::swap(bytes_, other.bytes_);

@@ -1,19 +1,29 @@
 #pragma once
 
+#include <unistd.h>
+
+#include <cstdlib>
 #include <string>
 
 namespace rdmad::os {
 
+inline constexpr char kSystemRunDirectory[] = "/run/rdmad";
 inline constexpr char kAdminSocket[] = "/admin.sock";
 inline constexpr char kClientSocket[] = "/client.sock";
 inline constexpr char kAttachSocket[] = "/attach.sock";
 
-// Where a daemon started by this user listens by default: $RDMAD_RUN_DIR; else /run/rdmad for root;
-// else $XDG_RUNTIME_DIR/rdmad, or /tmp/rdmad-UID.
-std::string DaemonRunDirectory();
+// Empty if it is not set.
+inline std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
 
-// Where a client looks by default: $RDMAD_RUN_DIR; else this user's own daemon, if one is running;
-// else /run/rdmad.
-std::string ClientRunDirectory();
+// Where a daemon started by this user listens by default.
+inline std::string DaemonRunDirectory() {
+  if (std::string chosen = Environment("RDMAD_RUN_DIR"); !chosen.empty()) return chosen;
+  if (geteuid() == 0) return kSystemRunDirectory;
+  const std::string runtime = Environment("XDG_RUNTIME_DIR");
+  return runtime.empty() ? "/tmp/rdmad-" + std::to_string(geteuid()) : runtime + "/rdmad";
+}
 
 }  // namespace rdmad::os

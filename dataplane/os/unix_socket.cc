@@ -46,16 +46,6 @@ absl::StatusOr<Descriptor> ListenOnPacketSocket(const std::string& path) {
   return listener;
 }
 
-absl::StatusOr<Descriptor> ConnectToPacketSocket(const std::string& path) {
-  RDMAD_ASSIGN_OR_RETURN(const sockaddr_un address, SocketAddress(path));
-  Descriptor connection(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-  if (!connection.valid() ||
-      connect(connection.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    return LastError("cannot connect to " + Quote(path));
-  }
-  return connection;
-}
-
 absl::Status SendPacket(const Descriptor& socket, std::span<const std::byte> bytes,
                         std::span<const int> descriptors) {
   assert(descriptors.size() <= kMaxDescriptors);
@@ -77,42 +67,12 @@ absl::Status SendPacket(const Descriptor& socket, std::span<const std::byte> byt
   return absl::OkStatus();
 }
 
-absl::StatusOr<Packet> ReceivePacket(const Descriptor& socket, std::span<std::byte> buffer) {
-  iovec data{buffer.data(), buffer.size()};
-  ControlBuffer control;
-  msghdr message{.msg_iov = &data,
-                 .msg_iovlen = 1,
-                 .msg_control = control.bytes.data(),
-                 .msg_controllen = control.bytes.size()};
-  const ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC));
-  if (size < 0) return LastError("cannot read from the attach socket");
-
-  Packet packet{.size = static_cast<size_t>(size)};
-  const cmsghdr* header = CMSG_FIRSTHDR(&message);
-  if (header != nullptr && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
-    for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= header->cmsg_len; at += sizeof(int)) {
-      int fd = -1;
-      std::memcpy(&fd, CMSG_DATA(header) + at, sizeof fd);
-      packet.descriptors.emplace_back(fd);
-    }
-  }
-  return packet;
-}
-
 absl::StatusOr<std::pair<Descriptor, Descriptor>> MakeWakeSockets() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return LastError("cannot make a wake-up socket");
   }
   return std::pair(Descriptor(ends[0]), Descriptor(ends[1]));
-}
-
-void SendWakeup(int socket) noexcept { send(socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }
-
-bool DrainWakeups(int socket) noexcept {
-  std::array<char, 256> discarded;
-  const ssize_t size = recv(socket, discarded.data(), discarded.size(), MSG_DONTWAIT);
-  return size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR));
 }
 
 }  // namespace rdmad::os

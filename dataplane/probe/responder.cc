@@ -30,7 +30,7 @@ void Responder::Handle(const rings::Completion& completion, Header header,
   } else if (header.type == Type::kQuery || header.type == Type::kDataAndQuery) {
     const Tally tally{{Type::kTally, header.run, header.sequence},
                       RunOf(completion.peer, header.run).received,
-                      station_.rings().receive_depth()};
+                      station_.layout().receive_depth};
     std::byte* reply = station_.Send(completion.peer, sizeof tally);
     if (reply != nullptr) std::memcpy(reply, &tally, sizeof tally);
   }

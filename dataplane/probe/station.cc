@@ -5,7 +5,7 @@
 
 namespace rdmad::probe {
 
-Station::Station(rings::EndpointRings& rings, std::span<std::byte> memory, uint64_t region,
+Station::Station(rings::ClientRings& rings, std::span<std::byte> memory, uint64_t region,
                  const Layout& layout)
     : rings_(&rings),
       memory_(memory.data()),

@@ -11,7 +11,8 @@
 #include <vector>
 
 #include "dataplane/probe/layout.h"
-#include "dataplane/rings/endpoint_rings.h"
+#include "dataplane/rings/client_rings.h"
+#include "dataplane/rings/prefetch.h"
 
 namespace rdmad::probe {
 
@@ -44,10 +45,10 @@ inline constexpr uint32_t kMinSize = sizeof(Header);
 // An endpoint's rings and buffers. It keeps receives posted. One thread at a time.
 class Station {
  public:
-  Station(rings::EndpointRings& rings, std::span<std::byte> memory, uint64_t region,
+  Station(rings::ClientRings& rings, std::span<std::byte> memory, uint64_t region,
           const Layout& layout);
 
-  rings::EndpointRings& rings() { return *rings_; }
+  rings::ClientRings& rings() { return *rings_; }
   const Layout& layout() const { return layout_; }
 
   uint32_t send_room() const {
@@ -109,7 +110,7 @@ class Station {
   void Claim(const rings::Completion& announcement);
   void Repost();
 
-  rings::EndpointRings* rings_;
+  rings::ClientRings* rings_;
   std::byte* memory_;
   uint64_t region_;
   Layout layout_;

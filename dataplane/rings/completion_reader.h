@@ -26,7 +26,11 @@ class CompletionReader {
         head_(FirstIndex(depth_)),
         reported_(head_) {}
 
-  size_t Poll(std::span<Completion> completions) noexcept {
+  size_t Poll(std::span<Completion> completions) noexcept { return PollInto(completions); }
+
+  template <typename Entry>
+  size_t PollInto(std::span<Entry> completions) noexcept {
+    static_assert(sizeof(Entry) == sizeof(Completion));
     size_t count = 0;
     for (; count < completions.size() && Ready(); ++count, ++head_) {
       std::memcpy(static_cast<void*>(&completions[count]), &entries_[head_ & (depth_ - 1)],

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <bit>
 #include <functional>
 #include <span>
 #include <utility>
 
+#include "dataplane/rings/client_rings.h"
 #include "dataplane/rings/completion_reader.h"
 #include "dataplane/rings/work_writer.h"
 
@@ -11,7 +13,7 @@ namespace rdmad::rings {
 
 // The client's end of a queue pair that has a completion ring to itself. One thread at a time. The
 // memory must outlive it.
-class EndpointRings {
+class EndpointRings final : public ClientRings {
  public:
   EndpointRings(std::byte* queue_memory, const QueuePairShape& queue, std::byte* completion_memory,
                 const CompletionShape& completions, std::function<void()> wake_engine)
@@ -23,21 +25,26 @@ class EndpointRings {
 
   uint32_t send_depth() const noexcept { return sends_.depth(); }
   uint32_t receive_depth() const noexcept { return receives_.depth(); }
-  uint32_t send_room() const noexcept { return sends_.room(); }
+  uint32_t send_room() const noexcept override { return sends_.room(); }
+  uint32_t receive_room() const noexcept { return receives_.room(); }
 
-  // False if the ring is full. Only a completion frees slots, so signal a send before that.
-  bool Post(const SendEntry& entry) noexcept { return sends_.Post(entry); }
-  bool Post(const ReceiveEntry& entry) noexcept { return receives_.Post(entry); }
+  bool Post(const SendEntry& entry) noexcept override { return sends_.Post(entry); }
+  bool Post(const ReceiveEntry& entry) noexcept override { return receives_.Post(entry); }
 
   // Receives go first, so that an answer to a send finds its buffer.
-  void RingDoorbells() {
+  void RingDoorbells() override {
     const bool wake_for_receives = receives_.RingDoorbell();
     if (sends_.RingDoorbell() || wake_for_receives) wake_engine_();
   }
 
-  size_t Poll(std::span<Completion> completions) {
-    const size_t count = completions_.Poll(completions);
-    for (const Completion& completion : completions.first(count)) {
+  size_t Poll(std::span<Completion> completions) override { return PollInto(completions); }
+
+  // `Entry` has a Completion's layout, but need not have its alignment.
+  template <typename Entry>
+  size_t PollInto(std::span<Entry> entries) {
+    const size_t count = completions_.PollInto(entries);
+    for (const Entry& entry : entries.first(count)) {
+      const auto completion = std::bit_cast<Completion>(entry);
       if (completion.opcode != Opcode::kReceive) {
         sends_.Retire(completion);
       } else {

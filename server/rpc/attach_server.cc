@@ -78,15 +78,14 @@ void AttachServer::Accept() {
 bool AttachServer::Answer(Connection& connection) {
   std::array<rings::AttachRequest, 2> buffer;  // The second shows a request that is too long.
   const rings::AttachRequest& request = buffer.front();
-  const auto packet =
-      os::ReceivePacket(connection.socket, std::as_writable_bytes(std::span(buffer)));
-  if (!packet.ok() || packet->size == 0) return false;
+  const ssize_t size = recv(connection.socket.get(), buffer.data(), sizeof buffer, 0);
+  if (size <= 0) return false;
 
   rings::AttachReply reply;
   std::vector<int> descriptors;
   resources::Attachment attachment;
   const absl::Status status = [&]() -> absl::Status {
-    RDMAD_RETURN_IF_ERROR(CheckRequest(request, packet->size));
+    RDMAD_RETURN_IF_ERROR(CheckRequest(request, size));
     if (request.kind == rings::AttachKind::kHello) {
       RDMAD_ASSIGN_OR_RETURN(const std::string token, Greet(connection));
       SetText(reply, token);

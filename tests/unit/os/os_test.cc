@@ -55,24 +55,6 @@ TEST(SharedMemory, CannotBeResizedOrSealedFurther) {
   EXPECT_THAT(memory.mapping.bytes(), ::testing::SizeIs(100));
 }
 
-TEST(PacketSocket, PassesMemoryAndThenEndOfFile) {
-  const std::string path = ::testing::TempDir() + "rdmad-os-test-" + std::to_string(getpid());
-  EXPECT_TRUE(Fails(ConnectToPacketSocket(path), Code::kNotFound, path));
-  const Descriptor listener = Must(ListenOnPacketSocket(path));
-  const Descriptor client = Must(ConnectToPacketSocket(path));
-  std::filesystem::remove(path);
-
-  const SharedMemory memory = Must(SharedMemory::Create("test", 1));
-  std::array<std::byte, 8> bytes{};
-  Must(SendPacket(Descriptor(accept(listener.get(), nullptr, nullptr)), std::span(bytes).first(3),
-                  std::array{memory.file.get()}));
-  const Packet packet = Must(ReceivePacket(client, bytes));
-  EXPECT_EQ(packet.size, 3U);
-  *Must(Mapping::Create(packet.descriptors.at(0), 1)).data() = std::byte{7};
-  EXPECT_EQ(*memory.mapping.data(), std::byte{7});
-  EXPECT_EQ(Must(ReceivePacket(client, bytes)).size, 0U);
-}
-
 TEST(PacketSocket, RefusesAPathThatWouldBeCut) {
   EXPECT_TRUE(
       Fails(ListenOnPacketSocket(std::string(108, 'p')), Code::kInvalidArgument, "shorter"));
