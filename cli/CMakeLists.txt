@@ -1,4 +1,6 @@
 rdmad_library(rdmad_cli_support support rdmad_os CLI11::CLI11 protobuf::libprotobuf absl::cord
               absl::time)
 rdmad_program(rdmactl . rdmad_cli_support rdmad_client rdmad_probe)
+# With the C library inside it, it is one file that runs from anywhere.
+target_sources(rdmactl PRIVATE $<TARGET_OBJECTS:rdmad_c_objects>)
 install(TARGETS rdmactl)

@@ -1,25 +1,23 @@
 #include "rdmad/client.h"
 
 #include <fcntl.h>
-#include <grpc/grpc.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <poll.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
-#include <cstdlib>
-#include <mutex>
-#include <span>
+#include <algorithm>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "dataplane/base/text.h"
 #include "dataplane/os/run_directory.h"
-#include "dataplane/os/unix_socket.h"
+#include "dataplane/rings/attach.h"
 #include "sdk/cpp/explain.h"
+#include "sdk/cpp/process.h"
 #include "sdk/cpp/remote_link.h"
+#include "sdk/cpp/retry.h"
 
 namespace rdmad {
 namespace {
@@ -30,22 +28,8 @@ absl::Status NoAnswerError(const std::string& directory) {
                    " did not answer in time; check that it is not suspended, and see its log"));
 }
 
-absl::StatusOr<os::Descriptor> ConnectToAttachSocket(const std::string& directory) {
-  absl::StatusOr<os::Descriptor> socket = os::ConnectToPacketSocket(directory + os::kAttachSocket);
-  switch (socket.status().code()) {
-    case absl::StatusCode::kNotFound:
-    case absl::StatusCode::kUnavailable:
-    case absl::StatusCode::kFailedPrecondition:  // Part of the path is not a directory.
-      return absl::UnavailableError(absl::StrCat(
-          "the daemon is not running in ", Quote(directory),
-          "; start `rdmad`, or name its run directory with --run-dir or RDMAD_RUN_DIR"));
-    case absl::StatusCode::kPermissionDenied:
-      return absl::PermissionDeniedError(
-          absl::StrCat("user ", geteuid(), " has no permission to use the daemon in ",
-                       Quote(directory), "; join the group that owns its sockets, or use sudo"));
-    default:
-      return socket;
-  }
+absl::Status CheckDaemon(const std::string& directory) {
+  return sdk::FromC(rdmad_daemon_check(directory.c_str()));
 }
 
 std::shared_ptr<grpc::Channel> OpenChannel(const std::string& path) {
@@ -59,20 +43,16 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& path) {
   return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
 }
 
-std::string Environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 }  // namespace
 
 struct Client::Connection {
-  std::unique_ptr<sdk::RemoteLink> remote;  // If set, there is no directory and no attach.sock.
-  std::string directory;
+  ClientOptions options;                    // Complete.
+  std::unique_ptr<sdk::RemoteLink> remote;  // If set, there is no run directory and no `session`.
+  std::unique_ptr<rdmad_session, decltype(&rdmad_session_free)> session{nullptr,
+                                                                        rdmad_session_free};
   std::shared_ptr<grpc::Channel> channel;
   std::string token;
-  std::mutex attach_mutex;  // Keeps each reply with its request.
-  os::Descriptor attach;
+  Stubs stubs;
 };
 
 absl::Status ToStatus(const v1::ItemStatus& item) {
@@ -85,18 +65,18 @@ absl::StatusOr<ClientOptions> CompleteOptions(ClientOptions options) {
         "a run directory and a server name two daemons; give --run-dir or --server, not both");
   }
   const bool from_environment = options.run_directory.empty() && options.server.empty();
-  if (from_environment) options.server = Environment("RDMAD_SERVER");
+  if (from_environment) options.server = os::Environment("RDMAD_SERVER");
   if (options.server.empty()) {
     if (!options.tls_directory.empty()) {
       return absl::InvalidArgumentError(
           "a TLS directory is only for a server; add --server HOST:PORT, or leave out --tls-dir");
     }
-    if (options.run_directory.empty()) options.run_directory = os::ClientRunDirectory();
+    if (options.run_directory.empty()) options.run_directory = rdmad_default_run_directory();
     return options;
   }
   const std::string source = from_environment ? "RDMAD_SERVER" : "--server";
   RDMAD_RETURN_IF_ERROR(tls::ParseHostPort(source, options.server).status());
-  if (options.tls_directory.empty()) options.tls_directory = Environment("RDMAD_TLS_DIR");
+  if (options.tls_directory.empty()) options.tls_directory = os::Environment("RDMAD_TLS_DIR");
   if (options.tls_directory.empty()) {
     return absl::InvalidArgumentError(
         source +
@@ -108,37 +88,50 @@ absl::StatusOr<ClientOptions> CompleteOptions(ClientOptions options) {
 
 absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
   RDMAD_ASSIGN_OR_RETURN(const ClientOptions complete, CompleteOptions(options));
-  // Never undone: after a large write, gRPC's shutdown can block for ten seconds.
-  static std::once_flag started;
-  std::call_once(started, grpc_init);
-
+  RDMAD_RETURN_IF_ERROR(sdk::StartGrpc());
   Client client;
-  client.connection_ = std::make_shared<Connection>();
+  client.connection_.reset(new Connection{complete}, [](const Connection* connection) {
+    if (!sdk::Forked()) delete connection;
+  });
   RDMAD_RETURN_IF_ERROR(complete.server.empty() ? client.ConnectLocally(complete)
                                                 : client.ConnectRemotely(complete));
-  const Connection& connection = *client.connection_;
-  client.stubs_ = std::make_shared<Stubs>(
+  Connection& connection = *client.connection_;
+  connection.stubs = {
       v1::Admin::NewStub(connection.channel), v1::Directory::NewStub(connection.channel),
-      v1::Endpoints::NewStub(connection.channel), v1::Resources::NewStub(connection.channel));
+      v1::Endpoints::NewStub(connection.channel), v1::Resources::NewStub(connection.channel)};
   return client;
+}
+
+absl::StatusOr<Client> Client::Reconnect(Deadline deadline) const {
+  RDMAD_RETURN_IF_ERROR(CheckProcess());
+  pollfd ended{.fd = session_descriptor()};
+  if (ended.fd >= 0 && poll(&ended, 1, 0) == 0) return *this;
+  for (sdk::Retry retry(deadline);;) {
+    absl::StatusOr<Client> client = Connect(connection_->options);
+    // A daemon that is starting has a session to give before it answers calls.
+    absl::Status status = client.status();
+    if (status.ok())
+      status = client->Call(&v1::Admin::Stub::GetStatus, v1::GetStatusRequest()).status();
+    if (status.ok()) return client;
+    if (!absl::IsUnavailable(status) || !retry.Pause()) return status;
+  }
 }
 
 absl::Status Client::ConnectLocally(const ClientOptions& options) {
   Connection& connection = *connection_;
-  connection.directory = options.run_directory;
-
-  // Also without a session, because errno tells the causes apart and gRPC does not.
-  RDMAD_ASSIGN_OR_RETURN(os::Descriptor attach, ConnectToAttachSocket(connection.directory));
+  const std::string& directory = options.run_directory;
   if (options.session) {
-    connection.attach = std::move(attach);
-    RDMAD_ASSIGN_OR_RETURN(const Attachment hello, Attach(rings::AttachKind::kHello, 0));
-    connection.token = hello.reply.text.data();
+    rdmad_session* session = nullptr;
+    RDMAD_RETURN_IF_ERROR(sdk::FromC(rdmad_session_open(directory.c_str(), &session)));
+    connection.session.reset(session);
+    connection.token = rdmad_session_token(session);
+  } else {
+    RDMAD_RETURN_IF_ERROR(CheckDaemon(directory));  // It tells causes apart, and gRPC does not.
   }
 
-  const std::string admin = connection.directory + os::kAdminSocket;
+  const std::string admin = directory + os::kAdminSocket;
   const bool may_administer = faccessat(AT_FDCWD, admin.c_str(), W_OK, AT_EACCESS) == 0;
-  connection.channel =
-      OpenChannel(may_administer ? admin : connection.directory + os::kClientSocket);
+  connection.channel = OpenChannel(may_administer ? admin : directory + os::kClientSocket);
   return absl::OkStatus();
 }
 
@@ -168,52 +161,36 @@ absl::Status Client::Translate(const grpc::Status& status) const {
   const grpc::StatusCode code = status.error_code();
   const sdk::RemoteLink* link = connection_->remote.get();
   if (code == grpc::DEADLINE_EXCEEDED) {
-    return link ? link->NoAnswerError() : NoAnswerError(connection_->directory);
+    return link ? link->NoAnswerError() : NoAnswerError(run_directory());
   }
   // The daemon uses these codes too, but then it is still there.
   if ((code == grpc::UNAVAILABLE || code == grpc::CANCELLED) &&
       (connection_->channel->GetState(false) != GRPC_CHANNEL_READY ||
-       !(link ? link->Diagnose() : ConnectToAttachSocket(connection_->directory).status()).ok())) {
+       !(link ? link->Diagnose() : CheckDaemon(run_directory())).ok())) {
     return DaemonGoneError();
   }
   return {static_cast<absl::StatusCode>(code), status.error_message()};
 }
 
-absl::StatusOr<Attachment> Client::Attach(rings::AttachKind kind, uint64_t handle) const {
+absl::StatusOr<rdmad_session*> Client::session() const {
   if (remote()) return sdk::NeedsSharedMemoryError("mapping an object");
-  const os::Descriptor& socket = connection_->attach;
-  if (!socket.valid()) {
-    return absl::FailedPreconditionError(
-        "this client has no session; connect with ClientOptions::session set");
-  }
-  const std::lock_guard lock(connection_->attach_mutex);
-  const rings::AttachRequest request{.kind = kind, .handle = handle};
-  if (!os::SendPacket(socket, std::as_bytes(std::span(&request, 1))).ok()) return DaemonGoneError();
-
-  pollfd readable{.fd = socket.get(), .events = POLLIN};
-  if (TEMP_FAILURE_RETRY(poll(&readable, 1, std::chrono::milliseconds(kCallTimeout).count())) < 1) {
-    shutdown(socket.get(), SHUT_RDWR);  // A late reply would be taken for the next request's.
-    return NoAnswerError(connection_->directory);
-  }
-  Attachment attachment;
-  rings::AttachReply& reply = attachment.reply;
-  auto packet = os::ReceivePacket(socket, std::as_writable_bytes(std::span(&reply, 1)));
-  if (!packet.ok() || packet->size == 0) return DaemonGoneError();
-  reply.text.back() = '\0';
-  if (reply.code != 0) {
-    return absl::Status(static_cast<absl::StatusCode>(reply.code), reply.text.data());
-  }
-  attachment.descriptors = std::move(packet->descriptors);
-  return attachment;
+  if (connection_->session != nullptr) return connection_->session.get();
+  return absl::FailedPreconditionError(
+      "this client has no session; connect with ClientOptions::session set");
 }
 
 int Client::session_descriptor() const {
-  return remote() ? connection_->remote->session_descriptor() : connection_->attach.get();
+  if (remote()) return connection_->remote->session_descriptor();
+  return std::max(-1, rdmad_session_descriptor(connection_->session.get()));
 }
+
+absl::Status Client::CheckProcess() { return sdk::CheckNotForked(); }
+
+const Client::Stubs& Client::stubs() const { return connection_->stubs; }
 
 absl::Status Client::DaemonGoneError() const {
   if (remote()) return connection_->remote->GoneError();
-  return absl::UnavailableError(absl::StrCat("the daemon in ", Quote(connection_->directory),
+  return absl::UnavailableError(absl::StrCat("the daemon in ", Quote(run_directory()),
                                              " has stopped; start it again, then reconnect"));
 }
 
@@ -221,6 +198,6 @@ bool Client::remote() const { return connection_->remote != nullptr; }
 
 std::shared_ptr<grpc::ChannelInterface> Client::channel() const { return connection_->channel; }
 
-const std::string& Client::run_directory() const { return connection_->directory; }
+const std::string& Client::run_directory() const { return connection_->options.run_directory; }
 
 }  // namespace rdmad

@@ -16,18 +16,17 @@ constexpr int kMaxAttempts = 3;
 }  // namespace
 
 DatagramEndpoint::DatagramEndpoint(std::unique_ptr<RawEndpoint> opened)
-    : Endpoint(std::move(opened)), peers_(raw()), sends_(raw().rings().send_depth()) {
+    : LocalCarrier(std::move(opened)), peers_(raw()), sends_(raw().rings().send_depth()) {
   for (uint32_t slot = 0; slot < sends_.size(); ++slot) free_send_slots_.push_back(slot);
   for (uint32_t slot = 0; slot < raw().rings().receive_depth(); ++slot) PostReceive(slot);
   raw().rings().RingDoorbells();
 }
 
-DatagramEndpoint::~DatagramEndpoint() {
-  if (!unflushed_) return;
-  if (const absl::Status status = Flush(After(kLingerOnClose)); !status.ok()) {
-    Fail(status, 1);  // A failure that came before a timeout is still the first.
-    WarnOfFailedSends(first_failure_);
-  }
+absl::Status DatagramEndpoint::Finish() {
+  if (!unflushed_) return absl::OkStatus();
+  const absl::Status status = Flush(After(kLingerOnClose));
+  first_failure_.Update(status);  // A failure that came before a timeout is still the first.
+  return first_failure_;
 }
 
 absl::Status DatagramEndpoint::Transmit(const Outgoing& outgoing) {

@@ -7,17 +7,17 @@
 #include <optional>
 #include <vector>
 
-#include "rdmad/endpoint.h"
+#include "sdk/cpp/carrier.h"
 #include "sdk/cpp/peer_book.h"
 
 namespace rdmad::sdk {
 
-class DatagramEndpoint final : public Endpoint {
+class DatagramEndpoint final : public LocalCarrier {
  public:
   explicit DatagramEndpoint(std::unique_ptr<RawEndpoint> opened);
-  ~DatagramEndpoint() override;
 
   absl::Status Flush(std::optional<Deadline> deadline) override;
+  absl::Status Finish() override;
   absl::StatusOr<MessageView> ReceiveInPlace(Deadline deadline) override;
   absl::Status Confirm() override;
   absl::StatusOr<uint32_t> MtuTowards(std::string_view name) override {

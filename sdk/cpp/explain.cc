@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "sdk/cpp/process.h"
 
 namespace rdmad::sdk {
 namespace {
@@ -96,6 +97,46 @@ absl::Status NeedsSharedMemoryError(const std::string& what) {
       what +
       " needs shared memory with the daemon, which TCP cannot give; run this on the daemon's host, "
       "without --server or RDMAD_SERVER");
+}
+
+absl::Status FromC(int result) {
+  // A copy of a status allocates nothing, and these two are the everyday ones of a batch.
+  static const auto& timed_out =
+      *new absl::Status(absl::DeadlineExceededError("nothing arrived before the deadline"));
+  static const auto& full = *new absl::Status(absl::ResourceExhaustedError(
+      "the ring has no room for these requests, and none was posted; take completions first, or "
+      "open the endpoint with a greater depth"));
+  if (result >= 0) return absl::OkStatus();
+  const absl::string_view message = rdmad_last_error();
+  switch (static_cast<rdmad_status>(result)) {
+    case RDMAD_TIMED_OUT:
+      return message == timed_out.message() ? timed_out : absl::DeadlineExceededError(message);
+    case RDMAD_RING_FULL:
+      return full;
+    case RDMAD_INTERRUPTED:
+      return absl::CancelledError(message);
+    case RDMAD_NOT_RUNNING:
+    case RDMAD_DAEMON_GONE:
+      return absl::UnavailableError(message);
+    case RDMAD_PERMISSION_DENIED:
+      return absl::PermissionDeniedError(message);
+    case RDMAD_FORKED:
+      return CheckNotForked();
+    case RDMAD_RINGS_FAILED:
+      return absl::AbortedError(message);
+    case RDMAD_INVALID_ARGUMENT:
+      return absl::InvalidArgumentError(message);
+    case RDMAD_NOT_FOUND:
+      return absl::NotFoundError(message);
+    case RDMAD_NO_RESOURCES:
+      return absl::ResourceExhaustedError(message);
+    default:
+      return absl::FailedPreconditionError(message);
+  }
+}
+
+absl::Status ClosedError() {
+  return absl::FailedPreconditionError("the endpoint is closed; reopen it, or open another");
 }
 
 absl::Status MessageTooLongError(uint64_t size) {

@@ -13,6 +13,10 @@ namespace rdmad::sdk {
 absl::Status ExplainCause(const RawEndpoint& raw, const rings::Completion& completion);
 
 absl::Status NeedsSharedMemoryError(const std::string& what);
+// What a call of the C library has just returned on this thread.
+absl::Status FromC(int result);
+
+absl::Status ClosedError();
 absl::Status MessageTooLongError(uint64_t size);
 absl::Status SendsUnfinishedError(size_t outstanding);
 absl::Status NothingToConfirmError();

@@ -41,7 +41,7 @@ void MessageEndpoint::SetSizes(v1::OpenEndpointRequest& request) {
 
 MessageEndpoint::MessageEndpoint(std::unique_ptr<RawEndpoint> opened,
                                  const EndpointOptions& options)
-    : Endpoint(std::move(opened)),
+    : LocalCarrier(std::move(opened)),
       confirms_(options.confirm_receives),
       linger_(options.linger),
       peers_(raw()),
@@ -53,14 +53,16 @@ MessageEndpoint::MessageEndpoint(std::unique_ptr<RawEndpoint> opened,
 }
 
 MessageEndpoint::~MessageEndpoint() {
-  {
-    const std::lock_guard lock(AllNeighbours().mutex);
-    AllNeighbours().endpoints.erase(incarnation());
-  }
+  const std::lock_guard lock(AllNeighbours().mutex);
+  AllNeighbours().endpoints.erase(incarnation());
+}
+
+absl::Status MessageEndpoint::Finish() {
+  const std::lock_guard lock(mutex_);
   const absl::Status waited =
       AwaitDespiteInterrupts([&] { return outbox_.outstanding() == 0; }, After(linger_));
   if (!waited.ok()) outbox_.Abandon(ExplainWait(waited));
-  if (const absl::Status status = outbox_.TakeFailures(); !status.ok()) WarnOfFailedSends(status);
+  return outbox_.TakeFailures();
 }
 
 absl::Status MessageEndpoint::Transmit(const Outgoing& outgoing) {

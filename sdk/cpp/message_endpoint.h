@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
-#include "rdmad/endpoint.h"
+#include "sdk/cpp/carrier.h"
 #include "sdk/cpp/inbox.h"
 #include "sdk/cpp/outbox.h"
 #include "sdk/cpp/peer_book.h"
@@ -16,7 +16,7 @@ namespace rdmad::sdk {
 
 // Does the waiting for an Outbox and an Inbox. Every wait serves both, so two endpoints can send
 // each other large messages at once.
-class MessageEndpoint final : public Endpoint {
+class MessageEndpoint final : public LocalCarrier {
  public:
   // Gives the request the depths and the memory that this class needs.
   static void SetSizes(v1::OpenEndpointRequest& request);
@@ -25,6 +25,7 @@ class MessageEndpoint final : public Endpoint {
   ~MessageEndpoint() override;
 
   absl::Status Flush(std::optional<Deadline> deadline) override;
+  absl::Status Finish() override;
   absl::StatusOr<MessageView> ReceiveInPlace(Deadline deadline) override;
   absl::Status Confirm() override;
   absl::StatusOr<uint32_t> MtuTowards(std::string_view name) override;

@@ -1,19 +1,15 @@
 #include "rdmad/raw_endpoint.h"
 
-#include <poll.h>
-#include <sys/eventfd.h>
-
 #include <algorithm>
 #include <array>
-#include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/time.h"
 #include "dataplane/base/text.h"
-#include "dataplane/os/errors.h"
-#include "dataplane/os/unix_socket.h"
 #include "rdmad/addresses.h"
 #include "sdk/cpp/explain.h"
+#include "sdk/cpp/open_request.h"
+#include "sdk/cpp/process.h"
+#include "sdk/cpp/retry.h"
 
 namespace rdmad {
 namespace {
@@ -23,8 +19,6 @@ using namespace std::chrono_literals;
 
 constexpr auto kCloseTimeout = 5s;  // The session's end cleans up in any case.
 constexpr auto kCatchUpTimeout = 10s;
-constexpr auto kLookAroundInterval = 5ms;  // How often a spinning Wait checks on the daemon.
-constexpr uint32_t kPollsPerClockRead = 64;
 
 absl::StatusOr<v1::Entry> OnlyEntry(const absl::StatusOr<v1::EntryResults>& response) {
   RDMAD_RETURN_IF_ERROR(response.status());
@@ -38,16 +32,51 @@ v1::ObjectRef RefTo(const v1::Endpoint& endpoint) {
   return ref;
 }
 
-// Maps an object's first descriptor, of `descriptors` that must come.
-absl::StatusOr<os::Mapping> MapFirst(const Attachment& attachment, size_t descriptors) {
-  if (attachment.descriptors.size() != descriptors) {
-    return absl::ResourceExhaustedError(
-        "the daemon's descriptors did not arrive; raise this process's limit (ulimit -n)");
+absl::Status DeleteRegionOf(const Client& client, uint64_t handle, Deadline deadline) {
+  v1::ObjectRef ref;
+  ref.set_handle(handle);
+  return client.Call(&Resources::DeleteMemoryRegion, ref, deadline).status();
+}
+
+bool HasKnownFlags(const SendRequest& request) {
+  return (request.flags & ~(rings::kSignalled | rings::kHasImmediate)) == 0;
+}
+bool HasKnownFlags(const ReceiveRequest& request) { return request.flags <= rings::kClaim; }
+
+template <typename Request, typename Entry, typename Convert>
+absl::Status PostInChunks(MappedRings& rings, std::span<const Request> requests,
+                          int (*post)(rdmad_rings*, const Entry*, size_t, uint32_t),
+                          Convert convert) {
+  std::array<Entry, 32> entries;
+  int result = RDMAD_OK;
+  while (!requests.empty() && result == RDMAD_OK) {
+    const size_t count = std::min(requests.size(), entries.size());
+    std::transform(requests.begin(), requests.begin() + count, entries.begin(), convert);
+    requests = requests.subspan(count);
+    result = post(rings.handle(), entries.data(), count, requests.empty() ? 0 : RDMAD_MORE);
   }
-  return os::Mapping::Create(attachment.descriptors.front(), attachment.reply.bytes);
+  return sdk::FromC(result);
+}
+
+int64_t NanosecondsUntil(Deadline deadline) {
+  if (deadline == kNoDeadline) return RDMAD_FOREVER;
+  if (deadline == kNoWait) return 0;
+  return std::max<int64_t>(0, std::chrono::nanoseconds(deadline - os::Clock::now()).count());
 }
 
 }  // namespace
+
+Buffer::State::~State() {
+  DeleteRegionOf(client, region.handle, After(kCloseTimeout)).IgnoreError();
+}
+
+absl::StatusOr<std::unique_ptr<RawEndpoint>> RawEndpoint::OpenAs(const Client& client,
+                                                                 std::string_view path,
+                                                                 const EndpointOptions& options) {
+  RDMAD_ASSIGN_OR_RETURN(v1::OpenEndpointRequest request, sdk::OpenRequest(path, options));
+  request.set_memory_size(1);  // The caller allocates what it needs.
+  return Open(client, request, options.spin);
+}
 
 absl::StatusOr<std::unique_ptr<RawEndpoint>> RawEndpoint::Open(
     const Client& client, const v1::OpenEndpointRequest& request, os::Clock::duration spin) {
@@ -55,50 +84,90 @@ absl::StatusOr<std::unique_ptr<RawEndpoint>> RawEndpoint::Open(
     return sdk::NeedsSharedMemoryError(
         request.service() == v1::SERVICE_DATAGRAMS ? "a datagram endpoint" : "a raw endpoint");
   }
+  RDMAD_RETURN_IF_ERROR(sdk::CheckNotForked());
   if (client.session_descriptor() < 0) {
     return absl::FailedPreconditionError(
         "an endpoint needs a session; connect with ClientOptions::session set");
   }
   RDMAD_ASSIGN_OR_RETURN(v1::Endpoint description,
                          client.Call(&v1::Endpoints::Stub::OpenEndpoint, request));
-  std::unique_ptr<RawEndpoint> endpoint(new RawEndpoint(client, std::move(description), spin));
-  RDMAD_RETURN_IF_ERROR(endpoint->Map());
+  std::unique_ptr<RawEndpoint> endpoint(new RawEndpoint(client, std::move(description)));
+  RDMAD_RETURN_IF_ERROR(endpoint->Map(spin));
   return endpoint;
 }
-
-RawEndpoint::RawEndpoint(Client client, v1::Endpoint description, os::Clock::duration spin)
-    : client_(std::move(client)), description_(std::move(description)), spin_(spin) {}
 
 RawEndpoint::~RawEndpoint() {
   client_.Call(&v1::Endpoints::Stub::CloseEndpoint, RefTo(description_), After(kCloseTimeout))
       .IgnoreError();
 }
 
-absl::Status RawEndpoint::Map() {
-  using rings::AttachKind;
-  interrupt_ = os::Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  if (!interrupt_.valid()) return os::LastError("cannot make an eventfd");
+absl::Status RawEndpoint::Map(os::Clock::duration spin) {
+  RDMAD_ASSIGN_OR_RETURN(memory_, MapRegion(region()));
+  rdmad_rings* handle = nullptr;
+  const int64_t spin_ns =
+      spin == os::Clock::duration::max() ? RDMAD_FOREVER : std::max<int64_t>(0, spin / 1ns);
+  const int result = rdmad_rings_open(*client_.session(), description_.queue_pair().handle(),
+                                      description_.completion_queue().handle(), spin_ns, &handle);
+  rings_ = MappedRings(handle);
+  return sdk::FromC(result);
+}
 
-  RDMAD_ASSIGN_OR_RETURN(const Attachment memory,
-                         client_.Attach(AttachKind::kMemoryRegion, region()));
-  RDMAD_ASSIGN_OR_RETURN(memory_, MapFirst(memory, 1));
-  RDMAD_ASSIGN_OR_RETURN(
-      Attachment completions,
-      client_.Attach(AttachKind::kCompletionQueue, description_.completion_queue().handle()));
-  RDMAD_ASSIGN_OR_RETURN(completion_memory_, MapFirst(completions, 2));
-  wake_ = std::move(completions.descriptors.back());
-  RDMAD_ASSIGN_OR_RETURN(
-      const Attachment queue,
-      client_.Attach(AttachKind::kQueuePair, description_.queue_pair().handle()));
-  RDMAD_ASSIGN_OR_RETURN(queue_memory_, MapFirst(queue, 1));
+absl::StatusOr<os::Mapping> RawEndpoint::MapRegion(uint64_t handle) const {
+  RDMAD_ASSIGN_OR_RETURN(rdmad_session* const session, client_.session());
+  void* memory = nullptr;
+  size_t size = 0;
+  RDMAD_RETURN_IF_ERROR(sdk::FromC(rdmad_region_map(session, handle, &memory, &size)));
+  return os::Mapping({static_cast<std::byte*>(memory), size});
+}
 
-  rings_ = std::make_unique<rings::EndpointRings>(
-      queue_memory_.data(),
-      rings::QueuePairShape{queue.reply.queue_id, queue.reply.depth, queue.reply.receive_depth},
-      completion_memory_.data(),
-      rings::CompletionShape{completions.reply.queue_id, completions.reply.depth},
-      [socket = wake_.get()] { os::SendWakeup(socket); });
+absl::StatusOr<Buffer> RawEndpoint::Allocate(uint64_t size) {
+  RDMAD_ASSIGN_OR_RETURN(Region region, CreateRegion(size));
+  Buffer buffer;
+  buffer.state_.reset(new Buffer::State{client_, description_.queue_pair().address().incarnation(),
+                                        std::move(region)});
+  return buffer;
+}
+
+template <typename Request>
+absl::Status RawEndpoint::CheckBatch(std::span<const Request> requests, uint32_t room) const {
+  RDMAD_RETURN_IF_ERROR(sdk::FromC(rdmad_rings_check(rings_.handle())));
+  if (requests.size() > room) return sdk::FromC(RDMAD_RING_FULL);
+  const uint64_t self = description_.queue_pair().address().incarnation();
+  for (const Request& request : requests) {
+    const Buffer::State* state = request.buffer != nullptr ? request.buffer->state_.get() : nullptr;
+    const char* problem = nullptr;
+    if (state == nullptr || state->endpoint != self) {
+      problem = " names no buffer, or another endpoint's; give one from this endpoint's Allocate";
+    } else if (const size_t size = state->region.memory.bytes().size();
+               request.offset > size || request.length > size - request.offset) {
+      problem = " reaches outside its buffer; keep offset + length within its size";
+    } else if (!HasKnownFlags(request)) {
+      problem = " has an unknown flag; use those of its kind in dataplane/rings/entries.h";
+    }
+    if (problem == nullptr) [[likely]]
+      continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("nothing was posted: request ", &request - requests.data(), problem));
+  }
   return absl::OkStatus();
+}
+
+absl::Status RawEndpoint::PostSends(std::span<const SendRequest> requests) {
+  RDMAD_RETURN_IF_ERROR(CheckBatch(requests, rings_.send_room()));
+  return PostInChunks(rings_, requests, rdmad_post_sends, [](const SendRequest& request) {
+    return rdmad_send{request.user_data, request.buffer->state_->region.handle,
+                      request.offset,    request.peer,
+                      request.length,    request.immediate,
+                      RDMAD_OP_SEND,     request.flags};
+  });
+}
+
+absl::Status RawEndpoint::PostReceives(std::span<const ReceiveRequest> requests) {
+  RDMAD_RETURN_IF_ERROR(CheckBatch(requests, rings_.receive_room()));
+  return PostInChunks(rings_, requests, rdmad_post_receives, [](const ReceiveRequest& request) {
+    return rdmad_receive{request.user_data, request.buffer->state_->region.handle, request.offset,
+                         request.length, request.flags};
+  });
 }
 
 absl::Status RawEndpoint::Join() {
@@ -111,18 +180,14 @@ absl::StatusOr<Region> RawEndpoint::CreateRegion(uint64_t size) {
   request.set_size(size);
   RDMAD_ASSIGN_OR_RETURN(const v1::MemoryRegion made,
                          client_.Call(&Resources::CreateMemoryRegion, request));
-  const auto attachment = client_.Attach(rings::AttachKind::kMemoryRegion, made.handle());
-  absl::StatusOr<os::Mapping> mapping =
-      attachment.ok() ? MapFirst(*attachment, 1) : attachment.status();
+  absl::StatusOr<os::Mapping> mapping = MapRegion(made.handle());
   if (mapping.ok()) return Region{made.handle(), *std::move(mapping)};
   DeleteRegion(made.handle()).IgnoreError();
   return mapping.status();
 }
 
 absl::Status RawEndpoint::DeleteRegion(uint64_t handle) {
-  v1::ObjectRef ref;
-  ref.set_handle(handle);
-  return client_.Call(&Resources::DeleteMemoryRegion, ref).status();
+  return DeleteRegionOf(client_, handle, After(kCallTimeout));
 }
 
 absl::StatusOr<v1::Entry> RawEndpoint::Lookup(const v1::EntryKeysRequest::Key& key) const {
@@ -140,14 +205,13 @@ absl::StatusOr<v1::Entry> RawEndpoint::FindPeer(const std::string& name) const {
   resolve.set_group(description_.group());
   resolve.set_name(name);
 
-  const Deadline give_up = After(kCatchUpTimeout);
-  for (auto pause = 1ms; os::Clock::now() < give_up; pause = std::min(2 * pause, 100ms)) {
+  sdk::Retry retry(After(kCatchUpTimeout));
+  do {
     // The vector comes first, because it still answers while the directory is away.
     absl::StatusOr<v1::Entry> entry = Lookup(key);
     if (!absl::IsNotFound(entry.status()) || resolve.group().empty()) return entry;
     RDMAD_RETURN_IF_ERROR(client_.Call(&v1::Directory::Stub::Resolve, resolve).status());
-    std::this_thread::sleep_for(pause);
-  }
+  } while (retry.Pause());
   return absl::UnavailableError(absl::StrCat(
       resolve.group(), "/", name,
       " is in the directory but has not reached this endpoint's vector; see the daemon's log"));
@@ -177,62 +241,15 @@ absl::Status RawEndpoint::RemovePeer(uint64_t peer) {
 }
 
 absl::Status RawEndpoint::Wait(Deadline deadline) {
-  rings_->Poll({});  // Reports what was read, since the engine may be waiting for those slots.
-  while (true) {
-    const SpinResult result = Spin(deadline);
-    if (result == SpinResult::kReady) break;
-    absl::Status alive = CheckAlive();
-    if (rings_->Ready()) break;  // What landed before a failure is still delivered.
-    if (!alive.ok()) return alive;
-
-    const os::Clock::time_point now = os::Clock::now();
-    if (result == SpinResult::kLookAround && now < deadline) continue;
-    if (!rings_->Arm()) continue;
-    if (now >= deadline) {
-      spin_.Reset();
-      return absl::DeadlineExceededError("nothing arrived before the deadline");
-    }
-    Sleep(deadline - now);
-  }
-  spin_.Reset();
-  return absl::OkStatus();
+  return sdk::FromC(rdmad_wait(rings_.handle(), nullptr, 0, NanosecondsUntil(deadline)));
 }
 
-RawEndpoint::SpinResult RawEndpoint::Spin(Deadline deadline) {
-  Deadline stop = kNoDeadline;
-  for (uint32_t polls = 1; !rings_->Ready(); ++polls) {
-    if (!spin_.KeepSpinning()) return SpinResult::kSleep;
-    if (polls % kPollsPerClockRead != 0) continue;
-    const os::Clock::time_point now = os::Clock::now();
-    stop = std::min({stop, deadline, now + kLookAroundInterval});
-    if (now >= stop) return SpinResult::kLookAround;
-  }
-  return SpinResult::kReady;
+absl::StatusOr<std::span<rings::Completion>> RawEndpoint::Wait(
+    std::span<rings::Completion> completions, Deadline deadline) {
+  if (const size_t count = rings_.Poll(completions)) return completions.first(count);
+  RDMAD_RETURN_IF_ERROR(Wait(deadline));
+  return completions.first(rings_.Poll(completions));
 }
-
-absl::Status RawEndpoint::CheckAlive() {
-  const bool connected = os::DrainWakeups(wake_.get());
-  const rings::Failure failure = rings_->failure();
-  if (failure == rings::Failure::kDeleted) {
-    return absl::UnavailableError(
-        "the endpoint was deleted, by an operator or because the daemon has stopped; check "
-        "`rdmactl status`, then open it again");
-  }
-  if (failure != rings::Failure::kNone) return absl::AbortedError(rings::Describe(failure));
-  if (!connected) return client_.DaemonGoneError();
-  if (eventfd_t count = 0; eventfd_read(interrupt_.get(), &count) == 0) {
-    return absl::CancelledError("the wait was interrupted");
-  }
-  return absl::OkStatus();
-}
-
-void RawEndpoint::Sleep(os::Clock::duration timeout) const {
-  std::array<pollfd, 2> watched{{{wake_.get(), POLLIN}, {interrupt_.get(), POLLIN}}};
-  const timespec limit = absl::ToTimespec(absl::FromChrono(timeout));
-  ppoll(watched.data(), watched.size(), &limit, nullptr);  // The caller looks again in every case.
-}
-
-void RawEndpoint::Interrupt() noexcept { eventfd_write(interrupt_.get(), 1); }
 
 absl::Status RawEndpoint::Explain(const rings::Completion& completion) const {
   absl::Status cause = sdk::ExplainCause(*this, completion);

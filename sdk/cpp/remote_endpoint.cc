@@ -34,14 +34,13 @@ absl::Status ExplainSendWait(const absl::Status& waited, size_t outstanding) {
 }  // namespace
 
 RemoteEndpoint::RemoteEndpoint(Client client, const EndpointOptions& options)
-    : Endpoint(nullptr),
-      client_(std::move(client)),
+    : client_(std::move(client)),
       confirms_(options.confirm_receives),
       linger_(options.linger),
       changed_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
       interrupt_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
 
-absl::StatusOr<std::unique_ptr<Endpoint>> RemoteEndpoint::Connect(
+absl::StatusOr<std::unique_ptr<Carrier>> RemoteEndpoint::Connect(
     const Client& client, const v1::OpenEndpointRequest& request, const EndpointOptions& options) {
   // The stream has no way to refuse a message.
   if (options.max_message_size != 0 && options.max_message_size < rings::kMaxMessageBytes) {
@@ -69,10 +68,15 @@ absl::StatusOr<std::unique_ptr<Endpoint>> RemoteEndpoint::Connect(
 }
 
 RemoteEndpoint::~RemoteEndpoint() {
+  const Lock lock(mutex_);
+  closing_ = true;
+  may_read_.notify_one();
+}
+
+absl::Status RemoteEndpoint::Finish() {
   Lock lock(mutex_);
   closing_ = true;
   may_read_.notify_one();
-  if (!opened_.has_endpoint()) return;
   const auto await = [&, give_up = After(linger_)](absl::FunctionRef<bool()> done) {
     while (absl::IsCancelled(Await(lock, done, give_up))) {
     }
@@ -81,7 +85,7 @@ RemoteEndpoint::~RemoteEndpoint() {
   call_->Close();
   await([&] { return !death_.ok(); });  // Then the daemon has had every confirm.
   Abandon(SendsUnfinishedError(unsettled_.size()));
-  if (const absl::Status status = TakeFailures(); !status.ok()) WarnOfFailedSends(status);
+  return TakeFailures();
 }
 
 absl::Status RemoteEndpoint::Transmit(const Outgoing& outgoing) {
@@ -245,8 +249,8 @@ absl::Status RemoteEndpoint::Await(Lock& lock, absl::FunctionRef<bool()> done, D
       return absl::CancelledError("the wait was interrupted");
     }
     const Deadline now = Deadline::clock::now();
-    if (now >= deadline) return absl::DeadlineExceededError("nothing arrived in time");
     eventfd_read(changed_.get(), &count);
+    if (now >= deadline) return absl::DeadlineExceededError("nothing arrived in time");
     std::array<pollfd, 2> watched{{{changed_.get(), POLLIN}, {interrupt_.get(), POLLIN}}};
     const timespec limit = absl::ToTimespec(absl::FromChrono(deadline - now));
     lock.unlock();

@@ -11,25 +11,27 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "rdmad/endpoint.h"
+#include "sdk/cpp/carrier.h"
 #include "sdk/cpp/exchange_call.h"
 #include "sdk/cpp/explain.h"
 
 namespace rdmad::sdk {
 
-class RemoteEndpoint final : public Endpoint {
+class RemoteEndpoint final : public Carrier {
  public:
-  static absl::StatusOr<std::unique_ptr<Endpoint>> Connect(const Client& client,
-                                                           const v1::OpenEndpointRequest& request,
-                                                           const EndpointOptions& options);
+  static absl::StatusOr<std::unique_ptr<Carrier>> Connect(const Client& client,
+                                                          const v1::OpenEndpointRequest& request,
+                                                          const EndpointOptions& options);
   ~RemoteEndpoint() override;
 
   absl::Status Flush(std::optional<Deadline> deadline) override;
+  absl::Status Finish() override;
   absl::StatusOr<MessageView> ReceiveInPlace(Deadline deadline) override;
   absl::Status Confirm() override;
   absl::StatusOr<uint32_t> MtuTowards(std::string_view name) override;
   SendTotals totals() const override;
   uint64_t arriving_bytes() const override;
+  int descriptor() const override { return changed_.get(); }
   void Interrupt() noexcept override;
   const v1::Endpoint& description() const override { return opened_.endpoint(); }
 

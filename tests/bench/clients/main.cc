@@ -6,6 +6,10 @@
 //   message_clients call SOCKET SECONDS      prints the median time of one, in microseconds
 //   message_clients hold RUN_DIR COUNT       opens crowd/held-N and answers there, for ever
 //   message_clients visit RUN_DIR COUNT      greets each of those from as many endpoints, and stays
+//   message_clients sink RUN_DIR             receives as bench/sink, for ever
+//   message_clients pour RUN_DIR SECONDS     prints the bytes a second that it takes, in 1 MiB
+//   messages message_clients batch RUN_DIR SECONDS    prints the messages a second between two
+//   endpoints
 #include <grpcpp/grpcpp.h>
 #include <unistd.h>
 
@@ -14,6 +18,7 @@
 
 #include "dataplane/probe/histogram.h"
 #include "rdmad/endpoint.h"
+#include "tests/bench/clients/batch.h"
 
 namespace rdmad {
 namespace {
@@ -44,6 +49,26 @@ absl::Status Ask(Endpoint& endpoint, const std::string& name) {
   static const std::string kPayload(kPayloadBytes, 'x');
   RDMAD_RETURN_IF_ERROR(endpoint.Post(name, kPayload));
   return endpoint.Receive(After(kCallTimeout)).status();
+}
+
+absl::Status Sink(Endpoint& endpoint) {
+  for (;;) RDMAD_RETURN_IF_ERROR(endpoint.Receive().status());
+}
+
+absl::Status Pour(Endpoint& endpoint, double seconds) {
+  const std::string payload(1 << 20, 'x');
+  RDMAD_RETURN_IF_ERROR(endpoint.Send("sink", payload));
+  const auto start = os::Clock::now();
+  const auto elapsed = [&] {
+    return std::chrono::duration<double>(os::Clock::now() - start).count();
+  };
+  double bytes = 0;
+  for (; elapsed() < seconds; bytes += static_cast<double>(payload.size())) {
+    RDMAD_RETURN_IF_ERROR(endpoint.Post("sink", payload));
+  }
+  RDMAD_RETURN_IF_ERROR(endpoint.Flush());
+  std::cout << bytes / elapsed() << '\n';
+  return absl::OkStatus();
 }
 
 // The least that a gRPC server can do: it sends 64 bytes back.
@@ -107,8 +132,14 @@ absl::Status Run(const std::string& mode, const std::string& place, double numbe
   if (mode == "hold" || mode == "visit") {
     return RunCrowd(client, mode == "visit", static_cast<int>(number));
   }
-  RDMAD_ASSIGN_OR_RETURN(const auto endpoint,
-                         Endpoint::Open(client, mode == "echo" ? "bench/echo" : "bench/ask"));
+  if (mode == "batch") {
+    RDMAD_ASSIGN_OR_RETURN(const double rate, MeasureBatchRate(client, number));
+    std::cout << rate << '\n';
+    return absl::OkStatus();
+  }
+  RDMAD_ASSIGN_OR_RETURN(const auto endpoint, Endpoint::Open(client, "bench/" + mode));
+  if (mode == "sink") return Sink(*endpoint);
+  if (mode == "pour") return Pour(*endpoint, number);
   if (mode == "echo") return Answer(*endpoint);
   return PrintMedian(number, [&] { return Ask(*endpoint, "echo"); });
 }

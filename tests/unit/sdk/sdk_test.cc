@@ -239,7 +239,7 @@ TEST_F(Sdk, FailedRequestsAreExplained) {
 TEST_F(Sdk, ARingFailureEndsTheWaitAndFreesTheName) {
   const auto raw = OpenRaw(alpha);
   ASSERT_EQ(raw->Join(), kOk);
-  ASSERT_TRUE(raw->rings().Post(rings::SendEntry{.flags = 0xff}));
+  ASSERT_TRUE(raw->rings().Post(rings::SendEntry{.opcode = rings::Opcode::kConfirm}));
   raw->rings().RingDoorbells();
   absl::Status status;
   rings::Completion flushed;

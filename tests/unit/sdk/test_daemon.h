@@ -29,23 +29,37 @@ inline bool Eventually(const std::function<bool()>& condition) {
   return true;
 }
 
+// What `check` returns in a child of fork().
+inline bool InChild(const std::function<bool()>& check) {
+  const pid_t child = fork();
+  if (child == 0) _exit(check() ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status == 0;
+}
+
 // A real rdmad on a soft device of its own.
 class TestDaemon {
  public:
   explicit TestDaemon(const std::string& node, const TestDaemon* directory = nullptr,
-                      const std::vector<std::string>& flags = {}) {
+                      const std::vector<std::string>& flags = {})
+      : node_(node) {
     EXPECT_NE(mkdtemp(run_directory_.data()), nullptr);
     std::random_device random;
     std::string device = "soft:127";
     for (int i = 0; i < 3; ++i) device += "." + std::to_string(2 + random() % 250);
-    std::vector<std::string> words = {RDMAD_PROGRAM, "--node",    node,          "--device",
-                                      device,        "--run-dir", run_directory_};
+    words_ = {RDMAD_PROGRAM, "--node", node, "--device", device, "--run-dir", run_directory_};
     if (directory != nullptr) {
-      words.push_back("--directory=unix:" + directory->run_directory_ + "/admin.sock");
+      words_.push_back("--directory=unix:" + directory->run_directory_ + "/admin.sock");
     }
-    words.insert(words.end(), flags.begin(), flags.end());
-    std::vector<char*> arguments(words.size() + 1);
-    for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
+    words_.insert(words_.end(), flags.begin(), flags.end());
+    Start();
+  }
+
+  // Also starts it again after Stop.
+  void Start() {
+    std::vector<char*> arguments(words_.size() + 1);
+    for (size_t i = 0; i < words_.size(); ++i) arguments[i] = words_[i].data();
     pid_ = fork();
     if (pid_ == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -55,7 +69,7 @@ class TestDaemon {
     }
     v1::ResolveRequest self;
     self.set_group("nodes");
-    self.set_name(node);
+    self.set_name(node_);
     EXPECT_TRUE(Eventually([&] {
       const auto client = Client::Connect({.run_directory = run_directory_, .session = false});
       return client.ok() && client->Call(&v1::Directory::Stub::Resolve, self).ok();
@@ -89,6 +103,8 @@ class TestDaemon {
   const std::string& run_directory() const { return run_directory_; }
 
  private:
+  std::string node_;
+  std::vector<std::string> words_;
   std::string run_directory_ = "/tmp/rdmad-test-XXXXXX";
   pid_t pid_ = 0;
 };

@@ -8,12 +8,10 @@
 #include <memory>
 #include <string>
 #include <tuple>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "dataplane/base/status.h"
-#include "dataplane/os/descriptor.h"
-#include "dataplane/rings/attach.h"
+#include "rdmad/rings.h"
 #include "rdmad/v1/admin.grpc.pb.h"
 #include "rdmad/v1/directory.grpc.pb.h"
 #include "rdmad/v1/endpoints.grpc.pb.h"
@@ -24,6 +22,7 @@ namespace rdmad {
 using Deadline = std::chrono::steady_clock::time_point;
 
 inline constexpr Deadline kNoDeadline = Deadline::max();
+inline constexpr Deadline kNoWait = Deadline::min();
 inline constexpr std::chrono::seconds kCallTimeout{30};
 
 inline Deadline After(std::chrono::steady_clock::duration timeout) {
@@ -32,12 +31,6 @@ inline Deadline After(std::chrono::steady_clock::duration timeout) {
 
 // The outcome of one item of a batch.
 absl::Status ToStatus(const v1::ItemStatus& item);
-
-// What attach.sock hands over for one object.
-struct Attachment {
-  rings::AttachReply reply;
-  std::vector<os::Descriptor> descriptors;
-};
 
 struct ClientOptions {
   // Empty: $RDMAD_RUN_DIR, else this user's own daemon, else /run/rdmad.
@@ -55,9 +48,11 @@ struct ClientOptions {
 // Fills in what the environment says. INVALID_ARGUMENT unless that names one way to one daemon.
 absl::StatusOr<ClientOptions> CompleteOptions(ClientOptions options);
 
-// Safe from any thread, but not across fork(). Copies share one connection and one session, which
-// ends with the last copy; endpoints hold one. A client does not outlast its daemon: after a
-// restart, connect again.
+// Safe from any thread. Copies share one connection and one session, which ends with the last copy;
+// endpoints hold one. A client does not outlast its daemon: see Reconnect.
+//
+// In a child that was forked after any Connect, every call of this library gives
+// FAILED_PRECONDITION, stubs must not be used, and destructors leave the parent alone.
 class Client {
  public:
   template <typename Stub, typename Request, typename Response>
@@ -67,10 +62,15 @@ class Client {
   // connection, and says why there is none.
   static absl::StatusOr<Client> Connect(const ClientOptions& options = {});
 
+  // This client, if its session lives. Otherwise a new one with the same options, for which it
+  // waits while the daemon is away.
+  absl::StatusOr<Client> Reconnect(Deadline deadline = After(kCallTimeout)) const;
+
   // One call, as in Call(&v1::Directory::Stub::Resolve, request).
   template <typename Stub, typename Request, typename Response>
   absl::StatusOr<Response> Call(Method<Stub, Request, Response> method, const Request& request,
                                 Deadline deadline = After(kCallTimeout)) const {
+    RDMAD_RETURN_IF_ERROR(CheckProcess());
     Response response;
     RDMAD_RETURN_IF_ERROR(
         Translate((stub<Stub>().*method)(NewContext(deadline).get(), request, &response)));
@@ -94,13 +94,13 @@ class Client {
   // session's token, and the call's result with a lost connection explained.
   template <typename Stub>
   Stub& stub() const {
-    return *std::get<std::unique_ptr<Stub>>(*stubs_);
+    return *std::get<std::unique_ptr<Stub>>(stubs());
   }
   std::unique_ptr<grpc::ClientContext> NewContext(Deadline deadline) const;
   absl::Status Translate(const grpc::Status& status) const;
 
-  // Asks for the descriptors of one of this session's objects.
-  absl::StatusOr<Attachment> Attach(rings::AttachKind kind, uint64_t handle) const;
+  // For the C library's calls. It fails if the client is remote or has no session.
+  absl::StatusOr<rdmad_session*> session() const;
 
   // poll() reports POLLHUP on it once the daemon has gone. Never read it. -1 without a session.
   int session_descriptor() const;
@@ -126,11 +126,12 @@ class Client {
 
   Client() = default;
 
+  static absl::Status CheckProcess();
+  const Stubs& stubs() const;
   absl::Status ConnectLocally(const ClientOptions& options);
   absl::Status ConnectRemotely(const ClientOptions& options);
 
   std::shared_ptr<Connection> connection_;
-  std::shared_ptr<Stubs> stubs_;
 };
 
 }  // namespace rdmad

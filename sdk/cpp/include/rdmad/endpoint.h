@@ -1,9 +1,10 @@
 // Sends and receives by name, with no rings or buffers to look after.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <functional>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,33 +15,14 @@
 #include "absl/status/statusor.h"
 #include "dataplane/address/address.h"
 #include "rdmad/client.h"
+#include "rdmad/endpoint_options.h"
 #include "rdmad/raw_endpoint.h"
 
 namespace rdmad {
 
-struct EndpointOptions {
-  // Messages are reliable, ordered for each peer, and 0 bytes to 1 GiB. v1::SERVICE_DATAGRAMS is
-  // unreliable, and carries at most one MTU at a time.
-  v1::Service service = v1::SERVICE_MESSAGES;
-  // These are as in v1::OpenEndpointRequest.
-  std::string device;
-  uint32_t send_depth = 0;
-  // About so many can wait for Receive. More messages are held back; more datagrams are dropped.
-  uint32_t receive_depth = 0;
-  std::optional<uint32_t> qkey;
-  std::optional<uint32_t> completion_vector;
-  std::string blob;
-  v1::RouteOptions route;
-  os::Clock::duration spin = os::kDefaultSpin;  // How long a wait polls before it sleeps.
-
-  // The rest are for messages only.
-  bool confirm_receives = false;  // A sender hears of success only after Confirm.
-  uint32_t max_message_size = rings::kMaxMessageBytes;  // A larger one is refused.
-  // Hears why a message was refused. It must not call the endpoint, and can run on the thread of a
-  // sender in this process.
-  std::function<void(const absl::Status&)> on_refusal;
-  os::Clock::duration linger = std::chrono::seconds(15);  // The destructor's longest wait.
-};
+namespace sdk {
+class Carrier;
+}
 
 // A sender or a destination. To reach any UD program with datagrams, fill in only the address.
 struct Peer {
@@ -88,9 +70,17 @@ class Endpoint {
 
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
-  // Gives posted sends a while to finish, and writes any failure that no Flush has reported to
-  // standard error.
-  virtual ~Endpoint() = default;
+  // Closes it, and writes any failure that no call has reported to standard error.
+  ~Endpoint();
+
+  // Gives posted sends the options' `linger` to finish, leaves the group, and returns as Flush
+  // does. Messages that were not received are dropped. Other calls then give FAILED_PRECONDITION.
+  absl::Status Close();
+
+  // After the daemon has died, or after Close: opens the same path again, as a new incarnation. It
+  // waits while the daemon or the directory is away, or the old member has yet to leave. Messages
+  // that had arrived are kept for Receive, and failed sends for Flush.
+  absl::Status Reopen(Deadline deadline = After(kCallTimeout));
 
   // Waits for this message alone, and success means that the receiver has it. For a datagram it is
   // Post and then Flush, and success means that it has left.
@@ -111,50 +101,60 @@ class Endpoint {
 
   // Waits for every posted send, and reports the first failure since the last Flush with the number
   // of others. After DEADLINE_EXCEEDED or CANCELLED, sends are outstanding: call it again.
-  virtual absl::Status Flush(std::optional<Deadline> deadline = {}) = 0;
+  absl::Status Flush(std::optional<Deadline> deadline = {});
 
   // Its errors are those of RawEndpoint::Wait.
   absl::StatusOr<Message> Receive(Deadline deadline = kNoDeadline);
-  // With no copy. The data lasts until the next call of either.
-  virtual absl::StatusOr<MessageView> ReceiveInPlace(Deadline deadline = kNoDeadline) = 0;
+  // With no copy. The data lasts until the next call of either, or of Close or Reopen.
+  absl::StatusOr<MessageView> ReceiveInPlace(Deadline deadline = kNoDeadline);
 
   // With confirm_receives: lets the senders of all that Receive has returned hear of success. Once
   // it returns, the endpoint may close.
-  virtual absl::Status Confirm() = 0;
+  absl::Status Confirm();
 
   // The largest datagram that this member can be sent: the smaller MTU of the two ends.
-  virtual absl::StatusOr<uint32_t> MtuTowards(std::string_view name) = 0;
+  absl::StatusOr<uint32_t> MtuTowards(std::string_view name);
 
   // These two are as of the last send, Flush or Receive.
-  virtual SendTotals totals() const = 0;
+  SendTotals totals() const;
   // The size of the large messages that have begun to arrive and are not complete.
-  virtual uint64_t arriving_bytes() const = 0;
+  uint64_t arriving_bytes() const;
 
-  // See RawEndpoint::Interrupt().
-  virtual void Interrupt() noexcept { raw_->Interrupt(); }
+  // For epoll, level-triggered. Before each wait, call Receive(kNoWait) until it gives
+  // DEADLINE_EXCEEDED; this then becomes readable when there is reason to call it again. Never read
+  // it. Reopen changes it, and it is -1 while the endpoint is closed.
+  int descriptor() const;
 
-  virtual const v1::Endpoint& description() const { return raw_->description(); }
+  // Ends the present wait or the next with CANCELLED. Safe from any thread and from a signal
+  // handler.
+  void Interrupt() noexcept;
 
- protected:
-  struct Outgoing {
-    const Peer& peer;
-    size_t size;
-    Fill fill;
-    std::optional<Deadline> deadline;
-    bool wait;  // For the outcome, as Send does.
-  };
-
-  // Null for a remote endpoint.
-  explicit Endpoint(std::unique_ptr<RawEndpoint> raw) : raw_(std::move(raw)) {}
-
-  RawEndpoint& raw() const { return *raw_; }
+  const v1::Endpoint& description() const { return description_; }
+  const Client& client() const { return client_; }
 
  private:
-  virtual absl::Status Transmit(const Outgoing& outgoing) = 0;
-  // Gives back the memory of the last ReceiveInPlace.
-  virtual void ReleaseView() = 0;
+  Endpoint(Client client, std::string_view path, EndpointOptions options);
 
-  std::unique_ptr<RawEndpoint> raw_;
+  absl::Status OpenCarrier();
+  absl::StatusOr<sdk::Carrier*> carrier() const;
+  absl::Status Transmit(const Peer& peer, size_t size, Fill fill, std::optional<Deadline> deadline,
+                        bool wait);
+  absl::Status CheckName(std::string_view name) const;
+
+  Client client_;
+  const std::string path_;
+  const EndpointOptions options_;
+  v1::Endpoint description_;
+
+  std::atomic<sdk::Carrier*> carrier_ = nullptr;  // Owned. Null while closed.
+  std::atomic<int> interrupting_ = 0;             // Calls that may be using it.
+  std::atomic<bool> interrupted_ = false;         // While it was null.
+
+  // From before the last Close or Reopen.
+  std::deque<Message> kept_;
+  Message viewed_;
+  absl::Status unreported_;
+  SendTotals last_totals_;
 };
 
 }  // namespace rdmad

@@ -1,4 +1,4 @@
-// An endpoint's rings and memory, for programs that post their own requests.
+// The batch interface: an endpoint whose buffers and requests are the caller's.
 #pragma once
 
 #include <cstddef>
@@ -6,13 +6,15 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "dataplane/address/address.h"
 #include "dataplane/os/mapping.h"
 #include "dataplane/os/spin_wait.h"
-#include "dataplane/rings/endpoint_rings.h"
 #include "rdmad/client.h"
+#include "rdmad/endpoint_options.h"
+#include "rdmad/mapped_rings.h"
 
 namespace rdmad {
 
@@ -23,10 +25,60 @@ struct Region {
   os::Mapping memory;
 };
 
+// Memory that one endpoint's requests can name, and that its daemon reads and writes in place. It
+// may outlive the endpoint. If it goes while a request names it, the daemon keeps its side until
+// the endpoint closes.
+class Buffer {
+ public:
+  Buffer() = default;
+
+  std::span<std::byte> bytes() const {
+    return state_ ? state_->region.memory.bytes() : std::span<std::byte>();
+  }
+  std::byte* data() const { return bytes().data(); }
+  size_t size() const { return bytes().size(); }
+
+ private:
+  friend class RawEndpoint;
+
+  struct State {
+    ~State();
+
+    Client client;
+    uint64_t endpoint;  // Its incarnation.
+    Region region;
+  };
+
+  std::unique_ptr<State> state_;
+};
+
+// The bytes must not change, or for a receive be read, until the request has completed.
+struct SendRequest {
+  const Buffer* buffer = nullptr;
+  uint64_t offset = 0;
+  uint32_t length = 0;
+  uint64_t peer = rings::kNoPeer;  // An entry's peer_id, or the `peer` of a member's message.
+  uint64_t user_data = 0;          // Comes back in the completion.
+  uint8_t flags = rings::kSignalled;
+  uint32_t immediate = 0;
+};
+
+struct ReceiveRequest {
+  const Buffer* buffer = nullptr;
+  uint64_t offset = 0;
+  uint32_t length = 0;
+  uint64_t user_data = 0;
+  uint8_t flags = 0;
+};
+
 // One thread at a time, except for Interrupt(). Different endpoints need no common lock, also when
-// they share a client.
+// they share a client. docs/rings.md gives the rules of requests and completions.
 class RawEndpoint {
  public:
+  // `path` is as in Endpoint::Open, but the name is published only by Join: post receives first.
+  static absl::StatusOr<std::unique_ptr<RawEndpoint>> OpenAs(const Client& client,
+                                                             std::string_view path,
+                                                             const EndpointOptions& options = {});
   // Nothing is posted, so messages wait and datagrams are dropped until the caller posts receives.
   // To lose none, set the request's join_later, post them, and then call Join. `spin` is how long
   // Wait polls before it sleeps; os::Clock::duration::max() never sleeps.
@@ -39,7 +91,15 @@ class RawEndpoint {
   // Leaves the group and deletes the objects. Outstanding requests are abandoned.
   ~RawEndpoint();
 
-  rings::EndpointRings& rings() { return *rings_; }
+  absl::StatusOr<Buffer> Allocate(uint64_t size);
+
+  // These post all the requests under one doorbell, or none: RESOURCE_EXHAUSTED if the ring lacks
+  // the room, and INVALID_ARGUMENT if one is not within a buffer of this endpoint. They,
+  // rings().Poll and Wait allocate nothing, also when the ring is full or the deadline passes.
+  absl::Status PostSends(std::span<const SendRequest> requests);
+  absl::Status PostReceives(std::span<const ReceiveRequest> requests);
+
+  MappedRings& rings() { return rings_; }
   std::span<std::byte> memory() const { return memory_.bytes(); }
   // What requests give as their region.
   uint64_t region() const { return description_.memory_region().handle(); }
@@ -47,7 +107,7 @@ class RawEndpoint {
   bool carries_messages() const {
     return description_.queue_pair().address().qkey() == kTransportQkey;
   }
-  rings::Failure failure() const { return rings_->failure(); }
+  rings::Failure failure() const { return rings_.failure(); }
   const v1::Endpoint& description() const { return description_; }
   const Client& client() const { return client_; }
 
@@ -69,39 +129,36 @@ class RawEndpoint {
   // CANCELLED after Interrupt(), UNAVAILABLE if the daemon or the endpoint is gone, and ABORTED if
   // the rings have failed.
   absl::Status Wait(Deadline deadline);
+  // The same, and then fills the start of `completions` and returns that part.
+  absl::StatusOr<std::span<rings::Completion>> Wait(std::span<rings::Completion> completions,
+                                                    Deadline deadline = kNoDeadline);
 
-  // For an event loop: once Wait has given DEADLINE_EXCEEDED, which a deadline in the past does at
-  // once, this becomes readable when there is reason to call Wait again. Never read it.
-  int wake_descriptor() const { return wake_.get(); }
+  // For an event loop: once Wait has given DEADLINE_EXCEEDED, which kNoWait does at once,
+  // this becomes readable when there is reason to call Wait again. Never read it.
+  int wake_descriptor() const { return rdmad_rings_descriptor(rings_.handle()); }
 
   // Ends the present Wait, or the next one that finds no completion. Safe from any thread and from
   // a signal handler.
-  void Interrupt() noexcept;
+  void Interrupt() noexcept { rdmad_interrupt(rings_.handle()); }
 
   // OK for a successful completion; otherwise the cause and the remedy, and for a message that was
   // sent, whether it may have been delivered. It may ask the daemon.
   absl::Status Explain(const rings::Completion& completion) const;
 
  private:
-  enum class SpinResult { kReady, kSleep, kLookAround };
+  RawEndpoint(Client client, v1::Endpoint description)
+      : client_(std::move(client)), description_(std::move(description)) {}
 
-  RawEndpoint(Client client, v1::Endpoint description, os::Clock::duration spin);
-
-  absl::Status Map();
+  absl::Status Map(os::Clock::duration spin);
+  absl::StatusOr<os::Mapping> MapRegion(uint64_t handle) const;
   absl::StatusOr<v1::Entry> Lookup(const v1::EntryKeysRequest::Key& key) const;
-  SpinResult Spin(Deadline deadline);
-  absl::Status CheckAlive();
-  void Sleep(os::Clock::duration timeout) const;
+  template <typename Request>
+  absl::Status CheckBatch(std::span<const Request> requests, uint32_t room) const;
 
   Client client_;
   v1::Endpoint description_;
   os::Mapping memory_;
-  os::Mapping queue_memory_;
-  os::Mapping completion_memory_;
-  os::Descriptor wake_;
-  os::Descriptor interrupt_;
-  std::unique_ptr<rings::EndpointRings> rings_;
-  os::SpinWait spin_;
+  MappedRings rings_{nullptr};
 };
 
 }  // namespace rdmad
