@@ -8,15 +8,14 @@ foreach(proto ${protos})
     COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. --grpc_out=.
             --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${proto}
     DEPENDS ${protos})
+  # The files of messages reuse local names; those of services do not.
+  set_source_files_properties(${stem}.pb.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   list(APPEND generated ${outputs})
 endforeach()
 
 add_custom_target(rdmad_proto_sources DEPENDS ${generated})
 add_library(rdmad_proto STATIC ${generated})
 add_dependencies(rdmad_proto rdmad_proto_sources)
-target_include_directories(rdmad_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(rdmad_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(rdmad_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)
-target_compile_options(rdmad_proto PRIVATE -w -O1)
-set_target_properties(rdmad_proto PROPERTIES UNITY_BUILD OFF)  # Generated files reuse local names.
-
-install(DIRECTORY rdmad DESTINATION ${CMAKE_INSTALL_DATADIR}/rdmad/proto)
+target_compile_options(rdmad_proto PRIVATE -w $<$<CONFIG:Release,RelWithDebInfo>:-O1>)

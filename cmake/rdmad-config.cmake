@@ -1,0 +1,26 @@
+# find_package(rdmad [COMPONENTS c client]) gives rdmad::c and rdmad::client, which is also called
+# rdmad::rdmad. The component c alone needs no other package.
+include(CMakeFindDependencyMacro)
+
+include("${CMAKE_CURRENT_LIST_DIR}/c-targets.cmake")
+set(rdmad_c_FOUND TRUE)
+
+if(NOT rdmad_FIND_COMPONENTS OR "client" IN_LIST rdmad_FIND_COMPONENTS)
+  find_dependency(Threads)
+  find_dependency(absl)
+  find_dependency(Protobuf)
+  find_dependency(gRPC)
+  find_dependency(OpenSSL 3)
+  include("${CMAKE_CURRENT_LIST_DIR}/client-targets.cmake")
+  if(NOT TARGET rdmad::rdmad)
+    add_library(rdmad::rdmad ALIAS rdmad::client)
+  endif()
+  set(rdmad_client_FOUND TRUE)
+endif()
+
+foreach(_rdmad_component ${rdmad_FIND_COMPONENTS})
+  if(rdmad_FIND_REQUIRED_${_rdmad_component} AND NOT rdmad_${_rdmad_component}_FOUND)
+    set(rdmad_FOUND FALSE)
+    set(rdmad_NOT_FOUND_MESSAGE "there is no component ${_rdmad_component}; ask for c or client")
+  endif()
+endforeach()
