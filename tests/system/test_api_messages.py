@@ -319,6 +319,6 @@ def test_the_example_in_the_manual(alpha, tmp_path):
                              re.DOTALL))
     subprocess.run(blocks["sh"], shell=True, cwd=ROOT, env=os.environ | {"OUT": str(tmp_path)},
                    check=True, timeout=TIMEOUT)
-    (tmp_path / "example.py").write_text(blocks["python"])
+    (tmp_path / "example.py").write_text(blocks["py"])
     assert subprocess.check_output([sys.executable, tmp_path / "example.py", alpha.client_socket],
                                    timeout=TIMEOUT) == b"me says hello\ndelivered\n"
