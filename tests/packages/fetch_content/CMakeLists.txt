@@ -1,0 +1,14 @@
+cmake_minimum_required(VERSION 3.22)
+project(shop LANGUAGES CXX)
+
+include(FetchContent)
+FetchContent_Declare(rdmad GIT_REPOSITORY ${URL} GIT_TAG main)
+FetchContent_MakeAvailable(rdmad)
+add_executable(echo echo.cc)
+target_link_libraries(echo PRIVATE rdmad::client)
+
+foreach(target rdmad::rdmad rdmad::c rdmad_client)
+  if(NOT TARGET ${target})
+    message(FATAL_ERROR "the documented target ${target} is missing")
+  endif()
+endforeach()
