@@ -11,6 +11,7 @@ import datagrams
 import directories
 import messages
 import report
+import sdks
 import subjects
 
 DOCUMENT = subjects.ROOT / "docs/performance.md"
@@ -48,7 +49,7 @@ def publish(service: str, rounds: int, rows: list[str]) -> None:
 
 def main() -> None:
     services = {"messages": message_rows, "datagrams": datagram_rows,
-                "directory": directories.rows}
+                "directory": directories.rows, "sdks": sdks.rows}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=7, choices=range(1, 16), metavar="1..15")
     parser.add_argument("--only", choices=services, help="measure one part")
