@@ -7,9 +7,8 @@
 //   message_clients hold RUN_DIR COUNT       opens crowd/held-N and answers there, for ever
 //   message_clients visit RUN_DIR COUNT      greets each of those from as many endpoints, and stays
 //   message_clients sink RUN_DIR             receives as bench/sink, for ever
-//   message_clients pour RUN_DIR SECONDS     prints the bytes a second that it takes, in 1 MiB
-//   messages message_clients batch RUN_DIR SECONDS    prints the messages a second between two
-//   endpoints
+//   message_clients pour RUN_DIR SECONDS     prints the bytes a second to it, in 1 MiB messages
+//   message_clients batch RUN_DIR SECONDS    prints the rate of the batch interface
 #include <grpcpp/grpcpp.h>
 #include <unistd.h>
 
