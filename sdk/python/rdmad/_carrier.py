@@ -204,10 +204,10 @@ class Carrier(Monitor, abc.ABC):
         self.asking = True
         if key in self._errands:
             return
-        self._errands[key] = errand
-        self._unstarted += (key,)
         if self._errand_threads < _MAX_ERRAND_THREADS:
             _process.in_background(self._run_errands)
+        self._errands[key] = errand
+        self._unstarted += (key,)
 
     def _run_errands(self) -> None:
         with self.lock:

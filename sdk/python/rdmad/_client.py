@@ -120,7 +120,7 @@ class Client:
              timeout: float | None = None) -> list[Member]:
         """Waits until the group has at least so many members, and those names. Returns them all."""
         deadline = Deadline(timeout)
-        waiting = GroupWait(self._connection.link(), group, members, names)
+        waiting = GroupWait(self._connection.link(), group, members, names, timeout)
         try:
             if wait(waiting, waiting.met, deadline) is None:
                 raise waiting.timed_out_error()
@@ -160,6 +160,7 @@ class Client:
         if error is None:
             self.close()
         else:
+            self._connection.hurried = isinstance(error, KeyboardInterrupt)
             _process.close_unattended(self.close)
 
 

@@ -17,6 +17,7 @@ from .v1.common_pb2 import Address
 from .v1.endpoints_pb2 import SERVICE_DATAGRAMS, SERVICE_MESSAGES, OpenEndpointRequest
 
 _MAX_DEPTH = 16384
+_HURRIED_LINGER = 1.0
 _new_tuple: Any = tuple.__new__  # A third of the cost of a named tuple's own constructor.
 
 
@@ -52,6 +53,7 @@ class Core:
         self._life = threading.RLock()  # Held while a carrier opens or closes.
         self._retired = False  # The carrier has been closed.
         self.closed = False
+        self.hurried = False  # It is closing because of Ctrl-C.
         self.carrier = self._open()
         connection.adopt(self.close)
 
@@ -68,7 +70,7 @@ class Core:
             self.carrier.close()
             self._retired = True
 
-    def close(self, linger: bool = True) -> None:
+    def close(self) -> None:
         if _process.forked:
             return
         with self._life:
@@ -77,8 +79,10 @@ class Core:
             carrier = self.carrier
             last = carrier.posted
             try:
-                if linger and carrier.sends:
-                    wait(carrier, lambda: carrier.drained(last), Deadline(self._linger))
+                hurried = self.hurried or self._connection.hurried or _process.ended_by_ctrl_c()
+                linger = min(self._linger, _HURRIED_LINGER) if hurried else self._linger
+                if carrier.sends:
+                    wait(carrier, lambda: carrier.drained(last), Deadline(linger))
             finally:
                 self.closed = True
                 with carrier.lock:
@@ -121,7 +125,7 @@ class Core:
                 earlier = [old.failures[number] for number in sorted(old.failures)]
                 new.failures.update(enumerate(earlier, -len(earlier)))
                 new.readable, old.readable = old.readable, None
-                self.carrier = new
+                self.carrier, self._retired = new, False
                 old.arrived.clear()
                 new.show_readiness()
         return None

@@ -107,5 +107,5 @@ class Endpoint(_core.EndpointBase):
         if error is None:
             self.close()
         else:  # A failed send must not hide the exception, nor lingering delay Ctrl-C.
-            linger = not isinstance(error, KeyboardInterrupt)
-            _process.close_unattended(partial(self._core.close, linger))
+            self._core.hurried = isinstance(error, KeyboardInterrupt)
+            _process.close_unattended(self.close)

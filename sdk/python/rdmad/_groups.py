@@ -37,15 +37,20 @@ def list_members(connection: Connection, group: str) -> list[Member]:
 
 
 class GroupWait(Monitor):
-    def __init__(self, link: Link, group: str, members: int | None, names: Iterable[str]) -> None:
+    def __init__(self, link: Link, group: str, members: int | None, names: Iterable[str],
+                 timeout: float | None) -> None:
         super().__init__()
+        self._at_once = timeout == 0  # The daemon must still be heard.
         wanted = [names] if isinstance(names, str) else list(names)
         count = (0 if wanted else 1) if members is None else members
         self._goal = f"group {group!r} did not have " + " and ".join(
             [f"{count} members"] * bool(count) + [repr(name) for name in wanted[:8]])
         self._met = False
-        self.cancel = link.begin("Directory", "Wait", self._finish, members=count, names=wanted,
-                                 group=check_name("group name", group))
+        self._cancel = link.begin("Directory", "Wait", self._finish, members=count, names=wanted,
+                                  group=check_name("group name", group))
+
+    def cancel(self) -> None:
+        self._cancel()
 
     def _finish(self, error: Error | None) -> None:
         with self.lock:
@@ -55,7 +60,7 @@ class GroupWait(Monitor):
 
     def met(self) -> bool | None:
         self.check()
-        self.asking = True
+        self.asking = self._at_once
         return self._met or None
 
     def timed_out_error(self) -> Error:
@@ -192,7 +197,7 @@ class Keeper:
                 try:
                     self._link, self.problem = self._join(), None
                 except Error as error:
-                    if type(error) is not type(self.problem):
+                    if not isinstance(self.problem, type(error)):
                         _log.warning("%s/%s is out of its group, and keeps trying to return: %s",
                                      self.group, self.member.name, error)
                     self.problem = errors._again(error)

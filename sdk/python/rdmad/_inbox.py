@@ -34,6 +34,7 @@ class Inbox:
         # A receive's user data is the index of its slot, or else a key of `claims`.
         self.slots = slots[claims:]
         self.claims: dict[int, Claim] = {}
+        self.spent: list[Claim] = []  # For restock() to free.
         self.announced: deque[int] = deque()  # Sizes, oldest first.
         self._max_claims = claims
         self._next_claim = len(slots)
@@ -48,15 +49,16 @@ class Inbox:
         for entry in self.entries:
             _native.check(post_receives(rings.handle, entry, _native.ONE, 0))
 
-    def free(self, claim: Claim) -> None:
-        self._short_of_memory = False
-        if claim.over_budget:
-            self._over_budget = False
-        else:
-            self._budgeted -= claim.size
-        self._pool.release(claim.place)
-
-    def claim(self) -> None:
+    def restock(self) -> None:
+        while self.spent:
+            claim = self.spent[-1]
+            del self.spent[-1]
+            self._short_of_memory = False
+            if claim.over_budget:
+                self._over_budget = False
+            else:
+                self._budgeted -= claim.size
+            self._pool.release(claim.place)
         while self.announced and len(self.claims) < self._max_claims and not self._short_of_memory:
             size = self.announced[0]
             place: Place | None = self.slots[0]
@@ -88,3 +90,4 @@ class Inbox:
         """For closed rings: lets go of the memory."""
         self.slots.clear()
         self.claims.clear()
+        self.spent.clear()

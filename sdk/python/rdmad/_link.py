@@ -92,7 +92,7 @@ class Link(_process.Inheritable):
             self._connect_locally()
 
     def _connect_locally(self) -> None:
-        self.session = _native.Session(self.target.run_dir)
+        self.session = _process.interruptibly(lambda: _native.Session(self.target.run_dir))
         self._metadata = (("rdmad-session", self.session.token),)
         path = os.path.join(self.target.run_dir, "admin.sock")
         if not os.access(path, os.W_OK, effective_ids=True):
@@ -237,6 +237,7 @@ class Connection:
         self._lock = threading.RLock()
         self._link = Link(target)
         self._closed = False
+        self.hurried = False  # It is closing because of Ctrl-C.
         self._closers: dict[Callable[[], None], None] = {}
 
     def _closed_error(self) -> Error:

@@ -64,7 +64,7 @@ class LocalCarrier(PeerBook):
                  range(0, SLOT_BYTES * (rings.send_depth + rings.receive_depth), SLOT_BYTES)]
         self._depth = rings.send_depth
         self._free_slots = slots[:self._depth]
-        self._pool = Pool(self, session)
+        self._pool = Pool(self, session, self.caretaker.ring)
         self._inbox = Inbox(rings, self._pool, slots[self._depth:], max_size)
         # A completion stays here until it has been dealt with, and then its opcode is zeroed. So
         # an exception loses none. The last entry is always zero.
@@ -72,6 +72,7 @@ class LocalCarrier(PeerBook):
         self._batch_pointer = _native.pointer_to(self._batch)
         self._at = 0
         self._sending_thread = 0
+        self._redirections = 0
 
     def _transmit(self, route: Route, data: bytes | memoryview) -> Send | None:
         if len(self.sends) >= self._depth:
@@ -129,7 +130,7 @@ class LocalCarrier(PeerBook):
         if slot:
             post_receives(self._handle, self._inbox.entries[place], ONE, 0)
         elif place is not None:
-            self._inbox.free(place)
+            self._inbox.spent += (place,)
             self.advance()
         if self.readable is not None:
             self.show_readiness()
@@ -141,8 +142,8 @@ class LocalCarrier(PeerBook):
             found = _poll(self._handle, self._batch_pointer, _BATCH) > 0
         if found:
             self._digest()
-        elif self._inbox.announced and self.failure is None:
-            self._inbox.claim()
+        elif (self._inbox.announced or self._inbox.spent) and self.failure is None:
+            self._inbox.restock()
         return found
 
     def spin(self) -> bool:
@@ -179,7 +180,7 @@ class LocalCarrier(PeerBook):
         batch, inbox, at = self._batch, self._inbox, self._at
         while batch[at + OPCODE_OFFSET]:
             ticket, peer_id, length, opcode, status, flags = _unpack(batch, at)
-            spent_slot, spent_claim = False, None
+            spent_slot = False
             if opcode == OP_SEND:
                 send = self.sends.get(ticket)
                 if send is not None and status:
@@ -189,7 +190,9 @@ class LocalCarrier(PeerBook):
             else:
                 claim = inbox.claims.get(ticket)
                 if status or flags & _native.ANNOUNCEMENT:  # Of a failure, the sender is told.
-                    spent_slot, spent_claim = claim is None, claim
+                    spent_slot = claim is None
+                    if claim is not None:
+                        inbox.spent += (claim,)
                     if not status:
                         inbox.announced += (length,)
                 else:
@@ -205,10 +208,8 @@ class LocalCarrier(PeerBook):
             at = self._at = at + 64
             if spent_slot:
                 post_receives(self._handle, inbox.entries[ticket], ONE, 0)
-            elif spent_claim is not None:
-                inbox.free(spent_claim)
-        if inbox.announced and self.failure is None:
-            inbox.claim()
+        if (inbox.announced or inbox.spent) and self.failure is None:
+            inbox.restock()
         if self.listeners or self.readable is not None:
             self.changed()
 
@@ -217,7 +218,7 @@ class LocalCarrier(PeerBook):
         maybe_delivered = bool(flags & _native.MAYBE_DELIVERED)
         if self._datagrams and cause == Cause.UNKNOWN_PEER:
             self._forget(route)
-            self.ask(send, lambda: self._redirect(send))
+            self.ask((send, self._redirections), lambda: self._redirect(send))
         elif cause in (Cause.REFUSED, Cause.TOO_LONG):
             self._settle(send, _of_send(explain(route.peer, size, status, cause, detail), False))
         else:
@@ -234,6 +235,7 @@ class LocalCarrier(PeerBook):
             return
         with self.lock:
             if not send.done:
+                self._redirections += 1
                 _post_sends(self._handle, _pack_send(
                     send.number, send.place.region, send.place.offset, peer_id, send.size, OP_SEND,
                     SIGNALLED), ONE, 0)

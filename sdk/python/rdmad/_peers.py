@@ -85,6 +85,8 @@ class PeerBook(Carrier):
                 self._inserted.append(oldest)
                 return
             self._forget(oldest)
+            if oldest.id in self._by_id:  # A newer route has the same entry.
+                return
         self._vector.remove(oldest.id)
 
     def meet(self, address: Address) -> None:

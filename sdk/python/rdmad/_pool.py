@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from typing import Callable
 
 from ._carrier import WINDOW_BYTES, Carrier
 from ._native import Session
@@ -41,7 +42,10 @@ def _piece_for(size: int) -> int:
 class Pool:
     """A region costs two calls to the daemon, so it is cut into equal pieces, and is reused."""
 
-    def __init__(self, carrier: Carrier, session: Session) -> None:
+    def __init__(self, carrier: Carrier, session: Session, remind: Callable[[], None]) -> None:
+        """`remind` is called when rest() has become due."""
+        self._remind = remind
+        self._reminded = False
         self._carrier = carrier
         self._session = session
         self._free: dict[int, list[Place]] = {}  # By size.
@@ -59,7 +63,7 @@ class Pool:
         place = free.pop()
         block = place.block
         assert block is not None
-        if not block.used:
+        if block in self._idle:
             del self._idle[block]
             self._idle_bytes -= block.memory.nbytes
         block.used += 1
@@ -70,11 +74,9 @@ class Pool:
         if block is None or self._carrier.failure is not None:
             return
         block.used -= 1
+        self._free[block.piece] += (place,)
         if not block.used:
-            self._idle[block] = None
-            self._idle_bytes += block.memory.nbytes
-        self._free.setdefault(block.piece, []).append(place)
-        self._last_use = time.monotonic()
+            self._set_idle(block)
         if self._idle_bytes > _MAX_IDLE_BYTES:
             self._trim(_MAX_IDLE_BYTES)
 
@@ -84,11 +86,20 @@ class Pool:
             if time.monotonic() < self._last_use + REST_SECONDS:
                 return True
             self._trim(_MAX_RESTING_BYTES)
+        self._reminded = False
         return False
 
     def clear(self) -> None:
         self._evict(0)
         self._free.clear()
+
+    def _set_idle(self, block: Block) -> None:
+        self._idle[block] = None
+        self._idle_bytes += block.memory.nbytes
+        self._last_use = time.monotonic()
+        if self._idle_bytes > _MAX_RESTING_BYTES and not self._reminded:
+            self._reminded = True
+            self._remind()
 
     def _trim(self, keep: int) -> None:
         regions = self._evict(keep)
@@ -132,6 +143,4 @@ class Pool:
             self._free.setdefault(piece, []).extend(
                 Place(block.region, at, block.memory[at:at + piece], block)
                 for at in range(0, len(block.memory) - piece + 1, piece))
-            self._idle[block] = None
-            self._idle_bytes += block.memory.nbytes
-            self._last_use = time.monotonic()
+            self._set_idle(block)

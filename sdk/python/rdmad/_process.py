@@ -8,9 +8,12 @@ import ctypes
 import os
 import sys
 import weakref
-from typing import Callable
+from concurrent.futures import Future
+from typing import Callable, TypeVar
 
 from .errors import Error, ForkedError
+
+T = TypeVar("T")
 
 
 class Inheritable:
@@ -51,6 +54,20 @@ def in_background(work: Callable[[], object]) -> None:
     _thread.start_new_thread(work, ())
 
 
+def interruptibly(work: Callable[[], T]) -> T:
+    """Waits for a call that signals do not end, in a way that they do."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    in_background(run)
+    return outcome.result()
+
+
 def close_at_exit(close: Callable[[], None]) -> None:
     _closers[close] = None
 
@@ -74,6 +91,10 @@ def close_when_dropped(owner: object, close: Callable[[], None]) -> None:
             in_background(lambda: close_unattended(close))
 
     weakref.finalize(owner, dropped).atexit = False
+
+
+def ended_by_ctrl_c() -> bool:
+    return isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
 
 
 def _close_all() -> None:

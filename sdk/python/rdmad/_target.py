@@ -20,7 +20,7 @@ class Target:
         if run_dir and server:
             raise errors.InvalidArgumentError(
                 "a run directory and a server name two daemons; give run_dir or server, not both")
-        self.server = "" if run_dir else (server or os.environ.get("RDMAD_SERVER", "")).strip()
+        self.server = "" if run_dir else (server or os.environ.get("RDMAD_SERVER") or "").strip()
         self.run_dir = self.tls_dir = ""
         if not self.server:
             if tls_dir:

@@ -46,7 +46,12 @@ class _Closable:
         if error is None:
             await self.close()
         elif not _process.forked:  # A failed send must not hide the exception.
+            if isinstance(error, (KeyboardInterrupt, asyncio.CancelledError)):
+                self._hurry()
             await in_thread(partial(_process.close_unattended, self._close))
+
+    def _hurry(self) -> None:
+        """Shortens the wait for posted messages."""
 
     def _driver_of(self, monitor: Monitor) -> Driver:
         driver = self._driver
@@ -60,7 +65,10 @@ class Opening(Coroutine[Any, Any, C]):
     """Await it, or give it to `async with`."""
 
     def __init__(self, make: Callable[[], C]) -> None:
-        self._work = in_thread(make, lambda opened: opened._close())
+        def discard(opened: C) -> None:
+            opened._close()
+
+        self._work = in_thread(make, discard)
 
     def __await__(self) -> Generator[Any, None, C]:
         return self._work.__await__()
@@ -68,7 +76,7 @@ class Opening(Coroutine[Any, Any, C]):
     def send(self, value: Any) -> Any:
         return self._work.send(value)
 
-    def throw(self, *exception: Any) -> Any:  # type: ignore[override]
+    def throw(self, *exception: Any) -> Any:
         return self._work.throw(*exception)
 
     def close(self) -> None:
@@ -92,6 +100,9 @@ class Endpoint(_core.EndpointBase, _Closable):
         self._blocking = blocking  # Dropping it closes the endpoint.
         self._core = blocking._core
         self._close = blocking.close
+
+    def _hurry(self) -> None:
+        self._core.hurried = True
 
     async def _post(self, driver: Driver, peer: str, data: Any, timeout: float | None,
                     deadline: Deadline) -> Send:
@@ -241,6 +252,9 @@ class Client(_Closable):
         self.endpoints = Stub(blocking.endpoints)
         self.resources = Stub(blocking.resources)
 
+    def _hurry(self) -> None:
+        self._blocking._connection.hurried = True
+
     @property
     def remote(self) -> bool:
         return self._blocking.remote
@@ -261,8 +275,8 @@ class Client(_Closable):
                    timeout: float | None = None) -> list[Member]:
         deadline = Deadline(timeout)
         waiting = await in_thread(
-            lambda: GroupWait(self._blocking._connection.link(), group, members, names),
-            lambda unwanted: unwanted.cancel())
+            lambda: GroupWait(self._blocking._connection.link(), group, members, names, timeout),
+            GroupWait.cancel)
         try:
             if await Driver(waiting).wait(waiting.met, deadline) is None:
                 raise waiting.timed_out_error()

@@ -1,0 +1,126 @@
+"""Connecting, groups, the management API, and the daemon's death."""
+
+import socket
+import struct
+import tempfile
+
+import pytest
+
+import rdmad
+from authority import Authority
+from harness import TIMEOUT, wait_until
+
+ADDRESS = rdmad.Address(gid="::ffff:127.0.0.9", qpn=7)
+
+
+def test_the_environment_names_the_daemon(daemon, monkeypatch):
+    monkeypatch.setenv("RDMAD_SERVER", daemon.remote["server"])
+    with pytest.raises(rdmad.InvalidArgumentError, match="RDMAD_TLS_DIR"):
+        rdmad.connect()
+    monkeypatch.setenv("RDMAD_TLS_DIR", str(daemon.remote["tls_dir"]))
+    with rdmad.connect() as remote, rdmad.connect(daemon.run_dir) as local:
+        assert remote.remote and not local.remote
+        with pytest.raises(rdmad.FailedPreconditionError, match="shared memory"):
+            remote.open("g/a", datagrams=True)
+
+
+def test_a_failure_to_connect_names_its_cause(daemon, tmp_path):
+    with tempfile.TemporaryDirectory() as empty:
+        with pytest.raises(rdmad.DaemonNotRunningError, match="start `rdmad`"):
+            rdmad.connect(empty)
+    server = daemon.remote["server"]
+    with pytest.raises(rdmad.InvalidArgumentError, match="HOST:PORT"):
+        rdmad.connect(server=f"https://{server}", tls_dir=tmp_path)
+    with pytest.raises(rdmad.InvalidArgumentError, match="ca.crt"):
+        rdmad.connect(server=server, tls_dir=tmp_path)
+    foreign = Authority(tmp_path / "ca").issue("app", tmp_path / "app", role="client")
+    with pytest.raises(rdmad.PermissionDeniedError, match="not trusted"):
+        rdmad.connect(server=server, tls_dir=foreign)
+
+
+def test_another_ring_version_is_a_typed_error(daemon, threads):
+    """A relay changes the version in the hello, so that the real daemon refuses it."""
+    def relay(listener):
+        with listener.accept()[0] as near, socket.socket(socket.AF_UNIX, near.type) as far:
+            far.connect(str(daemon.attach_socket))
+            far.send(struct.pack("=I", 9999) + near.recv(4096)[4:])
+            near.send(far.recv(4096))
+
+    with tempfile.TemporaryDirectory() as folder:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(f"{folder}/attach.sock")
+            listener.listen()
+            threads.submit(relay, listener)
+            with pytest.raises(rdmad.VersionMismatchError, match="9999"):
+                rdmad.connect(folder)
+
+
+def test_stubs_carry_the_session_and_raise_our_errors(client, daemon, group):
+    made = client.resources.CreateProtectionDomain(name=group)
+    assert client.resources.GetProtectionDomain(name=group).handle == made.handle
+    with pytest.raises(rdmad.NameTakenError):
+        client.resources.CreateProtectionDomain(name=group)
+    with pytest.raises(rdmad.NotFoundError):
+        client.resources.GetQueuePair(name="none")
+    assert next(client.directory.Watch(group=group)).snapshot_begin
+    assert group in daemon.ok("pd", "list")
+    client.close()
+    wait_until(lambda: group not in daemon.ok("pd", "list"), "the session's objects to go")
+
+
+def test_groups(client, group, threads):
+    with pytest.raises(rdmad.TimedOutError, match="2 members"):
+        client.wait(group, members=2, timeout=0.05)
+    waiting = threads.submit(client.wait, group, members=2)
+    with client.join(f"{group}/direct", ADDRESS, blob=b"rkey") as direct:
+        with client.watch(group) as watch:
+            assert watch.next(TIMEOUT) == ("joined", "direct", direct.member, False)
+            with client.open(f"{group}/a"):
+                members = waiting.result(TIMEOUT)
+                assert [(m.name, m.blob) for m in members] == [("a", b""), ("direct", b"rkey")]
+                path = client.select_path(members[0])
+                assert path.route.gid == members[0].address.gid
+            assert [watch.next(TIMEOUT)[:2] for _ in range(2)] == [("joined", "a"), ("left", "a")]
+            with pytest.raises(rdmad.NameTakenError):
+                client.join(f"{group}/direct", ADDRESS)
+        assert list(watch) == []
+    assert client.members(group) == []
+
+
+def test_the_daemon_dies_and_returns(own_daemon, way, threads):
+    with rdmad.connect(**getattr(own_daemon, way)) as client:
+        a, b = client.open("g/a"), client.open("g/b", receive_depth=2)
+        direct, watch = client.join("d/direct", ADDRESS), client.watch("d")
+        incarnation = watch.next(TIMEOUT).member.address.incarnation
+        own_daemon.join("d/mortal", "--address", "127.0.0.9,qpn=9")
+        assert watch.next(TIMEOUT)[:2] == ("joined", "mortal")
+        a.send("b", b"kept")
+        for _ in range(20):
+            a.post("b", b"stuck")
+        pending = [threads.submit(call) for call in (a.recv, lambda: client.wait("none"))]
+        own_daemon.kill()
+        for call in pending:
+            assert isinstance(call.exception(TIMEOUT), rdmad.DaemonGoneError)
+        with pytest.raises(rdmad.DaemonGoneError, match="not delivered"):
+            a.send("b", b"")
+        with pytest.raises(rdmad.TimedOutError, match="reopened"):
+            a.reopen(timeout=0.05)
+
+        reopening = [threads.submit(endpoint.reopen) for endpoint in (a, b, a)]
+        own_daemon.start()
+        for call in reopening:
+            call.result(TIMEOUT)
+        with pytest.raises(rdmad.DaemonGoneError) as failure:
+            a.flush()
+        assert failure.value.maybe_delivered
+        a.send("b", b"new")
+        arrived = list(iter(lambda: b.recv(TIMEOUT).data, b"new"))
+        assert arrived[0] == b"kept" and set(arrived[1:]) <= {b"stuck"}
+
+        member, = client.wait("d", names=["direct"], timeout=TIMEOUT)
+        assert member.address.incarnation == incarnation
+        wait_until(lambda: direct.joined, "the membership to say so")
+        while watch.next(TIMEOUT)[:2] != ("left", "mortal"):
+            pass
+        a.close()
+        assert [member.name for member in client.members("g")] == ["b"]

@@ -1,0 +1,139 @@
+"""Signals, fork(), exit and permissions, each in a process of its own."""
+
+import signal
+
+from harness import TIMEOUT
+
+
+def finished(process):
+    assert (process.wait(), process.stderr) == (0, "")
+    return process.stdout.decode().split()
+
+
+def test_ctrl_c_ends_every_wait(program):
+    process = program("""
+        client = rdmad.connect()
+        a, b = client.open(group + "/a", send_depth=2), client.open(group + "/b", receive_depth=2)
+        for number in range(3):
+            a.post("b", bytes([number]))
+        for wait in (a.recv, a.flush, lambda: a.send("b", b"no room"),
+                     lambda: client.wait("none"), client.watch("none").next):
+            try:
+                print("waiting")
+                wait()
+            except KeyboardInterrupt:
+                pass
+        print(*(b.recv().data[0] for _ in range(3)))
+        """)
+    for count in range(1, 6):
+        process.wait_for(lambda: process.stdout.count(b"waiting") == count, "a wait")
+        process.popen.send_signal(signal.SIGINT)
+    assert finished(process) == ["waiting"] * 5 + ["0", "1", "2"]
+
+
+def test_interrupts_at_any_moment_lose_no_message(program, local, group):
+    process = program("""
+        import random, signal
+        random.seed(1)
+        endpoint = rdmad.connect().open(group + "/b")
+        numbers, interrupts = [], 0
+
+        def interrupt(_, frame):
+            while frame and frame.f_code.co_name != "recv":
+                frame = frame.f_back
+            if frame:
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, interrupt)
+        while len(numbers) < 20000:
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 2e-5))
+                numbers.append(int(endpoint.recv().data))
+            except KeyboardInterrupt:
+                interrupts += 1
+        print(numbers == list(range(20000)), interrupts > 0)
+        """)
+    local.wait(group, timeout=TIMEOUT)
+    with local.open(f"{group}/a") as a:
+        for number in range(20000):
+            a.post("b", str(number).encode().ljust(5000 if number % 10 == 0 else 0), TIMEOUT)
+    assert finished(process) == ["True", "True"]
+
+
+def test_a_forked_child_gets_errors_and_leaves_the_parent_alone(program, daemon, way):
+    where = {key: str(value) for key, value in getattr(daemon, way).items()}
+    process = program(f"""
+        import os, sys
+        with rdmad.connect(**{where}) as client, client.open(group + "/a") as a:
+            watch = client.watch(group)
+            a.send("a", b"before")
+            if os.fork() == 0:
+                for call in (a.recv, a.flush, a.reopen, lambda: a.send("a", b""), client.open,
+                             client.admin.GetStatus, watch.next, rdmad.connect):
+                    try:
+                        call()
+                    except rdmad.ForkedError as error:
+                        print("spawn" in str(error))
+                sys.exit(3)
+            print(os.waitstatus_to_exitcode(os.wait()[1]))
+            a.send("a", b"after")
+            print(a.recv().data.decode(), a.recv().data.decode(), len(client.members(group)))
+        """)
+    assert finished(process) == ["True"] * 8 + ["3", "before", "after", "1"]
+
+
+def test_a_child_forked_before_the_first_connect_works(program):
+    process = program("""
+        import multiprocessing
+
+        def child():
+            with rdmad.connect() as client, client.open(group + "/child") as endpoint:
+                client.wait(group, names=["parent"])
+                endpoint.send("parent", b"hello")
+
+        worker = multiprocessing.get_context("fork").Process(target=child)
+        worker.start()
+        print(rdmad.connect().open(group + "/parent").recv().data.decode())
+        worker.join()
+        """)
+    assert finished(process) == ["hello"]
+
+
+def test_exit_waits_for_posted_messages_and_reports_failures(program, local, group):
+    with local.open(f"{group}/b", max_message_size=1 << 20) as b:
+        process = program("""
+            endpoint = rdmad.connect().open(group)
+            endpoint.post("b", bytes(1 << 20))
+            endpoint.post("b", bytes(2 << 20))
+            """)
+        assert process.wait() == 0 and "failed sends" in process.stderr
+        assert b.recv(TIMEOUT).data == bytes(1 << 20)
+
+
+def test_a_waiting_client_sleeps(program):
+    process = program("""
+        import contextlib, resource
+        client = rdmad.connect()
+        endpoint = client.open(group + "/a")
+        endpoint.send("a", b"")
+        endpoint.recv()
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+        with contextlib.suppress(TimeoutError):
+            endpoint.recv(timeout=1)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before)
+        """)
+    assert 0 < int(finished(process)[0]) < 40
+
+
+def test_no_permission_on_the_socket(program, own_daemon):
+    own_daemon.attach_socket.chmod(0)
+    process = program(f"""
+        import os
+        if os.geteuid() == 0:
+            os.setuid(65534)
+        try:
+            rdmad.connect({str(own_daemon.run_dir)!r})
+        except rdmad.PermissionDeniedError as error:
+            print(isinstance(error, PermissionError), "join the group" in str(error))
+        """)
+    assert finished(process) == ["True", "True"]
