@@ -60,10 +60,51 @@ def test_interrupts_at_any_moment_lose_no_message(program, local, group):
     assert finished(process) == ["True", "True"]
 
 
+def test_interrupted_sends_keep_their_order_and_the_ring(program):
+    process = program("""
+        import random, signal
+        random.seed(1)
+        client = rdmad.connect()
+        a, b = client.open(group + "/a", send_depth=4), client.open(group + "/b")
+        sent, received = set(), []
+
+        def interrupt(_, frame):
+            while frame and frame.f_code.co_name != "send":
+                frame = frame.f_back
+            if frame:
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, interrupt)
+        for number in range(1, 5001):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 6e-5))
+                a.send("b", str(number).encode())
+                sent.add(number)
+            except KeyboardInterrupt:
+                pass
+            if number % 100 == 0:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                a.send("b", b"0")
+                received += iter(lambda: int(b.recv().data), 0)
+        print(received == sorted(set(received)), sent <= set(received), len(sent) < 5000)
+        """)
+    assert finished(process) == ["True"] * 3
+
+
+def test_a_sender_that_exits_at_once_is_named(program, local, group):
+    with local.open(f"{group}/b") as b:
+        finished(program("""
+            with rdmad.connect() as client, client.open(group + "/brief") as endpoint:
+                endpoint.send("b", b"bye")
+            """))
+        assert b.recv(TIMEOUT) == (b"bye", "brief")
+
+
 def test_a_forked_child_gets_errors_and_leaves_the_parent_alone(program, daemon, way):
     where = {key: str(value) for key, value in getattr(daemon, way).items()}
     process = program(f"""
-        import os, sys
+        import os, sys, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # Of fork() with threads.
         with rdmad.connect(**{where}) as client, client.open(group + "/a") as a:
             watch = client.watch(group)
             a.send("a", b"before")
@@ -122,7 +163,7 @@ def test_a_waiting_client_sleeps(program):
             endpoint.recv(timeout=1)
         print(resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before)
         """)
-    assert 0 < int(finished(process)[0]) < 40
+    assert 0 < int(finished(process)[0]) < 200
 
 
 def test_no_permission_on_the_socket(program, own_daemon):

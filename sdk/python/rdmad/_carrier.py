@@ -2,8 +2,8 @@
 
 Nothing here waits. What needs the daemon's answer is an errand for a background thread.
 
-Python raises KeyboardInterrupt only at a call or at the end of a loop's turn. So where a message
-changes hands, the statements that record it have no call between them.
+From 3.11, Python raises KeyboardInterrupt only at a call or at the end of a loop's turn. So where a
+message changes hands, the statements that record it have no call between them.
 """
 
 from __future__ import annotations
@@ -39,18 +39,21 @@ class Route:
         self.outstanding = 0
         self.bytes = 0
         self.failed: list[tuple[Send, bool]] = []  # They wait for the diagnosis.
+        self.knows_us = False
         self.lost = False
         self.loss: Error | None = None
 
 
 class Send:
-    __slots__ = ("number", "route", "size", "place", "done", "error")
+    __slots__ = ("number", "route", "size", "place", "home", "done", "error")
 
-    def __init__(self, number: int, route: Route, size: int, place: Any) -> None:
+    def __init__(self, number: int, route: Route, size: int, place: Any = None,
+                 home: list[Any] | None = None) -> None:
         self.number = number
         self.route = route
         self.size = size
         self.place = place
+        self.home = home  # The list that `place` returns to, if it needs no _release.
         self.done = False
         self.error: Error | None = None
 
@@ -77,6 +80,7 @@ class Carrier(Monitor, abc.ABC):
         self.posted = 0
         self.failures: dict[int, Error] = {}  # Those that nobody has been told of.
         self.readable: Bell | None = None
+        self.last_introduction = float("-inf")  # When a peer last got its first message.
         self._further_failures = 0
         self._routes: dict[str | bytes, Route] = {}
         self._lost: set[Route] = set()
@@ -276,12 +280,18 @@ class Carrier(Monitor, abc.ABC):
             else:
                 self._further_failures += 1
         route = send.route
+        if not route.knows_us and error is None:
+            route.knows_us = True
+            self.last_introduction = time.monotonic()
         send.done = True
         send.error = error
         route.outstanding -= 1
         route.bytes -= send.size
         del self.sends[send.number]
-        self._release(send)
+        if send.home is None:
+            self._release(send)
+        else:
+            send.home += (send.place,)
 
     def _lose(self, send: Send, maybe_delivered: bool, diagnose: Callable[[], Error]) -> None:
         """Fails a send, and stops its route. `diagnose` may ask the daemon."""

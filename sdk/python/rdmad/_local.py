@@ -85,7 +85,7 @@ class LocalCarrier(PeerBook):
         place.memory[:size] = data
         self._sending_thread = get_ident()
         number = self.posted + 1
-        send = Send(number, route, size, place)
+        send = Send(number, route, size, place, self._free_slots if small else None)
         entry = _pack_send(number, place.region, place.offset, route.id, size, OP_SEND, SIGNALLED)
         if small:
             del self._free_slots[-1]
@@ -116,10 +116,7 @@ class LocalCarrier(PeerBook):
             return None  # The earlier messages may hold the memory that is missing.
 
     def _release(self, send: Send) -> None:
-        if send.size <= SLOT_BYTES:
-            self._free_slots.append(send.place)
-        else:
-            self._pool.release(send.place)
+        self._pool.release(send.place)
         send.place = None
 
     def take(self, arrival: Arrival) -> None:

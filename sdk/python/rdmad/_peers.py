@@ -76,7 +76,9 @@ class PeerBook(Carrier):
         if neighbour is not None and self.description.name:
             neighbour.meet(self.description.queue_pair.address)
         with self.lock:
-            self._remember(peer._key, self._route_for(entry, peer.name))
+            route = self._route_for(entry, peer.name)
+            route.knows_us |= neighbour is not None
+            self._remember(peer._key, route)
             # Anybody can send to us, so answering must not fill the daemon's vector.
             if len(self._inserted) <= _MAX_INSERTED_PEERS:
                 return

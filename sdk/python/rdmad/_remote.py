@@ -73,7 +73,7 @@ class RemoteCarrier(Carrier):
         if self.sends and (len(self.sends) >= self._send_credit
                            or self._unsettled_bytes + size > WINDOW_BYTES):
             return None
-        send = Send(self.posted + 1, route, size, None)
+        send = Send(self.posted + 1, route, size)
         queued = route.peer, bytes(data)
         self._for_threads.notify_all()
         self.posted = send.number
