@@ -73,7 +73,6 @@ Peer PeerBook::Sender(const rings::Completion& completion) {
                         .service_level = completion.service_level,
                         .incarnation = stranger ? completion.peer : 0}};
   if (stranger || completion.peer == rings::kNoPeer) return peer;
-  // A sender that has left since is a stranger too.
   if (const absl::StatusOr<v1::Entry> entry = raw_.DescribePeer(completion.peer); entry.ok()) {
     peer = {entry->name(), FromMessage(entry->address())};
   }

@@ -219,7 +219,7 @@ absl::StatusOr<v1::Entry> RawEndpoint::FindPeer(const std::string& name) const {
 
 absl::StatusOr<v1::Entry> RawEndpoint::DescribePeer(uint64_t peer) const {
   v1::EntryKeysRequest::Key key;
-  key.set_peer_id(peer);
+  key.set_sender(peer);
   return Lookup(key);
 }
 

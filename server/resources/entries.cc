@@ -30,6 +30,20 @@ void Entries::Remove(uint64_t id) {
   slots_.Return(id);
 }
 
+void Entries::RememberDeparture(const Entry& entry) {
+  constexpr size_t kMaxDeparted = 4096;
+  departed_[entry.id] = {entry.id, entry.name, entry.address, entry.followed};
+  departures_.push(entry.id);
+  if (departures_.size() <= kMaxDeparted) return;
+  departed_.erase(departures_.front());
+  departures_.pop();
+}
+
+const Entry* Entries::FindDeparted(uint64_t id) const {
+  const auto found = departed_.find(id);
+  return found != departed_.end() ? &found->second : nullptr;
+}
+
 Entry* Entries::Find(const EntryKey& key) {
   uint64_t id = 0;
   if (const auto* name = std::get_if<std::string>(&key)) {
@@ -37,6 +51,8 @@ Entry* Entries::Find(const EntryKey& key) {
   } else if (const auto* address = std::get_if<Address>(&key)) {
     const auto newest = by_address_.lower_bound(KeyOf(*address, UINT64_MAX));
     if (newest != by_address_.end() && *newest >= KeyOf(*address, 0)) id = std::get<4>(*newest);
+  } else if (const auto* sender = std::get_if<SenderId>(&key)) {
+    id = sender->id;
   } else {
     id = std::get<uint64_t>(key);
   }

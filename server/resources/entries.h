@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <map>
+#include <queue>
 #include <set>
 #include <string>
 #include <tuple>
@@ -41,6 +43,10 @@ class Entries {
   // Null if there is none. Of several with one address, gives the newest.
   Entry* Find(const EntryKey& key);
 
+  // For messages that are read after their sender has gone. Only the latest are kept.
+  void RememberDeparture(const Entry& entry);
+  const Entry* FindDeparted(uint64_t id) const;
+
   // In the order of insertion.
   std::map<uint64_t, Entry>& all() { return by_id_; }
   // The ids of members that the directory has lost while messages passed. They can be found and
@@ -59,6 +65,8 @@ class Entries {
   absl::flat_hash_map<std::string, uint64_t> by_name_;
   std::set<AddressKey, std::greater<>> by_address_;
   std::set<uint64_t> lapsed_;
+  absl::flat_hash_map<uint64_t, Entry> departed_;
+  std::queue<uint64_t, std::list<uint64_t>> departures_;
 };
 
 }  // namespace rdmad::resources

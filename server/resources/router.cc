@@ -48,7 +48,8 @@ Entry Paired(const Vector& vector, const std::string& name, const Address& addre
 std::string Describe(const EntryKey& key) {
   if (const auto* name = std::get_if<std::string>(&key)) return "named " + Quote(*name);
   if (const auto* address = std::get_if<Address>(&key)) return "for " + ToString(*address);
-  return absl::StrCat("with peer id ", std::get<uint64_t>(key));
+  const auto* sender = std::get_if<SenderId>(&key);
+  return absl::StrCat("with peer id ", sender != nullptr ? sender->id : std::get<uint64_t>(key));
 }
 
 }  // namespace
@@ -103,7 +104,7 @@ std::vector<absl::StatusOr<EntryInfo>> Router::Remove(Vector& vector,
     absl::StatusOr<EntryInfo>& result = results.emplace_back(Lookup(vector, key));
     if (!result.ok()) continue;
     if (!result->followed) {
-      Erase(vector, *vector.entries.Find(result->id));
+      if (Entry* entry = vector.entries.Find(result->id)) Erase(vector, *entry);
       continue;
     }
     result = absl::FailedPreconditionError(
@@ -125,20 +126,20 @@ void Router::Follow(Vector& vector, bool snapshot, std::span<const MemberChange>
     }
   }
   absl::Status overflow;
-  std::vector<uint64_t> lapsing;
+  std::vector<Departure> departures;
   for (const MemberChange& change : changes) {
     if (change.address) {
-      Lapse(vector, std::exchange(lapsing, {}));  // It may be one of those, come back.
+      Depart(vector, std::exchange(departures, {}));  // It may be one of those, come back.
       overflow.Update(Admit(vector, change));
     } else if (Entry* present = vector.entries.Find(change.name)) {
-      if (change.lapsed && present->address.qkey == kTransportQkey) {
-        lapsing.push_back(present->id);
+      if (present->address.qkey == kTransportQkey) {
+        departures.push_back({present->id, change.lapsed});
       } else {
         Erase(vector, *present);
       }
     }
   }
-  Lapse(vector, lapsing);
+  Depart(vector, departures);
   if (!overflow.ok()) spdlog::error("{} misses members: {}", Describe(vector), overflow.ToString());
   Publish(vector);
 }
@@ -160,24 +161,34 @@ absl::Status Router::Admit(Vector& vector, const MemberChange& member) {
   return Add(vector, paired).status();
 }
 
-// A daemon that is only cut off from the directory must not lose its established traffic.
-void Router::Lapse(Vector& vector, std::span<const uint64_t> ids) {
-  if (ids.empty()) return;
+// Of message endpoints. One that is in touch keeps its name for the messages that have arrived. If
+// it has only lapsed it stays usable too: being cut off from the directory must not end its
+// traffic.
+void Router::Depart(Vector& vector, std::span<const Departure> departures) {
+  if (departures.empty()) return;
   Publish(vector);  // The engines must first hear of any that had returned.
-  std::set<uint64_t>& lapsed = vector.entries.lapsed();
-  for (size_t done = 0; done < ids.size(); done += kChangesPerCommand) {
-    const auto batch = ids.subspan(done, std::min(ids.size() - done, kChangesPerCommand));
+  absl::flat_hash_set<uint64_t> in_touch;
+  for (size_t done = 0; done < departures.size(); done += kChangesPerCommand) {
+    const auto batch =
+        departures.subspan(done, std::min(departures.size() - done, kChangesPerCommand));
     for (const auto& [engine, count] : vector.queue_pairs_by_engine) {
       engines_[engine].Run([&](engine::Loop& loop) {
-        for (const uint64_t id : batch) {
-          if (loop.vector(vector.info.handle).Lapse(id)) lapsed.insert(id);
+        for (const Departure& each : batch) {
+          if (loop.vector(vector.info.handle).Lapse(each.id)) in_touch.insert(each.id);
         }
       });
     }
   }
-  for (const uint64_t id : ids) {
-    Entry* entry = vector.entries.Find(id);
-    if (entry != nullptr && !lapsed.contains(id)) Erase(vector, *entry);
+  std::set<uint64_t>& lapsed = vector.entries.lapsed();
+  for (const Departure& each : departures) {
+    Entry* entry = vector.entries.Find(each.id);
+    if (entry == nullptr) continue;
+    if (in_touch.contains(each.id)) vector.entries.RememberDeparture(*entry);
+    if (in_touch.contains(each.id) && each.lapsed) {
+      lapsed.insert(each.id);
+    } else {
+      Erase(vector, *entry);
+    }
   }
   while (lapsed.size() > kMaxLapsed) Erase(vector, *vector.entries.Find(*lapsed.begin()));
 }
@@ -195,6 +206,9 @@ void Router::Clear(Vector& vector) {
 
 absl::StatusOr<EntryInfo> Router::Lookup(Vector& vector, const EntryKey& key) {
   if (const Entry* entry = vector.entries.Find(key)) return InfoOf(*entry);
+  if (const auto* sender = std::get_if<SenderId>(&key)) {
+    if (const Entry* departed = vector.entries.FindDeparted(sender->id)) return InfoOf(*departed);
+  }
   return absl::NotFoundError(absl::StrCat(Describe(vector), " has no entry ", Describe(key),
                                           "; `rdmactl av show ", vector.info.name,
                                           "` lists its entries"));

@@ -38,6 +38,10 @@ class Router {
   void LapsedPeerLost(uint64_t vector, uint64_t peer);
 
  private:
+  struct Departure {
+    uint64_t id = 0;
+    bool lapsed = false;
+  };
   struct PeerChange {
     engine::PeerSpec peer;
     bool removed = false;
@@ -45,7 +49,7 @@ class Router {
 
   absl::StatusOr<Entry*> InsertOne(Vector& vector, const NewEntry& entry);
   absl::Status Admit(Vector& vector, const MemberChange& member);
-  void Lapse(Vector& vector, std::span<const uint64_t> ids);
+  void Depart(Vector& vector, std::span<const Departure> departures);
   absl::StatusOr<Entry*> Add(Vector& vector, const Entry& paired);
   void Erase(Vector& vector, Entry& entry);
   void Unroute(const Vector& vector, Entry& entry);

@@ -140,8 +140,13 @@ struct NewEntry {
   Address address;
 };
 
-// A peer id, a name or an address.
-using EntryKey = std::variant<uint64_t, std::string, Address>;
+// The peer id of a message, whose sender may have left since.
+struct SenderId {
+  uint64_t id = 0;
+};
+
+// A peer id, a name, an address or a sender.
+using EntryKey = std::variant<uint64_t, std::string, Address, SenderId>;
 
 // A member of a followed group; one with no address has left.
 struct MemberChange {

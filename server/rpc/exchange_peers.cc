@@ -77,7 +77,8 @@ v1::Peer ExchangePeers::SenderOf(const rings::Completion& completion) {
                           .service_level = completion.service_level,
                           .incarnation = stranger ? completion.peer : 0}};
     // By now a stranger may have reached the vector, and a member may have left it.
-    const auto entry = stranger ? Lookup(sender.address) : Lookup(completion.peer);
+    const auto entry =
+        stranger ? Lookup(sender.address) : Lookup(resources::SenderId{completion.peer});
     if (entry.ok()) sender = last_sender_ = *entry;
   }
   v1::Peer peer;

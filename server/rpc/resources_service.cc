@@ -37,6 +37,7 @@ absl::StatusOr<resources::NewEntry> ReadItem(const v1::InsertAddressesRequest::I
 
 absl::StatusOr<resources::EntryKey> ReadItem(const v1::EntryKeysRequest::Key& key) {
   if (key.has_peer_id()) return resources::EntryKey(key.peer_id());
+  if (key.has_sender()) return resources::EntryKey(resources::SenderId{key.sender()});
   if (key.has_name()) return resources::EntryKey(key.name());
   RDMAD_ASSIGN_OR_RETURN(const Address address, FromProto(key.address()));
   return resources::EntryKey(address);

@@ -39,7 +39,6 @@ class Route:
         self.outstanding = 0
         self.bytes = 0
         self.failed: list[tuple[Send, bool]] = []  # They wait for the diagnosis.
-        self.knows_us = False
         self.lost = False
         self.loss: Error | None = None
 
@@ -80,7 +79,6 @@ class Carrier(Monitor, abc.ABC):
         self.posted = 0
         self.failures: dict[int, Error] = {}  # Those that nobody has been told of.
         self.readable: Bell | None = None
-        self.last_introduction = float("-inf")  # When a peer last got its first message.
         self._further_failures = 0
         self._routes: dict[str | bytes, Route] = {}
         self._lost: set[Route] = set()
@@ -280,9 +278,6 @@ class Carrier(Monitor, abc.ABC):
             else:
                 self._further_failures += 1
         route = send.route
-        if not route.knows_us and error is None:
-            route.knows_us = True
-            self.last_introduction = time.monotonic()
         send.done = True
         send.error = error
         route.outstanding -= 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from typing import Any
 
 from . import _process, errors
@@ -19,8 +18,6 @@ from .v1.endpoints_pb2 import SERVICE_DATAGRAMS, SERVICE_MESSAGES, OpenEndpointR
 
 _MAX_DEPTH = 16384
 _HURRIED_LINGER = 1.0
-# A receiver asks its daemon who sent a first message, and can do so only until the sender leaves.
-_INTRODUCTION_SECONDS = 0.1
 _new_tuple: Any = tuple.__new__  # A third of the cost of a named tuple's own constructor.
 
 
@@ -86,9 +83,6 @@ class Core:
                 linger = min(self._linger, _HURRIED_LINGER) if hurried else self._linger
                 if carrier.sends:
                     wait(carrier, lambda: carrier.drained(last), Deadline(linger))
-                if self.name and carrier.failure is None:
-                    introduced = carrier.last_introduction + _INTRODUCTION_SECONDS
-                    time.sleep(max(0.0, min(linger, introduced - time.monotonic())))
             finally:
                 self.closed = True
                 with carrier.lock:

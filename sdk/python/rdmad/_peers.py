@@ -72,12 +72,8 @@ class PeerBook(Carrier):
 
     def _locate(self, peer: Peer) -> None:
         entry = self._entry_for(peer)
-        neighbour = neighbours.get(entry.address.incarnation)
-        if neighbour is not None and self.description.name:
-            neighbour.meet(self.description.queue_pair.address)
         with self.lock:
             route = self._route_for(entry, peer.name)
-            route.knows_us |= neighbour is not None
             self._remember(peer._key, route)
             # Anybody can send to us, so answering must not fill the daemon's vector.
             if len(self._inserted) <= _MAX_INSERTED_PEERS:
@@ -90,13 +86,6 @@ class PeerBook(Carrier):
             if oldest.id in self._by_id:  # A newer route has the same entry.
                 return
         self._vector.remove(oldest.id)
-
-    def meet(self, address: Address) -> None:
-        """Learns a sender's name now, since the daemon forgets it when the sender leaves."""
-        with contextlib.suppress(Error):
-            if (entry := self._vector.find(address=address)) is not None:
-                with self.lock:
-                    self._route_for(entry)
 
     def _forget(self, route: Route) -> None:
         super()._forget(route)
@@ -124,8 +113,8 @@ class PeerBook(Carrier):
 
     def _describe(self, peer_id: int) -> None:
         entry = None
-        with contextlib.suppress(Error):  # A sender that has left since has no name.
-            entry = self._vector.find(peer_id=peer_id)
+        with contextlib.suppress(Error):
+            entry = self._vector.find(sender=peer_id)
         with self.lock:
             if peer_id not in self._unnamed:
                 return

@@ -7,6 +7,7 @@
 #include "dataplane/probe/limits.h"
 #include "dataplane/probe/responder.h"
 #include "dataplane/rings/completion_writer.h"
+#include "dataplane/rings/endpoint_rings.h"
 #include "dataplane/rings/work_reader.h"
 #include "tests/support/expectations.h"
 

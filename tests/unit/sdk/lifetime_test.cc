@@ -29,7 +29,10 @@ class Lifetime : public testing::Test {
 TEST_F(Lifetime, CloseDeliversWhatWasPostedAndThenRefusesCalls) {
   ASSERT_TRUE(ann_->Post("bob", "last").ok());
   EXPECT_EQ(ann_->Close(), absl::OkStatus());
-  EXPECT_EQ(bob_->Receive(Patiently())->data, "last");
+  ASSERT_TRUE(Eventually([&] { return absl::IsNotFound(bob_->Send("ann", "")); }));
+  const Message last = *bob_->Receive(Patiently());
+  EXPECT_EQ(last.data, "last");
+  EXPECT_EQ(last.peer.name, "ann");
   EXPECT_EQ(ann_->totals().succeeded, 1);
   for (const absl::Status& status :
        {ann_->Send("bob", "x"), ann_->Receive().status(), ann_->Flush(), ann_->Confirm()}) {

@@ -119,7 +119,7 @@ class RawEndpoint {
   absl::Status DeleteRegion(uint64_t handle);
 
   // These ask the daemon, so keep the entry's peer_id. FindPeer also finds a member that joined a
-  // moment ago and has not reached this daemon yet.
+  // moment ago and has not reached this daemon yet, and DescribePeer a sender that has left.
   absl::StatusOr<v1::Entry> FindPeer(const std::string& name) const;
   absl::StatusOr<v1::Entry> DescribePeer(uint64_t peer) const;
   absl::StatusOr<v1::Entry> InsertPeer(const Address& address, const std::string& name = "");
