@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 #include <tuple>
+#include <type_traits>
 
 #include "absl/status/statusor.h"
 #include "dataplane/base/status.h"
@@ -72,8 +73,15 @@ class Client {
                                 Deadline deadline = After(kCallTimeout)) const {
     RDMAD_RETURN_IF_ERROR(CheckProcess());
     Response response;
-    RDMAD_RETURN_IF_ERROR(
-        Translate((stub<Stub>().*method)(NewContext(deadline).get(), request, &response)));
+    const auto call = [&](Stub& service) {
+      return Translate((service.*method)(NewContext(deadline).get(), request, &response));
+    };
+    if constexpr (kHas<Stub, Stubs>) {
+      RDMAD_RETURN_IF_ERROR(call(stub<Stub>()));
+    } else {
+      Stub service(channel());
+      RDMAD_RETURN_IF_ERROR(call(service));
+    }
     return response;
   }
 
@@ -122,6 +130,11 @@ class Client {
   using Stubs =
       std::tuple<std::unique_ptr<v1::Admin::Stub>, std::unique_ptr<v1::Directory::Stub>,
                  std::unique_ptr<v1::Endpoints::Stub>, std::unique_ptr<v1::Resources::Stub>>;
+  template <typename Stub, typename Tuple>
+  static constexpr bool kHas = false;
+  template <typename Stub, typename... Kept>
+  static constexpr bool kHas<Stub, std::tuple<Kept...>> =
+      (std::is_same_v<std::unique_ptr<Stub>, Kept> || ...);
   struct Connection;
 
   Client() = default;
