@@ -158,6 +158,10 @@ absl::Status ReadNetworkSettings(const Settings& settings, Options& options) {
     if (options.tls == nullptr) return settings.Blame("listen", rpc::NeedsTls("--listen"));
     options.reaches_other_hosts = !IsThisHost(*options.listen);
   }
+  if (const std::string metrics = settings.Text("metrics"); !metrics.empty()) {
+    RDMAD_ASSIGN_OR_RETURN(options.metrics,
+                           settings.Blame("metrics", tls::ParseHostPort("--metrics", metrics)));
+  }
   if (location.kind == Kind::kEtcd) return ReadEtcdSettings(settings, location.rest, options);
   if (location.kind != Kind::kTcp) return absl::OkStatus();
   options.dials_holder = true;
@@ -206,6 +210,8 @@ void AddFlags(CLI::App& app, Settings& settings) {
                    "One pinned engine for each, as in 2,4-5. Default: one, near the device");
   settings.AddFlag(app, "listen", "HOST:PORT",
                    "Also serve TCP there, with mutual TLS. Default: Unix sockets only");
+  settings.AddFlag(app, "metrics", "HOST:PORT",
+                   "Serve Prometheus metrics there, over plain HTTP. Default: off");
   settings.AddFlag(app, "tls_dir", "DIR", "Holds ca.crt, tls.crt and tls.key");
   settings.AddFlag(app, "directory", "WHERE",
                    "HOST:PORT or unix:DIR/admin.sock of the daemon that holds it, or\n"

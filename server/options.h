@@ -23,6 +23,7 @@ struct Options {
   std::chrono::milliseconds lease{};
   os::Clock::duration spin{};
   std::optional<tls::HostPort> listen;
+  std::optional<tls::HostPort> metrics;
   std::shared_ptr<tls::WatchedFiles> tls;       // Null without --tls-dir.
   std::shared_ptr<tls::WatchedFiles> etcd_tls;  // Null unless etcd is reached by https.
   std::string etcd_prefix;

@@ -39,7 +39,7 @@ constexpr std::array kSettings = {
     Key{"directory", Kind::kLocation}, Key{"lease", Kind::kNumber},
     Key{"spin", Kind::kNumber},        Key{"listen", Kind::kText},
     Key{"tls_dir", Kind::kPath},       Key{"etcd_prefix", Kind::kText},
-    Key{"etcd_tls_dir", Kind::kPath}};
+    Key{"etcd_tls_dir", Kind::kPath},  Key{"metrics", Kind::kText}};
 
 std::vector<std::string> TopKeys() {
   std::vector<std::string> names = {"version", "groups"};
