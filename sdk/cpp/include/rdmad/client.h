@@ -76,7 +76,7 @@ class Client {
     const auto call = [&](Stub& service) {
       return Translate((service.*method)(NewContext(deadline).get(), request, &response));
     };
-    if constexpr (kHas<Stub, Stubs>) {
+    if constexpr (IsAmong<Stub>(static_cast<const Stubs*>(nullptr))) {
       RDMAD_RETURN_IF_ERROR(call(stub<Stub>()));
     } else {
       Stub service(channel());
@@ -130,11 +130,10 @@ class Client {
   using Stubs =
       std::tuple<std::unique_ptr<v1::Admin::Stub>, std::unique_ptr<v1::Directory::Stub>,
                  std::unique_ptr<v1::Endpoints::Stub>, std::unique_ptr<v1::Resources::Stub>>;
-  template <typename Stub, typename Tuple>
-  static constexpr bool kHas = false;
   template <typename Stub, typename... Kept>
-  static constexpr bool kHas<Stub, std::tuple<Kept...>> =
-      (std::is_same_v<std::unique_ptr<Stub>, Kept> || ...);
+  static constexpr bool IsAmong(const std::tuple<Kept...>* /*stubs*/) {
+    return (std::is_same_v<std::unique_ptr<Stub>, Kept> || ...);
+  }
   struct Connection;
 
   Client() = default;
