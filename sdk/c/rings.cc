@@ -166,20 +166,21 @@ int AwaitCompletion(rdmad_rings& rings, int64_t timeout_ns) {
 
 int rdmad_rings_open(rdmad_session* session, uint64_t queue_pair, uint64_t completion_queue,
                      int64_t spin_ns, rdmad_rings** rings) {
-  using namespace rdmad::c;
+  namespace c = rdmad::c;
   using Kind = rdmad::rings::AttachKind;
-  if (rings == nullptr) return Fail(RDMAD_INVALID_ARGUMENT, {"give a place for the rings"});
+  if (rings == nullptr) return c::Fail(RDMAD_INVALID_ARGUMENT, {"give a place for the rings"});
   *rings = nullptr;
-  Attached completions;
-  if (const int status = Attach(session, Kind::kCompletionQueue, completion_queue, completions)) {
+  c::Attached completions;
+  if (const int status =
+          c::Attach(session, Kind::kCompletionQueue, completion_queue, completions)) {
     return status;
   }
-  Attached queue;
-  if (const int status = Attach(session, Kind::kQueuePair, queue_pair, queue)) return status;
+  c::Attached queue;
+  if (const int status = c::Attach(session, Kind::kQueuePair, queue_pair, queue)) return status;
   std::unique_ptr<rdmad_rings> opened(new (std::nothrow) rdmad_rings(
       *session, std::move(queue), std::move(completions),
-      spin_ns < 0 ? Clock::duration::max() : std::chrono::nanoseconds(spin_ns)));
-  if (opened == nullptr || !opened->interrupt.valid()) return FailForResources("open the rings");
+      spin_ns < 0 ? rdmad::os::Clock::duration::max() : std::chrono::nanoseconds(spin_ns)));
+  if (opened == nullptr || !opened->interrupt.valid()) return c::FailForResources("open the rings");
   *rings = opened.release();
   return RDMAD_OK;
 }

@@ -92,7 +92,7 @@ absl::Status Endpoint::Reopen(Deadline deadline) {
   for (sdk::Retry retry(deadline);;) {
     if (interrupted_.exchange(false)) return absl::CancelledError("the wait was interrupted");
     absl::StatusOr<Client> client = client_.Reconnect(kNoWait);
-    if (client.ok()) client_ = *std::move(client);
+    if (client.ok()) client_ = *client;
     absl::Status status = client.ok() ? OpenCarrier() : client.status();
     const bool passing = absl::IsUnavailable(status) || absl::IsAlreadyExists(status);
     if (!passing || !retry.Pause()) return status;
