@@ -7,4 +7,5 @@ add_subdirectory(etcd)
 rdmad_library(rdmad_rpc rpc rdmad_proto rdmad_endpoints rdmad_access rdmad_etcd gRPC::grpc++_reflection)
 
 rdmad_program(rdmad . rdmad_rpc rdmad_config rdmad_soft rdmad_verbs CLI11::CLI11 absl::cleanup)
+target_link_libraries(rdmad PRIVATE PkgConfig::systemd absl::synchronization)
 install(TARGETS rdmad)

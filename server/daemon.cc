@@ -21,6 +21,7 @@
 #include "server/rpc/directory_service.h"
 #include "server/rpc/grpc_server.h"
 #include "server/run_directory_lock.h"
+#include "server/supervision.h"
 
 namespace rdmad::server {
 namespace {
@@ -132,13 +133,15 @@ absl::Status Announce(endpoints::Node& node, absl::Status& last) {
 
 absl::Status FollowPorts(os::Poller& events, resources::Manager& manager,
                          const directory::Directory& directory, endpoints::Node& node,
-                         absl::Status& announced, std::vector<CertificateMonitor>& certificates) {
+                         absl::Status& announced, std::vector<CertificateMonitor>& certificates,
+                         Supervision& supervision) {
   for (;;) {
     for (const epoll_event& event : events.Wait(announced.ok() ? kRefreshMs : kAnnounceRetryMs)) {
       if (event.data.u64 == kStopTag) return absl::OkStatus();
     }
     for (CertificateMonitor& monitor : certificates) monitor.Poll();
     manager.RefreshPorts();
+    supervision.ShowStatus(directory.health());
     // While the directory is away, only its own back-off tries to reach it.
     if (directory.health().ok()) RDMAD_RETURN_IF_ERROR(Announce(node, announced));
   }
@@ -224,7 +227,9 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
 
   spdlog::info("node {} is ready in {}, with engines on CPU {}", options.node, Quote(folder),
                absl::StrJoin(cpus, ","));
-  RDMAD_RETURN_IF_ERROR(FollowPorts(events, *manager, directory, node, announced, certificates));
+  Supervision supervision(options.node, *manager, directory.health());
+  RDMAD_RETURN_IF_ERROR(
+      FollowPorts(events, *manager, directory, node, announced, certificates, supervision));
   spdlog::info("stopping");
   return absl::OkStatus();
 }

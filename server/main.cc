@@ -1,4 +1,3 @@
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -10,6 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "dataplane/os/descriptor.h"
 #include "server/daemon.h"
+#include "server/logging.h"
 #include "tls/connection.h"
 
 namespace {
@@ -38,6 +38,7 @@ rdmad::os::Descriptor CatchStopSignals() {
 }  // namespace
 
 int main(int argc, char** argv) {
+  rdmad::server::StartLogging();
   const auto parsed = rdmad::server::ParseOptions(argc, argv);
   if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
 
@@ -48,8 +49,6 @@ int main(int argc, char** argv) {
     return 0;
   }
 
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("rdmad"));
-  spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
   if (std::getenv("GRPC_VERBOSITY") == nullptr) {
     rdmad::tls::RedirectGrpcLog([](const std::string& line) { spdlog::warn("{}", line); });
   }
@@ -59,6 +58,6 @@ int main(int argc, char** argv) {
   const rdmad::os::Descriptor stop = CatchStopSignals();
   const absl::Status status = rdmad::server::RunDaemon(options, stop.get());
   if (status.ok()) return 0;
-  std::cerr << "rdmad: " << status.message() << '\n';
+  rdmad::server::ReportFailure(std::string(status.message()));
   return 1;
 }

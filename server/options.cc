@@ -5,8 +5,8 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <climits>
-#include <iostream>
 #include <map>
 
 #include "absl/strings/ascii.h"
@@ -22,6 +22,7 @@
 #include "server/config/config.h"
 #include "server/device_selection.h"
 #include "server/etcd/urls.h"
+#include "server/logging.h"
 #include "server/rpc/directory_host.h"
 #include "server/rpc/directory_location.h"
 
@@ -236,6 +237,9 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
   app.set_version_flag("--version", "rdmad " RDMAD_VERSION);
   app.add_option("--config", file, "A TOML file with group rules and a key for each flag below")
       ->type_name("FILE");
+  std::string default_file;
+  app.add_option("--default-config", default_file, "Read if it exists and there is no --config")
+      ->type_name("FILE");
   app.add_flag("--check-config", options.check_only,
                "Check the flags, the file and the certificates, and exit");
   AddFlags(app, settings);
@@ -243,11 +247,13 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    std::cerr << "rdmad: " << Quote(error.what()) << "; `rdmad --help` lists the flags\n";
+    ReportFailure(Quote(error.what()) + "; `rdmad --help` lists the flags");
     return kWrongUsage;
   }
+  // One that cannot be read is an error, lest the daemon run without its rules.
+  if (!file && (access(default_file.c_str(), F_OK) == 0 || errno != ENOENT)) file = default_file;
   if (const absl::Status status = Complete(file, settings, options); !status.ok()) {
-    std::cerr << "rdmad: " << status.message() << '\n';
+    ReportFailure(std::string(status.message()));
     return absl::IsInvalidArgument(status) ? kWrongUsage : kCannotStart;
   }
   return options;
