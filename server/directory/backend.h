@@ -24,6 +24,8 @@ struct Lease {
 // Daemons settle who has a node name in a group of this prefix and that name. No client can name
 // such a group, and ListGroups leaves them out.
 inline constexpr char kContestPrefix = '~';
+// The groups that carry errands are hidden in the same way, and open to every daemon.
+inline constexpr char kErrandPrefix[] = "~~";
 
 // Whether Join moves a member that is present, and equal in every field, to the caller's lease.
 // Watchers see nothing of such a move.

@@ -64,6 +64,8 @@ class Subscription {
   virtual ~Subscription() = default;
 };
 
+class Errands;
+
 struct GroupSummary {
   std::string name;
   uint64_t members = 0;
@@ -99,6 +101,8 @@ class Directory {
 
   // The first update is a snapshot, which may come before this returns. The watch outlasts outages.
   virtual std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher) = 0;
+
+  virtual Errands& errands() = 0;
 
   // OK, or why the directory cannot be used now.
   virtual absl::Status health() const = 0;

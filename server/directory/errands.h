@@ -18,7 +18,7 @@ namespace rdmad::directory {
 // Safe from any thread. Tasks and answers are untrusted.
 class Errands {
  public:
-  static constexpr size_t kMaxBytes = 16 << 10;  // Of a task, and of an answer.
+  static constexpr size_t kMaxBytes = 64 << 10;  // Of a task, and of an answer.
 
   using Handler = std::function<absl::StatusOr<std::string>(const std::string& task,
                                                             const std::stop_token& stop)>;

@@ -5,6 +5,7 @@
 
 #include "dataplane/base/status.h"
 #include "dataplane/base/text.h"
+#include "server/directory/errand_board.h"
 #include "server/directory/node_claim.h"
 #include "server/directory/registration.h"
 #include "server/directory/validation.h"
@@ -23,7 +24,8 @@ class LeasedDirectory final : public Directory {
         registration_(backend, lease),
         // A broken feed is the first sign of a restart, so it also starts the registration again.
         watches_(backend, lease, host,
-                 [this](const std::stop_token& stop) { registration_.AwaitBackend(stop); }) {}
+                 [this](const std::stop_token& stop) { registration_.AwaitBackend(stop); }),
+        errands_(backend, watches_, node_) {}
 
   std::vector<absl::Status> Join(const std::string& group,
                                  std::span<const Member> members) override {
@@ -76,6 +78,7 @@ class LeasedDirectory final : public Directory {
     return std::make_unique<Subscription>();
   }
 
+  Errands& errands() override { return errands_; }
   absl::Status health() const override { return registration_.health(); }
   std::string node() const override { return node_; }
 
@@ -93,6 +96,7 @@ class LeasedDirectory final : public Directory {
   const uint64_t host_;
   Registration registration_;
   Watches watches_;
+  ErrandBoard errands_;
   std::optional<NodeClaim> claim_;
 };
 

@@ -10,6 +10,7 @@
 namespace rdmad::directory {
 
 absl::Status ValidateStoredGroup(const std::string& group) {
+  if (group.starts_with(kErrandPrefix)) return ValidateName("group name", group.substr(2));
   return ValidateName("group name", group.substr(group.starts_with(kContestPrefix) ? 1 : 0));
 }
 

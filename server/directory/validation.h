@@ -9,7 +9,7 @@
 
 namespace rdmad::directory {
 
-// For back ends, which also hold the groups of kContestPrefix.
+// For back ends, which also hold the groups of kContestPrefix and kErrandPrefix.
 absl::Status ValidateStoredGroup(const std::string& group);
 
 // Checks the name, the addresses with their incarnation, and the size of the blob.

@@ -29,8 +29,9 @@ Watches::Watches(Backend& backend, std::chrono::milliseconds lease, uint64_t hos
 
 std::unique_ptr<Subscription> Watches::Subscribe(const std::string& group, Watcher watcher) {
   const std::lock_guard lock(mutex_);
+  // The daemon's own few groups sort last.
   const size_t own =
-      !numbers_.empty() && numbers_.rbegin()->first.starts_with(kContestPrefix) ? 1 : 0;
+      std::distance(numbers_.lower_bound(std::string(1, kContestPrefix)), numbers_.end());
   if (numbers_.size() - own >= kMaxWatchedGroups && !numbers_.contains(group) &&
       !group.starts_with(kContestPrefix)) {
     watcher(std::make_shared<const Update>(

@@ -10,7 +10,7 @@ namespace rdmad::rpc {
 absl::Status CheckGroupUse(const access::GroupRules& rules, const access::Principal& caller,
                            const std::string& group) {
   RDMAD_RETURN_IF_ERROR(directory::ValidateStoredGroup(group));
-  if (caller.admin()) return absl::OkStatus();
+  if (caller.admin() || group.starts_with(directory::kErrandPrefix)) return absl::OkStatus();
   if (group.starts_with(directory::kContestPrefix)) return CheckOwnNode(caller, group.substr(1));
   return rules.CheckNode(caller.certificate, group);
 }

@@ -1,5 +1,6 @@
 #include "server/directory/memberships.h"
 
+#include "server/directory/errands.h"
 #include "server/directory/leased_directory.h"
 #include "tests/unit/directory/helpers.h"
 
@@ -68,6 +69,7 @@ class MockDirectory : public Directory {
               (override));
   MOCK_METHOD(absl::Status, ClaimNode, (const Member&), (override));
   MOCK_METHOD(void, Leave, (const std::string&, std::span<const Member>), (override));
+  MOCK_METHOD(Errands&, errands, (), (override));
   absl::StatusOr<Member> Resolve(const std::string&, const std::string&) override {
     return health();
   }
