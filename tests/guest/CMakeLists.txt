@@ -5,3 +5,10 @@ add_test(
           $<TARGET_FILE:device_test> --gtest_filter=*Verbs*)
 # The extra time is for the first download of the kernel.
 set_tests_properties(guest.device PROPERTIES LABELS guest PROCESSORS 2 TIMEOUT 1200)
+
+# The Debian packages and the service, with systemd as the first process.
+add_test(NAME guest.service COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test-service ${PROJECT_BINARY_DIR})
+set_tests_properties(guest.service PROPERTIES LABELS guest PROCESSORS 2 TIMEOUT 1200)
+if(RDMAD_SANITIZER)  # Their run-time libraries do not work in the sandbox.
+  set_tests_properties(guest.service PROPERTIES DISABLED ON)
+endif()
