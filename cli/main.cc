@@ -14,10 +14,14 @@ int main(int argc, char** argv) {
   cli::CommandLine line(RDMAD_VERSION, flags);
   cli::AddHostCommands(line.root(), context);
   cli::AddResourceCommands(line.root(), context);
+  cli::AddConfigCommands(line.root(), context);
   cli::AddGroupCommands(line.root(), context);
   cli::AddSendCommand(line.root(), context);
   cli::AddRecvCommand(line.root(), context);
   cli::AddProbeCommands(line.root(), context);
+  cli::AddFabricCommands(line.root(), context);
+  cli::AddMonitorCommands(line.root(), context);
+  cli::AddDoctorCommand(line.root(), context);
   cli::AddCertCommands(line.root(), context);
   return line.Run(argc, argv);
 }

@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "cli/commands.h"
 #include "cli/context.h"
+#include "cli/fabric_commands.h"
 #include "cli/support/stop_watcher.h"
 #include "dataplane/base/text.h"
 #include "dataplane/os/cpus.h"
@@ -181,6 +182,8 @@ struct PingArguments {
   uint64_t count = 5;
   uint32_t size = kDefaultSize;
   double interval = 0.1;
+  uint32_t paths = 0;
+  std::optional<uint32_t> traffic_class;
 };
 
 absl::StatusOr<v1::BenchmarkResult> PingFromEngine(const Client& client,
@@ -224,6 +227,13 @@ absl::StatusOr<Client> ConnectToProbe(const Context& context) {
 }
 
 absl::Status Ping(const Context& context, const PingArguments& arguments) {
+  if (arguments.paths != 0) {
+    if (arguments.size == 0) return UsageError("--size 0 is too small; give 8 to the MTU");
+    return PingPaths(
+        context, arguments.node, arguments.device,
+        {arguments.paths, arguments.count, arguments.size, arguments.traffic_class.value_or(0)});
+  }
+  if (arguments.traffic_class) return UsageError("--traffic-class needs --paths; add --paths 1");
   RDMAD_ASSIGN_OR_RETURN(const Client client, ConnectToProbe(context));
   RDMAD_ASSIGN_OR_RETURN(const Target target,
                          FindTarget(client, arguments.node, arguments.device, false));
@@ -330,7 +340,15 @@ void AddProbeCommands(Command root, const Context& context) {
   command.Text("--device", ping->device, kDeviceHelp);
   command.Number("-c,--count", ping->count, "How many to send (default: 5)", {.min = 1});
   command.Size("--size", ping->size, "Bytes in each, from 8 to the MTU (default: 64)");
-  command.Seconds("-i,--interval", ping->interval, "The time between two (default: 0.1)");
+  const Option interval =
+      command.Seconds("-i,--interval", ping->interval, "The time between two (default: 0.1)");
+  command
+      .Number("--paths", ping->paths,
+              "Send that many over each of N flow labels, also at the full MTU, and both ways",
+              {.min = 1, .max = 256})
+      .Excludes(interval);
+  command.Number("--traffic-class", ping->traffic_class,
+                 "With --paths, the traffic class: DSCP times 4 (default: 0)", {.max = 255});
   command.Run([&context, ping] { return Ping(context, *ping); });
 
   const auto bench = std::make_shared<BenchArguments>();

@@ -12,13 +12,19 @@
 #include "dataplane/os/cpus.h"
 #include "dataplane/os/errors.h"
 #include "dataplane/os/run_directory.h"
+#include "doctor/gather.h"
 #include "server/certificates.h"
 #include "server/device_selection.h"
 #include "server/endpoints/node.h"
+#include "server/fabric/agent.h"
+#include "server/monitor/metrics.h"
+#include "server/monitor/monitor.h"
+#include "server/reloader.h"
 #include "server/rpc/attach_server.h"
 #include "server/rpc/client_server.h"
 #include "server/rpc/directory_host.h"
 #include "server/rpc/directory_service.h"
+#include "server/rpc/examiner.h"
 #include "server/rpc/grpc_server.h"
 #include "server/run_directory_lock.h"
 #include "server/supervision.h"
@@ -66,7 +72,10 @@ absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, resources::
     if (const int descriptor = (*device)->event_descriptor(); descriptor >= 0) {
       RDMAD_RETURN_IF_ERROR(events.Add(descriptor, kPortTag));
     }
-    RDMAD_RETURN_IF_ERROR(manager.AddPort(*std::move(device), selected.netdev, selected.rail));
+    resources::GidFilter filter;
+    if (selected.subnet) filter = std::bind_front(&Subnet::Contains, *selected.subnet);
+    RDMAD_RETURN_IF_ERROR(
+        manager.AddPort(*std::move(device), selected.netdev, selected.rail, filter));
   }
   if (!any_open) return first_problem;
   for (const resources::PortReport& port : manager.ListPorts()) {
@@ -113,6 +122,32 @@ rpc::CertificateReport ReportCertificates(const std::vector<CertificateMonitor>&
   return {FormatExpiry(monitors.front().Expires()), std::string(problem.message())};
 }
 
+std::optional<monitor::Certificate> ObserveCertificates(
+    const std::vector<CertificateMonitor>& monitors) {
+  if (monitors.empty()) return std::nullopt;
+  return {{monitors.front().Expires(), ReportCertificates(monitors).problem}};
+}
+
+// Null if the options ask for none.
+absl::StatusOr<std::unique_ptr<monitor::MetricsServer>> ServeMetrics(const Options& options,
+                                                                     monitor::Monitor& observer) {
+  if (!options.metrics) return nullptr;
+  const std::string address = ToString(*options.metrics);
+  auto server = monitor::MetricsServer::Start(address, observer, {options.node, RDMAD_VERSION});
+  if (server.ok()) spdlog::info("serving metrics at http://{}/metrics, to anybody", address);
+  return server;
+}
+
+std::vector<doctor::Certificate> ExamineCertificates(
+    const std::vector<CertificateMonitor>& monitors) {
+  std::vector<doctor::Certificate> found;
+  found.reserve(monitors.size());
+  for (const CertificateMonitor& monitor : monitors) {
+    found.emplace_back(doctor::ReadCertificate(monitor.folder())).problem.Update(monitor.Problem());
+  }
+  return found;
+}
+
 absl::Status OpenToGroup(const std::string& socket) {
   if (chmod(socket.c_str(), 0660) == 0) return absl::OkStatus();
   return os::LastError("cannot set the mode of " + Quote(socket));
@@ -134,13 +169,14 @@ absl::Status Announce(endpoints::Node& node, absl::Status& last) {
 absl::Status FollowPorts(os::Poller& events, resources::Manager& manager,
                          const directory::Directory& directory, endpoints::Node& node,
                          absl::Status& announced, std::vector<CertificateMonitor>& certificates,
-                         Supervision& supervision) {
+                         Supervision& supervision, monitor::Monitor& observer) {
   for (;;) {
     for (const epoll_event& event : events.Wait(announced.ok() ? kRefreshMs : kAnnounceRetryMs)) {
       if (event.data.u64 == kStopTag) return absl::OkStatus();
     }
     for (CertificateMonitor& monitor : certificates) monitor.Poll();
     manager.RefreshPorts();
+    observer.Poll();
     supervision.ShowStatus(directory.health());
     // While the directory is away, only its own back-off tries to reach it.
     if (directory.health().ok()) RDMAD_RETURN_IF_ERROR(Announce(node, announced));
@@ -158,7 +194,7 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   RDMAD_RETURN_IF_ERROR(events.Add(stop_descriptor, kStopTag));
 
   std::vector<CertificateMonitor> certificates = MonitorCertificates(options);
-  const access::GroupRules rules(options.node, options.groups);
+  access::GroupRules rules(options.node, options.groups);
 
   // The directory comes first because it must outlive the vectors that follow its groups.
   RDMAD_ASSIGN_OR_RETURN(
@@ -176,6 +212,7 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   endpoints::Owners owners(*manager, memberships);
   endpoints::Endpoints endpoints(*manager, directory, memberships);
   endpoints::Benchmarks benchmarks(*manager, endpoints, directory);
+  const auto probes = fabric::ServeProbes(*manager, endpoints, directory);
   endpoints::Node node(options.node, *manager, endpoints, directory);
   absl::Status announced = directory.health();
   if (announced.ok()) {
@@ -184,6 +221,22 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
     spdlog::info("waiting for the directory at {}, and serving local calls meanwhile",
                  Quote(options.directory));
   }
+
+  monitor::Monitor observer(*manager, directory, [&] { return ObserveCertificates(certificates); });
+  Reloader reloader(options, rules, *manager, endpoints,
+                    [&](const Options& now) { return ServeMetrics(now, observer); });
+  RDMAD_RETURN_IF_ERROR(reloader.Start());
+
+  const rpc::Examiner examiner({.node = options.node,
+                                .version = RDMAD_VERSION,
+                                .directory = options.directory,
+                                .lease = options.lease,
+                                .ports_named = !options.devices.empty(),
+                                .always_spins = options.spin == os::Clock::duration::max(),
+                                .reaches_other_hosts = options.reaches_other_hosts,
+                                .certificates = [&] { return ExamineCertificates(certificates); },
+                                .rules = [&] { return rules.Current(); }},
+                               *manager, directory);
 
   rpc::OpenStreams watches(
       rpc::kMaxWatchStreams,
@@ -194,6 +247,8 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
       .directory_location = options.directory.empty() ? "embedded" : options.directory,
       .listen = options.listen ? ToString(*options.listen) : "",
       .certificate = [&certificates] { return ReportCertificates(certificates); },
+      .reload = [&reloader] { return reloader.Reload(); },
+      .export_objects = [&reloader] { return reloader.Export(); },
       .rules = rules,
       .watches = watches,
       .manager = *manager,
@@ -201,7 +256,9 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
       .memberships = memberships,
       .owners = owners,
       .endpoints = endpoints,
-      .benchmarks = benchmarks};
+      .benchmarks = benchmarks,
+      .monitor = &observer,
+      .examiner = &examiner};
   const std::string& folder = options.run_directory;
   const absl::Cleanup remove_sockets = [&] {
     for (const char* name : {os::kAdminSocket, os::kClientSocket, os::kAttachSocket}) {
@@ -228,8 +285,8 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   spdlog::info("node {} is ready in {}, with engines on CPU {}", options.node, Quote(folder),
                absl::StrJoin(cpus, ","));
   Supervision supervision(options.node, *manager, directory.health());
-  RDMAD_RETURN_IF_ERROR(
-      FollowPorts(events, *manager, directory, node, announced, certificates, supervision));
+  RDMAD_RETURN_IF_ERROR(FollowPorts(events, *manager, directory, node, announced, certificates,
+                                    supervision, observer));
   spdlog::info("stopping");
   return absl::OkStatus();
 }

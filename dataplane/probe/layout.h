@@ -18,6 +18,7 @@ struct Layout {
   uint32_t receive_depth = 0;
   uint32_t receive_size = 0;
   uint32_t large_size = 0;  // One buffer takes every message that is above `receive_size`.
+  bool signal_all = false;  // So that the send ring is empty once the last send has left.
 
   // Buffers a power of two apart would compete for a few sets of the processor's cache.
   static size_t Stride(uint32_t size) {

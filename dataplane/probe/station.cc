@@ -12,7 +12,7 @@ Station::Station(rings::ClientRings& rings, std::span<std::byte> memory, uint64_
       region_(region),
       layout_(layout),
       send_stride_(Layout::Stride(layout.send_size)),
-      signal_mask_(std::clamp(layout.send_slots / 4, 1U, 32U) - 1),
+      signal_mask_(layout.signal_all ? 0 : std::clamp(layout.send_slots / 4, 1U, 32U) - 1),
       repost_batch_(std::clamp(layout.receive_depth / 4, 1U, 32U)) {
   assert(memory.size() >= layout.bytes());
   for (uint32_t slot = 0; slot < layout.receive_depth; ++slot) {

@@ -23,6 +23,8 @@ enum class Type : uint16_t {
   kDataAndQuery,  // Counted, and answered by a kTally.
   kQuery,
   kTally,
+  kSweep,  // These two are a Sweeper's.
+  kSweepReply,
 };
 
 // Starts every probe datagram.

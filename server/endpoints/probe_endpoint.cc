@@ -2,15 +2,14 @@
 
 namespace rdmad::endpoints {
 
-absl::StatusOr<std::unique_ptr<ProbeEndpoint>> ProbeEndpoint::Open(resources::Manager& manager,
-                                                                   Endpoints& endpoints,
-                                                                   const resources::Path& path,
-                                                                   const probe::Layout& layout,
-                                                                   bool any_port) {
+absl::StatusOr<std::unique_ptr<ProbeEndpoint>> ProbeEndpoint::Open(
+    resources::Manager& manager, Endpoints& endpoints, const resources::Path& path,
+    const probe::Layout& layout, bool any_port, const RouteOptions& options) {
   const EndpointRequest request{.device = any_port ? "" : resources::PortName(path.device),
                                 .send_depth = layout.send_depth,
                                 .receive_depth = layout.receive_depth,
                                 .memory_size = layout.bytes(),
+                                .options = options,
                                 .messages = layout.messages};
   RDMAD_ASSIGN_OR_RETURN(const resources::EndpointInfo info, endpoints.Open(kCaller, request));
   std::unique_ptr<ProbeEndpoint> self(new ProbeEndpoint(manager, endpoints, info, layout));

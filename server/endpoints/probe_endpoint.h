@@ -15,11 +15,9 @@ class ProbeEndpoint {
   static constexpr resources::Caller kCaller{resources::kDaemon};
 
   // It joins no group and follows none. With `any_port`, messages use the other ports too.
-  static absl::StatusOr<std::unique_ptr<ProbeEndpoint>> Open(resources::Manager& manager,
-                                                             Endpoints& endpoints,
-                                                             const resources::Path& path,
-                                                             const probe::Layout& layout,
-                                                             bool any_port = false);
+  static absl::StatusOr<std::unique_ptr<ProbeEndpoint>> Open(
+      resources::Manager& manager, Endpoints& endpoints, const resources::Path& path,
+      const probe::Layout& layout, bool any_port = false, const RouteOptions& options = {});
   ~ProbeEndpoint();
 
   const resources::EndpointInfo& info() const { return info_; }
@@ -35,6 +33,10 @@ class ProbeEndpoint {
   // rings.
   void Start(engine::Resident client);
   void Stop();
+  // Runs `action` on the engine's thread, between two calls of the client.
+  void Call(const std::function<void()>& action) {
+    engine().Run([&](engine::Loop&) { action(); });
+  }
   // Gives a sleeping engine a turn.
   void Wake() {
     engine().Run([](engine::Loop&) {});

@@ -22,8 +22,9 @@ struct Entry {
   std::string name;
   Address address;
   bool followed = false;
-  uint16_t port = 0;     // Ours, by its index.
-  absl::Status no_pair;  // Why no port of ours may ever send to it.
+  uint16_t port = 0;        // Ours, by its index.
+  uint32_t flow_label = 0;  // 0: the vector's.
+  absl::Status no_pair;     // Why no port of ours may ever send to it.
 
   // At most one of these is set, once the entry has been sent to.
   CachedHandle* cached = nullptr;

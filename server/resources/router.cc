@@ -78,6 +78,11 @@ absl::StatusOr<Entry*> Router::InsertOne(Vector& vector, const NewEntry& entry) 
   if (!for_messages) RDMAD_RETURN_IF_ERROR(ValidateClientQkey(entry.address.qkey));
   if (!entry.name.empty()) RDMAD_RETURN_IF_ERROR(ValidateName("entry name", entry.name));
 
+  if (entry.flow_label != 0 && entry.name.empty()) {
+    Entry labelled = Paired(vector, "", entry.address, {});
+    labelled.flow_label = entry.flow_label;
+    return Add(vector, labelled);
+  }
   Entry* present = entry.name.empty() ? nullptr : vector.entries.Find(entry.name);
   if (present == nullptr) present = vector.entries.Find(entry.address);
   if (present == nullptr) return Add(vector, Paired(vector, entry.name, entry.address, {}));
@@ -229,6 +234,7 @@ EntryInfo Router::InfoOf(const Entry& entry) {
   } else if (state == State::kReady) {
     info.state = EntryState::kReady;
     info.route = entry.cached->route;
+    info.udp_source_port = entry.cached->handle->udp_source_port();
   }
   return info;
 }
@@ -269,8 +275,9 @@ void Router::RouteWanted(size_t engine, uint64_t vector_handle, uint64_t peer) {
 
 std::optional<engine::PeerRoute> Router::Resolve(const Vector& vector, Entry& entry) {
   const Port& port = *vector.domain->port;
-  absl::StatusOr<Route> route =
-      PlanRoute(port.state.gids, entry.address, vector.options, port.netdev);
+  RouteOptions options = vector.info.options;
+  if (entry.flow_label != 0) options.flow_label = entry.flow_label;
+  absl::StatusOr<Route> route = PlanRoute(port.state.gids, entry.address, options, port.netdev);
   for (const absl::Status& check :
        {port.problem, entry.no_pair, ValidateClientQkey(entry.address.qkey)}) {
     if (!check.ok()) route = check;

@@ -12,6 +12,8 @@
 #include "dataplane/address/pairing.h"
 #include "dataplane/address/route.h"
 #include "dataplane/device/device.h"
+#include "dataplane/engine/specs.h"
+#include "dataplane/engine/timesheet.h"
 #include "dataplane/rings/layout.h"
 #include "server/resources/sessions.h"
 
@@ -82,12 +84,22 @@ struct QueuePairInfo : Identity {
 struct AddressHandleInfo : Identity {
   std::string domain;
   Route route;
+  Address destination;  // These two are as they were asked for.
+  RouteOptions options;
 };
 
 struct VectorInfo : Identity {
   std::string domain;
   std::string group;
   uint64_t size = 0;
+  RouteOptions options;
+};
+
+// One of the operator's objects that is to go.
+struct Retirement {
+  Kind kind = Kind::kProtectionDomain;
+  uint64_t handle = 0;
+  uint64_t successor = 0;  // If set, that object takes over its name.
 };
 
 struct EndpointInfo : Identity {
@@ -133,11 +145,14 @@ struct EntryInfo {
   EntryState state = EntryState::kIdle;
   std::string problem;
   std::optional<Route> route;
+  uint16_t udp_source_port = 0;  // As the address handle reports it.
 };
 
 struct NewEntry {
   std::string name;
   Address address;
+  // For unnamed entries, which may then share an address: it replaces the vector's.
+  uint32_t flow_label = 0;
 };
 
 // The peer id of a message, whose sender may have left since.
@@ -179,6 +194,25 @@ struct EngineReport {
   size_t queue_pairs = 0;
   size_t active_queue_pairs = 0;
   std::map<std::string, uint64_t> counters;
+  engine::TimeSpent time;
+};
+
+struct EndpointLoad {
+  uint64_t handle = 0;
+  std::string name;  // GROUP/NAME, or the object's.
+  std::string owner;
+  size_t engine = 0;
+  rings::QueuePairShape shape;
+  engine::Load load;
+};
+
+// What has become of an entry of some address vector.
+struct PeerEvent {
+  enum class Kind : uint8_t { kTimedOut, kUnreachable, kLapsed, kRestarted };
+  Kind kind = Kind::kTimedOut;
+  std::string group;  // Empty if the entry was inserted by hand.
+  std::string name;
+  Address address;
 };
 
 struct Report {

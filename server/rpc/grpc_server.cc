@@ -111,8 +111,16 @@ GrpcServer::Started GrpcServer::Start(grpc::ServerBuilder& builder, Identifier i
       std::make_unique<Authenticator>(backends.owners.sessions(), std::move(identify));
   const Authenticator& authenticator = *self->authenticator_;
   self->services_.push_back(MakeAdminService(backends, authenticator));
+  if (backends.examiner != nullptr) {
+    self->services_.push_back(MakeDoctorService(backends, authenticator));
+  }
+  if (backends.reload) self->services_.push_back(MakeConfigService(backends, authenticator));
   self->services_.push_back(MakeEndpointsService(backends, authenticator));
+  self->services_.push_back(MakeFabricService(backends, authenticator));
   self->services_.push_back(MakeMessagesService(backends, authenticator));
+  if (backends.monitor != nullptr) {
+    self->services_.push_back(MakeMonitorService(backends, authenticator));
+  }
   self->services_.push_back(MakeResourcesService(backends, authenticator));
   self->services_.push_back(std::make_unique<DirectoryService>(
       backends.directory, backends.memberships, backends.rules, backends.watches, authenticator));

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "server/access/group_rules.h"
 #include "server/endpoints/benchmarks.h"
@@ -13,15 +14,26 @@ namespace grpc {
 class Service;
 }
 
+namespace rdmad::monitor {
+class Monitor;
+}
+
 namespace rdmad::rpc {
 
 class Authenticator;
+class Examiner;
 class OpenStreams;
 
 // As in DaemonStatus.
 struct CertificateReport {
   std::string expires;
   std::string problem;
+};
+
+// As in ReloadResponse.
+struct ReloadReport {
+  std::vector<std::string> changes;
+  std::vector<std::string> waiting;
 };
 
 // What the services act on. All of it outlives them.
@@ -31,6 +43,8 @@ struct Backends {
   std::string directory_location;
   std::string listen;
   std::function<CertificateReport()> certificate;
+  std::function<absl::StatusOr<ReloadReport>()> reload;  // Without it there is no Config service.
+  std::function<absl::StatusOr<std::string>()> export_objects;
   os::Clock::time_point started = os::Clock::now();
   const access::GroupRules& rules;
   OpenStreams& watches;  // Directory.Watch and Wait.
@@ -40,12 +54,18 @@ struct Backends {
   endpoints::Owners& owners;
   endpoints::Endpoints& endpoints;
   endpoints::Benchmarks& benchmarks;
+  monitor::Monitor* monitor = nullptr;  // Without one there is no Monitor service.
+  const Examiner* examiner = nullptr;   // Without one there is no Doctor service.
 };
 
 // One of each for every server, since each knows its callers in its own way.
 std::unique_ptr<grpc::Service> MakeAdminService(const Backends&, const Authenticator&);
+std::unique_ptr<grpc::Service> MakeDoctorService(const Backends&, const Authenticator&);
+std::unique_ptr<grpc::Service> MakeConfigService(const Backends&, const Authenticator&);
 std::unique_ptr<grpc::Service> MakeEndpointsService(const Backends&, const Authenticator&);
+std::unique_ptr<grpc::Service> MakeFabricService(const Backends&, const Authenticator&);
 std::unique_ptr<grpc::Service> MakeResourcesService(const Backends&, const Authenticator&);
+std::unique_ptr<grpc::Service> MakeMonitorService(const Backends&, const Authenticator&);
 std::unique_ptr<grpc::Service> MakeMessagesService(const Backends&, const Authenticator&);
 
 }  // namespace rdmad::rpc

@@ -1,0 +1,74 @@
+#include "server/fabric/probing.h"
+
+#include "server/endpoints/member_path.h"
+#include "server/fabric/participant.h"
+#include "server/fabric/report.h"
+#include "server/fabric/sampling.h"
+#include "server/fabric/survey.h"
+
+namespace rdmad::fabric {
+namespace {
+
+absl::StatusOr<std::vector<std::string>> ListNodes(directory::Directory& directory) {
+  constexpr size_t kPage = 500;
+  std::vector<std::string> names;
+  for (;;) {
+    RDMAD_ASSIGN_OR_RETURN(
+        const std::vector<directory::Member> page,
+        directory.ListMembers(directory::kNodesGroup, names.empty() ? "" : names.back(), kPage));
+    for (const directory::Member& member : page) names.push_back(member.name);
+    if (page.size() < kPage) return names;
+  }
+}
+
+v1::FabricReport Stamp(v1::FabricReport report, const SurveyPlan& plan, size_t nodes,
+                       os::Clock::time_point start) {
+  report.set_nodes(nodes);
+  *report.mutable_options() = plan.options;
+  report.set_seconds(std::chrono::duration<double>(os::Clock::now() - start).count());
+  return report;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::FabricReport> PingPaths(resources::Manager& manager,
+                                           directory::Directory& directory,
+                                           const v1::PingPathsRequest& request,
+                                           const std::function<bool()>& cancelled) {
+  const os::Clock::time_point start = os::Clock::now();
+  SurveyPlan plan{.pairs = {{directory.node(), request.node()}}};
+  RDMAD_ASSIGN_OR_RETURN(plan.options, CompleteOptions(request.options()));
+  RDMAD_ASSIGN_OR_RETURN(const directory::Member member,
+                         directory.Resolve(directory::kNodesGroup, request.node()));
+  RDMAD_ASSIGN_OR_RETURN(const resources::Path path,
+                         endpoints::SelectPathTo(manager, request.device(), member));
+  const std::string port = resources::PortName(path.device);
+  plan.only_ports = {port, path.peer.gid};
+  RDMAD_ASSIGN_OR_RETURN(const Measurements found, Survey(directory.errands(), plan, cancelled));
+  v1::FabricReport report = ReportPing(found, directory.node(), port);
+  if (report.links().empty() && report.faults().empty()) {
+    return absl::UnavailableError("a node has not yet published that port; try again shortly");
+  }
+  return Stamp(std::move(report), plan, request.node() == directory.node() ? 1 : 2, start);
+}
+
+absl::StatusOr<v1::FabricReport> Mesh(directory::Directory& directory,
+                                      const v1::MeshRequest& request,
+                                      const std::function<bool()>& cancelled) {
+  const os::Clock::time_point start = os::Clock::now();
+  SurveyPlan plan;
+  RDMAD_ASSIGN_OR_RETURN(plan.options, CompleteOptions(request.options()));
+  RDMAD_RETURN_IF_ERROR(CheckRange("peers", request.peers(), kMaxPeers));
+  RDMAD_ASSIGN_OR_RETURN(const std::vector<std::string> nodes, ListNodes(directory));
+  for (const auto& [a, b] : SamplePairs(nodes.size(), request.peers() != 0 ? request.peers() : 8)) {
+    plan.pairs.emplace(nodes[a], nodes[b]);
+  }
+  RDMAD_ASSIGN_OR_RETURN(const Measurements found, Survey(directory.errands(), plan, cancelled));
+  v1::FabricReport report = ReportMesh(found);
+  if (plan.pairs.empty()) {
+    report.add_notes("nothing was probed, as no two daemons share this directory");
+  }
+  return Stamp(std::move(report), plan, nodes.size(), start);
+}
+
+}  // namespace rdmad::fabric

@@ -1,0 +1,22 @@
+// The two tests of the fabric. Safe from any thread. They ask `cancelled` a few times a second.
+#pragma once
+
+#include <functional>
+
+#include "absl/status/statusor.h"
+#include "rdmad/v1/fabric.pb.h"
+#include "server/directory/directory.h"
+#include "server/resources/manager.h"
+
+namespace rdmad::fabric {
+
+absl::StatusOr<v1::FabricReport> PingPaths(resources::Manager& manager,
+                                           directory::Directory& directory,
+                                           const v1::PingPathsRequest& request,
+                                           const std::function<bool()>& cancelled);
+
+absl::StatusOr<v1::FabricReport> Mesh(directory::Directory& directory,
+                                      const v1::MeshRequest& request,
+                                      const std::function<bool()>& cancelled);
+
+}  // namespace rdmad::fabric
