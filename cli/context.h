@@ -40,12 +40,18 @@ class Context {
     return json() ? Print(Record().Add(key, listing)) : Write(listing.Render());
   }
 
- private:
-  absl::StatusOr<Client> Connect(bool session) const {
-    const absl::StatusOr<ClientOptions> options =
+  // Which daemon the flags and the environment name.
+  absl::StatusOr<ClientOptions> Options(bool session = false) const {
+    absl::StatusOr<ClientOptions> options =
         CompleteOptions({flags_.run_directory, session, flags_.server, flags_.tls_directory});
     if (!options.ok()) return UsageError(std::string(options.status().message()));
-    return Client::Connect(*options);
+    return options;
+  }
+
+ private:
+  absl::StatusOr<Client> Connect(bool session) const {
+    RDMAD_ASSIGN_OR_RETURN(const ClientOptions options, Options(session));
+    return Client::Connect(options);
   }
 
   const GlobalFlags& flags_;

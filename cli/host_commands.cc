@@ -8,6 +8,7 @@
 #include "cli/context.h"
 #include "cli/support/input.h"
 #include "dataplane/address/gid_table_text.h"
+#include "doctor/gid_report.h"
 #include "rdmad/addresses.h"
 
 namespace rdmad::cli {
@@ -104,16 +105,7 @@ class Choices {
 v1::Device ToDevice(const GidChoice& choice) {
   v1::Device device;
   device.set_problem(std::string(choice.chosen.status().message()));
-  for (const std::string& warning : choice.warnings) device.add_warnings(warning);
-  for (const GidVerdict& verdict : choice.verdicts) {
-    v1::Device::Gid& gid = *device.add_gids();
-    gid.set_index(verdict.entry.index);
-    gid.set_gid(ToString(verdict.entry.gid));
-    gid.set_protocol(static_cast<v1::Protocol>(verdict.entry.protocol));
-    gid.set_netdev(verdict.entry.netdev);
-    gid.set_chosen(verdict.chosen);
-    gid.set_reason(verdict.reason);
-  }
+  doctor::AddVerdicts(choice, device);
   return device;
 }
 

@@ -29,6 +29,7 @@ class CertificateMonitor {
   CertificateMonitor(std::shared_ptr<tls::WatchedFiles> files, Demands demands);
 
   // Safe from any thread.
+  const std::string& folder() const { return files_->directory(); }
   absl::Time Expires() const { return files_->Current().expires; }
   absl::Status Problem() const;
 

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/probe/limits.h"
+#include "doctor/gid_report.h"
 #include "rdmad/v1/admin.grpc.pb.h"
 #include "server/rpc/authenticator.h"
 #include "server/rpc/convert.h"
@@ -36,16 +37,7 @@ void Describe(const resources::PortReport& port, GidQuery query, v1::Device& dev
   } else if (port.problem.ok()) {
     device.set_problem(std::string(choice.chosen.status().message()));
   }
-  for (const GidVerdict& verdict : choice.verdicts) {
-    v1::Device::Gid& gid = *device.add_gids();
-    gid.set_index(verdict.entry.index);
-    gid.set_gid(ToString(verdict.entry.gid));
-    gid.set_protocol(static_cast<v1::Protocol>(verdict.entry.protocol));
-    gid.set_netdev(verdict.entry.netdev);
-    gid.set_chosen(verdict.chosen);
-    gid.set_reason(verdict.reason);
-  }
-  for (const std::string& warning : choice.warnings) device.add_warnings(warning);
+  doctor::AddVerdicts(choice, device);
 }
 
 absl::StatusOr<probe::Plan> PlanOf(const v1::BenchmarkRequest& request) {

@@ -89,8 +89,8 @@ def caller(request, site, connect, closing):
     return connect("front-1", "client").open_session()
 
 
-def every_method(client, files=("admin", "directory", "endpoints", "messages", "registry",
-                                "resources")):
+def every_method(client, files=("admin", "config", "directory", "endpoints", "messages", "registry",
+                                "doctor", "fabric", "monitor", "resources")):
     """Yields a name and a function that calls it, for all that the .proto files declare."""
     for file in files:
         for service in MESSAGES[file].DESCRIPTOR.services_by_name.values():
@@ -151,8 +151,9 @@ def test_a_client_has_its_own_objects_and_orders_no_traffic(connect, admin):
     with refused(Code.UNAUTHENTICATED, "OpenSession"):
         client.resources.CreateProtectionDomain()
     registry = {name for name, _ in every_method(client, ["registry"])}
-    assert denied_methods(client.open_session())[0] == registry | {"Admin.RunBenchmark",
-                                                                   "Admin.Ping"}
+    assert denied_methods(client.open_session())[0] == registry | {
+        "Config.Reload", "Config.Export",
+        "Admin.RunBenchmark", "Admin.Ping", "Doctor.Compare", "Fabric.Mesh", "Fabric.PingPaths"}
     with refused(Code.NOT_FOUND):
         client.resources.GetProtectionDomain(**ref(admin.resources.CreateProtectionDomain()))
 
@@ -163,6 +164,8 @@ def test_a_node_reads_and_probes_but_has_no_objects_even_with_a_token(connect, a
     registry = {name for name, _ in every_method(node, ["registry"])} - {"Registry.Evict"}
     reads = {f"Directory.{name}" for name in ("Resolve", "Wait", "Watch", "ListGroups",
                                               "ListMembers")}
+    reads |= {"Monitor.WatchActivity", "Monitor.WatchEvents", "Doctor.Examine", "Doctor.Compare"}
+    reads |= {"Fabric.Mesh", "Fabric.PingPaths"}
     assert denied_methods(node)[1] == registry | reads | {
         "Admin.GetStatus", "Admin.ListDevices", "Admin.Ping", "Endpoints.SelectPath"}
     assert node.admin.Ping(node="holder", count=1, size=64, interval_seconds=0.01).received == 1

@@ -170,14 +170,38 @@ std::vector<std::string> ListNetdevs(ibv_context* context, const std::string& na
   return {netdevs.begin(), netdevs.end()};
 }
 
+absl::StatusOr<Owned<ibv_context>> OpenInSteps(const std::string& name, uint32_t port,
+                                               Obstacle& obstacle) {
+  obstacle = Obstacle::kNoDevice;
+  RDMAD_RETURN_IF_ERROR(CheckExists(name, port));
+
+  const absl::StatusOr<Path> interface = CheckDeviceNode(name);
+  const bool denied = absl::IsPermissionDenied(interface.status());
+  obstacle = denied ? Obstacle::kNoPermission : Obstacle::kNoDeviceNode;
+  RDMAD_RETURN_IF_ERROR(interface.status());
+
+  obstacle = Obstacle::kNoProvider;
+  RDMAD_ASSIGN_OR_RETURN(Owned<ibv_context> context, OpenWithProvider(name, *interface));
+
+  const absl::Status datagrams = CheckDatagrams(*context, name);
+  obstacle = absl::IsUnimplemented(datagrams) ? Obstacle::kNoDatagrams : Obstacle::kOther;
+  RDMAD_RETURN_IF_ERROR(datagrams);
+  obstacle = Obstacle::kNone;
+  return context;
+}
+
 }  // namespace
 
 absl::StatusOr<Owned<ibv_context>> OpenContext(const std::string& name, uint32_t port) {
-  RDMAD_RETURN_IF_ERROR(CheckExists(name, port));
-  RDMAD_ASSIGN_OR_RETURN(const Path interface, CheckDeviceNode(name));
-  RDMAD_ASSIGN_OR_RETURN(Owned<ibv_context> context, OpenWithProvider(name, interface));
-  RDMAD_RETURN_IF_ERROR(CheckDatagrams(*context, name));
-  return context;
+  Obstacle ignored = Obstacle::kNone;
+  return OpenInSteps(name, port, ignored);
+}
+
+absl::StatusOr<PortState> TryPort(const std::string& name, uint32_t port, Obstacle& obstacle) {
+  RDMAD_ASSIGN_OR_RETURN(const Owned<ibv_context> context, OpenInSteps(name, port, obstacle));
+  absl::StatusOr<PortState> state = ReadPortState(*context, port);
+  if (!state.ok()) obstacle = Obstacle::kOther;
+  return state;
 }
 
 bool IsBeingRemoved(const std::string& name) {

@@ -3,12 +3,17 @@
 
 #include <string>
 
+#include "dataplane/device/device.h"
 #include "dataplane/device/verbs/handles.h"
+#include "dataplane/device/verbs/obstacle.h"
 
 namespace rdmad::device::verbs {
 
 // `name` must match exactly. Fails unless the port exists and can carry UD.
 absl::StatusOr<Owned<ibv_context>> OpenContext(const std::string& name, uint32_t port);
+
+// Opens the port for a moment and reads it. `obstacle` says at which step that failed.
+absl::StatusOr<PortState> TryPort(const std::string& name, uint32_t port, Obstacle& obstacle);
 
 // `rdma link delete` raises no event, and leaves sysfs alone until every user has closed the
 // device.

@@ -1,1 +1,1 @@
-rdmad_unit_test(cli_test rdmad_cli_support rdmad_proto)
+rdmad_unit_test(cli_test rdmad_cli_support rdmad_proto rdmad_doctor)

@@ -1,0 +1,1 @@
+rdmad_library(rdmad_doctor . rdmad_proto rdmad_verbs rdmad_tls absl::time)

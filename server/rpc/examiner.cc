@@ -1,0 +1,147 @@
+#include "server/rpc/examiner.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "doctor/compare.h"
+#include "doctor/gather.h"
+#include "doctor/judge.h"
+#include "server/directory/errands.h"
+
+namespace rdmad::rpc {
+namespace {
+
+// Its task is the number of nodes, which spares each of them listing all the others.
+constexpr char kDoctorErrand[] = "doctor";
+
+doctor::Port ExaminePort(const resources::PortReport& report) {
+  const device::Info& info = report.info;
+  const bool soft = info.kind == "soft";
+  // A problem that the port's last state does not explain means that the device has gone.
+  const bool explained = report.problem.ok() || !report.state.active ||
+                         BestGid(report.state.gids, {.netdev = report.netdev}) == nullptr;
+  const bool open = report.state.mtu != 0 && explained;
+  doctor::Port port;
+  if (soft) {
+    port = {.name = info.name, .soft = true};
+  } else {
+    port = open ? doctor::DescribeVerbsPort(info.name, info.port)
+                : doctor::TryVerbsPort(info.name, info.port);
+  }
+  port.rail = report.rail;
+  port.netdev = report.netdev;
+  port.state = report.state;
+  if (open || port.obstacle != device::Obstacle::kNone) return port;
+  port.obstacle = device::Obstacle::kOther;
+  port.problem = soft ? report.problem
+                      : absl::FailedPreconditionError(
+                            "the port can be opened now, but the daemon does not hold it; restart "
+                            "the daemon");
+  return port;
+}
+
+// Equal for equal rules, on every host that runs this release.
+std::string DigestOfRules(const std::vector<access::GroupRule>& rules) {
+  if (rules.empty()) return "none";
+  std::string text;
+  for (const access::GroupRule& rule : rules) {
+    absl::StrAppend(&text, "\n", rule.name);
+    for (const auto* callers : {&rule.join, &rule.watch}) {
+      for (const access::CallerPattern& caller : *callers) {
+        absl::StrAppend(&text, " ", caller.uid ? absl::StrCat(*caller.uid) : "", ":",
+                        caller.certificate);
+      }
+      text += ";";
+    }
+    for (const std::string& node : rule.nodes) absl::StrAppend(&text, " ", node);
+  }
+  const auto digest = static_cast<uint32_t>(std::hash<std::string>()(text));
+  return absl::StrCat(rules.size(), " with digest ", absl::Hex(digest, absl::kZeroPad8));
+}
+
+}  // namespace
+
+Examiner::Examiner(Setup setup, resources::Manager& manager, directory::Directory& directory)
+    : setup_(std::move(setup)),
+      manager_(manager),
+      directory_(directory),
+      errand_(directory.errands().Serve(
+          kDoctorErrand,
+          [this](const std::string& task, const std::stop_token&) -> absl::StatusOr<std::string> {
+            uint32_t nodes = 0;
+            if (!absl::SimpleAtoi(task, &nodes)) {
+              return absl::InvalidArgumentError(
+                  "the task makes no sense; run one release of rdmad on every host");
+            }
+            const v1::DoctorReport report = Examine(nodes);
+            return doctor::Summarize(report, absl::Now(), directory::Errands::kMaxBytes);
+          })) {}
+
+absl::StatusOr<std::vector<std::string>> Examiner::ListNodes() const {
+  constexpr size_t kPage = 1000;
+  for (std::vector<std::string> names;;) {
+    RDMAD_ASSIGN_OR_RETURN(
+        const auto page,
+        directory_.ListMembers(directory::kNodesGroup, names.empty() ? "" : names.back(), kPage));
+    for (const directory::Member& member : page) names.push_back(member.name);
+    if (page.size() < kPage) return names;
+  }
+}
+
+doctor::Daemon Examiner::DescribeDaemon(std::optional<uint64_t> nodes) const {
+  doctor::Daemon daemon{
+      .directory = setup_.directory,
+      .directory_health = directory_.health(),
+      .reaches_other_hosts = setup_.reaches_other_hosts,
+      .settings = {{"version", setup_.version},
+                   {"lease", absl::FormatDuration(absl::FromChrono(setup_.lease))},
+                   {"group_rules", DigestOfRules(setup_.rules())}}};
+  if (!daemon.directory_health.ok()) return daemon;
+  if (!nodes) {
+    const absl::StatusOr<std::vector<std::string>> names = ListNodes();
+    daemon.directory_health = names.status();
+    if (!names.ok()) return daemon;
+    nodes = names->size();
+  }
+  daemon.nodes = *nodes;
+  daemon.registration = directory_.Resolve(directory::kNodesGroup, setup_.node).status();
+  return daemon;
+}
+
+v1::DoctorReport Examiner::Examine(std::optional<uint64_t> nodes) const {
+  doctor::Facts facts = doctor::GatherHost();
+  facts.node = setup_.node;
+  facts.ports_named = setup_.ports_named;
+  facts.always_spins = setup_.always_spins;
+  facts.certificates = setup_.certificates();
+  for (const resources::PortReport& port : manager_.ListPorts()) {
+    facts.ports.push_back(ExaminePort(port));
+  }
+  const resources::Report status = manager_.Status();
+  std::vector<int> cpus;
+  cpus.reserve(status.engines.size());
+  for (const resources::EngineReport& engine : status.engines) cpus.push_back(engine.cpu);
+  facts.engines = doctor::DescribeEngines(cpus);
+  facts.daemon = DescribeDaemon(nodes);
+  facts.daemon->counters = status.counters;
+
+  v1::DoctorReport report;
+  doctor::Judge(facts, report);
+  return report;
+}
+
+absl::StatusOr<v1::DoctorComparison> Examiner::Compare(
+    std::chrono::milliseconds timeout, const std::function<bool()>& cancelled) const {
+  RDMAD_RETURN_IF_ERROR(directory_.health());
+  RDMAD_ASSIGN_OR_RETURN(const std::vector<std::string> nodes, ListNodes());
+  const std::string task = absl::StrCat(nodes.size());
+  // This one is examined even if it has failed to register.
+  std::map<std::string, std::string> tasks{{setup_.node, task}};
+  for (const std::string& node : nodes) tasks[node] = task;
+  const absl::Time start = absl::Now();
+  RDMAD_ASSIGN_OR_RETURN(const auto answers,
+                         directory_.errands().Ask(kDoctorErrand, tasks, timeout, cancelled));
+  return doctor::Compare(answers, {setup_.node, start, absl::Now()});
+}
+
+}  // namespace rdmad::rpc

@@ -1,0 +1,52 @@
+// The daemon's side of `rdmactl doctor`.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "doctor/facts.h"
+#include "rdmad/v1/doctor.pb.h"
+#include "server/access/group_rules.h"
+#include "server/directory/directory.h"
+#include "server/resources/manager.h"
+
+namespace rdmad::rpc {
+
+// Examines this host for its own callers and, as an errand, for other nodes. Safe from any thread.
+class Examiner {
+ public:
+  struct Setup {
+    std::string node;
+    std::string version;
+    std::string directory;
+    std::chrono::milliseconds lease{};
+    bool ports_named = false;
+    bool always_spins = false;
+    bool reaches_other_hosts = false;
+    std::function<std::vector<doctor::Certificate>()> certificates;
+    std::function<std::vector<access::GroupRule>()> rules;
+  };
+
+  Examiner(Setup setup, resources::Manager& manager, directory::Directory& directory);
+
+  // Without the number of nodes it counts them.
+  v1::DoctorReport Examine(std::optional<uint64_t> nodes = std::nullopt) const;
+
+  absl::StatusOr<v1::DoctorComparison> Compare(std::chrono::milliseconds timeout,
+                                               const std::function<bool()>& cancelled) const;
+
+ private:
+  absl::StatusOr<std::vector<std::string>> ListNodes() const;
+  doctor::Daemon DescribeDaemon(std::optional<uint64_t> nodes) const;
+
+  const Setup setup_;
+  resources::Manager& manager_;
+  directory::Directory& directory_;
+  const std::unique_ptr<directory::Subscription> errand_;
+};
+
+}  // namespace rdmad::rpc
