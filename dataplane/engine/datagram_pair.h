@@ -15,6 +15,11 @@ class DatagramPair final : public QueuePair {
   ReceiveQueue& receives() noexcept { return receives_; }
   bool ready() const noexcept { return !resetting_ && !failed(); }
 
+  Load load() noexcept override {
+    return {traffic(), sends_.ring().pending() + sends_.accepted(),
+            receives_.ring().pending() + receives_.accepted()};
+  }
+
   size_t Service() noexcept override;
   bool ReadDoorbells() noexcept { return Refresh(sends_.ring(), receives_.ring()); }
 

@@ -54,20 +54,37 @@ void Engine::Main(os::Clock::duration spin) {
   os::SpinWait idle(spin);
   os::Clock::time_point next_housekeeping;
   size_t steps = 0;
+  // Since time was last booked.
+  size_t moved = 0;
+  uint32_t empty_turns = 0;
+  const auto book_time = [&] {
+    const os::Clock::time_point now = os::Clock::now();
+    loop_->timesheet().BookAwake(now, std::exchange(empty_turns, 0), std::exchange(moved, 0) != 0);
+    return now;
+  };
   while (!stopping_) {
     if (has_commands_.load()) [[unlikely]]
       RunCommands();
     const size_t work = loop_->Turn();
     if (work != 0) {
+      moved += work;
       idle.Reset();
-    } else if (!idle.KeepSpinning() && !stopping_ && !has_commands_.load()) {
-      // A command that comes from here on leaves its interrupt for Sleep() to find.
-      loop_->Sleep();
-      idle.Reset();
+    } else {
+      ++empty_turns;
+      if (!idle.KeepSpinning() && !stopping_ && !has_commands_.load()) {
+        book_time();
+        const uint64_t sleeps = counters().Get(Counter::kEngineSleeps);
+        // A command that comes from here on leaves its interrupt for Sleep() to find.
+        loop_->Sleep();
+        if (counters().Get(Counter::kEngineSleeps) != sleeps) {
+          loop_->timesheet().BookAsleep(os::Clock::now());
+        }
+        idle.Reset();
+      }
     }
     if ((steps += 1 + work) < kStepsPerClockRead) continue;
     steps = 0;
-    if (const auto now = os::Clock::now(); now >= next_housekeeping) {
+    if (const auto now = book_time(); now >= next_housekeeping) {
       loop_->KeepHouse();
       next_housekeeping = now + kHousekeepingInterval;
     }

@@ -276,6 +276,11 @@ std::pair<transport::Statistics, transport::Usage> Loop::transport_report() cons
   return {messenger_->transport().statistics(), messenger_->transport().usage()};
 }
 
+Load Loop::LoadOf(uint64_t queue) const {
+  const auto found = queue_pairs_.find(queue);
+  return found != queue_pairs_.end() ? found->second->load() : Load();
+}
+
 Remains Loop::RemoveQueuePair(uint64_t handle) {
   return queue_pairs_.extract(handle).mapped()->Detach();
 }

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "dataplane/engine/context.h"
 #include "dataplane/engine/peer_table.h"
+#include "dataplane/engine/timesheet.h"
 
 namespace rdmad::engine {
 
@@ -71,6 +72,10 @@ class Loop {
   void AddResident(const Resident* resident) { residents_.push_back(resident); }
   void RemoveResident(const Resident* resident) { std::erase(residents_, resident); }
 
+  // Empty if the queue pair has left the engine.
+  Load LoadOf(uint64_t queue) const;
+  Timesheet& timesheet() { return timesheet_; }
+
   size_t queue_pairs() const { return queue_pairs_.size(); }
   size_t active_queue_pairs() const { return context_.active.size(); }
 
@@ -96,6 +101,7 @@ class Loop {
   absl::flat_hash_map<uint64_t, std::unique_ptr<PeerTable>> vectors_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<CompletionQueue>> completion_queues_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<QueuePair>> queue_pairs_;
+  Timesheet timesheet_;
 };
 
 }  // namespace rdmad::engine

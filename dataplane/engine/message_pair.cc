@@ -9,6 +9,7 @@ namespace {
 constexpr uint32_t kMessageBudget = 4 * kBudget;
 // What a client that never claims or confirms can make the engine remember.
 constexpr size_t kMaxUnanswered = 1 << 16;
+constexpr uint32_t kSecondsBetweenReports = 10;
 
 static_assert(rings::kMaxMessageBytes == transport::kMaxMessageBytes);
 
@@ -190,9 +191,15 @@ void MessagePair::RefuseSend(const transport::Message& message, uint8_t status, 
 void MessagePair::OnSent(const transport::Message& message, const transport::Verdict& verdict) {
   const bool delivered = verdict.result == transport::Result::kOk;
   context_.counters.Add(delivered ? Counter::kMessagesSent : Counter::kRequestsFailed);
-  if (delivered) context_.counters.Add(Counter::kBytesSent, message.length);
+  if (delivered) {
+    context_.counters.Add(Counter::kBytesSent, message.length);
+    ++traffic().sent;
+    traffic().bytes_sent += message.length;
+  }
   if (delivered && message.quiet) return RetireQuietly();
-  if (!delivered && verdict.result != transport::Result::kRefused) OnPeerLost(message.peer);
+  if (!delivered && verdict.result != transport::Result::kRefused) {
+    OnPeerLost(message.peer, verdict.result);
+  }
   Push(rings::Opcode::kSend, message.user_data, [&](rings::Completion& completion) {
     completion.peer = message.peer;
     completion.length = message.length;
@@ -202,10 +209,18 @@ void MessagePair::OnSent(const transport::Message& message, const transport::Ver
   });
 }
 
-void MessagePair::OnPeerLost(uint64_t id) noexcept {
+void MessagePair::OnPeerLost(uint64_t id, transport::Result result) noexcept {
   Peer* peer = peers().Find(id);
   if (peer == nullptr) return;
   peer->in_touch = false;
+  if (result == transport::Result::kTimedOut || result == transport::Result::kUnreachable) {
+    const auto now =
+        static_cast<uint32_t>(os::Clock::now().time_since_epoch() / std::chrono::seconds(1));
+    if (now >= peer->next_report) {
+      peer->next_report = now + kSecondsBetweenReports;
+      context_.events->PeerFailed(spec().vector, id, result);
+    }
+  }
   if (std::exchange(peer->lapsed, false)) context_.events->LapsedPeerLost(spec().vector, id);
 }
 
@@ -228,6 +243,8 @@ void MessagePair::OnReceived(const transport::Buffer& buffer, const transport::A
   if (arrival.result != transport::Result::kOk || arrival.announcement) return;
   context_.counters.Add(Counter::kMessagesReceived);
   context_.counters.Add(Counter::kBytesReceived, arrival.length);
+  ++traffic().received;
+  traffic().bytes_received += arrival.length;
 }
 
 bool MessagePair::TryParkRings() noexcept {

@@ -12,6 +12,11 @@ class MessagePair final : public QueuePair, private transport::Client {
   MessagePair(Context& context, CompletionQueue& completions, PeerTable& peers,
               QueuePairSpec description, transport::Transport& transport);
 
+  Load load() noexcept override {
+    return {traffic(), send_ring_.pending() + sends_.outstanding(),
+            receive_ring_.pending() + receives_.outstanding()};
+  }
+
   size_t Service() noexcept override;
 
  private:
@@ -41,7 +46,7 @@ class MessagePair final : public QueuePair, private transport::Client {
                   uint32_t detail = 0) noexcept;
   template <typename Fill>
   void Push(rings::Opcode opcode, uint64_t user_data, Fill&& fill) noexcept;
-  void OnPeerLost(uint64_t id) noexcept;
+  void OnPeerLost(uint64_t id, transport::Result result) noexcept;
   void RetireQuietly() noexcept;
 
   transport::Transport& transport_;

@@ -38,6 +38,8 @@ struct Peer {
   uint16_t port = 0;      // Ours.
   bool in_touch = false;  // Messages have passed, and none has failed since.
   bool lapsed = false;    // The directory has lost it.
+  // When Events::PeerFailed may next be called, in seconds of os::Clock. It fits the padding.
+  uint32_t next_report = 0;
 };
 
 // One engine's copy of an address vector. Engine thread only.

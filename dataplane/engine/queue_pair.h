@@ -26,6 +26,9 @@ class QueuePair {
   bool active() const noexcept { return active_; }
   bool failed() const noexcept { return failed_; }
 
+  Traffic& traffic() noexcept { return traffic_; }
+  virtual Load load() noexcept = 0;
+
   // One turn. Returns how many requests it moved; 0 means that nothing can move now.
   virtual size_t Service() noexcept = 0;
 
@@ -81,6 +84,7 @@ class QueuePair {
   bool failed_ = false;
   bool active_ = false;
   IdleTimer idle_;
+  Traffic traffic_;
 };
 
 }  // namespace rdmad::engine

@@ -101,6 +101,8 @@ bool ReceiveQueue::Complete(const device::Completion& completion) noexcept {
   });
   context_.counters.Add(Counter::kDatagramsReceived);
   context_.counters.Add(Counter::kBytesReceived, completion.length);
+  ++owner_.traffic().received;
+  owner_.traffic().bytes_received += completion.length;
   return true;
 }
 
@@ -133,6 +135,8 @@ void ReceiveQueue::Deliver(const LocalDatagram& datagram) noexcept {
   context_.counters.Add(Counter::kDatagramsLocal);
   context_.counters.Add(Counter::kDatagramsReceived);
   context_.counters.Add(Counter::kBytesReceived, datagram.length);
+  ++owner_.traffic().received;
+  owner_.traffic().bytes_received += datagram.length;
 }
 
 bool ReceiveQueue::ReclaimOldest() noexcept {

@@ -214,6 +214,8 @@ size_t SendQueue::Retire() noexcept {
   owner_.completions().ring().Release(silent);
   context_.counters.Add(Counter::kDatagramsSent, sent);
   context_.counters.Add(Counter::kBytesSent, bytes);
+  owner_.traffic().sent += sent;
+  owner_.traffic().bytes_sent += bytes;
   return count;
 }
 

@@ -103,12 +103,29 @@ struct PeerRoute {
   os::Clock::time_point retry_at;  // kUnreachable: until then, sends fail at once.
 };
 
+// Messages or datagrams that succeeded.
+struct Traffic {
+  uint64_t sent = 0;
+  uint64_t received = 0;
+  uint64_t bytes_sent = 0;
+  uint64_t bytes_received = 0;
+};
+
+// What a queue pair has carried, and the requests that are posted and not yet complete.
+struct Load {
+  Traffic traffic;
+  uint32_t sends = 0;
+  uint32_t receives = 0;
+};
+
 // Called on an engine's thread, at most once for each change of state and never for each message.
 class Events {
  public:
   virtual ~Events() = default;
   // Answer with PeerTable::SetRoute or Remove.
   virtual void RouteWanted(size_t engine, uint64_t vector, uint64_t peer) = 0;
+  // Messages to it time out or find no path. It needs no answer, and comes seldom for one peer.
+  virtual void PeerFailed(uint64_t /*vector*/, uint64_t /*peer*/, transport::Result) {}
   // A message to it has failed; remove it.
   virtual void LapsedPeerLost(uint64_t vector, uint64_t peer) = 0;
   // Reset the device's queue pair, then call Loop::FinishReset.

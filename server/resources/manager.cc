@@ -64,11 +64,12 @@ device::EngineCounters Manager::engine_counters() {
 }
 
 absl::Status Manager::AddPort(std::unique_ptr<device::Device> device, const std::string& netdev,
-                              const std::string& rail) {
+                              const std::string& rail, GidFilter filter) {
   const absl::StatusOr<device::PortState> reading = device->QueryPort();
   return control_.Call([&] {
     PortReport report{.info = device->info(), .netdev = netdev, .rail = rail};
     Port& port = ports_.Add(std::move(report), std::move(device));
+    port.filter = std::move(filter);
     port.Update(reading);
     return PublishPort(port);
   });
@@ -156,7 +157,7 @@ void Manager::Destroy(Kind kind, uint64_t handle) {
   reaper_.Wait();
 }
 
-absl::Status Manager::CheckUnused(Object& object) {
+absl::Status Manager::CheckUnused(Object& object, const std::set<uint64_t>& ignored) {
   std::map<uint64_t, Object*> users = object.users;
   if (object.kind() == Kind::kMemoryRegion) {
     for (size_t i = 0; i < engines_->size(); ++i) {
@@ -166,6 +167,7 @@ absl::Status Manager::CheckUnused(Object& object) {
       }
     }
   }
+  std::erase_if(users, [&](const auto& user) { return ignored.contains(user.first); });
   if (users.empty()) return absl::OkStatus();
 
   constexpr size_t kMostNamed = 10;
@@ -226,6 +228,7 @@ Report Manager::Status() {
       engines()[i].Run([&](engine::Loop& loop) {
         engine.queue_pairs = loop.queue_pairs();
         engine.active_queue_pairs = loop.active_queue_pairs();
+        engine.time = loop.timesheet().spent();
       });
       const auto [statistics, usage] = engines()[i].Run(&engine::Loop::transport_report);
       AddTo(engine.counters, statistics);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -42,9 +43,10 @@ class Manager : private engine::Events {
   engine::EngineGroup& engines() { return *engines_; }
   device::EngineCounters engine_counters();
 
-  // Ports. If `netdev` is set, only that interface's GIDs are used.
+  // Ports. If `netdev` is set, only that interface's GIDs are used. The port seems to have only
+  // the GIDs that pass `filter`, if there is one.
   absl::Status AddPort(std::unique_ptr<device::Device> device, const std::string& netdev = "",
-                       const std::string& rail = "");
+                       const std::string& rail = "", GidFilter filter = nullptr);
   void AddUnusablePort(device::Info info, absl::Status problem);
   void RefreshPorts();
   std::vector<PortReport> ListPorts();
@@ -102,6 +104,9 @@ class Manager : private engine::Events {
   absl::Status Delete(const Caller& caller, Kind kind, const Ref& ref);
   // Deletes it with all that is built on it.
   void Destroy(Kind kind, uint64_t handle);
+  // Deletes all of them, or none if one has a user that is not among them.
+  absl::Status Retire(std::span<const Retirement> retirements);
+  absl::Status CanRetire(std::span<const Retirement> retirements);
 
   // Address vectors.
   EntryResults Insert(const Caller& caller, const Ref& vector, std::span<const NewEntry> entries);
@@ -122,6 +127,10 @@ class Manager : private engine::Events {
   void OnEndpointFailure(std::function<void(const EndpointInfo&)> callback);
 
   Report Status();
+  // Those that the caller may see, oldest first.
+  std::vector<EndpointLoad> SampleEndpoints(const Caller& caller);
+  // `callback` runs on the control thread, for each vector that has the peer.
+  void OnPeerEvent(std::function<void(const PeerEvent&)> callback);
 
  private:
   struct QueuePairPlan;
@@ -130,6 +139,7 @@ class Manager : private engine::Events {
 
   void RouteWanted(size_t engine, uint64_t vector, uint64_t peer) override;
   void LapsedPeerLost(uint64_t vector, uint64_t peer) override;
+  void PeerFailed(uint64_t vector, uint64_t peer, transport::Result result) override;
   void QueueHalted(uint64_t queue) override;
   void QueueFailed(uint64_t queue, rings::Failure failure) override;
 
@@ -144,9 +154,13 @@ class Manager : private engine::Events {
   size_t ChooseEngine(std::optional<uint32_t> completion_vector);
   absl::StatusOr<QueuePairPlan> PlanQueuePair(const Caller& caller,
                                               const QueuePairRequest& request);
-  absl::Status CheckUnused(Object& object);
+  absl::Status CheckUnused(Object& object, const std::set<uint64_t>& ignored = {});
+  absl::Status CheckRetirements(std::span<const Retirement> retirements);
   void DestroyWithUsers(Object& object);
   void LeaveEngine(QueuePair& queue);
+  // Before the vector takes the changes in.
+  void ReportMembers(Vector& vector, std::span<const MemberChange> changes);
+  void ReportPeer(const Vector& vector, const Entry& entry, PeerEvent::Kind kind);
 
   // In the order that they must outlive each other.
   Ports ports_;
@@ -157,6 +171,7 @@ class Manager : private engine::Events {
   std::optional<MessagePorts> message_ports_;
   std::vector<size_t> queues_by_engine_;
   std::function<void(const EndpointInfo&)> on_endpoint_failure_;
+  std::function<void(const PeerEvent&)> on_peer_event_;
   Executor workers_{"rdmad-worker", 16};
   Executor control_{"rdmad-control", 1};
 };
@@ -166,6 +181,7 @@ absl::StatusOr<uint32_t> RingDepth(const std::string& what, uint32_t requested, 
                                    uint32_t limit);
 
 inline constexpr uint32_t kDefaultQueueDepth = 256;
+inline constexpr uint32_t kDefaultCompletionDepth = 1024;
 uint32_t MaxQueueDepth(const device::Info& device);
 uint32_t MaxCompletionDepth(const device::Info& device);
 

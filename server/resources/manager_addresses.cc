@@ -39,6 +39,8 @@ absl::StatusOr<AddressHandleInfo> Manager::CreateAddressHandle(const Caller& cal
     handle->cached = cached;
     handle->info.domain = parent->info.name;
     handle->info.route = cached->route;
+    handle->info.destination = destination;
+    handle->info.options = options;
     RDMAD_ASSIGN_OR_RETURN(const AddressHandle* added, Add(caller, name, std::move(handle)));
     return added->info;
   };
@@ -61,7 +63,7 @@ absl::StatusOr<VectorInfo> Manager::CreateVector(const Caller& caller, const std
     if (options.gid_index) RDMAD_RETURN_IF_ERROR(port.FindGid(*options.gid_index).status());
     vector->parts = {vector->domain};
     vector->ports = {&port};
-    vector->options = options;
+    vector->info.options = options;
     vector->info.domain = vector->domain->info.name;
     vector->info.group = group;
     RDMAD_ASSIGN_OR_RETURN(const Vector* added, Add(caller, name, std::move(vector)));
@@ -110,7 +112,10 @@ absl::StatusOr<std::vector<EntryInfo>> Manager::ListEntries(const Caller& caller
 
 void Manager::Follow(uint64_t vector, bool snapshot, std::vector<MemberChange> changes) {
   control_.Post([this, vector, snapshot, changes = std::move(changes)] {
-    if (auto* found = objects_.At<Vector>(vector)) router_->Follow(*found, snapshot, changes);
+    auto* found = objects_.At<Vector>(vector);
+    if (found == nullptr) return;
+    ReportMembers(*found, changes);
+    router_->Follow(*found, snapshot, changes);
   });
 }
 

@@ -84,7 +84,8 @@ class Daemon(Server):
 
 
 @contextlib.contextmanager
-def two_daemons(device: str | None = None) -> Iterator[tuple[Daemon, Daemon]]:
+def two_daemons(device: str | None = None,
+                first_flags: Sequence[object] = ()) -> Iterator[tuple[Daemon, Daemon]]:
     """On a verbs device that they share, or on a soft device each. All else is the default."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rdmad-bench-")))
@@ -96,6 +97,8 @@ def two_daemons(device: str | None = None) -> Iterator[tuple[Daemon, Daemon]]:
                 "--device", device or f"soft:{network}.{number + 1}", "--cpus", CPUS[number]]
             if daemons:
                 command += ["--directory", f"unix:{folder}/first/admin.sock"]
+            else:
+                command += first_flags
             process = stack.enter_context(background(command))
             wait_for(process, (folder / node / "admin.sock").exists)
             daemons.append(Daemon(process.pid, node, folder / node))
