@@ -128,7 +128,8 @@ GrpcServer::Started GrpcServer::Start(grpc::ServerBuilder& builder, Identifier i
   for (const auto& service : self->services_) builder.RegisterService(service.get());
   self->server_ = builder.BuildAndStart();
   if (self->server_ == nullptr) return absl::UnavailableError(failure);
-  for (const char* service : {"Admin", "Directory", "Endpoints", "Messages", "Resources"}) {
+  for (const char* service : {"Admin", "Config", "Directory", "Doctor", "Endpoints", "Fabric",
+                              "Messages", "Monitor", "Resources"}) {
     self->server_->GetHealthCheckService()->SetServingStatus(std::string("rdmad.v1.") + service,
                                                              true);
   }

@@ -26,6 +26,7 @@ class Network:
     def __init__(self, hosts):
         with contextlib.ExitStack() as stack:
             switch = stack.enter_context(contextlib.closing(Namespace()))
+            self.switch = switch
             switch.ip("link add name br0 type bridge", "link set br0 up")
             self.hosts = [stack.enter_context(contextlib.closing(Host(switch, number + 1)))
                           for number in range(hosts)]

@@ -1,1 +1,1 @@
-rdmad_unit_test(probe_test rdmad_probe rdmad_os)
+rdmad_unit_test(probe_test rdmad_probe rdmad_fabric rdmad_os)
