@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "dataplane/address/pasted_text.h"
 #include "dataplane/base/status.h"
 #include "dataplane/base/text.h"
@@ -95,10 +96,30 @@ std::pair<std::string, std::string> SplitName(const std::string& line) {
   size_t end = std::min(line.find_first_of(kFieldSeparators, start), line.size());
   if (start > 0 && line[start - 1] == '"') {
     const size_t quote = line.find('"', start);
-    if (quote != kNone && !IsBlank(line.substr(quote))) end = quote;
+    // A spreadsheet may have put the name and the start of the address in one cell.
+    if (quote != kNone && !IsBlank(line.substr(quote)) &&
+        !ResemblesAddress(line.substr(end, quote - end))) {
+      end = quote;
+    }
   }
   return {std::string(absl::StripAsciiWhitespace(line.substr(start, end - start))),
           line.substr(end)};
+}
+
+// For a line that cannot be read: whether its GID comes after several plain words.
+absl::Status CheckOneWordName(const std::string& line) {
+  const std::vector<std::string> fields = SplitFields(line);
+  const auto gid = std::find_if(fields.begin(), fields.end(), [](const std::string& field) {
+    return field.find_first_of(".:") != kNone;
+  });
+  if (gid == fields.end() || gid - fields.begin() < 2 || !ParseGid(*gid).ok() ||
+      absl::StartsWithIgnoreCase(*(gid - 1), "gid")) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      Quote(absl::StrJoin(fields.begin(), gid, " ")) +
+      " stands before the address, where only a name of one word may; write each line as in "
+      "`cache 192.0.2.10,qpn=0x1a3`");
 }
 
 absl::StatusOr<NamedAddress> ParseLine(const std::string& line, size_t number, Names names) {
@@ -110,6 +131,7 @@ absl::StatusOr<NamedAddress> ParseLine(const std::string& line, size_t number, N
   }
   const auto [name, rest] = SplitName(line);
   const absl::StatusOr<Address> address = ParseAddress(rest);
+  if (!address.ok()) RDMAD_RETURN_IF_ERROR(CheckOneWordName(line));
   // If the first field was meant as the address, the rest is its tail, even where that parses
   // alone, as "lid=5" does.
   const bool starts_with_address = ResemblesAddress(name) || absl::StrContains(name, "[") ||

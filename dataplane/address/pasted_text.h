@@ -18,7 +18,14 @@ inline constexpr std::string_view kFieldSeparators = " \t\r\n,;|\"'`";
 // Drops byte-order marks, and makes line ends, no-break spaces and typographic quotes plain.
 std::string Normalize(std::string_view text);
 
-// The normalized lines of a file, blank ones included.
+// Drops a terminal's control sequences.
+std::string WithoutColours(std::string_view text);
+
+// Whether a normalized line starts as a shell's prompt does: "$", "user@host:~$", "[root@host ~]#"
+// or "PS C:\>".
+bool IsPrompt(std::string_view line);
+
+// The normalized lines of a file, blank ones included. Prompts become blank lines.
 absl::StatusOr<std::vector<std::string>> SplitLines(std::string_view text);
 
 // The non-empty runs between kFieldSeparators.

@@ -93,6 +93,9 @@ TEST(ParseAddressList, GivesTheSameHoweverTheListWasSaved) {
   for (const char* text : {
            "a 192.0.2.1,qpn=1\nb fe80::2,qpn=2",
            "\ufeff# peers\r\n\r\na\t192.0.2.1 qpn=1 # first\r\n  b  FE80::2,QPN=0x2\r\n",
+           "ann@gpu-1:~$ cat peers.txt\n\x1b[1ma\x1b[0m 192.0.2.1,qpn=1 \nb fe80::2,qpn=2\n$ ",
+           "PS C:\\> type peers.txt\na 192.0.2.1,qpn=1\nb fe80::2,qpn=2\n[root@gpu-1 ~]# ",
+           "\"a 192.0.2.1\",\"qpn=1\"\n\"b fe80::2\",\"qpn=2\"\n",
            "a,192.0.2.1,qpn=1\rb;fe80::2;qpn=2\r",
            "sep=;\nName;Address\n\"a\";\"192.0.2.1,qpn=1\"\n;\n\"b\";\"fe80::2,qpn=2\";;\n",
            ("Peers of rack 12, 2026-12-31 04:55:34\nNAME ADDRESS\n---- -------\n"
@@ -104,6 +107,12 @@ TEST(ParseAddressList, GivesTheSameHoweverTheListWasSaved) {
       EXPECT_THAT(Listed(text, names), ElementsAre("a 192.0.2.1,qpn=0x1", "b fe80::2,qpn=0x2"))
           << text;
     }
+  }
+}
+
+TEST(ParseAddressList, SaysWhenMoreThanANameStandsBeforeTheAddress) {
+  for (const char* text : {"my cache 192.0.2.1,qpn=1", "qpn=1,cache 192.0.2.1"}) {
+    EXPECT_THAT(Listed(text, Names::kOptional), ElementsAre(HasSubstr("a name of one word")));
   }
 }
 
