@@ -4,15 +4,14 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
-#include <numeric>
 #include <string_view>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "dataplane/base/status.h"
 #include "dataplane/base/text.h"
+#include "server/config/entry.h"
+#include "server/config/object_tables.h"
 #include "server/config/text_file.h"
 #include "server/directory/directory.h"
 
@@ -40,93 +39,6 @@ constexpr std::array kSettings = {
     Key{"spin", Kind::kNumber},        Key{"listen", Kind::kText},
     Key{"tls_dir", Kind::kPath},       Key{"etcd_prefix", Kind::kText},
     Key{"etcd_tls_dir", Kind::kPath},  Key{"metrics", Kind::kText}};
-
-std::vector<std::string> TopKeys() {
-  std::vector<std::string> names = {"version", "groups"};
-  for (const Key& key : kSettings) names.emplace_back(key.name);
-  return names;
-}
-
-size_t EditDistance(const std::string& a, const std::string& b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char c : a) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i) {
-      const size_t best = std::min({row[i] + 1, row[i - 1] + 1, diagonal + (c != b[i - 1])});
-      diagonal = std::exchange(row[i], best);
-    }
-  }
-  return row.back();
-}
-
-std::string Suggest(std::string_view typed, const std::vector<std::string>& known) {
-  const std::string key = absl::AsciiStrToLower(std::string(typed.substr(0, kMaxNameBytes)));
-  const std::string& nearest = *std::min_element(
-      known.begin(), known.end(),
-      [&](const auto& a, const auto& b) { return EditDistance(key, a) < EditDistance(key, b); });
-  if (2 * EditDistance(key, nearest) <= nearest.size()) return "did you mean `" + nearest + "`?";
-  return "choose from " + absl::StrJoin(known, ", ");
-}
-
-// One key and its value, which know their place in the file.
-class Entry {
- public:
-  Entry(const std::string& path, std::string_view key, const toml::node& value)
-      : path_(path), key_(key), value_(value) {}
-
-  std::string_view key() const { return key_; }
-  const toml::node& value() const { return value_; }
-
-  std::string Origin() const {
-    return absl::StrCat(Place(path_, value_.source().begin.line), ", key ", Quote(key_));
-  }
-  absl::Status Error(const std::string& what) const {
-    return absl::InvalidArgumentError(Origin() + ": " + what);
-  }
-  absl::Status Locate(const absl::Status& status) const {
-    return status.ok() ? status : Error(std::string(status.message()));
-  }
-
-  // One value counts as a list of one.
-  std::vector<Entry> Items() const {
-    if (!value_.is_array()) return {*this};
-    std::vector<Entry> items;
-    for (const toml::node& item : *value_.as_array()) items.emplace_back(path_, key_, item);
-    return items;
-  }
-
-  // Of a table.
-  std::vector<Entry> Fields() const {
-    std::vector<Entry> fields;
-    for (const auto& [key, value] : *value_.as_table())
-      fields.emplace_back(path_, key.str(), value);
-    return fields;
-  }
-
-  absl::StatusOr<std::string> Text() const {
-    if (!value_.is_string()) return Error("this takes text; write it in quotes");
-    const std::string& text = value_.as_string()->get();
-    if (text.find('\0') != std::string::npos) return Error("this has a zero byte; remove it");
-    return std::string(absl::StripAsciiWhitespace(text));
-  }
-
-  absl::StatusOr<std::string> Number() const {
-    if (value_.is_integer()) return absl::StrCat(value_.as_integer()->get());
-    if (value_.is_floating_point()) return absl::StrCat(value_.as_floating_point()->get());
-    if (value_.is_string()) return Text();
-    return Error("this takes a number; write it as its flag takes it");
-  }
-
-  std::string BesideFile(const std::string& path) const {
-    return path.empty() ? path : (std::filesystem::path(path_).parent_path() / path).string();
-  }
-
- private:
-  const std::string& path_;
-  std::string_view key_;
-  const toml::node& value_;
-};
 
 absl::StatusOr<Setting> ReadSetting(const Entry& entry, Kind kind) {
   const bool list = kind == Kind::kTexts || kind == Kind::kNumbers;
@@ -177,12 +89,8 @@ absl::Status ReadRuleField(const Entry& field, access::GroupRule& rule) {
     }
     return absl::OkStatus();
   }
-  const std::string hint = Suggest(field.key(), {"name", "join", "watch", "nodes"});
-  const std::vector<std::string> top = TopKeys();
   return field.Error("a group rule has no such key; " +
-                     (std::count(top.begin(), top.end(), field.key()) == 0
-                          ? hint
-                          : "move it above the first [[groups]], or " + hint));
+                     SuggestInTable(field.key(), {"name", "join", "watch", "nodes"}));
 }
 
 absl::StatusOr<std::vector<access::GroupRule>> ReadRules(const Entry& groups) {
@@ -226,14 +134,23 @@ absl::StatusOr<Config> ReadConfig(const std::string& path, const toml::table& ta
                              ReadSetting(entry, key->kind));
     } else if (entry.key() == "groups") {
       RDMAD_ASSIGN_OR_RETURN(config.groups, ReadRules(entry));
-    } else if (entry.key() != "version") {
-      return entry.Error("no such key; " + Suggest(entry.key(), TopKeys()));
+    } else if (entry.key() != "version" && !KindOfTable(entry.key())) {
+      std::vector<std::string> known = TopKeys();
+      known.insert(known.end(), kTableNames.begin(), kTableNames.end());
+      return entry.Error("no such key; " + Suggest(entry.key(), known));
     }
   }
+  RDMAD_ASSIGN_OR_RETURN(config.objects, ReadObjects(path, table));
   return config;
 }
 
 }  // namespace
+
+std::vector<std::string> TopKeys() {
+  std::vector<std::string> names = {"version", "groups"};
+  for (const Key& key : kSettings) names.emplace_back(key.name);
+  return names;
+}
 
 absl::StatusOr<Config> Load(const std::string& path) {
   RDMAD_ASSIGN_OR_RETURN(const std::string text, ReadText(path));

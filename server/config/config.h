@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/access/group_rules.h"
+#include "server/config/declaration.h"
 
 namespace rdmad::config {
 
@@ -23,6 +24,7 @@ struct Setting {
 struct Config {
   std::map<std::string, Setting> settings;  // By key.
   std::vector<access::GroupRule> groups;
+  Declarations objects;
 };
 
 // Paths come back relative to the working directory, as a flag's are.

@@ -1,12 +1,15 @@
 #include "server/config/text_file.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "dataplane/address/pasted_text.h"
 #include "dataplane/base/text.h"
 
 namespace rdmad::config {
@@ -46,6 +49,31 @@ size_t FindDeepNesting(std::string_view text) {
   return std::string_view::npos;
 }
 
+// Strings stay as they are, and every line keeps its number.
+std::string WithoutPasteMarks(std::string_view text) {
+  std::string plain;
+  for (size_t at = 0; at < text.size();) {
+    const bool starts_line = at == 0 || text[at - 1] == '\n';
+    if (starts_line || text[at] == '#') {
+      const size_t end = std::min(text.find('\n', at), text.size());
+      const std::string line = Normalize(text.substr(at, end - at));
+      if (text[at] == '#' || IsPrompt(line) || line.starts_with("```")) {
+        if (end < text.size()) plain += '\n';
+        at = end + 1;
+        continue;
+      }
+    }
+    const bool quoted = text[at] == '"' || text[at] == '\'';
+    size_t end =
+        std::min(quoted ? SkipString(text, at) : text.find_first_of("\"'#\n", at), text.size());
+    if (!quoted && end < text.size() && text[end] == '\n') ++end;
+    const std::string_view piece = text.substr(at, end - at);
+    plain += quoted ? std::string(piece) : Normalize(piece);
+    at = end;
+  }
+  return plain;
+}
+
 }  // namespace
 
 std::string Place(const std::string& path, size_t line) {
@@ -54,22 +82,27 @@ std::string Place(const std::string& path, size_t line) {
 
 absl::StatusOr<std::string> ReadText(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
-  std::string text(kMaxFileBytes + 1, '\0');
-  if (!file.is_open() || file.read(text.data(), text.size()).bad()) {
+  std::string text;
+  std::array<char, 65536> chunk;
+  while (file.good() && text.size() <= kMaxFileBytes) {
+    text.append(chunk.data(), file.read(chunk.data(), chunk.size()).gcount());
+  }
+  if (!file.is_open() || file.bad()) {
     return absl::NotFoundError(absl::StrCat("cannot read config ", Quote(path), ": ",
                                             std::strerror(errno),
                                             "; give --config a TOML file that this user can read"));
   }
-  text.resize(file.gcount());
   if (text.size() > kMaxFileBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("config ", Quote(path), " is larger than ", kMaxFileBytes >> 20,
-                     " MiB; check that it is the right file, or shorten its rules with globs"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "config ", Quote(path), " is larger than ", kMaxFileBytes >> 20,
+        " MiB; check that it is the right file, or put large sets of peers in groups"));
   }
   if (text.find('\0') != std::string::npos) {
     return absl::InvalidArgumentError("config " + Quote(path) +
                                       " has zero bytes in it, as UTF-16 does; save it as UTF-8");
   }
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
+  text = WithoutPasteMarks(WithoutColours(text));
   if (const size_t at = FindDeepNesting(text); at != std::string_view::npos) {
     return absl::InvalidArgumentError(absl::StrCat(
         Place(path, 1 + std::count(text.begin(), text.begin() + at, '\n')), ": nested more than ",

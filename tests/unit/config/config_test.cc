@@ -122,9 +122,116 @@ TEST(Config, AnErrorNamesTheLineTheKeyAndTheRemedy) {
   }
 }
 
+constexpr char kGoldenObjects[] = RDMAD_TEST_DATA "/config/version-1-objects.toml";
+
+TEST(Config, ReadsTheObjectsOfVersion1AndWritesThemBack) {
+  const std::string text = ToToml(Load(kGoldenObjects).value().objects);
+  EXPECT_EQ(text, R"(
+[[pd]]
+name = "main"
+device = "rail=a"
+
+[[mr]]
+name = "pool"
+pd = "main"
+size = 1048576
+
+[[cq]]
+name = "done"
+device = "mlx5_0:1"
+depth = 2048
+completion_vector = 3
+
+[[ah]]
+name = "far"
+pd = "main"
+gid = "2001:db8::1,lid=9,protocol=ib"
+flow_label = 0xabcde
+traffic_class = 104
+hop_limit = 8
+sl = 3
+path_bits = 1
+static_rate = 16
+gid_index = 0
+grh = "yes"
+
+[[av]]
+name = "peers"
+pd = "main"
+follow = "train-1"
+flow_label = 0x7
+entries = [
+  "192.0.2.10,qpn=0x1a3",
+  { name = "cache", address = "192.0.2.11,qpn=0x1a4,qkey=0x5" },
+  { name = "gid", address = "192.0.2.12,qpn=0x1a5" },
+  { name = "spare", address = "192.0.2.13,qpn=0x1a6" },
+]
+
+[[qp]]
+name = "queue"
+pd = "main"
+cq = "done"
+av = "peers"
+send_depth = 128
+receive_depth = 1024
+qkey = 0x1234
+)");
+  EXPECT_EQ(ToToml(LoadText(text).value().objects), text);
+  EXPECT_EQ(ToToml(LoadText(text + text).value().objects), text);
+}
+
+TEST(Config, ReadsAnAddressHandleWithOnlyALid) {
+  const Config config =
+      LoadText("pd = [{name = 'p'}]\nah = [{name = 'a', pd = 'p', lid = 5}]").value();
+  const std::string text = ToToml(config.objects);
+  EXPECT_THAT(text, HasSubstr("lid=5"));
+  EXPECT_EQ(ToToml(LoadText(text).value().objects), text);
+}
+
+TEST(Config, ReadsTheSameWhenPastedFromATerminal) {
+  std::ostringstream golden;
+  golden << std::ifstream(kGoldenObjects).rdbuf();
+  const std::string pasted =
+      "[root@gpu-1 ~]# cat rdmad.toml\r\n" +
+      absl::StrReplaceAll(golden.str(), {{" = ", "\u00a0= "}, {"\n", " \x1b[0m\r\n\x1b[1;32m  "}}) +
+      "ann@gpu-1:~$ ";
+  EXPECT_EQ(ToToml(LoadText(pasted).value().objects), ToToml(Load(kGoldenObjects)->objects));
+  EXPECT_THAT(ErrorOf("$ cat x\r# it's\rnod = 'a'"), HasSubstr("line 3"));
+  EXPECT_EQ(TextsOf(LoadText("node = \u201ca\u201d\netcd_prefix = '''\n$ \u2019#'''").value()),
+            (Texts{{"node", {"a"}}, {"etcd_prefix", {"$ \u2019#"}}}));
+}
+
+TEST(Config, AnErrorInAnObjectNamesTheLineTheKeyAndTheRemedy) {
+  const std::string av = "[[av]]\nname = 'v'\npd = 'main'\n";
+  const std::string qp = "[[qp]]\nname = 'q'\npd = 'main'\ncq = 'c'\n";
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"[[pds]]", "line 1, key \"pds\"", "did you mean `pd`"},
+      {"[mr]", "line 1, key \"mr\"", "[[mr]]"},
+      {"[[pd]]", "line 1", "no name"},
+      {"[[mr]]\nname = 'm'\npd = 'main'", "line 1", "no `size`"},
+      {"[[mr]]\nname = 'm'\npd = 'mian'", "line 3, key \"pd\"", "did you mean `main`"},
+      {"[[mr]]\nsize = '1 parsec'", "line 2, key \"size\"", "4k"},
+      {"[[ah]]\nname = 'a'\npd = 'main'", "line 1", "add `gid`"},
+      {"[[ah]]\ngid = '224.0.0.1'", "line 2, key \"gid\"", "multicast"},
+      {av + "flow-label = 1", "line 4", "did you mean `flow_label`"},
+      {av + "flow_label = 0x100000", "line 4, key \"flow_label\"", "0 to 1048575"},
+      {av + "hop_limit = -1", "line 4", "1 to 255"},
+      {av + "lease = 1", "line 4", "move it above"},
+      {av + "entries = [\n'192.0.2.1']", "line 5, key \"entries\"", "no QPN"},
+      {av + "entries = '''\n\na ::1,qpn=2\na ::1,qpn=3\n'''", "line 7", "on line 6"},
+      {av + "entries = [{nam = 'a', address = '::1,qpn=2'}]", "line 4", "did you mean `name`"},
+      {av + "sl = 1\n" + av + "sl = 2", "line 5", "another `sl`"},
+      {qp + "qkey = 0x80000000", "line 5, key \"qkey\"", "privileged"},
+      {qp + "send_depth = 1024", "line 1, key \"cq\"", "raise its `depth`"},
+      {qp + "av = 'v'\n[[av]]\nname = 'v'\npd = 'b'\n[[pd]]\nname = 'b'", "line 1", "same `pd`"}};
+  for (const auto& [text, place, remedy] : cases) {
+    EXPECT_THAT(ErrorOf(text + "\n[[pd]]\nname = 'main'\n[[cq]]\nname = 'c'"),
+                AllOf(HasSubstr(place), HasSubstr(remedy)));
+  }
+}
+
 TEST(Config, RefusesWhatIsPastItsLimits) {
-  EXPECT_TRUE(LoadText(std::string(kMaxFileBytes, '\n')).ok());
-  EXPECT_THAT(ErrorOf(std::string(kMaxFileBytes + 1, '\n')), HasSubstr("larger than 1 MiB"));
+  EXPECT_THAT(std::string(Load("/dev/zero").status().message()), HasSubstr("larger than 256 MiB"));
   const std::string rule = "[[groups]]\nname = 'g'\n";
   EXPECT_TRUE(LoadText(Repeat(rule, kMaxRules)).ok());
   EXPECT_THAT(ErrorOf(Repeat(rule, kMaxRules + 1)), HasSubstr("more than 1024 rules"));

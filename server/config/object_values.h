@@ -1,0 +1,16 @@
+// Reads the values in the table of a lasting object.
+#pragma once
+
+#include <vector>
+
+#include "server/config/declaration.h"
+#include "server/config/entry.h"
+
+namespace rdmad::config {
+
+absl::StatusOr<Value> ReadValue(const Entry& field, const Attribute& attribute);
+
+// A vector's `entries`, each with its line in the file.
+absl::StatusOr<std::vector<NamedAddress>> ReadEntries(const Entry& field);
+
+}  // namespace rdmad::config
