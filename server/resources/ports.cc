@@ -18,6 +18,8 @@ bool Port::Update(const absl::StatusOr<device::PortState>& reading) {
     return problem != before.problem;
   }
   state = *reading;
+  if (filter)
+    std::erase_if(state.gids.entries, [&](const auto& each) { return !filter(each.gid); });
   problem = state.active ? ChooseGid(state.gids, {.netdev = netdev}).chosen.status()
                          : absl::FailedPreconditionError(absl::StrCat(
                                "port ", name(), " is down; check its cable and `ip link`, and on ",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,9 +13,12 @@
 
 namespace rdmad::resources {
 
+using GidFilter = std::function<bool(const Gid&)>;
+
 struct Port : PortReport {
   size_t index = 0;                        // Among those that are open; the engines' number for it.
   std::unique_ptr<device::Device> device;  // Null if it could not be opened.
+  GidFilter filter;                        // If set, `state` has only the GIDs that pass.
 
   std::string name() const { return PortName(info); }
 

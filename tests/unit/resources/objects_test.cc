@@ -1,4 +1,9 @@
 // Creating, finding and deleting objects, and choosing devices.
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
 #include "server/device_selection.h"
 #include "tests/unit/resources/host.h"
 
@@ -265,6 +270,42 @@ TEST_F(DeviceSelection, TakesDevicesPortsInterfacesAndSoftAddresses) {
   EXPECT_THAT(Select({"netdev=eth1.7"}), ElementsAre("mlx4_0:1@eth1.7!"));
   EXPECT_THAT(Select({"NETDEV=eth2"}), ElementsAre("mlx4_0:2@eth2", "rxe0:1@eth2"));
   EXPECT_THAT(Select({"Soft:::1"}), ElementsAre("::1!"));
+}
+
+TEST_F(DeviceSelection, APatternTakesThePortsThatAreLeft) {
+  EXPECT_THAT(Select({"mlx4_*"}), ElementsAre("mlx4_0:1", "mlx4_0:2"));
+  EXPECT_THAT(Select({"rxe0", "*:1", "r*"}), ElementsAre("rxe0:1!", "mlx4_0:1"));
+  EXPECT_THAT(Select({"netdev=eth1.*"}), ElementsAre("mlx4_0:1@eth1.7"));
+  EXPECT_TRUE(Fails(server::SelectDevices({"r*", "r*"}, ports_), Code::kInvalidArgument, "twice"));
+  EXPECT_TRUE(
+      Fails(server::SelectDevices({"r*", "rxe0"}, ports_), Code::kInvalidArgument, "twice"));
+}
+
+TEST_F(DeviceSelection, ASubnetTakesThePortsThatHaveAnAddressThere) {
+  ports_.push_back({"rxe1", 1, {"lo"}});
+  EXPECT_THAT(Select({"subnet=127.0.0.0/8"}), ElementsAre("rxe1:1"));
+  EXPECT_THAT(Select({"soft:subnet=127.0.0.0/8,rail=a"}), ElementsAre("127.0.0.1!"));
+  EXPECT_TRUE(Fails(server::SelectDevices({"subnet=127.9.0.0/16"}, ports_), Code::kNotFound,
+                    "no interface"));
+  for (const char* spec : {"subnet=127.0.0.0", "subnet=127.0.0.0/33", "subnet=lo/8"}) {
+    EXPECT_TRUE(
+        Fails(server::SelectDevices({spec}, ports_), Code::kInvalidArgument, "10.1.0.0/16"));
+  }
+}
+
+TEST_F(DeviceSelection, TakesAPciAddressOrGuidAsToolsPrintIt) {
+  const std::filesystem::path sysfs = testing::TempDir() + "sysfs-" + std::to_string(getpid());
+  std::filesystem::create_directories(sysfs / "rxe0");
+  std::filesystem::create_symlink("../../../0000:3b:00.1", sysfs / "rxe0/device");
+  std::ofstream(sysfs / "rxe0/node_guid") << "0c42:a103:0012:3456\n";
+  for (const char* spec :
+       {"pci=0000:3b:00.1", "PCI=3B:00.1", "guid=0c42:a103:0012:3456", "guid=0x0C42A10300123456"}) {
+    const auto selected = Must(server::SelectDevices({spec}, ports_, sysfs));
+    ASSERT_EQ(selected.size(), 1);
+    EXPECT_EQ(selected[0].verbs.name, "rxe0");
+  }
+  EXPECT_FALSE(server::SelectDevices({"pci=3b:00.0"}, ports_, sysfs).ok());
+  std::filesystem::remove_all(sysfs);
 }
 
 TEST_F(DeviceSelection, RefusesWhatMatchesNothingOrTwice) {
