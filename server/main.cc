@@ -31,7 +31,9 @@ rdmad::os::Descriptor CatchStopSignals() {
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  sigset_t blocked = signals;
+  sigaddset(&blocked, SIGHUP);  // The Reloader waits for it.
+  sigprocmask(SIG_BLOCK, &blocked, nullptr);
   return rdmad::os::Descriptor(signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
@@ -45,7 +47,8 @@ int main(int argc, char** argv) {
   const auto& options = *std::get_if<rdmad::server::Options>(&parsed);
   if (options.check_only) {
     std::cout << "the configuration of node " << options.node
-              << " is valid; group rules: " << options.groups.size() << '\n';
+              << " is valid; group rules: " << options.groups.size()
+              << ", objects: " << options.objects.size() << '\n';
     return 0;
   }
 

@@ -7,6 +7,7 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <filesystem>
 #include <map>
 
 #include "absl/strings/ascii.h"
@@ -35,6 +36,11 @@ constexpr int kWrongUsage = 2;
 // Each value by its key in the config file. One from a flag has no origin.
 class Settings {
  public:
+  Settings() = default;
+  explicit Settings(std::map<std::string, config::Setting> flags) : values_(std::move(flags)) {}
+
+  const std::map<std::string, config::Setting>& values() const { return values_; }
+
   void AddFlag(CLI::App& app, const std::string& key, const char* type, const std::string& help) {
     app.add_option_function<std::string>(
            "--" + absl::StrReplaceAll(key, {{"_", "-"}}),
@@ -116,6 +122,10 @@ absl::Status ReadEngineSettings(const Settings& settings, Options& options) {
   }
   const std::string spin = settings.Text("spin", std::to_string(os::kDefaultSpin.count()));
   RDMAD_ASSIGN_OR_RETURN(options.spin, settings.Blame("spin", ParseSpin(spin)));
+  return absl::OkStatus();
+}
+
+absl::Status CheckDevices(const Settings& settings, const Options& options) {
   absl::Status devices = SelectDevices(options.devices, device::ListVerbsPorts()).status();
   if (devices.ok()) return devices;
   return settings.Blame("devices", absl::FailedPreconditionError(devices.message()));
@@ -144,6 +154,8 @@ absl::Status ReadEtcdSettings(const Settings& settings, const std::string& urls,
 absl::Status ReadNetworkSettings(const Settings& settings, Options& options) {
   using Kind = rpc::DirectoryLocation::Kind;
   options.directory = std::string(absl::StripAsciiWhitespace(settings.Text("directory")));
+  options.tls_directory = settings.Text("tls_dir");
+  options.etcd_tls_directory = settings.Text("etcd_tls_dir");
   options.etcd_prefix = settings.Text("etcd_prefix", etcd::Options().prefix);
   RDMAD_ASSIGN_OR_RETURN(options.lease,
                          settings.Blame("lease", ParseLease(settings.Text("lease", "10"))));
@@ -185,15 +197,53 @@ absl::Status ReadNodeName(const Settings& settings, Options& options) {
   return settings.Blame("node", CheckCertifiedName(identity, options.node));
 }
 
+absl::Status CheckFollowedGroups(const Options& options) {
+  const access::GroupRules rules(options.node, options.groups);
+  for (const auto& [id, object] : options.objects) {
+    const std::string group = object.Text("follow");
+    if (group.empty()) continue;
+    if (const absl::Status status = rules.CheckNode(options.node, group); !status.ok()) {
+      return absl::InvalidArgumentError(object.origin +
+                                        ", key \"follow\": " + std::string(status.message()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Empty if there is none.
+std::string KeyThatNeedsRestart(const Options& a, const Options& b) {
+  const auto listen = [](const Options& each) { return each.listen ? ToString(*each.listen) : ""; };
+  // A certificate can name the node, so `tls_dir` comes before `node`.
+  const std::pair<const char*, bool> unchanged[] = {
+      {"tls_dir", a.tls_directory == b.tls_directory},
+      {"node", a.node == b.node},
+      {"run_dir", a.run_directory == b.run_directory},
+      {"devices", a.devices == b.devices},
+      {"cpus", a.cpus == b.cpus},
+      {"directory", a.directory == b.directory},
+      {"lease", a.lease == b.lease},
+      {"spin", a.spin == b.spin},
+      {"listen", listen(a) == listen(b)},
+      {"etcd_prefix", a.etcd_prefix == b.etcd_prefix},
+      {"etcd_tls_dir", a.etcd_tls_directory == b.etcd_tls_directory}};
+  for (const auto& [key, same] : unchanged) {
+    if (!same) return key;
+  }
+  return "";
+}
+
 absl::Status Complete(const std::optional<std::string>& file, Settings& settings,
                       Options& options) {
+  options.flags = settings.values();
   if (file) {
     RDMAD_ASSIGN_OR_RETURN(config::Config config, config::Load(*file));
     settings.AddFile(std::move(config.settings));
     options.groups = std::move(config.groups);
+    options.objects = std::move(config.objects);
   }
   RDMAD_RETURN_IF_ERROR(ReadNetworkSettings(settings, options));
   RDMAD_RETURN_IF_ERROR(ReadNodeName(settings, options));
+  RDMAD_RETURN_IF_ERROR(CheckFollowedGroups(options));
   return ReadEngineSettings(settings, options);
 }
 
@@ -235,7 +285,7 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
   std::optional<std::string> file;
   CLI::App app("Owns this host's RDMA devices, and serves them to applications.", "rdmad");
   app.set_version_flag("--version", "rdmad " RDMAD_VERSION);
-  app.add_option("--config", file, "A TOML file with group rules and a key for each flag below")
+  app.add_option("--config", file, "A TOML file with group rules, objects, and a key for each flag")
       ->type_name("FILE");
   std::string default_file;
   app.add_option("--default-config", default_file, "Read if it exists and there is no --config")
@@ -251,12 +301,37 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
     return kWrongUsage;
   }
   // One that cannot be read is an error, lest the daemon run without its rules.
-  if (!file && (access(default_file.c_str(), F_OK) == 0 || errno != ENOENT)) file = default_file;
-  if (const absl::Status status = Complete(file, settings, options); !status.ok()) {
+  if (!file && (::access(default_file.c_str(), F_OK) == 0 || errno != ENOENT)) file = default_file;
+  options.file = file.value_or(default_file);
+  absl::Status status = Complete(file, settings, options);
+  if (status.ok()) status = CheckDevices(settings, options);
+  if (!status.ok()) {
     ReportFailure(std::string(status.message()));
     return absl::IsInvalidArgument(status) ? kWrongUsage : kCannotStart;
   }
   return options;
+}
+
+absl::StatusOr<Options> Reread(const Options& running) {
+  if (running.file.empty()) {
+    return absl::FailedPreconditionError(
+        "the daemon has no config file; restart it with --config FILE");
+  }
+  // A pipe would now read as an empty file, which opens every group.
+  if (std::error_code error; std::filesystem::is_other(running.file, error)) {
+    return absl::FailedPreconditionError(
+        "config " + Quote(running.file) +
+        " cannot be read twice; restart the daemon with --config and a regular file");
+  }
+  Options next;
+  Settings settings(running.flags);
+  RDMAD_RETURN_IF_ERROR(Complete(running.file, settings, next));
+  const std::string key = KeyThatNeedsRestart(running, next);
+  if (key.empty()) return next;
+  return settings.Blame(key, absl::FailedPreconditionError(
+                                 "`" + key +
+                                 "` differs from what the daemon started with, and changes only at "
+                                 "a restart; put it back, or restart the daemon"));
 }
 
 }  // namespace rdmad::server

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,12 +10,15 @@
 
 #include "dataplane/os/spin_wait.h"
 #include "server/access/group_rules.h"
+#include "server/config/config.h"
 #include "tls/connection.h"
 
 namespace rdmad::server {
 
 struct Options {
   bool check_only = false;
+  std::string file;                              // A default one may not exist yet.
+  std::map<std::string, config::Setting> flags;  // By key.
   std::string node;
   std::string run_directory;
   std::vector<std::string> devices;  // Empty: every RDMA port, or else the soft device on loopback.
@@ -26,8 +30,11 @@ struct Options {
   std::optional<tls::HostPort> metrics;
   std::shared_ptr<tls::WatchedFiles> tls;       // Null without --tls-dir.
   std::shared_ptr<tls::WatchedFiles> etcd_tls;  // Null unless etcd is reached by https.
+  std::string tls_directory;
+  std::string etcd_tls_directory;
   std::string etcd_prefix;
   std::vector<access::GroupRule> groups;
+  config::Declarations objects;
   bool dials_holder = false;         // Over TCP, where its certificate must bear its name.
   bool reaches_other_hosts = false;  // It listens on or dials an address that is not loopback.
 };
@@ -35,5 +42,8 @@ struct Options {
 // From the flags, the config file and the TLS directories. Gives the exit status instead, having
 // printed help, the version or an error.
 std::variant<Options, int> ParseOptions(int argc, char** argv);
+
+// Reads the file again, under the same flags. Fails if a setting that needs a restart differs.
+absl::StatusOr<Options> Reread(const Options& running);
 
 }  // namespace rdmad::server

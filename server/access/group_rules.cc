@@ -80,16 +80,16 @@ absl::StatusOr<CallerPattern> ParseCallerPattern(const std::string& text) {
 }
 
 absl::Status GroupRules::CheckJoin(const Principal& caller, const std::string& group) const {
-  RDMAD_RETURN_IF_ERROR(CheckNode(own_node_, group));
-  const GroupRule* rule = Find(group);
+  const auto rule = Find(group);
+  RDMAD_RETURN_IF_ERROR(CheckNode(own_node_, group, rule.get()));
   if (rule == nullptr || Admits(rule->join, caller)) return absl::OkStatus();
   return Refuse(caller, "join", group, *rule, own_node_);
 }
 
 absl::Status GroupRules::CheckWatch(const Principal& caller, const std::string& group) const {
-  RDMAD_RETURN_IF_ERROR(CheckNode(own_node_, group));
-  if (caller.node()) RDMAD_RETURN_IF_ERROR(CheckNode(caller.certificate, group));
-  const GroupRule* rule = Find(group);
+  const auto rule = Find(group);
+  RDMAD_RETURN_IF_ERROR(CheckNode(own_node_, group, rule.get()));
+  if (caller.node()) RDMAD_RETURN_IF_ERROR(CheckNode(caller.certificate, group, rule.get()));
   if (rule == nullptr || Admits(rule->watch, caller) || Admits(rule->join, caller)) {
     return absl::OkStatus();
   }
@@ -103,10 +103,14 @@ absl::Status GroupRules::CheckUse(const Principal& caller, const std::string& gr
 }
 
 absl::Status GroupRules::CheckNode(const std::string& node, const std::string& group) const {
+  return CheckNode(node, group, Find(group).get());
+}
+
+absl::Status GroupRules::CheckNode(const std::string& node, const std::string& group,
+                                   const GroupRule* rule) const {
   RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
   // A rule for "*" must not take the daemons out of their own cluster.
-  const GroupRule* rule = group == directory::kNodesGroup ? nullptr : Find(group);
-  if (rule == nullptr ||
+  if (rule == nullptr || group == directory::kNodesGroup ||
       std::any_of(rule->nodes.begin(), rule->nodes.end(),
                   [&](const std::string& glob) { return Matches(glob, node); })) {
     return absl::OkStatus();
@@ -116,10 +120,23 @@ absl::Status GroupRules::CheckNode(const std::string& node, const std::string& g
       Quote(rule->name), " in the config of node ", Quote(own_node_)));
 }
 
-const GroupRule* GroupRules::Find(const std::string& group) const {
-  const auto found = std::find_if(rules_.begin(), rules_.end(),
+bool GroupRules::Replace(std::vector<GroupRule> rules) {
+  const std::lock_guard lock(shared_->mutex);
+  if (*shared_->rules == rules) return false;
+  shared_->rules = std::make_shared<List>(std::move(rules));
+  ++shared_->version;
+  return true;
+}
+
+std::shared_ptr<const GroupRule> GroupRules::Find(const std::string& group) const {
+  if (group.size() > kMaxNameBytes) return nullptr;  // CheckNode refuses it.
+  std::unique_lock lock(shared_->mutex);
+  const std::shared_ptr<const List> rules = shared_->rules;
+  lock.unlock();
+  const auto found = std::find_if(rules->begin(), rules->end(),
                                   [&](const GroupRule& rule) { return Matches(rule.name, group); });
-  return found == rules_.end() ? nullptr : &*found;
+  if (found == rules->end()) return nullptr;
+  return {rules, &*found};
 }
 
 }  // namespace rdmad::access

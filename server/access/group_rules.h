@@ -1,6 +1,9 @@
 // Who may join and watch which groups.
 #pragma once
 
+#include <atomic>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -35,12 +38,22 @@ struct GroupRule {
 };
 
 // The first rule that matches a group decides, and a group with none is open. Group names are
-// untrusted. Safe from any thread.
+// untrusted. Copies share their rules. Safe from any thread.
 class GroupRules {
  public:
   GroupRules() = default;
-  GroupRules(std::string own_node, std::vector<GroupRule> rules)
-      : own_node_(std::move(own_node)), rules_(std::move(rules)) {}
+  GroupRules(std::string own_node, std::vector<GroupRule> rules) : own_node_(std::move(own_node)) {
+    Replace(std::move(rules));
+  }
+
+  // Says whether they differ from those before.
+  bool Replace(std::vector<GroupRule> rules);
+  std::vector<GroupRule> Current() const {
+    const std::lock_guard lock(shared_->mutex);
+    return *shared_->rules;
+  }
+  // Grows with each change, which tells a long call when to check again.
+  uint64_t version() const { return shared_->version; }
 
   // For this daemon's callers, who can do no more than its node may.
   absl::Status CheckJoin(const Principal& caller, const std::string& group) const;
@@ -52,10 +65,20 @@ class GroupRules {
   absl::Status CheckNode(const std::string& node, const std::string& group) const;
 
  private:
-  const GroupRule* Find(const std::string& group) const;
+  using List = std::vector<GroupRule>;
+  struct Shared {
+    std::mutex mutex;
+    std::shared_ptr<const List> rules = std::make_shared<List>();
+    std::atomic<uint64_t> version = 0;
+  };
+
+  // Null if there is none.
+  std::shared_ptr<const GroupRule> Find(const std::string& group) const;
+  absl::Status CheckNode(const std::string& node, const std::string& group,
+                         const GroupRule* rule) const;
 
   std::string own_node_;
-  std::vector<GroupRule> rules_;
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
 
 }  // namespace rdmad::access

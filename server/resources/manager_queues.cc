@@ -11,8 +11,6 @@
 namespace rdmad::resources {
 namespace {
 
-constexpr uint32_t kDefaultCompletionDepth = 1024;
-
 absl::StatusOr<std::shared_ptr<os::SharedMemory>> MakeRing(const char* label, size_t bytes) {
   RDMAD_ASSIGN_OR_RETURN(os::SharedMemory memory, os::SharedMemory::Create(label, bytes));
   return std::make_shared<os::SharedMemory>(std::move(memory));

@@ -84,6 +84,13 @@ void ObjectTable::Remove(Object& object) {
   objects_.erase(identity.handle);
 }
 
+void ObjectTable::Rename(Object& object, const std::string& name) {
+  Identity& identity = object.identity();
+  by_name_.erase({object.kind(), identity.name, identity.owner});
+  identity.name = name;
+  by_name_[{object.kind(), name, identity.owner}] = &object;
+}
+
 absl::StatusOr<Object*> ObjectTable::Find(const Caller& caller, Kind kind, const Ref& ref) const {
   if (ref.empty()) {
     return absl::InvalidArgumentError(

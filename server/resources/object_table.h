@@ -28,6 +28,8 @@ class ObjectTable {
   // Gives the object its identity, and makes it a user of each of its parts.
   absl::Status Add(OwnerId owner, const std::string& name, std::unique_ptr<Object> object);
   void Remove(Object& object);
+  // The name must be free.
+  void Rename(Object& object, const std::string& name);
 
   // To the caller, another's object does not exist unless it is an admin.
   absl::StatusOr<Object*> Find(const Caller& caller, Kind kind, const Ref& ref) const;

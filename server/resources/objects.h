@@ -60,7 +60,6 @@ struct AddressHandle : ObjectOf<Kind::kAddressHandle, AddressHandleInfo> {
 struct Vector : ObjectOf<Kind::kAddressVector, VectorInfo> {
   Domain* domain = nullptr;
   std::vector<const Port*> ports;  // The domain's first; only messages have others.
-  RouteOptions options;
   Entries entries;
   std::map<size_t, size_t> queue_pairs_by_engine;  // These engines hold a copy.
   std::shared_ptr<void> subscription;

@@ -182,6 +182,7 @@ absl::StatusOr<access::Principal> DirectoryService::AdmitWatcher(const grpc::Ser
 
 absl::Status DirectoryService::Follow(grpc::ServerContext& context, const std::string& group,
                                       absl::FunctionRef<bool(const directory::Update&)> consume) {
+  uint64_t checked = rules_.version();
   RDMAD_ASSIGN_OR_RETURN(const access::Principal who, AdmitWatcher(context, group));
   return watches_.Run(context, who, [&] {
     directory::QueuedFeed feed([&](const std::string& name, directory::Watcher watcher) {
@@ -190,6 +191,9 @@ absl::Status DirectoryService::Follow(grpc::ServerContext& context, const std::s
     feed.Add(0, group);
     while (!context.IsCancelled()) {
       const absl::StatusOr<directory::Feed::Event> event = feed.NextWithin(kCancellationPoll);
+      if (const uint64_t version = rules_.version(); std::exchange(checked, version) != version) {
+        RDMAD_RETURN_IF_ERROR(rules_.CheckWatch(who, group));
+      }
       if (!event.ok()) continue;
       RDMAD_RETURN_IF_ERROR(event->update->refusal);
       if (!consume(*event->update)) return absl::OkStatus();

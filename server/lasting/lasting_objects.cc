@@ -1,0 +1,102 @@
+#include "server/lasting/lasting_objects.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "server/config/text_file.h"
+#include "server/lasting/live_objects.h"
+
+namespace rdmad::lasting {
+namespace {
+
+constexpr std::chrono::seconds kBetweenRounds{1};
+constexpr std::chrono::milliseconds kBetweenTries{2};  // Lets a reload have the lock.
+
+std::string WaitingLine(const config::ObjectId& id, const std::string& reason) {
+  return absl::StrCat(ToString(id), " cannot be made yet, and will be tried again: ", reason);
+}
+
+}  // namespace
+
+LastingObjects::LastingObjects(resources::Manager& manager, endpoints::Endpoints& endpoints)
+    : manager_(manager),
+      maker_(manager, endpoints),
+      retrier_([this](const std::stop_token& stop) { KeepTrying(stop); }) {}
+
+absl::StatusOr<Outcome> LastingObjects::Apply(config::Declarations declared) {
+  const std::lock_guard lock(mutex_);
+  Outcome outcome;
+  RDMAD_ASSIGN_OR_RETURN(outcome.changes, Transit(manager_, maker_, std::move(declared), state_));
+  for (const auto& [id, reason] : state_.waiting) {
+    outcome.waiting.push_back(WaitingLine(id, reason));
+  }
+  applied_.notify_all();
+  return outcome;
+}
+
+absl::StatusOr<std::string> LastingObjects::Export() {
+  const std::lock_guard lock(mutex_);
+  const LiveObjects live(manager_);
+  config::Declarations objects;
+  for (const auto& [id, object] : live.all()) {
+    config::Declaration& exported = objects[id];
+    exported.values = object.values;
+    if (live.port_count() == 1) exported.values.erase("device");  // So it fits other hosts too.
+    // In the file's own words, so that the two agree if this is appended to it.
+    const auto declared = state_.declared.find(id);
+    if (declared != state_.declared.end() && live.Difference(id, declared->second).empty()) {
+      for (const auto& [key, value] : declared->second.values) exported.values[key] = value;
+    }
+    if (id.kind != config::ObjectKind::kAv) continue;
+    RDMAD_ASSIGN_OR_RETURN(exported.entries, InsertedEntries(manager_, object.handle));
+  }
+  for (const auto& [id, reason] : state_.waiting) objects.try_emplace(id, state_.declared.at(id));
+  // A part may have been deleted by hand, or made between two of the lists. Parts come first.
+  for (auto at = objects.begin(); at != objects.end();) {
+    const std::vector<config::ObjectId> parts = at->second.parts();
+    const auto present = [&](const config::ObjectId& part) { return objects.contains(part); };
+    at = std::all_of(parts.begin(), parts.end(), present) ? std::next(at) : objects.erase(at);
+  }
+  std::string text = ToToml(objects);
+  if (text.size() <= config::kMaxFileBytes) return text;
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the objects take more than the ", config::kMaxFileBytes >> 20,
+                   " MiB that a config file may have; put large sets of peers in groups"));
+}
+
+void LastingObjects::KeepTrying(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  const auto pause = [&](auto time) {
+    applied_.wait_for(lock, stop, time, [] { return false; });
+    return !stop.stop_requested();
+  };
+  while (applied_.wait(lock, stop, [this] { return !state_.waiting.empty(); }) &&
+         pause(kBetweenRounds)) {
+    auto next = state_.waiting.begin();
+    while (next != state_.waiting.end()) {
+      const config::ObjectId id = next->first;
+      Retry(id);
+      if (!pause(kBetweenTries)) return;
+      next = state_.waiting.upper_bound(id);
+    }
+  }
+}
+
+void LastingObjects::Retry(const config::ObjectId& id) {
+  const absl::StatusOr<uint64_t> handle =
+      maker_.Make(id.kind, id.name, state_.declared.at(id), state_.handles);
+  if (handle.ok()) {
+    state_.handles[id] = *handle;
+    state_.waiting.erase(id);
+    spdlog::info("created {}", ToString(id));
+    return;
+  }
+  const std::string reason(handle.status().message());
+  if (std::exchange(state_.waiting.at(id), reason) != reason) {
+    spdlog::warn("{}", WaitingLine(id, reason));
+  }
+}
+
+}  // namespace rdmad::lasting

@@ -1,0 +1,96 @@
+#include "server/reloader.h"
+
+#include <pthread.h>
+#include <spdlog/spdlog.h>
+
+#include <csignal>
+
+#include "absl/strings/str_cat.h"
+#include "dataplane/base/text.h"
+
+namespace rdmad::server {
+namespace {
+
+// For a log, and for one gRPC message.
+std::vector<std::string> Abridge(std::vector<std::string> lines) {
+  constexpr size_t kMostLines = 1000;
+  if (const size_t count = lines.size(); count > kMostLines) {
+    lines.resize(kMostLines);
+    lines.push_back(absl::StrCat("and ", count - kMostLines, " more"));
+  }
+  return lines;
+}
+
+std::string MetricsAddress(const Options& options) {
+  return options.metrics ? ToString(*options.metrics) : "";
+}
+
+rpc::ReloadReport LogOutcome(lasting::Outcome outcome) {
+  rpc::ReloadReport report{Abridge(std::move(outcome.changes)),
+                           Abridge(std::move(outcome.waiting))};
+  for (const std::string& line : report.changes) spdlog::info("{}", line);
+  for (const std::string& line : report.waiting) spdlog::warn("{}", line);
+  return report;
+}
+
+}  // namespace
+
+Reloader::~Reloader() {
+  if (hangups_.request_stop()) pthread_kill(hangups_.native_handle(), SIGHUP);
+}
+
+absl::Status Reloader::Start() {
+  RDMAD_ASSIGN_OR_RETURN(metrics_, start_metrics_(options_));
+  metrics_address_ = MetricsAddress(options_);
+  RDMAD_ASSIGN_OR_RETURN(lasting::Outcome outcome, objects_.Apply(options_.objects));
+  LogOutcome(std::move(outcome));
+  hangups_ = std::jthread([this](const std::stop_token& stop) {
+    sigset_t hangup;
+    sigemptyset(&hangup);
+    sigaddset(&hangup, SIGHUP);
+    for (int signal = 0; sigwait(&hangup, &signal) == 0 && !stop.stop_requested();) {
+      Reload().IgnoreError();
+    }
+  });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<rpc::ReloadReport> Reloader::Reload() {
+  const std::lock_guard lock(mutex_);
+  absl::StatusOr<lasting::Outcome> outcome = ApplyFile();
+  if (!outcome.ok()) {
+    const std::string why =
+        absl::StrCat("the reload failed, and changed nothing: ", outcome.status().message());
+    spdlog::error("{}", why);
+    events_.Add(
+        {monitor::EventKind::kReload, "", "failed", std::string(outcome.status().message())});
+    return absl::FailedPreconditionError(why);
+  }
+  const size_t changes = outcome->changes.size();
+  rpc::ReloadReport report = LogOutcome(*std::move(outcome));
+  spdlog::info("reloaded the config; changes: {}", changes);
+  events_.Add({monitor::EventKind::kReload, "", "applied", absl::StrCat("changes: ", changes)});
+  return report;
+}
+
+absl::StatusOr<lasting::Outcome> Reloader::ApplyFile() {
+  RDMAD_ASSIGN_OR_RETURN(Options next, Reread(options_));
+  const std::string address = MetricsAddress(next);
+  Metrics metrics;
+  if (address != metrics_address_) {
+    RDMAD_ASSIGN_OR_RETURN(metrics, start_metrics_(next));
+  }
+  RDMAD_ASSIGN_OR_RETURN(lasting::Outcome outcome, objects_.Apply(std::move(next.objects)));
+  const size_t count = next.groups.size();
+  if (rules_.Replace(std::move(next.groups))) {
+    outcome.changes.push_back(absl::StrCat("changed the group rules, which now number ", count));
+  }
+  if (std::exchange(metrics_address_, address) != address) {
+    metrics_ = std::move(metrics);
+    outcome.changes.push_back(address.empty() ? "stopped serving metrics"
+                                              : "moved the metrics to " + Quote(address));
+  }
+  return outcome;
+}
+
+}  // namespace rdmad::server

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "server/lasting/lasting_objects.h"
+#include "server/monitor/event_log.h"
+#include "server/monitor/metrics.h"
+#include "server/options.h"
+#include "server/rpc/services.h"
+
+namespace rdmad::server {
+
+// Keeps the group rules, the lasting objects and the metrics server as the config file has them.
+// Safe from any thread.
+class Reloader {
+ public:
+  using Metrics = std::unique_ptr<monitor::MetricsServer>;
+  using MetricsStarter = std::function<absl::StatusOr<Metrics>(const Options&)>;
+
+  Reloader(const Options& options, access::GroupRules& rules, resources::Manager& manager,
+           endpoints::Endpoints& endpoints, monitor::EventLog& events, MetricsStarter start_metrics)
+      : options_(options),
+        rules_(rules),
+        objects_(manager, endpoints),
+        events_(events),
+        start_metrics_(std::move(start_metrics)) {}
+  ~Reloader();
+
+  // Applies the options, and from then on reloads at each SIGHUP, which every thread must block.
+  absl::Status Start();
+
+  // Logs what it does. A failure changes nothing.
+  absl::StatusOr<rpc::ReloadReport> Reload();
+  absl::StatusOr<std::string> Export() { return objects_.Export(); }
+
+ private:
+  absl::StatusOr<lasting::Outcome> ApplyFile();
+
+  const Options& options_;
+  access::GroupRules& rules_;
+  lasting::LastingObjects objects_;
+  monitor::EventLog& events_;
+  const MetricsStarter start_metrics_;
+  std::mutex mutex_;
+  Metrics metrics_;
+  std::string metrics_address_;
+  std::jthread hangups_;
+};
+
+}  // namespace rdmad::server
