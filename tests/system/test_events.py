@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 
 import pytest
 
@@ -36,17 +37,20 @@ def test_changes_of_a_ports_addresses_mtu_and_link(start_daemon, closing):
     host = closing(Namespace())
     host.ip("link add name wire type veth peer name far", "address add 10.2.0.1/24 dev wire",
             "link set far up", "link set wire up")
+    show = [*host.prefix, "ip", "-brief", "link", "show", "wire"]
+    wait_until(lambda: b"UP" in subprocess.check_output(show).split(), "a carrier")
     daemon = start_daemon(device="soft:wire", prefix=host.prefix)
     follower = Follower(daemon)
-    host.ip("address add 10.3.0.1/24 dev wire", "link set wire mtu 9000")
-    follower.expect("gid", "added", subject="soft:wire", detail="10.3.0.1 on wire")
+    host.ip("address delete 10.2.0.1/24 dev wire", "link set wire mtu 9000")
+    follower.expect("gid", "removed", subject="soft:wire", detail="10.2.0.1 on wire")
     follower.expect("mtu", "changed", detail="from 1024 to 4096")
-    host.ip("address delete 10.3.0.1/24 dev wire", "link set wire down")
-    follower.expect("gid", "removed", detail="10.3.0.1 on wire")
-    follower.expect("port", "down")
-    host.ip("link set wire up")
+    host.ip("address add 10.2.0.1/24 dev wire")
+    follower.expect("gid", "added", detail="10.2.0.1 on wire")
     follower.expect("port", "up", times=2)
-    assert daemon.json("top", "-c", 1, "-i", 0.05)["ports"][0]["flaps"] == 1
+    host.ip("link set far down")
+    assert "cable" in follower.expect("port", "down", times=2)["detail"]
+    port, = daemon.json("top", "-c", 1, "-i", 0.05)["ports"]
+    assert (port["up"], port["flaps"]) == (False, 2)
     assert follower.process.stop(signal.SIGINT) == 0
     assert re.search(r"(?m)^\d{4}-\S+\.\d{3}Z  mtu +soft:wire changed: from 1024 to 4096$",
                      daemon.ok("events", "--no-follow"))
@@ -105,6 +109,19 @@ def test_a_certificate_that_is_replaced_or_damaged(start_daemon, tmp_path):
     follower.expect("certificate", "replaced")
     (tls / "tls.key").write_text("")
     assert "tls.key" in follower.expect("certificate", "unusable")["detail"]
+
+
+def test_reloads_that_fail_and_succeed(start_daemon, tmp_path):
+    config = tmp_path / "rdmad.toml"
+    config.write_text("")
+    daemon = start_daemon(flags=["--config", config])
+    follower = Follower(daemon)
+    config.write_text("nonsense = 1\n")
+    assert daemon.run("reload").returncode == 1
+    assert "nonsense" in follower.expect("reload", "failed")["detail"]
+    config.write_text('[[pd]]\nname = "main"\n')
+    daemon.ok("reload")
+    follower.expect("reload", "applied", detail="changes: 1")
 
 
 def test_a_flood_pushes_out_only_its_own_kind(start_daemon, closing):
