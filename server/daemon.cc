@@ -223,7 +223,7 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   }
 
   monitor::Monitor observer(*manager, directory, [&] { return ObserveCertificates(certificates); });
-  Reloader reloader(options, rules, *manager, endpoints,
+  Reloader reloader(options, rules, *manager, endpoints, observer.events(),
                     [&](const Options& now) { return ServeMetrics(now, observer); });
   RDMAD_RETURN_IF_ERROR(reloader.Start());
 
