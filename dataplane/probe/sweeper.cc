@@ -69,14 +69,15 @@ bool Sweeper::Poll() {
   return worked;
 }
 
-// A pass takes each path once. The first is not counted; then the two sizes alternate.
+// A pass takes each path once. The first is not counted. Then the two sizes alternate, also within
+// a pass, so that no burst is all of full size.
 void Sweeper::SendNext(const SweepPlan::Link& link, LinkState& state) {
   const uint32_t pass = state.next / paths_;
   const uint32_t path = state.next++ % paths_;
   if (state.unreachable[path]) return;  // Each further try could hold up the queue for a second.
   Mark mark{static_cast<uint8_t>(link.peer_slot), static_cast<uint8_t>(path), Mark::kGreeting, 0};
   if (pass != 0) {
-    mark.size_class = (pass - 1) % 2;
+    mark.size_class = (pass + path) % 2;
     const uint32_t rounds_left = plan_.count - (pass - 1) / 2;
     if (rounds_left <= kTimedRounds) {
       mark.timing = rounds_left;

@@ -16,7 +16,7 @@ namespace {
 using endpoints::ProbeEndpoint;
 
 // Probes that are missing once every sender has finished may only be queued on a busy host.
-constexpr int kQuietPauses = 25;
+constexpr int kQuietPauses = 12;
 constexpr std::chrono::milliseconds kLongestPause{500};
 
 absl::Status BadTask() {
@@ -116,6 +116,7 @@ absl::Status Participant::OpenPort(const resources::PortReport& report, const Gi
   RDMAD_ASSIGN_OR_RETURN(const resources::Path path,
                          host_.manager.SelectPath(resources::PortName(report.info), {}, {}));
   probe::Layout layout = probe::ResponderLayout(false, path.device.kind, path.address.mtu);
+  layout.receive_depth = 8 * kBurstOfPort;
   layout.signal_all = true;
   RDMAD_ASSIGN_OR_RETURN(auto endpoint,
                          ProbeEndpoint::Open(host_.manager, host_.endpoints, path, layout, false,
@@ -216,6 +217,7 @@ absl::Status Participant::Send(const v1::ProbeTask& task, const std::stop_token&
   const auto pause =
       std::clamp(std::chrono::milliseconds(task.pause_ms()), kShortestPause, kLongestPause);
   while (!stop.stop_requested()) {
+    const auto next = std::chrono::steady_clock::now() + pause;
     bool finished = true;
     for (auto& entry : ports_) {
       Port& port = entry.second;
@@ -227,7 +229,7 @@ absl::Status Participant::Send(const v1::ProbeTask& task, const std::stop_token&
       });
     }
     if (finished) return absl::OkStatus();
-    std::this_thread::sleep_for(pause);
+    std::this_thread::sleep_until(next);
   }
   return absl::CancelledError("the test was cancelled");
 }

@@ -18,8 +18,8 @@ inline constexpr uint32_t kMaxProbeCount = 1000;
 // A node's links times their paths; more would not fit in an errand's answer.
 inline constexpr uint32_t kMaxPathsOfNode = 3072;
 // A port sends this many probes at a time, or one for each link, and then pauses.
-inline constexpr uint32_t kBurstOfPort = 16;
-inline constexpr std::chrono::milliseconds kShortestPause{20};
+inline constexpr uint32_t kBurstOfPort = 32;
+inline constexpr std::chrono::milliseconds kShortestPause{40};
 
 // The parts of a daemon that probing uses. They outlive it.
 struct Host {
