@@ -9,7 +9,9 @@ from pathlib import Path
 
 import datagrams
 import directories
+import mesh
 import messages
+import monitoring
 import report
 import sdks
 import subjects
@@ -49,7 +51,8 @@ def publish(service: str, rounds: int, rows: list[str]) -> None:
 
 def main() -> None:
     services = {"messages": message_rows, "datagrams": datagram_rows,
-                "directory": directories.rows, "sdks": sdks.rows}
+                "directory": directories.rows, "sdks": sdks.rows,
+                "monitoring": monitoring.rows, "mesh": mesh.rows}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=7, choices=range(1, 16), metavar="1..15")
     parser.add_argument("--only", choices=services, help="measure one part")
