@@ -294,7 +294,7 @@ TEST_F(DeviceSelection, ASubnetTakesThePortsThatHaveAnAddressThere) {
 }
 
 TEST_F(DeviceSelection, TakesAPciAddressOrGuidAsToolsPrintIt) {
-  const std::filesystem::path sysfs = testing::TempDir() + "sysfs-" + std::to_string(getpid());
+  const std::filesystem::path sysfs = ::testing::TempDir() + "sysfs-" + std::to_string(getpid());
   std::filesystem::create_directories(sysfs / "rxe0");
   std::filesystem::create_symlink("../../../0000:3b:00.1", sysfs / "rxe0/device");
   std::ofstream(sysfs / "rxe0/node_guid") << "0c42:a103:0012:3456\n";
