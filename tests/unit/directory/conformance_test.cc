@@ -1,5 +1,9 @@
 // What every back end must do, and what Directory does over each.
 
+#include <array>
+#include <atomic>
+
+#include "server/directory/errands.h"
 #include "server/directory/leased_directory.h"
 #include "server/directory/queued_feed.h"
 #include "server/rpc/registry_service.h"
@@ -83,6 +87,48 @@ TEST_P(Conformance, JoinCreatesOnlyIfAbsentAndKeepsEveryField) {
   EXPECT_TRUE(absl::IsAlreadyExists(Join(Grant(), member)));
   EXPECT_EQ(backend().Resolve("g", "a").value(), member);
   EXPECT_TRUE(absl::IsNotFound(backend().Resolve("other", "a").status()));
+}
+
+TEST_P(Conformance, ErrandsBringEachNodesAnswerOrItsSilence) {
+  const auto a = Open("a");
+  const auto b = Open("b");
+  const auto c = Open("c");
+  const auto reverse = [](const std::string& task, const auto&) -> absl::StatusOr<std::string> {
+    if (task.empty()) return absl::NotFoundError("nothing");
+    return std::string(task.rbegin(), task.rend());
+  };
+  const std::array services{a->errands().Serve("reverse", reverse),
+                            b->errands().Serve("reverse", reverse),
+                            c->errands().Serve("other", reverse)};
+  const auto never = [] { return false; };
+  std::string task(Errands::kMaxBytes, 0);
+  for (size_t i = 0; i < task.size(); ++i) task[i] = static_cast<char>(i % 251);
+  const Errands::Answers answers =
+      a->errands().Ask("reverse", {{"a", ""}, {"b", task}, {"c", "x"}}, seconds(30), never).value();
+  EXPECT_EQ(answers.at("a").status(), absl::NotFoundError("nothing"));
+  EXPECT_EQ(answers.at("b").value(), std::string(task.rbegin(), task.rend()));
+  EXPECT_TRUE(absl::IsUnimplemented(answers.at("c").status()));
+
+  const auto silence = a->errands().Ask("reverse", {{"gone", "x"}}, seconds(0), never);
+  EXPECT_TRUE(absl::IsDeadlineExceeded(silence.value().at("gone").status()));
+  EXPECT_FALSE(a->errands().Ask("reverse", {{"b", task + "x"}}, seconds(30), never).ok());
+  EXPECT_THAT(backend().ListMembers("~~errands", "", 10).value(), IsEmpty());
+  EXPECT_THAT(a->ListGroups("", 10).value(), IsEmpty());
+}
+
+TEST_P(Conformance, ACancelledErrandStopsItsWork) {
+  const auto a = Open("a");
+  const auto b = Open("b");
+  std::atomic<bool> started = false;
+  std::atomic<bool> stopped = false;
+  const auto service = b->errands().Serve("wait", [&](const auto&, const std::stop_token& stop) {
+    started = true;
+    stopped = Eventually([&] { return stop.stop_requested(); });
+    return std::string();
+  });
+  EXPECT_TRUE(absl::IsCancelled(
+      a->errands().Ask("wait", {{"b", ""}}, seconds(30), [&] { return started.load(); }).status()));
+  EXPECT_TRUE(Eventually([&] { return stopped.load(); }));
 }
 
 TEST_P(Conformance, LeaveComparesIncarnationAndLease) {
