@@ -40,8 +40,10 @@ void JudgeMemlock(const Facts& facts, v1::DoctorReport& report) {
     if (*memlock.limit >= needed) return check.Pass(found);
     return check.Warn(absl::StrCat(found, ", but an RDMA port needs ", Amount(needed)), remedy);
   }
-  const uint64_t needed =
-      std::max(memlock.pinned, pinning_ports * kPinnedByPort) + kPinnedByEndpoint;
+  // A daemon that has registered has pinned its own share, so that needs no estimate.
+  const bool started = facts.daemon && facts.daemon->registration.ok();
+  const uint64_t estimate = started ? 0 : pinning_ports * kPinnedByPort;
+  const uint64_t needed = std::max(memlock.pinned, estimate) + kPinnedByEndpoint;
   if (facts.daemon) absl::StrAppend(&found, ", and ", Amount(memlock.pinned), " is pinned");
   if (*memlock.limit < needed) {
     return check.Add(facts.daemon ? kFailure : kWarning,

@@ -197,7 +197,10 @@ TEST_F(DoctorTest, SetsMemlockAgainstWhatIsNeeded) {
   Expect("memlock", kPassed, "CAP_IPC_LOCK");
   facts_.memlock = {.limit = 1 << 30};
   Expect("memlock", kPassed, "1024 MiB");
-  facts_.memlock = {.limit = 64 << 10};
+  facts_.memlock = {.limit = 4 << 20, .pinned = 2 << 20};
+  Expect("memlock", kWarning, "need 66 MiB");
+  facts_.daemon.value().registration = absl::NotFoundError("");
+  Expect("memlock", kFailure, "need 6 MiB");
   facts_.daemon.reset();
   Expect("memlock", kWarning, "this shell's");
 }
