@@ -28,7 +28,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fstack-protector-strong)
 add_link_options(-Wl,--as-needed)
 if(RDMAD_SANITIZER)
-  add_compile_options(-fsanitize=${RDMAD_SANITIZER} -fno-sanitize-recover=all -g -O1 -UNDEBUG)
+  add_compile_options(-fsanitize=${RDMAD_SANITIZER} -fno-sanitize-recover=all -g1 -O1 -UNDEBUG)
   # ThreadSanitizer does not model the fences of arming; the rings' race tests cover those.
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
   add_link_options(-fsanitize=${RDMAD_SANITIZER})

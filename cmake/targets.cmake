@@ -32,7 +32,8 @@ endfunction()
 function(rdmad_unit_test name)
   rdmad_program(${name} . ${ARGN} GTest::gmock GTest::gtest_main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)
-  target_compile_options(${name} PRIVATE -O1)  # Halves the build time of test code.
+  # Test code builds far faster without optimisation. Suites that race or simulate ask for some.
+  target_compile_options(${name} PRIVATE -O0)
   target_compile_definitions(${name} PRIVATE RDMAD_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 endfunction()

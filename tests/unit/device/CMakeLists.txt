@@ -1,1 +1,2 @@
 rdmad_unit_test(device_test rdmad_soft rdmad_verbs rdmad_test_support)
+target_compile_options(device_test PRIVATE -O1)

@@ -1,1 +1,2 @@
 rdmad_unit_test(engine_test rdmad_engine rdmad_test_support)
+target_compile_options(engine_test PRIVATE -O1)

@@ -1,1 +1,2 @@
 rdmad_unit_test(transport_test rdmad_transport)
+target_compile_options(transport_test PRIVATE -O1)
