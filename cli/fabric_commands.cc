@@ -22,7 +22,7 @@ constexpr size_t kMaxMatrixNodes = 12;
 constexpr size_t kWorstShown = 5;
 constexpr size_t kFabricColumns = 88;
 
-v1::ProbeOptions ProbeOptionsOf(const SweepArguments &arguments) {
+v1::ProbeOptions ProbeOptionsOf(const SweepArguments& arguments) {
   v1::ProbeOptions options;
   options.set_paths(arguments.paths);
   options.set_count(std::min<uint64_t>(arguments.count, UINT32_MAX));
@@ -32,7 +32,7 @@ v1::ProbeOptions ProbeOptionsOf(const SweepArguments &arguments) {
   return options;
 }
 
-std::string Hanging(const std::string &label, const std::string &text) {
+std::string Hanging(const std::string& label, const std::string& text) {
   std::string lines = label;
   size_t column = label.size();
   for (const absl::string_view word : absl::StrSplit(Printable(text), ' ')) {
@@ -46,41 +46,34 @@ std::string Hanging(const std::string &label, const std::string &text) {
   return lines + "\n";
 }
 
-std::string DeviceKinds(const FabricReport &report) {
+std::string DeviceKinds(const FabricReport& report) {
   std::set<std::string> kinds;
-  for (const FabricReport::Port &port : report.ports()) {
-    if (!port.device_kind().empty())
-      kinds.insert(port.device_kind());
+  for (const FabricReport::Port& port : report.ports()) {
+    if (!port.device_kind().empty()) kinds.insert(port.device_kind());
   }
   return absl::StrJoin(kinds, ",");
 }
 
-std::string Conclusion(const FabricReport &report) {
+std::string Conclusion(const FabricReport& report) {
   std::string text = "\n";
-  for (const std::string &note : report.notes())
-    text += Hanging("note:  ", note);
-  for (const FabricReport::Fault &fault : report.faults()) {
-    text += Hanging("FAULT: ", fault.summary()) +
-            Hanging("remedy:", fault.remedy());
+  for (const std::string& note : report.notes()) text += Hanging("note:  ", note);
+  for (const FabricReport::Fault& fault : report.faults()) {
+    text += Hanging("FAULT: ", fault.summary()) + Hanging("remedy:", fault.remedy());
   }
   return report.faults().empty() ? text + "no fault found\n" : text;
 }
 
-absl::Status FabricVerdict(const FabricReport &report) {
+absl::Status FabricVerdict(const FabricReport& report) {
   const int faults = report.faults_size();
-  if (faults == 0)
-    return absl::OkStatus();
-  return absl::UnavailableError(
-      absl::StrCat("found ", faults, faults == 1 ? " fault" : " faults"));
+  if (faults == 0) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("found ", faults, faults == 1 ? " fault" : " faults"));
 }
 
 template <typename Rows>
-std::string FabricTable(const Rows &rows, size_t limit,
-                        std::vector<std::string> columns) {
+std::string FabricTable(const Rows& rows, size_t limit, std::vector<std::string> columns) {
   Listing listing(false, std::move(columns));
-  for (const auto &row : rows) {
-    if (listing.size() < limit)
-      listing.Add(Record(row));
+  for (const auto& row : rows) {
+    if (listing.size() < limit) listing.Add(Record(row));
   }
   return listing.Render();
 }
@@ -88,90 +81,73 @@ std::string FabricTable(const Rows &rows, size_t limit,
 struct MatrixCell {
   uint64_t sent = 0;
   uint64_t lost = 0;
-  double rtt_us = 0; // Of the slowest link between the two nodes.
+  double rtt_us = 0;  // Of the slowest link between the two nodes.
 
   std::string Text() const {
-    if (sent == 0)
-      return ".";
-    if (lost != 0)
-      return absl::StrCat(std::max<uint64_t>(100 * lost / sent, 1), "%");
-    if (rtt_us == 0)
-      return "ok";
-    if (rtt_us >= 10'000)
-      return absl::StrFormat("%.0fms", rtt_us / 1000);
+    if (sent == 0) return ".";
+    if (lost != 0) return absl::StrCat(std::max<uint64_t>(100 * lost / sent, 1), "%");
+    if (rtt_us == 0) return "ok";
+    if (rtt_us >= 10'000) return absl::StrFormat("%.0fms", rtt_us / 1000);
     return absl::StrFormat("%.*f", rtt_us < 10 ? 1 : 0, rtt_us);
   }
 };
 
-std::string Matrix(const FabricReport &report) {
+std::string Matrix(const FabricReport& report) {
   std::set<std::string> nodes;
-  for (const FabricReport::Port &port : report.ports())
-    nodes.insert(port.node());
+  for (const FabricReport::Port& port : report.ports()) nodes.insert(port.node());
   std::map<std::pair<std::string, std::string>, MatrixCell> cells;
-  for (const FabricReport::Link &link : report.links()) {
-    MatrixCell &cell = cells[{link.node(), link.peer()}];
+  for (const FabricReport::Link& link : report.links()) {
+    MatrixCell& cell = cells[{link.node(), link.peer()}];
     cell.sent += link.sent();
     cell.lost += link.sent() - link.received();
     cell.rtt_us = std::max(cell.rtt_us, link.rtt_p50_us());
   }
   int width = 6;
-  for (const std::string &node : nodes)
-    width = std::max(width, static_cast<int>(node.size()));
-  std::string text =
-      "\nRound trip in microseconds, or the share lost on the way there:\n";
+  for (const std::string& node : nodes) width = std::max(width, static_cast<int>(node.size()));
+  std::string text = "\nRound trip in microseconds, or the share lost on the way there:\n";
   absl::StrAppendFormat(&text, "%-*s", width + 3, "from \\ to");
-  for (size_t i = 1; i <= nodes.size(); ++i)
-    absl::StrAppendFormat(&text, " %5d", i);
+  for (size_t i = 1; i <= nodes.size(); ++i) absl::StrAppendFormat(&text, " %5d", i);
   size_t number = 0;
-  for (const std::string &from : nodes) {
-    absl::StrAppendFormat(&text, "\n%2d %-*s", ++number, width,
-                          Printable(from));
-    for (const std::string &to : nodes) {
+  for (const std::string& from : nodes) {
+    absl::StrAppendFormat(&text, "\n%2d %-*s", ++number, width, Printable(from));
+    for (const std::string& to : nodes) {
       absl::StrAppendFormat(&text, " %5s", cells[std::pair(from, to)].Text());
     }
   }
   return text + "\n";
 }
 
-std::string WorstOfMesh(const FabricReport &report) {
-  std::vector<FabricReport::Path> paths(report.paths().begin(),
-                                        report.paths().end());
-  std::stable_sort(paths.begin(), paths.end(),
-                   [](const auto &a, const auto &b) {
-                     return std::pair(a.sent() - a.received(), a.rtt_p50_us()) >
-                            std::pair(b.sent() - b.received(), b.rtt_p50_us());
-                   });
-  return absl::StrCat("\nThe worst ports:\n",
-                      FabricTable(report.ports(), kWorstShown,
-                                  {"node", "port", "sent", "lost_out",
-                                   "lost_in", "rtt_p50_us"}),
-                      "\nThe worst paths:\n",
-                      FabricTable(paths, kWorstShown,
-                                  {"path", "udp_source_port", "sent",
-                                   "lost_small", "lost_full", "rtt_p50_us"}));
+std::string WorstOfMesh(const FabricReport& report) {
+  std::vector<FabricReport::Path> paths(report.paths().begin(), report.paths().end());
+  std::stable_sort(paths.begin(), paths.end(), [](const auto& a, const auto& b) {
+    return std::pair(a.sent() - a.received(), a.rtt_p50_us()) >
+           std::pair(b.sent() - b.received(), b.rtt_p50_us());
+  });
+  return absl::StrCat(
+      "\nThe worst ports:\n",
+      FabricTable(report.ports(), kWorstShown,
+                  {"node", "port", "sent", "lost_out", "lost_in", "rtt_p50_us"}),
+      "\nThe worst paths:\n",
+      FabricTable(paths, kWorstShown,
+                  {"path", "udp_source_port", "sent", "lost_small", "lost_full", "rtt_p50_us"}));
 }
 
-Record FabricRecord(const FabricReport &report) {
+Record FabricRecord(const FabricReport& report) {
   return Record(report)
       .Add("lost", report.sent() - report.received())
       .Add("device_kind", DeviceKinds(report))
       .Add("ok", report.faults().empty());
 }
 
-std::string FabricTotals(const FabricReport &report) {
-  const auto software = [](const FabricReport::Port &port) {
-    return !port.hardware();
-  };
+std::string FabricTotals(const FabricReport& report) {
+  const auto software = [](const FabricReport::Port& port) { return !port.hardware(); };
   return absl::StrFormat(
       "%d paths, %d bytes and the full MTU, traffic class %d\n"
       "%d probes sent, %d lost; median round trip %.1f us on %s devices%s\n",
-      report.options().paths(), report.options().size(),
-      report.options().traffic_class(), report.sent(),
-      report.sent() - report.received(), report.rtt_p50_us(),
+      report.options().paths(), report.options().size(), report.options().traffic_class(),
+      report.sent(), report.sent() - report.received(), report.rtt_p50_us(),
       Printable(DeviceKinds(report)),
-      std::any_of(report.ports().begin(), report.ports().end(), software)
-          ? " (software)"
-          : "");
+      std::any_of(report.ports().begin(), report.ports().end(), software) ? " (software)" : "");
 }
 
 struct MeshArguments {
@@ -179,77 +155,65 @@ struct MeshArguments {
   uint32_t peers = 0;
 };
 
-absl::Status RunMesh(const Context &context, const MeshArguments &arguments) {
+absl::Status RunMesh(const Context& context, const MeshArguments& arguments) {
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
   v1::MeshRequest request;
   request.set_peers(arguments.peers);
   *request.mutable_options() = ProbeOptionsOf(arguments.sweep);
-  RDMAD_ASSIGN_OR_RETURN(
-      const FabricReport report,
-      client.Call(&v1::Fabric::Stub::Mesh, request, kNoDeadline));
+  RDMAD_ASSIGN_OR_RETURN(const FabricReport report,
+                         client.Call(&v1::Fabric::Stub::Mesh, request, kNoDeadline));
   if (context.json()) {
     RDMAD_RETURN_IF_ERROR(context.Print(FabricRecord(report)));
     return FabricVerdict(report);
   }
-  std::string text =
-      absl::StrCat(report.nodes(), report.nodes() == 1 ? " node" : " nodes");
+  std::string text = absl::StrCat(report.nodes(), report.nodes() == 1 ? " node" : " nodes");
   if (report.sent() != 0) {
     absl::StrAppend(&text, ", ", FabricTotals(report),
-                    report.nodes() <= kMaxMatrixNodes ? Matrix(report)
-                                                      : WorstOfMesh(report));
+                    report.nodes() <= kMaxMatrixNodes ? Matrix(report) : WorstOfMesh(report));
   }
   RDMAD_RETURN_IF_ERROR(Write(text + Conclusion(report)));
   return FabricVerdict(report);
 }
 
-} // namespace
+}  // namespace
 
-absl::Status PingPaths(const Context &context, const std::string &node,
-                       const std::string &device,
-                       const SweepArguments &arguments) {
+absl::Status PingPaths(const Context& context, const std::string& node, const std::string& device,
+                       const SweepArguments& arguments) {
   RDMAD_RETURN_IF_ERROR(ValidateName("node name", node));
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
   v1::PingPathsRequest request;
   request.set_node(node);
   request.set_device(device);
   *request.mutable_options() = ProbeOptionsOf(arguments);
-  RDMAD_ASSIGN_OR_RETURN(
-      const FabricReport report,
-      client.Call(&v1::Fabric::Stub::PingPaths, request, kNoDeadline));
+  RDMAD_ASSIGN_OR_RETURN(const FabricReport report,
+                         client.Call(&v1::Fabric::Stub::PingPaths, request, kNoDeadline));
   if (context.json()) {
-    RDMAD_RETURN_IF_ERROR(
-        context.Print(FabricRecord(report).Add("node", node)));
+    RDMAD_RETURN_IF_ERROR(context.Print(FabricRecord(report).Add("node", node)));
     return FabricVerdict(report);
   }
   std::string text = node;
   if (report.sent() != 0) {
-    absl::StrAppend(&text, ", from ", Printable(report.links(0).port()), ": ",
-                    FabricTotals(report), "\n",
+    absl::StrAppend(&text, ", from ", Printable(report.links(0).port()), ": ", FabricTotals(report),
+                    "\n",
                     FabricTable(report.paths(), SIZE_MAX,
-                                {"path", "flow_label", "udp_source_port",
-                                 "sent", "lost_small", "lost_full", "lost_back",
-                                 "rtt_p50_us", "full_rtt_p50_us"}));
+                                {"path", "flow_label", "udp_source_port", "sent", "lost_small",
+                                 "lost_full", "lost_back", "rtt_p50_us", "full_rtt_p50_us"}));
   }
   RDMAD_RETURN_IF_ERROR(Write(text + Conclusion(report)));
   return FabricVerdict(report);
 }
 
-void AddFabricCommands(Command root, const Context &context) {
+void AddFabricCommands(Command root, const Context& context) {
   const auto mesh = std::make_shared<MeshArguments>();
-  const Command command = root.Add(
-      "mesh",
-      "Have every node probe some others, path by path, and name the faults");
-  command.Number("--peers", mesh->peers,
-                 "How many others each node probes (default: 8)",
+  const Command command =
+      root.Add("mesh", "Have every node probe some others, path by path, and name the faults");
+  command.Number("--peers", mesh->peers, "How many others each node probes (default: 8)",
                  {.min = 1, .max = 64});
-  command.Number("--paths", mesh->sweep.paths,
-                 "How many flow labels to try (default: 16)",
+  command.Number("--paths", mesh->sweep.paths, "How many flow labels to try (default: 16)",
                  {.min = 1, .max = 256});
   command.Number("-c,--count", mesh->sweep.count,
-                 "Probes for each direction, path and size (default: 4)",
-                 {.min = 1, .max = 1000});
-  command.Size("--size", mesh->sweep.size,
-               "Bytes in the small probes (default: 64)",
+                 "Probes for each direction, path and size (default: 4)", {.min = 1, .max = 1000});
+  command.Size("--size", mesh->sweep.size, "Bytes in the small probes (default: 64)",
                {.min = 8, .max = 4096});
   command.Number("--traffic-class", mesh->sweep.traffic_class,
                  "The traffic class: DSCP times 4 (default: 0)", {.max = 255});
@@ -258,4 +222,4 @@ void AddFabricCommands(Command root, const Context &context) {
   command.Run([&context, mesh] { return RunMesh(context, *mesh); });
 }
 
-} // namespace rdmad::cli
+}  // namespace rdmad::cli

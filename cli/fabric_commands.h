@@ -17,8 +17,7 @@ struct SweepArguments {
   double timeout = 0;
 };
 
-absl::Status PingPaths(const Context &context, const std::string &node,
-                       const std::string &device,
-                       const SweepArguments &arguments);
+absl::Status PingPaths(const Context& context, const std::string& node, const std::string& device,
+                       const SweepArguments& arguments);
 
-} // namespace rdmad::cli
+}  // namespace rdmad::cli

@@ -3,22 +3,17 @@
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
-#include <algorithm>
-
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "dataplane/base/text.h"
-#include "dataplane/device/soft/soft_device.h"
-#include "dataplane/os/cpus.h"
 #include "dataplane/os/errors.h"
 #include "dataplane/os/run_directory.h"
-#include "doctor/gather.h"
-#include "server/certificates.h"
-#include "server/device_selection.h"
+#include "server/certificate_reports.h"
 #include "server/endpoints/node.h"
 #include "server/fabric/agent.h"
 #include "server/monitor/metrics.h"
 #include "server/monitor/monitor.h"
+#include "server/port_opening.h"
 #include "server/reloader.h"
 #include "server/rpc/attach_server.h"
 #include "server/rpc/client_server.h"
@@ -38,96 +33,6 @@ constexpr uint64_t kPortTag = 1;
 constexpr int kRefreshMs = 2000;
 constexpr int kAnnounceRetryMs = 250;
 
-// The last allowed CPU near the device: interrupts and housekeeping gather on the first ones.
-int DefaultCpu(const SelectedDevice& device) {
-  const std::vector<int> allowed = os::AllowedCpus();
-  const std::vector<int> near = os::CpusOfNumaNode(device.verbs.numa_node);
-  const auto best = std::find_first_of(allowed.rbegin(), allowed.rend(), near.begin(), near.end());
-  return best != allowed.rend() ? *best : allowed.back();
-}
-
-absl::StatusOr<std::unique_ptr<device::Device>> Open(const SelectedDevice& selected,
-                                                     const device::EngineCounters& counters) {
-  if (!selected.soft.empty()) return device::OpenSoftDevice(selected.soft, counters);
-  RDMAD_RETURN_IF_ERROR(selected.verbs.usable);
-  return device::OpenVerbsDevice(selected.verbs.name, selected.verbs.port, counters);
-}
-
-absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, resources::Manager& manager,
-                       os::Poller& events) {
-  absl::Status first_problem;
-  bool any_open = false;
-  for (const SelectedDevice& selected : selection) {
-    auto device = Open(selected, manager.engine_counters());
-    if (!device.ok()) {
-      if (selected.named) return device.status();
-      first_problem.Update(device.status());
-      const device::VerbsPort& port = selected.verbs;
-      manager.AddUnusablePort(
-          {.name = port.name, .port = port.port, .kind = "verbs", .numa_node = port.numa_node},
-          device.status());
-      continue;
-    }
-    any_open = true;
-    if (const int descriptor = (*device)->event_descriptor(); descriptor >= 0) {
-      RDMAD_RETURN_IF_ERROR(events.Add(descriptor, kPortTag));
-    }
-    resources::GidFilter filter;
-    if (selected.subnet) filter = std::bind_front(&Subnet::Contains, *selected.subnet);
-    RDMAD_RETURN_IF_ERROR(
-        manager.AddPort(*std::move(device), selected.netdev, selected.rail, filter));
-  }
-  if (!any_open) return first_problem;
-  for (const resources::PortReport& port : manager.ListPorts()) {
-    if (port.problem.ok()) {
-      spdlog::info("using {} ({} device, {}), MTU {}", resources::PortName(port.info),
-                   port.info.kind, port.info.hardware ? "hardware" : "software", port.state.mtu);
-    } else {
-      spdlog::warn("{}", std::string(port.problem.message()));
-    }
-  }
-  return absl::OkStatus();
-}
-
-void WarnIfOnlyLoopback(const std::vector<resources::PortReport>& ports) {
-  for (const resources::PortReport& port : ports) {
-    const std::vector<GidEntry>& gids = port.state.gids.entries;
-    const auto loopback = [](const GidEntry& entry) { return entry.gid.IsLoopback(); };
-    if (gids.empty() || !std::all_of(gids.begin(), gids.end(), loopback)) return;
-  }
-  spdlog::warn(
-      "this daemon is set up for other hosts, but all its ports are on loopback, where none can "
-      "reach it; give --device an RDMA port or soft:INTERFACE");
-}
-
-// The daemon's own comes first.
-std::vector<CertificateMonitor> MonitorCertificates(const Options& options) {
-  std::vector<CertificateMonitor> monitors;
-  if (options.tls != nullptr) {
-    CertificateMonitor::Demands demands{.daemon_role = true};
-    if (options.dials_holder) demands.node = options.node;
-    monitors.emplace_back(options.tls, demands);
-  }
-  if (options.etcd_tls != nullptr && options.etcd_tls != options.tls) {
-    monitors.emplace_back(options.etcd_tls, CertificateMonitor::Demands());
-  }
-  for (CertificateMonitor& monitor : monitors) monitor.Poll();
-  return monitors;
-}
-
-rpc::CertificateReport ReportCertificates(const std::vector<CertificateMonitor>& monitors) {
-  if (monitors.empty()) return {};
-  absl::Status problem;
-  for (const CertificateMonitor& monitor : monitors) problem.Update(monitor.Problem());
-  return {FormatExpiry(monitors.front().Expires()), std::string(problem.message())};
-}
-
-std::optional<monitor::Certificate> ObserveCertificates(
-    const std::vector<CertificateMonitor>& monitors) {
-  if (monitors.empty()) return std::nullopt;
-  return {{monitors.front().Expires(), ReportCertificates(monitors).problem}};
-}
-
 // Null if the options ask for none.
 absl::StatusOr<std::unique_ptr<monitor::MetricsServer>> ServeMetrics(const Options& options,
                                                                      monitor::Monitor& observer) {
@@ -136,16 +41,6 @@ absl::StatusOr<std::unique_ptr<monitor::MetricsServer>> ServeMetrics(const Optio
   auto server = monitor::MetricsServer::Start(address, observer, {options.node, RDMAD_VERSION});
   if (server.ok()) spdlog::info("serving metrics at http://{}/metrics, to anybody", address);
   return server;
-}
-
-std::vector<doctor::Certificate> ExamineCertificates(
-    const std::vector<CertificateMonitor>& monitors) {
-  std::vector<doctor::Certificate> found;
-  found.reserve(monitors.size());
-  for (const CertificateMonitor& monitor : monitors) {
-    found.emplace_back(doctor::ReadCertificate(monitor.folder())).problem.Update(monitor.Problem());
-  }
-  return found;
 }
 
 absl::Status OpenToGroup(const std::string& socket) {
@@ -205,7 +100,7 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   const std::vector<int> cpus =
       options.cpus.empty() ? std::vector{DefaultCpu(selection.front())} : options.cpus;
   RDMAD_ASSIGN_OR_RETURN(const auto manager, resources::Manager::Start(cpus, options.spin));
-  RDMAD_RETURN_IF_ERROR(OpenPorts(selection, *manager, events));
+  RDMAD_RETURN_IF_ERROR(OpenPorts(selection, *manager, events, kPortTag));
   if (options.reaches_other_hosts) WarnIfOnlyLoopback(manager->ListPorts());
 
   directory::Memberships memberships(directory);

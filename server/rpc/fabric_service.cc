@@ -8,53 +8,44 @@ namespace rdmad::rpc {
 namespace {
 
 class FabricService final : public v1::Fabric::Service {
-public:
-  FabricService(const Backends &backends, const Authenticator &authenticator)
+ public:
+  FabricService(const Backends& backends, const Authenticator& authenticator)
       : backends_(backends), authenticator_(authenticator) {}
 
-  grpc::Status PingPaths(grpc::ServerContext *context,
-                         const v1::PingPathsRequest *request,
-                         v1::FabricReport *report) override {
-    return Probe(*context, *report, [&](const auto &cancelled) {
-      return fabric::PingPaths(backends_.manager, backends_.directory, *request,
-                               cancelled);
+  grpc::Status PingPaths(grpc::ServerContext* context, const v1::PingPathsRequest* request,
+                         v1::FabricReport* report) override {
+    return Probe(*context, *report, [&](const auto& cancelled) {
+      return fabric::PingPaths(backends_.manager, backends_.directory, *request, cancelled);
     });
   }
 
-  grpc::Status Mesh(grpc::ServerContext *context,
-                    const v1::MeshRequest *request,
-                    v1::FabricReport *report) override {
-    return Probe(*context, *report, [&](const auto &cancelled) {
+  grpc::Status Mesh(grpc::ServerContext* context, const v1::MeshRequest* request,
+                    v1::FabricReport* report) override {
+    return Probe(*context, *report, [&](const auto& cancelled) {
       return fabric::Mesh(backends_.directory, *request, cancelled);
     });
   }
 
-private:
+ private:
   template <typename Test>
-  grpc::Status Probe(grpc::ServerContext &context, v1::FabricReport &report,
-                     Test test) {
-    const absl::Status allowed =
-        authenticator_.RequireAdminOrNode(context, "test the fabric");
-    if (!allowed.ok())
-      return ToGrpc(allowed);
-    absl::StatusOr<v1::FabricReport> result =
-        test([&] { return context.IsCancelled(); });
-    if (!result.ok())
-      return ToGrpc(result.status());
+  grpc::Status Probe(grpc::ServerContext& context, v1::FabricReport& report, Test test) {
+    const absl::Status allowed = authenticator_.RequireAdminOrNode(context, "test the fabric");
+    if (!allowed.ok()) return ToGrpc(allowed);
+    absl::StatusOr<v1::FabricReport> result = test([&] { return context.IsCancelled(); });
+    if (!result.ok()) return ToGrpc(result.status());
     report = *std::move(result);
     return grpc::Status::OK;
   }
 
-  const Backends &backends_;
-  const Authenticator &authenticator_;
+  const Backends& backends_;
+  const Authenticator& authenticator_;
 };
 
-} // namespace
+}  // namespace
 
-std::unique_ptr<grpc::Service>
-MakeFabricService(const Backends &backends,
-                  const Authenticator &authenticator) {
+std::unique_ptr<grpc::Service> MakeFabricService(const Backends& backends,
+                                                 const Authenticator& authenticator) {
   return std::make_unique<FabricService>(backends, authenticator);
 }
 
-} // namespace rdmad::rpc
+}  // namespace rdmad::rpc

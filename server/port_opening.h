@@ -1,0 +1,22 @@
+// From the ports that were selected to ports that the manager uses.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "dataplane/os/poller.h"
+#include "server/device_selection.h"
+#include "server/resources/manager.h"
+
+namespace rdmad::server {
+
+int DefaultCpu(const SelectedDevice& device);
+
+// Fails if a port that was named does not open, or none does. `events` reports `tag` when one
+// changes.
+absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, resources::Manager& manager,
+                       os::Poller& events, uint64_t tag);
+
+void WarnIfOnlyLoopback(const std::vector<resources::PortReport>& ports);
+
+}  // namespace rdmad::server
