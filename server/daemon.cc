@@ -13,6 +13,7 @@
 #include "server/fabric/agent.h"
 #include "server/monitor/metrics.h"
 #include "server/monitor/monitor.h"
+#include "server/own_address.h"
 #include "server/port_opening.h"
 #include "server/reloader.h"
 #include "server/rpc/attach_server.h"
@@ -33,12 +34,9 @@ constexpr uint64_t kPortTag = 1;
 constexpr int kRefreshMs = 2000;
 constexpr int kAnnounceRetryMs = 250;
 
-// Null if the options ask for none.
-absl::StatusOr<std::unique_ptr<monitor::MetricsServer>> ServeMetrics(const Options& options,
-                                                                     monitor::Monitor& observer) {
-  if (!options.metrics) return nullptr;
-  const std::string address = ToString(*options.metrics);
-  auto server = monitor::MetricsServer::Start(address, observer, {options.node, RDMAD_VERSION});
+absl::StatusOr<Reloader::Metrics> ServeMetrics(const std::string& address, const std::string& node,
+                                               monitor::Monitor& observer) {
+  auto server = monitor::MetricsServer::Start(address, observer, {node, RDMAD_VERSION});
   if (server.ok()) spdlog::info("serving metrics at http://{}/metrics, to anybody", address);
   return server;
 }
@@ -91,10 +89,11 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   std::vector<CertificateMonitor> certificates = MonitorCertificates(options);
   access::GroupRules rules(options.node, options.groups);
 
+  const std::string location = DirectoryIsOwnAddress(options) ? "" : options.directory;
   // The directory comes first because it must outlive the vectors that follow its groups.
   RDMAD_ASSIGN_OR_RETURN(
       const auto host,
-      rpc::DirectoryHost::Create(options.directory, options.node, options.lease,
+      rpc::DirectoryHost::Create(location, options.node, options.lease,
                                  {options.tls, options.etcd_prefix, options.etcd_tls, rules}));
   directory::Directory& directory = host->directory();
   const std::vector<int> cpus =
@@ -114,17 +113,18 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
     RDMAD_RETURN_IF_ERROR(Announce(node, announced));
   } else {
     spdlog::info("waiting for the directory at {}, and serving local calls meanwhile",
-                 Quote(options.directory));
+                 Quote(location));
   }
 
   monitor::Monitor observer(*manager, directory, [&] { return ObserveCertificates(certificates); });
-  Reloader reloader(options, rules, *manager, endpoints, observer.events(),
-                    [&](const Options& now) { return ServeMetrics(now, observer); });
+  Reloader reloader(
+      options, rules, *manager, endpoints, observer.events(),
+      [&](const std::string& at) { return ServeMetrics(at, options.node, observer); });
   RDMAD_RETURN_IF_ERROR(reloader.Start());
 
   const rpc::Examiner examiner({.node = options.node,
                                 .version = RDMAD_VERSION,
-                                .directory = options.directory,
+                                .directory = location,
                                 .lease = options.lease,
                                 .ports_named = !options.devices.empty(),
                                 .always_spins = options.spin == os::Clock::duration::max(),
@@ -139,7 +139,7 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   const rpc::Backends backends{
       .node = options.node,
       .version = RDMAD_VERSION,
-      .directory_location = options.directory.empty() ? "embedded" : options.directory,
+      .directory_location = location.empty() ? "embedded" : location,
       .listen = options.listen ? ToString(*options.listen) : "",
       .certificate = [&certificates] { return ReportCertificates(certificates); },
       .reload = [&reloader] { return reloader.Reload(); },

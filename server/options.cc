@@ -24,6 +24,7 @@
 #include "server/device_selection.h"
 #include "server/etcd/urls.h"
 #include "server/logging.h"
+#include "server/resources/ports.h"
 #include "server/rpc/directory_host.h"
 #include "server/rpc/directory_location.h"
 
@@ -125,10 +126,34 @@ absl::Status ReadEngineSettings(const Settings& settings, Options& options) {
   return absl::OkStatus();
 }
 
+// Ports come and go, but a rail that `devices` does not name never will.
+absl::Status CheckRails(const config::Declarations& objects,
+                        const std::vector<SelectedDevice>& selection) {
+  for (const auto& [id, object] : objects) {
+    const std::string device = object.Text("device");
+    const auto on_rail = [&](const SelectedDevice& each) {
+      return resources::NamesRail(device, each.rail);
+    };
+    if (absl::StartsWithIgnoreCase(device, "rail=") &&
+        std::none_of(selection.begin(), selection.end(), on_rail)) {
+      return absl::InvalidArgumentError(object.origin + ", key \"device\": no port has " +
+                                        Quote(device) + "; add it to a value of `devices`");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckDevices(const Settings& settings, const Options& options) {
-  absl::Status devices = SelectDevices(options.devices, device::ListVerbsPorts()).status();
-  if (devices.ok()) return devices;
-  return settings.Blame("devices", absl::FailedPreconditionError(devices.message()));
+  const auto selection = SelectDevices(options.devices, device::ListVerbsPorts());
+  if (selection.ok()) return CheckRails(options.objects, *selection);
+  return settings.Blame("devices", absl::FailedPreconditionError(selection.status().message()));
+}
+
+absl::StatusOr<tls::HostPort> ParseMetricsAddress(const std::string& text) {
+  RDMAD_ASSIGN_OR_RETURN(tls::HostPort address, tls::ParseHostPort("--metrics", text));
+  if (!absl::StrContains(address.host, ':')) return address;
+  return absl::InvalidArgumentError("--metrics " + Quote(text) +
+                                    " is IPv6, which the HTTP server lacks; give an IPv4 address");
 }
 
 absl::Status ReadEtcdSettings(const Settings& settings, const std::string& urls, Options& options) {
@@ -173,7 +198,7 @@ absl::Status ReadNetworkSettings(const Settings& settings, Options& options) {
   }
   if (const std::string metrics = settings.Text("metrics"); !metrics.empty()) {
     RDMAD_ASSIGN_OR_RETURN(options.metrics,
-                           settings.Blame("metrics", tls::ParseHostPort("--metrics", metrics)));
+                           settings.Blame("metrics", ParseMetricsAddress(metrics)));
   }
   if (location.kind == Kind::kEtcd) return ReadEtcdSettings(settings, location.rest, options);
   if (location.kind != Kind::kTcp) return absl::OkStatus();

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/text.h"
 
@@ -21,8 +22,8 @@ std::vector<std::string> Abridge(std::vector<std::string> lines) {
   return lines;
 }
 
-std::string MetricsAddress(const Options& options) {
-  return options.metrics ? ToString(*options.metrics) : "";
+std::string MetricsAddress(const std::optional<tls::HostPort>& address) {
+  return address ? ToString(*address) : "";
 }
 
 rpc::ReloadReport LogOutcome(lasting::Outcome outcome) {
@@ -40,8 +41,8 @@ Reloader::~Reloader() {
 }
 
 absl::Status Reloader::Start() {
-  RDMAD_ASSIGN_OR_RETURN(metrics_, start_metrics_(options_));
-  metrics_address_ = MetricsAddress(options_);
+  RDMAD_ASSIGN_OR_RETURN(metrics_, StartMetrics(options_.metrics));
+  metrics_address_ = options_.metrics;
   RDMAD_ASSIGN_OR_RETURN(lasting::Outcome outcome, objects_.Apply(options_.objects));
   LogOutcome(std::move(outcome));
   hangups_ = std::jthread([this](const std::stop_token& stop) {
@@ -73,19 +74,41 @@ absl::StatusOr<rpc::ReloadReport> Reloader::Reload() {
   return report;
 }
 
+absl::StatusOr<Reloader::Metrics> Reloader::StartMetrics(
+    const std::optional<tls::HostPort>& address) const {
+  if (!address) return nullptr;
+  return start_metrics_(ToString(*address));
+}
+
 absl::StatusOr<lasting::Outcome> Reloader::ApplyFile() {
   RDMAD_ASSIGN_OR_RETURN(Options next, Reread(options_));
-  const std::string address = MetricsAddress(next);
+  const std::string address = MetricsAddress(next.metrics);
+  const bool moves = address != MetricsAddress(metrics_address_);
+  // It runs after `metrics` has gone, and so has let go of the port.
+  const absl::Cleanup restore = [this] {
+    if (metrics_ != nullptr) return;
+    absl::StatusOr<Metrics> again = StartMetrics(metrics_address_);
+    if (again.ok()) {
+      metrics_ = *std::move(again);
+    } else {
+      spdlog::error("{}", std::string(again.status().message()));
+    }
+  };
   Metrics metrics;
-  if (address != metrics_address_) {
-    RDMAD_ASSIGN_OR_RETURN(metrics, start_metrics_(next));
+  if (moves) {
+    // One port cannot be bound on every address and on one of them at once.
+    if (next.metrics && metrics_address_ && next.metrics->port == metrics_address_->port) {
+      metrics_.reset();
+    }
+    RDMAD_ASSIGN_OR_RETURN(metrics, StartMetrics(next.metrics));
   }
   RDMAD_ASSIGN_OR_RETURN(lasting::Outcome outcome, objects_.Apply(std::move(next.objects)));
   const size_t count = next.groups.size();
   if (rules_.Replace(std::move(next.groups))) {
     outcome.changes.push_back(absl::StrCat("changed the group rules, which now number ", count));
   }
-  if (std::exchange(metrics_address_, address) != address) {
+  if (moves) {
+    metrics_address_ = next.metrics;
     metrics_ = std::move(metrics);
     outcome.changes.push_back(address.empty() ? "stopped serving metrics"
                                               : "moved the metrics to " + Quote(address));

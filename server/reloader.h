@@ -18,7 +18,7 @@ namespace rdmad::server {
 class Reloader {
  public:
   using Metrics = std::unique_ptr<monitor::MetricsServer>;
-  using MetricsStarter = std::function<absl::StatusOr<Metrics>(const Options&)>;
+  using MetricsStarter = std::function<absl::StatusOr<Metrics>(const std::string& address)>;
 
   Reloader(const Options& options, access::GroupRules& rules, resources::Manager& manager,
            endpoints::Endpoints& endpoints, monitor::EventLog& events, MetricsStarter start_metrics)
@@ -38,6 +38,8 @@ class Reloader {
 
  private:
   absl::StatusOr<lasting::Outcome> ApplyFile();
+  // Null for no address.
+  absl::StatusOr<Metrics> StartMetrics(const std::optional<tls::HostPort>& address) const;
 
   const Options& options_;
   access::GroupRules& rules_;
@@ -46,7 +48,7 @@ class Reloader {
   const MetricsStarter start_metrics_;
   std::mutex mutex_;
   Metrics metrics_;
-  std::string metrics_address_;
+  std::optional<tls::HostPort> metrics_address_;
   std::jthread hangups_;
 };
 

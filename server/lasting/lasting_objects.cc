@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/config/text_file.h"
 #include "server/lasting/live_objects.h"
+#include "server/resources/ports.h"
 
 namespace rdmad::lasting {
 namespace {
@@ -16,6 +17,17 @@ constexpr std::chrono::milliseconds kBetweenTries{2};  // Lets a reload have the
 
 std::string WaitingLine(const config::ObjectId& id, const std::string& reason) {
   return absl::StrCat(ToString(id), " cannot be made yet, and will be tried again: ", reason);
+}
+
+// A rail of one port means the same on other hosts, which the port's name may not.
+std::string PortableName(const std::string& name, const std::vector<resources::PortReport>& ports) {
+  for (const resources::PortReport& port : ports) {
+    if (resources::PortName(port.info) != name || port.rail.empty()) continue;
+    std::string rail = "rail=" + port.rail;
+    const auto on_rail = [&](const auto& each) { return resources::NamesPort(rail, each); };
+    if (std::count_if(ports.begin(), ports.end(), on_rail) == 1) return rail;
+  }
+  return name;
 }
 
 }  // namespace
@@ -39,11 +51,15 @@ absl::StatusOr<Outcome> LastingObjects::Apply(config::Declarations declared) {
 absl::StatusOr<std::string> LastingObjects::Export() {
   const std::lock_guard lock(mutex_);
   const LiveObjects live(manager_);
+  const std::vector<resources::PortReport> ports = manager_.ListPorts();
   config::Declarations objects;
   for (const auto& [id, object] : live.all()) {
     config::Declaration& exported = objects[id];
     exported.values = object.values;
     if (live.port_count() == 1) exported.values.erase("device");  // So it fits other hosts too.
+    if (const auto device = exported.values.find("device"); device != exported.values.end()) {
+      device->second = PortableName(std::get<std::string>(device->second), ports);
+    }
     // In the file's own words, so that the two agree if this is appended to it.
     const auto declared = state_.declared.find(id);
     if (declared != state_.declared.end() && live.Difference(id, declared->second).empty()) {

@@ -4,7 +4,7 @@
 #include <array>
 #include <set>
 
-#include "absl/strings/match.h"
+#include "server/resources/ports.h"
 
 namespace rdmad::lasting {
 namespace {
@@ -137,14 +137,9 @@ bool LiveObjects::IsOnPort(const LiveObject& object, const std::string& device) 
   const auto own = object.values.find("device");
   return own != object.values.end() &&
          std::any_of(ports_.begin(), ports_.end(), [&](const resources::PortReport& port) {
-           return NamesPort(device, port) &&
+           return resources::NamesPort(device, port) &&
                   resources::PortName(port.info) == std::get<std::string>(own->second);
          });
-}
-
-bool NamesPort(const std::string& device, const resources::PortReport& port) {
-  return device == port.info.name || device == resources::PortName(port.info) ||
-         (!port.rail.empty() && absl::EqualsIgnoreCase(device, "rail=" + port.rail));
 }
 
 absl::StatusOr<std::vector<NamedAddress>> InsertedEntries(resources::Manager& manager,

@@ -45,9 +45,6 @@ class LiveObjects {
   std::map<config::ObjectId, LiveObject> objects_;
 };
 
-// Whether a declaration's `device` means that port: by its name, its device's, or "rail=LABEL".
-bool NamesPort(const std::string& device, const resources::PortReport& port);
-
 // In the order of insertion, without a followed group's members. The address of a message endpoint
 // is left out too, since it ends with the endpoint.
 absl::StatusOr<std::vector<NamedAddress>> InsertedEntries(resources::Manager& manager,

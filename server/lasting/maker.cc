@@ -5,6 +5,7 @@
 #include "dataplane/base/text.h"
 #include "server/lasting/entry_change.h"
 #include "server/lasting/live_objects.h"
+#include "server/resources/ports.h"
 
 namespace rdmad::lasting {
 namespace {
@@ -63,7 +64,7 @@ absl::StatusOr<std::string> Maker::PortFor(const config::Declaration& object) co
   for (const resources::PortReport& port : manager_.ListPorts()) {
     const std::string name = resources::PortName(port.info);
     names.push_back(port.rail.empty() ? name : absl::StrCat(name, " (rail=", port.rail, ")"));
-    if (!NamesPort(device, port)) continue;
+    if (!resources::NamesPort(device, port)) continue;
     if (port.problem.ok()) return name;
     unusable = name;
   }

@@ -1,5 +1,6 @@
 #include "server/resources/ports.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "dataplane/base/status.h"
@@ -9,6 +10,14 @@ namespace rdmad::resources {
 
 std::string PortName(const device::Info& info) {
   return info.kind == "soft" ? info.name : absl::StrCat(info.name, ":", info.port);
+}
+
+bool NamesRail(const std::string& device, const std::string& rail) {
+  return !rail.empty() && absl::EqualsIgnoreCase(device, "rail=" + rail);
+}
+
+bool NamesPort(const std::string& device, const PortReport& port) {
+  return device == port.info.name || device == PortName(port.info) || NamesRail(device, port.rail);
 }
 
 bool Port::Update(const absl::StatusOr<device::PortState>& reading) {
@@ -74,7 +83,7 @@ absl::StatusOr<Port*> Ports::Find(const std::string& name) {
   std::vector<std::string> names;
   for (Port& port : ports_) {
     names.push_back(port.name());
-    if (!name.empty() && name != port.info.name && name != port.name()) continue;
+    if (!name.empty() && !NamesPort(name, port)) continue;
     if (port.problem.ok()) return &port;
     problem.Update(port.problem);
   }

@@ -15,6 +15,11 @@ namespace rdmad::resources {
 
 using GidFilter = std::function<bool(const Gid&)>;
 
+// Whether `device` is "rail=LABEL" for that rail.
+bool NamesRail(const std::string& device, const std::string& rail);
+// Whether `device` means that port: by its name, its device's, or its rail.
+bool NamesPort(const std::string& device, const PortReport& port);
+
 struct Port : PortReport {
   size_t index = 0;                        // Among those that are open; the engines' number for it.
   std::unique_ptr<device::Device> device;  // Null if it could not be opened.

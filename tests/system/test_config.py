@@ -1,5 +1,6 @@
 """The config file, and the flags for TCP, TLS and etcd."""
 
+import contextlib
 import re
 import shutil
 import socket
@@ -10,6 +11,7 @@ import pytest
 
 from authority import Authority
 from harness import BIN, ROOT, Process, failed, random_loopback, run, succeeded, wait_until
+from namespace import Namespace
 
 pytest_plugins = ["api_fixtures"]
 pytestmark = pytest.mark.host_only
@@ -68,12 +70,37 @@ def test_every_flag_has_a_key_and_both_are_in_the_manual():
         assert "no such key" not in result.stderr
 
 
+@pytest.mark.parametrize("listen, holder", [
+    ("0.0.0.0", "head"), ("0.0.0.0", "localhost"), ("[::]", "127.0.0.5"),
+    ("127.0.0.1", "localhost")])
+def test_the_daemon_that_the_directory_names_holds_it(folder, authority, start_daemon, listen,
+                                                      holder):
+    tls = authority.issue("head", folder / "tls")
+    with contextlib.closing(Namespace()) as host:
+        daemon = start_daemon("head", prefix=host.prefix, flags=[
+            "--tls-dir", tls, "--listen", f"{listen}:{PORT}", "--directory", f"{holder}:{PORT}"])
+        assert list(daemon.members("nodes")) == ["head"]
+
+
+def test_a_rail_that_no_port_has_fails_the_check(folder):
+    (folder / "rdmad.toml").write_text('[[pd]]\nname = "main"\ndevice = "rail=zz"')
+    result = check("--config", folder / "rdmad.toml", "--device", "soft:lo,rail=a")
+    assert result.returncode == 2
+    assert "rail=zz" in result.stderr and "`devices`" in result.stderr
+
+
+def test_metrics_on_ipv6_are_refused_for_that_reason():
+    result = check("--metrics", "[::1]:9471")
+    assert result.returncode == 2 and "give an IPv4 address" in result.stderr
+
+
 def test_the_manuals_example_is_valid(folder, authority):
     example = re.search("```toml\n(.*?)```", (ROOT / "docs/config.md").read_text(), re.DOTALL)
     (folder / "rdmad.toml").write_text(example[1])
     authority.issue("gpu-1", folder / "tls")
     assert "group rules: 2" in succeeded(
-        check("--config", folder / "rdmad.toml", "--device", "soft:lo"))
+        check("--config", folder / "rdmad.toml", "--device", "soft:lo,rail=a",
+              "--device", "soft:127.0.0.2,rail=b"))
 
 
 @pytest.mark.parametrize("line, code, phrase", [

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import subprocess
 import urllib.request
 
 import pytest
@@ -208,6 +209,29 @@ def test_a_reload_starts_and_stops_the_metrics(start, config):
     daemon.ok("reload")
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection((host, 9471))
+
+
+def test_the_metrics_move_within_one_port_and_return_if_the_reload_fails(start, config):
+    def listeners():
+        return [line.split()[3] for line in
+                subprocess.check_output([*host.prefix, "ss", "-Hltn"], text=True).splitlines()]
+
+    with contextlib.closing(Namespace()) as host:
+        daemon = start('metrics = "127.0.0.1:9471"', prefix=host.prefix)
+        config.write_text('metrics = "0.0.0.0:9471"\n[[pd]]\nname = "a"\ndevice = "none"')
+        assert daemon.run("reload").returncode == 1
+        assert listeners() == ["127.0.0.1:9471"]
+        config.write_text('metrics = "0.0.0.0:9471"')
+        daemon.ok("reload")
+        assert listeners() == ["0.0.0.0:9471"]
+
+
+def test_a_rail_names_a_port_in_commands_and_in_the_export(start_daemon):
+    other = f"soft:{random_loopback()}"
+    daemon = start_daemon(flags=["--device", f"{other},rail=b"])
+    daemon.ok("pd", "create", "main", "--device", "Rail=B")
+    assert other in daemon.ok("pd", "list")
+    assert 'device = "rail=b"' in daemon.ok("export")
 
 
 def test_a_daemon_without_a_file_says_so_and_survives_a_hangup(start_daemon):
