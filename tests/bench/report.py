@@ -57,3 +57,10 @@ def comparison(what: str, beside: str, unit: Unit, target: float | None, pairs: 
                 verdict(ratio >= target if unit.more_is_better else ratio <= target)]
     return row(what, unit.show(ours), f"{beside}: {unit.show(theirs)}",
                f"{ratio:.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})", *goal)
+
+
+def with_table(document: str, part: str, table: str) -> str:
+    """Puts `table` between the marks of `part`."""
+    mark = f"<!-- {part} -->\n"
+    start = document.index(mark) + len(mark)
+    return document[:start] + table + document[document.index("<!-- end -->", start):]

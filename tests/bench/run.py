@@ -45,8 +45,7 @@ def publish(service: str, rounds: int, rows: list[str]) -> None:
     table = "\n".join([f"Measured on {machine()}; medians of {rounds} rounds.", "", *report.HEADER,
                        *rows, ""])
     print(table)
-    DOCUMENT.write_text(re.sub(f"(?s)(?<=<!-- {service} -->\n).*?(?=<!-- end -->)",
-                               lambda _: table, DOCUMENT.read_text()))
+    DOCUMENT.write_text(report.with_table(DOCUMENT.read_text(), service, table))
 
 
 def main() -> None:

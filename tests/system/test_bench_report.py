@@ -1,0 +1,24 @@
+"""The page that the benchmark rewrites."""
+
+import re
+import runpy
+
+import pytest
+
+from harness import ROOT
+
+pytestmark = pytest.mark.host_only
+
+
+@pytest.mark.parametrize("before", ["", "old\n"])
+def test_a_table_replaces_its_own_part_alone(before):
+    with_table = runpy.run_path(str(ROOT / "tests/bench/report.py"))["with_table"]
+    page = "<!-- a -->\n{}<!-- end -->\ntext\n<!-- b -->\nkept\n<!-- end -->\n"
+    assert with_table(page.format(before), "a", "new\n") == page.format("new\n")
+
+
+def test_the_page_has_one_table_for_each_part():
+    parts = re.findall(r"(?s)<!-- (\w+) -->\n(.*?)<!-- end -->",
+                       (ROOT / "docs/performance.md").read_text())
+    assert {name: table.count("Measured on") for name, table in parts} == dict.fromkeys(
+        ["messages", "datagrams", "sdks", "directory", "monitoring", "mesh"], 1)
