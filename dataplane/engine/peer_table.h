@@ -35,9 +35,10 @@ struct Peer {
   uint64_t incarnation = 0;
 
   // For a message endpoint.
-  uint16_t port = 0;      // Ours.
-  bool in_touch = false;  // Messages have passed, and none has failed since.
-  bool lapsed = false;    // The directory has lost it.
+  uint16_t port = 0;          // Ours.
+  bool in_touch : 1 = false;  // Messages have passed, and none has failed since.
+  bool heard : 1 = false;     // It has sent a message, which may be unread.
+  bool lapsed = false;        // The directory has lost it.
   // When Events::PeerFailed may next be called, in seconds of os::Clock. It fits the padding.
   uint32_t next_report = 0;
 };
@@ -71,7 +72,8 @@ class PeerTable {
   uint64_t HearFromEndpoint(uint64_t incarnation) noexcept {
     const auto found = by_incarnation_.find(incarnation);
     if (found == by_incarnation_.end()) return rings::kNoPeer;
-    peers_[SlotOf(found->second)].in_touch = true;
+    Peer& peer = peers_[SlotOf(found->second)];
+    peer.in_touch = peer.heard = true;
     return found->second;
   }
 

@@ -166,20 +166,24 @@ absl::Status Router::Admit(Vector& vector, const MemberChange& member) {
   return Add(vector, paired).status();
 }
 
-// Of message endpoints. One that is in touch keeps its name for the messages that have arrived. If
-// it has only lapsed it stays usable too: being cut off from the directory must not end its
+// Of message endpoints. One that was heard keeps its name for the messages that have arrived. One
+// in touch that has only lapsed stays usable: being cut off from the directory must not end its
 // traffic.
 void Router::Depart(Vector& vector, std::span<const Departure> departures) {
   if (departures.empty()) return;
   Publish(vector);  // The engines must first hear of any that had returned.
   absl::flat_hash_set<uint64_t> in_touch;
+  absl::flat_hash_set<uint64_t> heard;
   for (size_t done = 0; done < departures.size(); done += kChangesPerCommand) {
     const auto batch =
         departures.subspan(done, std::min(departures.size() - done, kChangesPerCommand));
     for (const auto& [engine, count] : vector.queue_pairs_by_engine) {
       engines_[engine].Run([&](engine::Loop& loop) {
         for (const Departure& each : batch) {
-          if (loop.vector(vector.info.handle).Lapse(each.id)) in_touch.insert(each.id);
+          engine::PeerTable& peers = loop.vector(vector.info.handle);
+          if (peers.Lapse(each.id)) in_touch.insert(each.id);
+          const engine::Peer* peer = peers.Find(each.id);
+          if (peer != nullptr && peer->heard) heard.insert(each.id);
         }
       });
     }
@@ -188,7 +192,8 @@ void Router::Depart(Vector& vector, std::span<const Departure> departures) {
   for (const Departure& each : departures) {
     Entry* entry = vector.entries.Find(each.id);
     if (entry == nullptr) continue;
-    if (in_touch.contains(each.id)) vector.entries.RememberDeparture(*entry);
+    if (heard.contains(each.id) || in_touch.contains(each.id))
+      vector.entries.RememberDeparture(*entry);
     if (in_touch.contains(each.id) && each.lapsed) {
       lapsed.insert(each.id);
     } else {

@@ -79,6 +79,17 @@ TEST_F(SeveralPorts, AMemberThatReturnsAndLapsesInOneUpdateGoesWhenItFails) {
   EXPECT_FALSE(one.host.Lookup(near, "far").ok());
 }
 
+TEST_F(SeveralPorts, ASenderKeepsItsNameThoughASendToItFailedBeforeItLeft) {
+  Daemon one(fabric_, store_, "one", {{"10.1.0.1"}});
+  Client far = one.Open("far", true), near = one.Open("near", true);
+  const uint64_t sender = one.Find(near, "far").id;
+  Pass(far, one.Find(far, "near").id, near, "last");
+  one.host->Destroy(Kind::kProtectionDomain, far.info.domain.handle);
+  EXPECT_EQ(near.SendAndWait(sender).cause, rings::Cause::kPeerClosed);
+  one.host->Follow(near.info.vector.handle, false, {{.name = "far"}});
+  EXPECT_EQ(Must(one.host.Lookup(near, SenderId{sender})).name, "far");
+}
+
 TEST_F(SeveralPorts, ADaemonThatStopsLeavesAndDoesNotLapse) {
   const auto watcher = Must(directory::OpenDirectory(store_, "watcher", std::chrono::minutes(5)));
   std::atomic<int> joined = 0, left = 0, lapsed = 0;
