@@ -14,7 +14,7 @@ using ScreenLines = std::vector<std::string>;
 
 // Three digits and a decimal prefix.
 std::string Scaled(double value) {
-  if (value < 999.5) return absl::StrFormat(value > 0 && value < 9.95 ? "%.1f" : "%.0f", value);
+  if (value < 999.5) return absl::StrFormat("%.*f", value > 0 && value < 9.95 ? 1 : 0, value);
   const char* prefix = "kMGTPE";
   for (value /= 1000; value >= 999.5 && prefix[1] != '\0'; value /= 1000) ++prefix;
   return absl::StrFormat("%.*f%c", value < 9.995 ? 2 : value < 99.95 ? 1 : 0, value, *prefix);

@@ -26,6 +26,7 @@ struct Suspect {
   uint32_t port = 0;
   uint32_t peer = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the comparison with 0 for a pointer.
   friend auto operator<=>(const Suspect&, const Suspect&) = default;
   template <typename Hash>
   friend Hash AbslHashValue(Hash hash, const Suspect& s) {

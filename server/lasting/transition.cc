@@ -70,7 +70,7 @@ class Transition {
         changes_.push_back("removed " + ToString(id));
       }
     }
-    const absl::Status free = manager_.CanRetire(Retirements());
+    absl::Status free = manager_.CanRetire(Retirements());
     if (free.ok()) return free;
     return {free.code(),
             absl::StrCat("the file removes or changes an object that must stay: ", free.message())};

@@ -75,7 +75,8 @@ void Monitor::ComparePort(PortHistory& before, const resources::PortReport& now)
   const auto log_missing = [&](const auto& from, const auto& in, const char* change) {
     for (const auto& [gid, netdev] : from) {
       if (in.contains(gid)) continue;
-      events_.Add({EventKind::kGid, name, change, netdev.empty() ? gid : gid + " on " + netdev});
+      events_.Add({EventKind::kGid, name, change,
+                   netdev.empty() ? gid : absl::StrCat(gid, " on ", netdev)});
     }
   };
   const auto old_gids = InterfacesByGid(before);
