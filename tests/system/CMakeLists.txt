@@ -9,5 +9,7 @@ add_test(NAME system COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${CMA
 add_test(NAME cluster COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${cluster_tests})
 add_test(NAME guest.system COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/run --timeout 900 --env ${programs}
                                    --env RDMAD_TEST_DEVICE=rxe0 ${pytest} ${CMAKE_CURRENT_SOURCE_DIR})
+# The longest start first, so that none runs alone at the end.
+set_tests_properties(system guest.system PROPERTIES COST 400)
 set_tests_properties(system cluster guest.system PROPERTIES TIMEOUT 1500)
 set_tests_properties(guest.system PROPERTIES LABELS guest)
