@@ -154,9 +154,15 @@ TEST_F(Service, ListsEndWithAnEmptyToken) {
 
 TEST_F(Service, WaitNeedsBothTheCountAndTheNames) {
   ASSERT_TRUE(JoinOne(directory_, NewMember("a")).ok());
+  // A call that has timed out here may hold its stream in the server for a moment more.
+  const auto wait = [&](const v1::WaitRequest& request, auto... patience) {
+    for (;;) {
+      auto answer = Call(&Stub::Wait, request, patience...);
+      if (!absl::IsResourceExhausted(answer.status())) return answer;
+    }
+  };
   const auto would_wait = [&](const v1::WaitRequest& request) {
-    return absl::IsDeadlineExceeded(
-        Call(&Stub::Wait, request, std::chrono::milliseconds(100)).status());
+    return absl::IsDeadlineExceeded(wait(request, std::chrono::milliseconds(100)).status());
   };
   v1::WaitRequest request;
   request.set_group("g");
@@ -167,7 +173,7 @@ TEST_F(Service, WaitNeedsBothTheCountAndTheNames) {
   request.add_names("b");
   EXPECT_TRUE(would_wait(request));
   const std::jthread joiner([&] { EXPECT_TRUE(JoinOne(directory_, NewMember("b")).ok()); });
-  EXPECT_EQ(Call(&Stub::Wait, request).value().members(), 2U);
+  EXPECT_EQ(wait(request).value().members(), 2U);
 }
 
 TEST_F(Service, WatchPagesItsSnapshotAndEndsWithTheServer) {
