@@ -138,7 +138,7 @@ absl::Status ListDevices(const Context& context, const DevicesArguments& argumen
                          client.Call(&v1::Admin::Stub::ListDevices, request));
   Listing devices = context.NewListing(
       {"name", "port", "kind", "hardware", "link_layer", "mtu", "gid", "usable", "problem"},
-      {"rail"});
+      {"link", "rail"});
   Choices choices(context);
   for (const v1::Device& device : response.devices()) {
     devices.Add(Record(device));

@@ -37,8 +37,9 @@ struct Target {
   }
 };
 
+// Unless `use_messages` says, it uses datagrams where both ports have UD.
 absl::StatusOr<Target> FindTarget(const Client& client, const std::string& node,
-                                  const std::string& device, bool messages) {
+                                  const std::string& device, std::optional<bool> use_messages) {
   RDMAD_RETURN_IF_ERROR(ValidateName("node name", node));
   v1::ResolveRequest name;
   name.set_group("nodes");
@@ -53,6 +54,7 @@ absl::StatusOr<Target> FindTarget(const Client& client, const std::string& node,
   peer.set_device(device);
   *peer.mutable_member() = *member;
   RDMAD_ASSIGN_OR_RETURN(v1::Path path, client.Call(&v1::Endpoints::Stub::SelectPath, peer));
+  const bool messages = use_messages.value_or(path.messages_only() || IsRcOnly(path.peer().qpn()));
   Target target{node, messages, path.peer(), path};
   if (messages) {
     const auto responder =
@@ -236,7 +238,7 @@ absl::Status Ping(const Context& context, const PingArguments& arguments) {
   if (arguments.traffic_class) return UsageError("--traffic-class needs --paths; add --paths 1");
   RDMAD_ASSIGN_OR_RETURN(const Client client, ConnectToProbe(context));
   RDMAD_ASSIGN_OR_RETURN(const Target target,
-                         FindTarget(client, arguments.node, arguments.device, false));
+                         FindTarget(client, arguments.node, arguments.device, std::nullopt));
   RDMAD_RETURN_IF_ERROR(CheckSize(target, arguments.size));
   RDMAD_ASSIGN_OR_RETURN(const v1::BenchmarkResult result,
                          client.remote() ? PingFromEngine(client, arguments)

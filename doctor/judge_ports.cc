@@ -25,7 +25,7 @@ const char* CheckName(device::Obstacle obstacle) {
       return "permission";
     case device::Obstacle::kNoProvider:
       return "provider";
-    case device::Obstacle::kNoDatagrams:
+    case device::Obstacle::kNoQueuePairs:
       return "ud_support";
     default:
       return "device";

@@ -98,8 +98,9 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   directory::Directory& directory = host->directory();
   const std::vector<int> cpus =
       options.cpus.empty() ? std::vector{DefaultCpu(selection.front())} : options.cpus;
-  RDMAD_ASSIGN_OR_RETURN(const auto manager, resources::Manager::Start(cpus, options.spin));
-  RDMAD_RETURN_IF_ERROR(OpenPorts(selection, *manager, events, kPortTag));
+  RDMAD_ASSIGN_OR_RETURN(const auto manager, resources::Manager::Start(
+                                                 cpus, options.spin, {.links = options.rc_links}));
+  RDMAD_RETURN_IF_ERROR(OpenPorts(selection, options.link, *manager, events, kPortTag));
   if (options.reaches_other_hosts) WarnIfOnlyLoopback(manager->ListPorts());
 
   directory::Memberships memberships(directory);

@@ -25,6 +25,7 @@
 #include "server/etcd/urls.h"
 #include "server/logging.h"
 #include "server/resources/ports.h"
+#include "server/resources/rc_connector.h"
 #include "server/rpc/directory_host.h"
 #include "server/rpc/directory_location.h"
 
@@ -109,6 +110,20 @@ absl::StatusOr<os::Clock::duration> ParseSpin(const std::string& text) {
                                     " is not a time; give whole microseconds, or \"always\"");
 }
 
+absl::StatusOr<device::LinkMode> ParseLink(const std::string& text) {
+  const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  if (word == "auto") return device::LinkMode::kAuto;
+  if (word == "ud") return device::LinkMode::kUd;
+  if (word == "rc") return device::LinkMode::kRc;
+  return absl::InvalidArgumentError("--link " + Quote(text) + " is unknown; give auto, ud or rc");
+}
+
+absl::StatusOr<size_t> ParseRcLinks(const std::string& text) {
+  if (size_t links = 0; absl::SimpleAtoi(text, &links) && links >= 2 && links <= 4096) return links;
+  return absl::InvalidArgumentError("--rc-links " + Quote(text) +
+                                    " is out of range; give 2 to 4096");
+}
+
 bool IsThisHost(const tls::HostPort& where) {
   const absl::StatusOr<Gid> address = ParseGid(where.host);
   return address.ok() ? address->IsLoopback() : absl::EqualsIgnoreCase(where.host, "localhost");
@@ -121,6 +136,10 @@ absl::Status ReadEngineSettings(const Settings& settings, Options& options) {
     RDMAD_ASSIGN_OR_RETURN(options.cpus,
                            settings.Blame("cpus", os::ParseCpuList(settings.Text("cpus"))));
   }
+  RDMAD_ASSIGN_OR_RETURN(options.link,
+                         settings.Blame("link", ParseLink(settings.Text("link", "auto"))));
+  const std::string links = settings.Text("rc_links", std::to_string(resources::RcLimits().links));
+  RDMAD_ASSIGN_OR_RETURN(options.rc_links, settings.Blame("rc_links", ParseRcLinks(links)));
   const std::string spin = settings.Text("spin", std::to_string(os::kDefaultSpin.count()));
   RDMAD_ASSIGN_OR_RETURN(options.spin, settings.Blame("spin", ParseSpin(spin)));
   return absl::OkStatus();
@@ -145,8 +164,17 @@ absl::Status CheckRails(const config::Declarations& objects,
 
 absl::Status CheckDevices(const Settings& settings, const Options& options) {
   const auto selection = SelectDevices(options.devices, device::ListVerbsPorts());
-  if (selection.ok()) return CheckRails(options.objects, *selection);
-  return settings.Blame("devices", absl::FailedPreconditionError(selection.status().message()));
+  if (!selection.ok()) {
+    return settings.Blame("devices", absl::FailedPreconditionError(selection.status().message()));
+  }
+  for (const SelectedDevice& each : *selection) {
+    if (each.soft.empty() || options.link != device::LinkMode::kRc) continue;
+    return settings.Blame(
+        "link",
+        absl::InvalidArgumentError("--link rc needs an RDMA device, and " +
+                                   Quote("soft:" + each.soft) + " has only UD; leave --link out"));
+  }
+  return CheckRails(options.objects, *selection);
 }
 
 absl::StatusOr<tls::HostPort> ParseMetricsAddress(const std::string& text) {
@@ -247,6 +275,8 @@ std::string KeyThatNeedsRestart(const Options& a, const Options& b) {
       {"cpus", a.cpus == b.cpus},
       {"directory", a.directory == b.directory},
       {"lease", a.lease == b.lease},
+      {"link", a.link == b.link},
+      {"rc_links", a.rc_links == b.rc_links},
       {"spin", a.spin == b.spin},
       {"listen", listen(a) == listen(b)},
       {"etcd_prefix", a.etcd_prefix == b.etcd_prefix},
@@ -282,6 +312,11 @@ void AddFlags(CLI::App& app, Settings& settings) {
       "rxe0, mlx5_0:1, netdev=eth0, soft:127.0.0.2 or soft:eth0, and optionally\n"
       ",rail=LABEL; repeatable.\n"
       "Default: every RDMA port, or soft:127.0.0.1 if the host has no RDMA device");
+  settings.AddFlag(app, "link", "auto|ud|rc",
+                   "The kinds of queue pair to use. Default: auto, all that a port has");
+  settings.AddFlag(app, "rc_links", "N",
+                   "The most RC links of an engine on a port. Default: " +
+                       std::to_string(resources::RcLimits().links));
   settings.AddFlag(app, "cpus", "LIST",
                    "One pinned engine for each, as in 2,4-5. Default: one, near the device");
   settings.AddFlag(app, "listen", "HOST:PORT",

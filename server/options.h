@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "dataplane/device/device.h"
 #include "dataplane/os/spin_wait.h"
 #include "server/access/group_rules.h"
 #include "server/config/config.h"
@@ -26,6 +27,8 @@ struct Options {
   std::string directory;             // Empty: this daemon holds it.
   std::chrono::milliseconds lease{};
   os::Clock::duration spin{};
+  device::LinkMode link = device::LinkMode::kAuto;
+  size_t rc_links = 0;
   std::optional<tls::HostPort> listen;
   std::optional<tls::HostPort> metrics;
   std::shared_ptr<tls::WatchedFiles> tls;       // Null without --tls-dir.

@@ -12,10 +12,11 @@ namespace rdmad::server {
 namespace {
 
 absl::StatusOr<std::unique_ptr<device::Device>> Open(const SelectedDevice& selected,
-                                                     const device::EngineCounters& counters) {
+                                                     const device::EngineCounters& counters,
+                                                     device::LinkMode link) {
   if (!selected.soft.empty()) return device::OpenSoftDevice(selected.soft, counters);
   RDMAD_RETURN_IF_ERROR(selected.verbs.usable);
-  return device::OpenVerbsDevice(selected.verbs.name, selected.verbs.port, counters);
+  return device::OpenVerbsDevice(selected.verbs.name, selected.verbs.port, counters, link);
 }
 
 }  // namespace
@@ -28,12 +29,12 @@ int DefaultCpu(const SelectedDevice& device) {
   return best != allowed.rend() ? *best : allowed.back();
 }
 
-absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, resources::Manager& manager,
-                       os::Poller& events, uint64_t tag) {
+absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, device::LinkMode link,
+                       resources::Manager& manager, os::Poller& events, uint64_t tag) {
   absl::Status first_problem;
   bool any_open = false;
   for (const SelectedDevice& selected : selection) {
-    auto device = Open(selected, manager.engine_counters());
+    auto device = Open(selected, manager.engine_counters(), link);
     if (!device.ok()) {
       if (selected.named) return device.status();
       first_problem.Update(device.status());

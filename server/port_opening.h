@@ -14,8 +14,8 @@ int DefaultCpu(const SelectedDevice& device);
 
 // Fails if a port that was named does not open, or none does. `events` reports `tag` when one
 // changes.
-absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, resources::Manager& manager,
-                       os::Poller& events, uint64_t tag);
+absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, device::LinkMode link,
+                       resources::Manager& manager, os::Poller& events, uint64_t tag);
 
 void WarnIfOnlyLoopback(const std::vector<resources::PortReport>& ports);
 

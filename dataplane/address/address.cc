@@ -43,6 +43,10 @@ absl::Status CheckRange(std::string_view field, uint64_t value, uint64_t max) {
                                                  absl::Hex(max), ")"));
 }
 
+absl::Status CheckQpn(uint32_t qpn) {
+  return IsRcOnly(qpn) ? absl::OkStatus() : CheckRange("qpn", qpn, kMaxQpn);
+}
+
 absl::Status ValidatePort(const Address& address) {
   const bool roce = address.protocol == Protocol::kRoceV1 || address.protocol == Protocol::kRoceV2;
   if (address.gid.IsZero() && (address.lid == 0 || roce)) {
@@ -71,7 +75,7 @@ absl::Status ValidateDestination(const Address& address) {
         absl::StrCat("pkey 0x", absl::Hex(address.pkey),
                      " names no partition; leave it out for the default one, 0xffff"));
   }
-  RDMAD_RETURN_IF_ERROR(CheckRange("qpn", address.qpn, kMaxQpn));
+  RDMAD_RETURN_IF_ERROR(CheckQpn(address.qpn));
   RDMAD_RETURN_IF_ERROR(CheckRange("sl", address.service_level, kMaxServiceLevel));
   return CheckRange("mtu", address.mtu, kMaxAddressMtu);
 }

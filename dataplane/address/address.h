@@ -22,6 +22,11 @@ inline constexpr uint32_t kMaxLid = 0xbfff;    // Those above are multicast.
 inline constexpr uint32_t kMaxServiceLevel = 15;
 inline constexpr uint32_t kMaxAddressMtu = 0xffff;
 
+// A port with no UD has no queue pair to publish. Its engines give a random number under this top
+// byte, which no QPN has.
+inline constexpr uint32_t kRcOnlyMark = 0x52000000;
+constexpr bool IsRcOnly(uint32_t qpn) { return (qpn & 0xff000000) == kRcOnlyMark; }
+
 // Everything needed to send to one queue pair. It never holds a GID index, which is local and
 // moves.
 struct Address {
@@ -56,6 +61,9 @@ absl::Status ValidateDestination(const Address& address);
 
 // INVALID_ARGUMENT, naming `field` and its range, if `value` is above `max`.
 absl::Status CheckRange(std::string_view field, uint64_t value, uint64_t max);
+
+// As CheckRange, but also accepts the numbers of IsRcOnly.
+absl::Status CheckQpn(uint32_t qpn);
 
 // Refuses the Q_Keys that a client may not use: kTransportQkey, and those with bit 31 set.
 absl::Status ValidateClientQkey(uint32_t qkey);

@@ -53,7 +53,9 @@ absl::Status SetField(Address& address, const std::string& key, const std::strin
   if (key == "gid") {
     RDMAD_ASSIGN_OR_RETURN(address.gid, ParseGid(value));
   } else if (key == "qpn") {
-    RDMAD_ASSIGN_OR_RETURN(address.qpn, ParseNumber(key, value, kMaxQpn, base));
+    const auto wide = ParseNumber(key, value, UINT32_MAX, base);
+    RDMAD_ASSIGN_OR_RETURN(
+        address.qpn, wide.ok() && IsRcOnly(*wide) ? wide : ParseNumber(key, value, kMaxQpn, base));
   } else if (key == "lid") {
     RDMAD_ASSIGN_OR_RETURN(address.lid, ParseNumber(key, value, kMaxLid, base));
   } else if (key == "qkey") {

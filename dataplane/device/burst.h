@@ -22,6 +22,8 @@ inline constexpr uint8_t kLocalProtectionError = 4;
 inline constexpr uint8_t kFlushed = 5;
 inline constexpr uint8_t kGeneralError = 21;
 
+struct Connection;
+
 // Must outlive every posted send that names it.
 class AddressHandle {
  public:
@@ -34,10 +36,10 @@ class AddressHandle {
 struct SendRequest {
   uint64_t id;
   const std::byte* data;
-  uint32_t
-      length;  // At most the port's MTU: Soft-RoCE reports success for more, and sends nothing.
+  // On UD at most the port's MTU: Soft-RoCE reports success for more, and sends nothing.
+  uint32_t length;
   uint32_t key;
-  const AddressHandle* destination;
+  const AddressHandle* destination;  // This and the next two are for UD.
   uint32_t qpn;
   uint32_t qkey;
   uint32_t immediate;  // Host byte order.
@@ -70,8 +72,9 @@ struct Completion {
   const uint8_t* grh;
 };
 
-// A UD queue pair, ready to send. Sends complete in posting order, and so do receives. The caller
-// counts slots: a send's is free once it, or a later send, has been polled.
+// A UD queue pair, ready to send; or an RC one, which is ready after Connect. Sends complete in
+// posting order, unless Info::unordered_sends, and so do receives. The caller counts slots: a
+// send's is free once it, or a later send, has been polled.
 class QueuePair {
  public:
   // Any thread, after Stop(). Afterwards the device touches none of its memory or address handles.
@@ -92,9 +95,14 @@ class QueuePair {
   // Only devices with Info::returns_receives can.
   virtual bool ReclaimReceive(uint64_t /*id*/) noexcept { return false; }
 
-  // A worker thread, once the queue pair has halted; the engine posts nothing meanwhile, but goes
-  // on polling. Discards all posted work, with or without completions, and makes the queue pair
-  // ready again under the same number.
+  // RC only, on a worker thread before Start(). On RoCE this can wait a second for the neighbour.
+  virtual absl::Status Connect(const Connection& /*connection*/) {
+    return absl::UnimplementedError("this is not an RC queue pair");
+  }
+
+  // UD only. A worker thread, once the queue pair has halted; the engine posts nothing meanwhile,
+  // but goes on polling. Discards all posted work, with or without completions, and makes the queue
+  // pair ready again under the same number.
   virtual absl::Status Reset() = 0;
 };
 

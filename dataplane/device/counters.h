@@ -17,6 +17,10 @@ namespace rdmad {
   X(kMessagesReceived, messages_received)             \
   X(kBytesSent, bytes_sent)                           \
   X(kBytesReceived, bytes_received)                   \
+  X(kRcBytesSent, rc_bytes_sent)                      \
+  X(kRcBytesReceived, rc_bytes_received)              \
+  X(kRcLinksOpened, rc_links_opened)                  \
+  X(kRcLinksFailed, rc_links_failed)                  \
   X(kDeviceDoorbells, device_doorbells)               \
   X(kDropBadIcrc, drop_bad_icrc)                      \
   X(kDropBadQkey, drop_bad_qkey)                      \

@@ -16,6 +16,9 @@
 
 namespace rdmad::device {
 
+// Which kinds of queue pair a port is opened for. kAuto takes all that it has.
+enum class LinkMode : uint8_t { kAuto, kUd, kRc };
+
 // What never changes while a device is open.
 struct Info {
   std::string name;  // "mlx5_0", or "soft:127.0.0.2".
@@ -29,6 +32,13 @@ struct Info {
   uint32_t max_completion_depth = 0;
   uint32_t max_sends_per_peer = 0;  // In flight, so that a dead peer cannot fill a queue pair.
   bool returns_receives = false;    // See QueuePair::ReclaimReceive.
+  bool has_ud = true;               // And so address handles.
+  bool has_rc = false;
+  // These two are EFA's ways. Every send must be signalled, and speaks for itself alone.
+  bool unordered_sends = false;
+  bool hides_senders = false;  // A receive has neither a GRH nor a LID.
+
+  bool can_answer_datagrams() const { return has_ud && !hides_senders; }
 };
 
 struct PortState {
@@ -51,6 +61,16 @@ struct QueuePairOptions {
   uint32_t send_depth = 0;
   uint32_t receive_depth = 0;
   uint32_t qkey = kDefaultQkey;
+  bool reliable = false;  // RC, in place of UD.
+};
+
+// The other end of an RC queue pair. A send waits for ever for a receive there, and fails after
+// about a second of silence.
+struct Connection {
+  Route route;
+  uint32_t qpn = 0;
+  uint32_t mtu = 0;           // Both ends must give the same...
+  uint32_t first_packet = 0;  // ...and here too. It has 24 bits.
 };
 
 class ProtectionDomain {

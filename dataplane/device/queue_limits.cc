@@ -15,7 +15,19 @@ absl::Status ValidateDepth(const Info& info, const char* queue, uint32_t depth, 
 
 }  // namespace
 
+absl::Status CheckHasUd(const Info& info) {
+  if (info.has_ud) return absl::OkStatus();
+  return absl::UnimplementedError(absl::StrCat(
+      info.name,
+      " is used with RC alone, as it has no UD or the daemon has --link rc, so it has no ",
+      "datagrams and no address handles; use messages"));
+}
+
 absl::Status ValidateQueuePair(const Info& info, const QueuePairOptions& options) {
+  if (options.reliable && !info.has_rc) {
+    return absl::UnimplementedError(info.name + " is used with UD alone");
+  }
+  if (!options.reliable) RDMAD_RETURN_IF_ERROR(CheckHasUd(info));
   RDMAD_RETURN_IF_ERROR(ValidateDepth(info, "send", options.send_depth, info.max_queue_depth));
   return ValidateDepth(info, "receive", options.receive_depth, info.max_queue_depth);
 }

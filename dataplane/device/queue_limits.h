@@ -5,6 +5,8 @@
 
 namespace rdmad::device {
 
+// For address handles and datagrams.
+absl::Status CheckHasUd(const Info& info);
 absl::Status ValidateQueuePair(const Info& info, const QueuePairOptions& options);
 absl::Status ValidateCompletionQueue(const Info& info, size_t engines, size_t engine,
                                      uint32_t depth);

@@ -21,6 +21,8 @@ class QueuePair;
 // The most requests that one ring may start, or retire, in one turn.
 inline constexpr uint32_t kBudget = device::kMaxBurst;
 
+inline transport::Time TransportNow() { return os::Clock::now().time_since_epoch(); }
+
 struct Port {
   PortSpec spec;
   size_t polled_queues = 0;  // Its device completion queues that are not armed.

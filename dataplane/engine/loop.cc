@@ -70,6 +70,7 @@ size_t Loop::PollDevices() noexcept {
     const auto found = completion_queues_.find(handle);
     if (found != completion_queues_.end()) found->second->StartPolling();
     if (MessagePort* port = FindMessagePort(handle)) port->StartPolling();
+    if (messenger_ != nullptr) messenger_->lanes().Wake(handle);
   };
   for (Port& port : ports_) {
     if (port.polled_queues == 0 && !port.readable && !port.busy_polled) continue;
@@ -88,6 +89,7 @@ size_t Loop::PollDevices() noexcept {
   };
   for (CompletionQueue* queue : context_.polled) poll(*queue);
   for (const auto& port : message_ports()) poll(*port);
+  if (messenger_ != nullptr) work += messenger_->lanes().PollDevices();
   return work;
 }
 
@@ -100,6 +102,7 @@ void Loop::KeepHouse() noexcept {
   HandleWakeups(0);
   check_timers_ = true;
   for (const auto& port : message_ports()) port->ArmIfIdle();
+  if (messenger_ != nullptr) messenger_->lanes().ArmIdle();
   FailEndpointsOfBrokenPorts();
   std::erase_if(context_.polled, [](CompletionQueue* queue) {
     return queue->idle().Expired() && queue->TryArmDevice();
@@ -124,6 +127,7 @@ void Loop::Sleep() noexcept {
   for (const auto& port : message_ports()) {
     if (!port->TryArmDevice()) return;
   }
+  if (messenger_ != nullptr && !messenger_->lanes().TryArmDevices()) return;
   FailEndpointsOfBrokenPorts();
   const int timeout_ms = TimeToNextTimer();
   if (timeout_ms == 0) return;
@@ -194,6 +198,10 @@ absl::Status Loop::SetPort(size_t port, PortSpec spec) {
   return absl::OkStatus();
 }
 
+void Loop::SetLaneKey(uint64_t region, size_t port, const LaneKey& key) {
+  if (LaneKey* slot = context_.regions.FindLaneKey(region, port)) *slot = key;
+}
+
 std::vector<uint64_t> Loop::UsersOf(uint64_t region) const {
   const uint64_t domain = context_.regions.Find(region)->domain;
   std::vector<uint64_t> users;
@@ -238,8 +246,9 @@ void Loop::AddQueuePair(QueuePairSpec spec) {
   CompletionQueue& completions = *completion_queues_.at(spec.completion_queue);
   PeerTable& peers = vector(spec.vector);
   if (spec.message_port != 0) {
-    queue_pairs_[handle] = std::make_unique<MessagePair>(context_, completions, peers,
-                                                         std::move(spec), messenger_->transport());
+    queue_pairs_[handle] =
+        std::make_unique<MessagePair>(context_, completions, peers, std::move(spec),
+                                      messenger_->transport(), messenger_->lanes());
   } else {
     queue_pairs_[handle] =
         std::make_unique<DatagramPair>(context_, completions, peers, std::move(spec));
@@ -258,7 +267,9 @@ void Loop::FinishReset(uint64_t handle, bool succeeded) {
 }
 
 void Loop::AddMessagePort(MessagePortSpec spec) {
-  if (messenger_ == nullptr) messenger_ = std::make_unique<Messenger>(spec.address.incarnation);
+  if (messenger_ == nullptr) {
+    messenger_ = std::make_unique<Messenger>(context_, ports_, spec.address.incarnation);
+  }
   Port& port = ports_[spec.port];
   messenger_->AddPort(context_, port, std::move(spec));
 }
@@ -280,6 +291,8 @@ Load Loop::LoadOf(uint64_t queue) const {
   const auto found = queue_pairs_.find(queue);
   return found != queue_pairs_.end() ? found->second->load() : Load();
 }
+
+bool Loop::StopQueuePair(uint64_t handle) { return queue_pairs_.at(handle)->Stop(); }
 
 Remains Loop::RemoveQueuePair(uint64_t handle) {
   return queue_pairs_.extract(handle).mapped()->Detach();

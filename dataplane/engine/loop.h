@@ -19,9 +19,6 @@ namespace rdmad::engine {
 class MessagePort;
 class Messenger;
 
-// What a removed queue pair leaves. Destroy the device's queue pair before dropping this.
-using Remains = std::vector<std::shared_ptr<const void>>;
-
 // One engine's objects, and the turn that serves them. It has no thread of its own: Engine gives it
 // one, and tests can step it. One thread at a time.
 class Loop {
@@ -47,6 +44,7 @@ class Loop {
   absl::Status SetPort(size_t port, PortSpec spec);
 
   void AddRegion(RegionSpec spec) { context_.regions.Add(std::move(spec)); }
+  void SetLaneKey(uint64_t region, size_t port, const LaneKey& key);
   // The queue pairs that have an outstanding request in the region.
   std::vector<uint64_t> UsersOf(uint64_t region) const;
   void RemoveRegion(uint64_t region);
@@ -61,12 +59,17 @@ class Loop {
   void AddQueuePair(QueuePairSpec spec);
   // For a datagram queue pair or a message port.
   void FinishReset(uint64_t handle, bool succeeded);
+  // True: the queue pairs of closed RC links must be destroyed before RemoveQueuePair, which tells
+  // the client that its memory is free.
+  bool StopQueuePair(uint64_t handle);
   Remains RemoveQueuePair(uint64_t handle);
 
   // Message ports outlive the queue pairs that use them.
   void AddMessagePort(MessagePortSpec spec);
   void SetLink(transport::LinkId link, LinkHandles handles);
   Remains RemoveMessagePorts();
+  // Null while there is no message port.
+  Messenger* messenger() { return messenger_.get(); }
   std::pair<transport::Statistics, transport::Usage> transport_report() const;
 
   void AddResident(const Resident* resident) { residents_.push_back(resident); }

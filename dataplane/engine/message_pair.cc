@@ -41,9 +41,11 @@ void SetFailure(rings::Completion& completion, transport::Result result) {
 }  // namespace
 
 MessagePair::MessagePair(Context& context, CompletionQueue& completions, PeerTable& peers,
-                         QueuePairSpec description, transport::Transport& transport)
+                         QueuePairSpec description, transport::Transport& transport,
+                         const RcLanes& lanes)
     : QueuePair(context, completions, peers, std::move(description)),
       transport_(transport),
+      lanes_(lanes),
       endpoint_(&transport.Open(spec().address.incarnation, *this, spec().confirms)),
       send_ring_(spec().rings.get(), spec().shape),
       receive_ring_(spec().rings.get(), spec().shape),
@@ -253,7 +255,10 @@ bool MessagePair::TryParkRings() noexcept {
          rings::TryPark(header_, send_ring_, receive_ring_);
 }
 
-void MessagePair::OnFailed() noexcept { transport_.Close(*std::exchange(endpoint_, nullptr)); }
+bool MessagePair::OnFailed() noexcept {
+  transport_.Close(*std::exchange(endpoint_, nullptr));
+  return !lanes_.draining();
+}
 
 void MessagePair::ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const {
   if (endpoint_ != nullptr) transport_.ForEachRegion(*endpoint_, visit);

@@ -1,16 +1,15 @@
 #pragma once
 
 #include "dataplane/engine/queue_pair.h"
-#include "dataplane/transport/transport.h"
+#include "dataplane/engine/rc_lanes.h"
 
 namespace rdmad::engine {
 
-// A client's rings as an endpoint of its engine's transport. Only the engine touches the client's
-// memory; the device never does. Engine thread only.
+// A client's rings as an endpoint of its engine's transport. Engine thread only.
 class MessagePair final : public QueuePair, private transport::Client {
  public:
   MessagePair(Context& context, CompletionQueue& completions, PeerTable& peers,
-              QueuePairSpec description, transport::Transport& transport);
+              QueuePairSpec description, transport::Transport& transport, const RcLanes& lanes);
 
   Load load() noexcept override {
     return {traffic(), send_ring_.pending() + sends_.outstanding(),
@@ -28,7 +27,7 @@ class MessagePair final : public QueuePair, private transport::Client {
   };
 
   bool TryParkRings() noexcept override;
-  void OnFailed() noexcept override;
+  bool OnFailed() noexcept override;
   void ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const override;
   std::vector<std::shared_ptr<const void>> Abandon() override;
 
@@ -50,6 +49,7 @@ class MessagePair final : public QueuePair, private transport::Client {
   void RetireQuietly() noexcept;
 
   transport::Transport& transport_;
+  const RcLanes& lanes_;
   transport::Endpoint* endpoint_;  // Null once the queue pair has failed.
   rings::SendReader send_ring_;
   rings::ReceiveReader receive_ring_;

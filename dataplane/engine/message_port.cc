@@ -1,6 +1,7 @@
 #include "dataplane/engine/message_port.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "dataplane/device/grh.h"
 
@@ -19,10 +20,13 @@ MessagePort::MessagePort(Context& context, Port& port, MessagePortSpec spec,
       self_{spec_.address.gid.bytes, spec_.address.qpn, spec_.address.lid,
             static_cast<uint16_t>(spec_.port)},
       stride_(MessagePortSpec::Stride(spec_.address.mtu)),
+      prefix_bytes_(port.spec.hides_senders ? sizeof self_.gid : 0),
       transport_(transport),
+      finished_early_(spec_.send_depth),
       local_packets_(kLocalPackets * stride_) {
   batch_.reserve(kBudget);
   local_sizes_.reserve(kLocalPackets);
+  if (spec_.queue == nullptr) return;
   spec_.queue->Start();
   PostReceives(spec_.receive_depth);
   StartPolling();
@@ -31,7 +35,7 @@ MessagePort::MessagePort(Context& context, Port& port, MessagePortSpec spec,
 MessagePort::~MessagePort() { port_.polled_queues -= polled_ ? 1 : 0; }
 
 void MessagePort::Detach(std::vector<std::shared_ptr<const void>>& needed) {
-  spec_.queue->Stop();
+  if (spec_.queue != nullptr) spec_.queue->Stop();
   for (const auto& [mark, handles] : closing_) {
     needed.insert(needed.end(), handles.begin(), handles.end());
   }
@@ -62,7 +66,7 @@ void MessagePort::CloseLink(transport::LinkId id, LinkHandles handles) {
 }
 
 std::span<std::byte> MessagePort::NextPacket(const MessageLink& link) noexcept {
-  const uint32_t mtu = spec_.address.mtu;
+  const uint32_t mtu = this->mtu();
   if (link.local) {
     if (local_sizes_.size() == kLocalPackets) return {};
     return {&local_packets_[local_sizes_.size() * stride_], mtu};
@@ -72,19 +76,23 @@ std::span<std::byte> MessagePort::NextPacket(const MessageLink& link) noexcept {
   if (sends_posted_ - sends_retired_ == spec_.send_depth || batch_.size() == kBudget) return {};
   // Going back to the first buffer whenever we can keeps the few that are in use in the cache.
   if (sends_posted_ == sends_retired_) first_slot_send_ = sends_posted_;
-  return {Slot((sends_posted_ - first_slot_send_) & (spec_.send_depth - 1)), mtu};
+  return {Slot((sends_posted_ - first_slot_send_) & (spec_.send_depth - 1)) + prefix_bytes_, mtu};
 }
 
 void MessagePort::SendPacket(const MessageLink& link, uint8_t path, size_t bytes) noexcept {
   if (link.local) return local_sizes_.push_back(bytes);
   if (resetting_ || broken_) return;
+  std::byte* packet = Slot((sends_posted_ - first_slot_send_) & (spec_.send_depth - 1));
+  if (prefix_bytes_ != 0) [[unlikely]]
+    std::memcpy(packet, &self_.gid, sizeof self_.gid);
   batch_.push_back({.id = 2 * sends_posted_,
-                    .data = Slot((sends_posted_ - first_slot_send_) & (spec_.send_depth - 1)),
-                    .length = static_cast<uint32_t>(bytes),
+                    .data = packet,
+                    .length = static_cast<uint32_t>(prefix_bytes_ + bytes),
                     .key = spec_.key,
                     .destination = link.handles[path].get(),
-                    .qpn = link.qpn,
-                    .qkey = kTransportQkey});
+                    .qpn = link.host.qpn,
+                    .qkey = kTransportQkey,
+                    .signalled = port_.spec.unordered_sends});
   ++sends_posted_;
 }
 
@@ -108,7 +116,7 @@ size_t MessagePort::PollDevice() noexcept {
       continue;
     }
     if (!receive) {
-      RetireSends(number + 1);  // To the transport, a failed send is a lost packet.
+      OnSendFinished(number);  // To the transport, a failed send is a lost packet.
     } else {
       if (completion.status == device::kSuccess) Deliver(completion, now);
       ++receives_retired_;
@@ -137,7 +145,20 @@ void MessagePort::Deliver(const device::Completion& completion, transport::Time 
   }
   const std::byte* packet =
       Slot(spec_.send_depth + (receives_retired_ & (spec_.receive_depth - 1)));
-  transport_.Receive(from, {packet, completion.length}, now);
+  if (prefix_bytes_ != 0) [[unlikely]]
+    std::memcpy(&from.gid, packet, sizeof from.gid);
+  const uint32_t bytes = completion.length - std::min(completion.length, prefix_bytes_);
+  transport_.Receive(from, {packet + prefix_bytes_, bytes}, now);
+}
+
+void MessagePort::OnSendFinished(uint64_t number) noexcept {
+  if (!port_.spec.unordered_sends) [[likely]]
+    return RetireSends(number + 1);
+  const size_t mask = spec_.send_depth - 1;
+  finished_early_[number & mask] = true;
+  for (; finished_early_[sends_retired_ & mask]; RetireSends(sends_retired_ + 1)) {
+    finished_early_[sends_retired_ & mask] = false;
+  }
 }
 
 void MessagePort::RetireSends(uint64_t end) noexcept {
@@ -172,6 +193,7 @@ void MessagePort::FinishReset(bool succeeded) {
   broken_ |= !succeeded;
   if (broken_) return;
   RetireSends(sends_posted_);
+  finished_early_.assign(spec_.send_depth, false);
   receives_retired_ = receives_posted_;
   resetting_ = false;
   PostReceives(spec_.receive_depth);

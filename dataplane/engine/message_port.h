@@ -17,14 +17,14 @@ class MessagePort;
 struct MessageLink {
   MessagePort* port = nullptr;
   LinkHandles handles;
-  uint32_t qpn = 0;
-  bool local = false;  // To this very port.
+  transport::Host host;
+  bool local = false;    // To this very port.
+  bool over_rc = false;  // One end has no UD.
 };
 
-inline transport::Time TransportNow() { return os::Clock::now().time_since_epoch(); }
-
 // The UD queue pair that all of an engine's message endpoints share on one port. Packets are built
-// in, and land in, the port's own buffers. Engine thread only.
+// in, and land in, the port's own buffers. A port with no UD only loops packets back. Engine thread
+// only.
 class MessagePort final {
  public:
   MessagePort(Context& context, Port& port, MessagePortSpec spec, transport::Transport& transport);
@@ -34,7 +34,7 @@ class MessagePort final {
 
   uint64_t handle() const noexcept { return spec_.handle; }
   const transport::Host& self() const noexcept { return self_; }
-  uint32_t mtu() const noexcept { return spec_.address.mtu; }
+  uint32_t mtu() const noexcept { return spec_.address.mtu - prefix_bytes_; }
   bool broken() const noexcept { return broken_; }
 
   // As in transport::Network. Packets leave at Flush.
@@ -59,6 +59,7 @@ class MessagePort final {
 
  private:
   void Deliver(const device::Completion& completion, transport::Time now) noexcept;
+  void OnSendFinished(uint64_t number) noexcept;
   void RetireSends(uint64_t end) noexcept;
   void PostReceives(size_t count) noexcept;
   void Halt() noexcept;
@@ -69,6 +70,8 @@ class MessagePort final {
   MessagePortSpec spec_;
   transport::Host self_;
   size_t stride_;
+  // Where the device does not say who sent a packet, its sender's GID goes in front.
+  uint32_t prefix_bytes_;
   transport::Transport& transport_;
 
   // Address handles of closed links, each kept until the sends before its mark have completed.
@@ -80,6 +83,7 @@ class MessagePort final {
   uint64_t first_slot_send_ = 0;
   uint64_t receives_posted_ = 0;
   uint64_t receives_retired_ = 0;
+  std::vector<bool> finished_early_;  // By send, where they complete in any order.
   std::vector<device::SendRequest> batch_;
   std::vector<std::byte> local_packets_;
   std::vector<size_t> local_sizes_;

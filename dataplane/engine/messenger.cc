@@ -5,11 +5,13 @@
 namespace rdmad::engine {
 
 void Messenger::AddPort(Context& context, Port& port, MessagePortSpec spec) {
+  if (spec.rc_events != nullptr) lanes_.Serve(spec.port, spec.handle, *spec.rc_events);
   ports_.push_back(std::make_unique<MessagePort>(context, port, std::move(spec), transport_));
 }
 
 std::vector<std::shared_ptr<const void>> Messenger::Detach() {
   std::vector<std::shared_ptr<const void>> needed;
+  lanes_.CloseAll();
   for (const auto& port : ports_) port->Detach(needed);
   for (const auto& [id, link] : links_) {
     needed.insert(needed.end(), link.handles.begin(), link.handles.end());
@@ -19,12 +21,12 @@ std::vector<std::shared_ptr<const void>> Messenger::Detach() {
 
 size_t Messenger::RunTransport() noexcept {
   const transport::Time now = TransportNow();
-  while (!new_local_links_.empty()) {
-    transport_.SetLinkPaths(new_local_links_.back(), 1);
-    new_local_links_.pop_back();
+  for (; !new_links_.empty(); new_links_.pop_back()) {
+    transport_.SetLinkPaths(new_links_.back().first, new_links_.back().second);
   }
   const size_t sent = transport_.Poll(now);
   for (const auto& port : ports_) port->Flush(now);
+  lanes_.Flush();
   return sent;
 }
 
@@ -34,14 +36,15 @@ uint32_t Messenger::OpenLink(transport::LinkId id, const transport::Host& host) 
     return candidate->self().port == host.port;
   });
   const bool local = host == port.self();
-  links_[id] = {.port = &port, .qpn = host.qpn, .local = local};
+  const bool over_rc = !local && (IsRcOnly(host.qpn) || IsRcOnly(port.self().qpn));
+  links_[id] = {.port = &port, .host = host, .local = local, .over_rc = over_rc};
   last_link_ = {};
-  if (local) {
-    new_local_links_.push_back(id);
+  if (local || over_rc) {
+    new_links_.emplace_back(id, local || lanes_.Serves(host) ? 1 : 0);
   } else {
     port.WantLink(id, host);
   }
-  return port.mtu();
+  return over_rc ? kRcPacketBytes : port.mtu();
 }
 
 void Messenger::SetLink(transport::LinkId link, LinkHandles handles) {
@@ -54,7 +57,8 @@ void Messenger::SetLink(transport::LinkId link, LinkHandles handles) {
 void Messenger::CloseLink(transport::LinkId id) {
   MessageLink link = std::move(links_.extract(id).mapped());
   last_link_ = {};
-  if (!link.local) link.port->CloseLink(id, std::move(link.handles));
+  lanes_.ForgetHost(link.host);
+  if (!link.local && !link.over_rc) link.port->CloseLink(id, std::move(link.handles));
 }
 
 const MessageLink& Messenger::LinkOf(transport::LinkId id) noexcept {
@@ -64,11 +68,12 @@ const MessageLink& Messenger::LinkOf(transport::LinkId id) noexcept {
 
 std::span<std::byte> Messenger::NextPacket(transport::LinkId id) {
   const MessageLink& link = LinkOf(id);
-  return link.port->NextPacket(link);
+  return link.over_rc ? lanes_.NextPacket(link.host) : link.port->NextPacket(link);
 }
 
 void Messenger::SendPacket(transport::LinkId id, uint8_t path, size_t bytes) {
   const MessageLink& link = LinkOf(id);
+  if (link.over_rc) return lanes_.SendPacket(link.host, bytes);
   link.port->SendPacket(link, path, bytes);
 }
 

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "dataplane/engine/message_port.h"
+#include "dataplane/engine/rc_lanes.h"
 
 namespace rdmad::engine {
 
@@ -14,8 +15,10 @@ namespace rdmad::engine {
 // any of them. Engine thread only.
 class Messenger final : private transport::Network {
  public:
-  explicit Messenger(uint64_t seed) : transport_({.seed = seed}, *this) {}
+  Messenger(Context& context, std::deque<Port>& ports, uint64_t seed)
+      : lanes_(context, transport_, ports), transport_({.seed = seed}, *this, &lanes_) {}
 
+  RcLanes& lanes() noexcept { return lanes_; }
   transport::Transport& transport() noexcept { return transport_; }
   const std::vector<std::unique_ptr<MessagePort>>& ports() const noexcept { return ports_; }
 
@@ -44,11 +47,13 @@ class Messenger final : private transport::Network {
   size_t RunTransport() noexcept;
   const MessageLink& LinkOf(transport::LinkId id) noexcept;
 
+  RcLanes lanes_;
   transport::Transport transport_;
   std::vector<std::unique_ptr<MessagePort>> ports_;
   absl::flat_hash_map<transport::LinkId, MessageLink> links_;
   std::pair<transport::LinkId, const MessageLink*> last_link_{};
-  std::vector<transport::LinkId> new_local_links_;
+  // Links that need no address handle, and how many paths each has.
+  std::vector<std::pair<transport::LinkId, uint8_t>> new_links_;
 };
 
 }  // namespace rdmad::engine

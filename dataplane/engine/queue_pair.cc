@@ -29,12 +29,22 @@ bool QueuePair::TryPark() noexcept {
 
 [[gnu::noinline]] void QueuePair::Fail(Failure failure) noexcept {
   if (std::exchange(failed_, true)) return;
-  OnFailed();
-  header_.failure.store(failure);
-  completions_.WakeClient();
+  untold_ = failure;
+  if (OnFailed()) TellClient();
   if (failure == Failure::kDeleted) return;
   if (failure != Failure::kDevice) context_.counters.Add(Counter::kRingViolations);
   context_.events->QueueFailed(spec_.handle, failure);
+}
+
+void QueuePair::TellClient() noexcept {
+  if (untold_ == Failure::kNone) return;
+  header_.failure.store(std::exchange(untold_, Failure::kNone));
+  completions_.WakeClient();
+}
+
+bool QueuePair::Stop() noexcept {
+  Fail(Failure::kDeleted);
+  return untold_ != Failure::kNone;
 }
 
 bool QueuePair::Uses(uint64_t region) const {
@@ -44,7 +54,8 @@ bool QueuePair::Uses(uint64_t region) const {
 }
 
 std::vector<std::shared_ptr<const void>> QueuePair::Detach() {
-  Fail(Failure::kDeleted);
+  Stop();
+  TellClient();
   std::vector<std::shared_ptr<const void>> needed = Abandon();
   std::erase(completions_.queue_pairs(), this);
   std::erase(context_.active, this);

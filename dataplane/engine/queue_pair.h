@@ -44,6 +44,9 @@ class QueuePair {
   // Stops for good.
   void Fail(rings::Failure failure) noexcept;
 
+  // For its deletion. True if a device may still touch the client's memory.
+  bool Stop() noexcept;
+
   bool Uses(uint64_t region) const;
 
   // Keeps a region that is being deleted, for requests that were accepted just before.
@@ -66,7 +69,8 @@ class QueuePair {
 
   // True if nothing can move and the rings are parked.
   virtual bool TryParkRings() noexcept = 0;
-  virtual void OnFailed() noexcept {}
+  // False if a device may still touch the client's memory.
+  virtual bool OnFailed() noexcept { return true; }
   virtual void ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const = 0;
   // Gives back its completion slots, and lets go of all else that it has in the engine.
   virtual std::vector<std::shared_ptr<const void>> Abandon() = 0;
@@ -77,11 +81,13 @@ class QueuePair {
 
  private:
   void Unpark() noexcept;
+  void TellClient() noexcept;
 
   CompletionQueue& completions_;
   PeerTable& peers_;
   QueuePairSpec spec_;
   bool failed_ = false;
+  rings::Failure untold_ = rings::Failure::kNone;
   bool active_ = false;
   IdleTimer idle_;
   Traffic traffic_;

@@ -30,6 +30,14 @@ class RegionTable {
     return slot < regions_.size() && regions_[slot].handle == handle ? &regions_[slot] : nullptr;
   }
 
+  // Null if the region has gone.
+  LaneKey* FindLaneKey(uint64_t handle, size_t port) {
+    if (Find(handle) == nullptr) return nullptr;
+    std::vector<LaneKey>& keys = regions_[SlotOf(handle)].lane_keys;
+    if (port >= keys.size()) keys.resize(port + 1);
+    return &keys[port];
+  }
+
   Buffer Resolve(uint64_t domain, uint64_t handle, uint64_t offset,
                  uint32_t length) const noexcept {
     const RegionSpec* region = Find(handle);

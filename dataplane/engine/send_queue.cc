@@ -168,7 +168,7 @@ void SendQueue::AddToBatch(uint32_t index, const Peer& peer) noexcept {
       .immediate = send.immediate,
       .has_immediate = (send.flags & rings::kHasImmediate) != 0,
       .signalled = false};
-  on_device_.Push() = {index, peer.path.get()};
+  on_device_.Push() = {index, false, peer.path.get()};
   ++peer.path->in_flight;
 }
 
@@ -178,6 +178,9 @@ void SendQueue::PostBatch() noexcept {
   if (batch.empty() || !owner_.ready()) return;
   // The device frees slots only up to a signalled send, and one completion serves the whole batch.
   batch.back().signalled = true;
+  if (owner_.completions().port().spec.unordered_sends) [[unlikely]] {
+    for (device::SendRequest& request : batch) request.signalled = true;
+  }
   context_.counters.Add(Counter::kDeviceDoorbells);
   if (owner_.spec().device->PostSends(batch) != batch.size()) [[unlikely]]
     owner_.Halt();
@@ -222,8 +225,15 @@ size_t SendQueue::Retire() noexcept {
 bool SendQueue::Complete(const device::Completion& completion) noexcept {
   const uint64_t earlier = (completion.id - oldest_device_id_) / kRequestStep;
   if (earlier >= on_device_.size()) return false;
-  for (uint64_t i = 0; i < earlier; ++i) PopFromDevice().done = true;
-  Finish(PopFromDevice(), completion.status, CauseOf(completion.status), completion.vendor_error);
+  OnDevice& reported = on_device_[on_device_.head() + earlier];
+  if (std::exchange(reported.finished, true)) return false;
+  Finish(sends_[reported.index], completion.status, CauseOf(completion.status),
+         completion.vendor_error);
+  if (owner_.completions().port().spec.unordered_sends) [[unlikely]] {
+    while (!on_device_.empty() && on_device_.front().finished) PopFromDevice();
+  } else {
+    for (uint64_t i = 0; i <= earlier; ++i) PopFromDevice().done = true;
+  }
   owner_.peers().waiters().WakeAll();
   return true;
 }
@@ -239,7 +249,11 @@ void SendQueue::RetryDeferred() noexcept {
 }
 
 void SendQueue::Flush() noexcept {
-  while (!on_device_.empty()) Finish(PopFromDevice(), device::kFlushed, Cause::kFlushed);
+  while (!on_device_.empty()) {
+    const bool finished = on_device_.front().finished;
+    Send& send = PopFromDevice();
+    if (!finished) Finish(send, device::kFlushed, Cause::kFlushed);
+  }
   for (const uint32_t index : deferred_) Finish(sends_[index], device::kFlushed, Cause::kFlushed);
   deferred_.clear();
   owner_.peers().waiters().WakeAll();

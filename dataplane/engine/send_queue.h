@@ -63,6 +63,7 @@ class SendQueue {
 
   struct OnDevice {
     uint32_t index;
+    bool finished;  // Before an earlier one.
     Path* path;
   };
 

@@ -11,6 +11,7 @@
 
 #include "dataplane/address/address.h"
 #include "dataplane/device/burst.h"
+#include "dataplane/engine/rc_specs.h"
 #include "dataplane/os/spin_wait.h"
 #include "dataplane/rings/layout.h"
 #include "dataplane/transport/types.h"
@@ -21,7 +22,16 @@ struct PortSpec {
   device::Channel* channel = nullptr;
   uint32_t mtu = 0;
   uint32_t max_sends_per_peer = 0;
-  std::vector<Gid> gids;  // A datagram for any other GID is dropped.
+  std::vector<Gid> gids;         // A datagram for any other GID is dropped.
+  bool unordered_sends = false;  // As in device::Info.
+  bool hides_senders = false;
+};
+
+// A region as the RC links of one port know it.
+struct LaneKey {
+  uint32_t key = 0;
+  std::shared_ptr<void> registration;  // Null until it is registered there.
+  bool asked = false;
 };
 
 struct RegionSpec {
@@ -29,7 +39,8 @@ struct RegionSpec {
   uint64_t domain = 0;
   std::span<std::byte> memory;
   uint32_t key = 0;
-  std::shared_ptr<void> owner;  // Keeps the memory mapped and registered.
+  std::shared_ptr<void> owner;     // Keeps the memory mapped and registered.
+  std::vector<LaneKey> lane_keys;  // By port.
 };
 
 struct CompletionQueueSpec {
@@ -77,9 +88,11 @@ struct MessagePortSpec {
   uint64_t handle = 0;  // Also the device queue's cookie.
   size_t port = 0;
   MessagePortEvents* events = nullptr;
-  uint32_t send_depth = 0;  // Both are powers of two.
+  RcEvents* rc_events = nullptr;  // Null if the port has no RC.
+  uint32_t send_depth = 0;        // Both are powers of two.
   uint32_t receive_depth = 0;
   Address address;
+  // The rest is unset if the port has no UD.
   std::span<std::byte> memory;  // It lives as long as `queue`.
   uint32_t key = 0;
   std::shared_ptr<device::CompletionQueue> completions;
@@ -128,6 +141,8 @@ class Events {
   virtual void PeerFailed(uint64_t /*vector*/, uint64_t /*peer*/, transport::Result) {}
   // A message to it has failed; remove it.
   virtual void LapsedPeerLost(uint64_t vector, uint64_t peer) = 0;
+  // It comes once. Answer with Loop::SetLaneKey, or else the region's messages are copied.
+  virtual void LaneKeyWanted(uint64_t /*region*/, size_t /*port*/) {}
   // Reset the device's queue pair, then call Loop::FinishReset.
   virtual void QueueHalted(uint64_t queue) = 0;
   // The queue pair does no more work; remove it.

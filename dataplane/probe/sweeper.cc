@@ -119,7 +119,7 @@ void Sweeper::OnFailure(const rings::Completion& failure) {
     const auto found = std::find(peers.begin(), peers.end(), failure.peer);
     if (found == peers.end()) continue;
     states_[i].failure = failure;
-    if (failure.cause == rings::Cause::kUnreachable) {
+    if (failure.cause == rings::Cause::kUnreachable || failure.cause == rings::Cause::kTimedOut) {
       states_[i].unreachable[found - peers.begin()] = true;
     }
     return;

@@ -4,9 +4,10 @@
 
 namespace rdmad::transport {
 
-Core::Core(const Config& settings, Network& wire_side)
+Core::Core(const Config& settings, Network& wire_side, Lanes* connections)
     : config(settings),
       network(wire_side),
+      lanes(connections),
       random(settings.seed),
       flows(config.flow_slots, config.before_wrap != 0
                                    ? wire::kInvalidGeneration - config.before_wrap

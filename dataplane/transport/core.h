@@ -7,7 +7,6 @@
 #include <map>
 #include <memory>
 #include <random>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -17,11 +16,14 @@
 
 namespace rdmad::transport {
 
-inline bool operator<(const Host& a, const Host& b) {
-  if (a.port != b.port) return a.port < b.port;
-  if (a.qpn != b.qpn || a.lid != b.lid) return std::tie(a.qpn, a.lid) < std::tie(b.qpn, b.lid);
-  return a.lid == 0 && a.gid < b.gid;
-}
+// The buffer of a message that will not come.
+struct Unused {
+  uint64_t endpoint = 0;
+  Buffer buffer;
+  bool claimed = false;
+  Remote sender;
+  Arrival arrival;
+};
 
 struct Endpoint {
   struct Announced {
@@ -44,6 +46,16 @@ struct Endpoint {
     return false;
   }
 
+  void TakeBack(const Unused& unused) {
+    if (unused.claimed) {
+      Arrival arrival = unused.arrival;
+      arrival.sender = &unused.sender;
+      client->OnReceived(unused.buffer, arrival);
+    } else if (!OfferToWaiting(unused.buffer)) {
+      buffers.PushFront(unused.buffer);
+    }
+  }
+
   uint64_t incarnation = 0;
   Client* client = nullptr;
   bool confirms = false;
@@ -58,7 +70,7 @@ struct Endpoint {
 struct Core {
   static constexpr int kLinkSlotBits = 16;
 
-  Core(const Config& settings, Network& wire_side);
+  Core(const Config& settings, Network& wire_side, Lanes* connections);
 
   uint64_t Random() { return random(); }
   uint32_t FirstNumber() {
@@ -85,6 +97,7 @@ struct Core {
 
   const Config config;
   Network& network;
+  Lanes* const lanes;  // May be null.
   std::mt19937_64 random;
   Statistics statistics;
   Time now{};  // Of the present call of Receive or Poll; stale in any other.
@@ -97,6 +110,8 @@ struct Core {
   Slab<Receiver> receivers;
   std::map<Host, Link*> links_by_host;
   std::map<std::pair<uint64_t, uint64_t>, Receiver*> receivers_by_pair;  // Ours, then theirs.
+  std::map<Ticket, Unused>
+      cancelled;  // Of receivers that have gone, while a device may write there.
 
   Ring<Ticket> ready_links;
   std::vector<Ticket> started_senders;

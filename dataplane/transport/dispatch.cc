@@ -18,6 +18,7 @@ class Dispatcher {
       if (!reader_.Get(type)) return false;
       if (type == Type::kMessages) return Read<wire::Messages>();
       if (type == Type::kChunk) return Read<wire::Chunk>();
+      if (type == Type::kSignal) return ReadSignal();
       if (!ReadControl(type)) return false;
     } while (!reader_.rest().empty());
     return true;
@@ -32,6 +33,8 @@ class Dispatcher {
         return Read<wire::Open>();
       case wire::Type::kStatus:
         return Read<wire::Status>();
+      case wire::Type::kLaneStatus:
+        return Read<wire::LaneStatus>();
       case wire::Type::kProbe:
         return Read<wire::Probe>();
       case wire::Type::kReset:
@@ -41,6 +44,12 @@ class Dispatcher {
       default:
         return false;
     }
+  }
+
+  bool ReadSignal() {
+    if (core_.lanes == nullptr || !core_.lanes->Serves(from_)) return false;
+    core_.lanes->OnSignal(from_, reader_.rest());
+    return true;
   }
 
   template <typename Frame>
@@ -100,9 +109,12 @@ class Dispatcher {
     Answer(*stream);
   }
 
-  void On(const wire::Status& status) {
-    if (Sender* stream = Live(core_.senders, status.sender)) stream->OnStatus(status, header_);
+  void On(const wire::Status& status, const Lane& lane = {}) {
+    if (Sender* stream = Live(core_.senders, status.sender))
+      stream->OnStatus(status, lane, header_);
   }
+
+  void On(const wire::LaneStatus& frame) { On(frame.status, frame.lane); }
 
   void On(const wire::Reset& reset) {
     if (Sender* stream = Live(core_.senders, reset.sender)) stream->OnReset(reset);

@@ -32,6 +32,7 @@ Link::Link(Ticket ticket, Core& core, const Host& host)
       host_(host),
       name_(static_cast<uint32_t>(core.Random() << Core::kLinkSlotBits) |
             Slab<Link>::SlotOf(ticket)),
+      has_lanes_(core.lanes != nullptr && core.lanes->Serves(host)),
       sent_(core.FirstNumber()),
       oldest_in_flight_(sent_.tail()),
       acked_end_(sent_.tail()),
@@ -47,6 +48,11 @@ void Link::SetPaths(uint8_t count) {
 void Link::Queue(const Control& control) {
   if (control.type == wire::Type::kReset && controls_.size() >= kMaxQueuedResets) return;
   controls_.Push(control);
+  MarkReady();
+}
+
+void Link::Signal(std::span<const std::byte> signal) {
+  signal_.assign(signal.begin(), signal.end());
   MarkReady();
 }
 
@@ -69,7 +75,8 @@ size_t Link::Transmit(size_t budget) {
   ready_ = false;
   used_at_ = kNever;
   size_t count = 0;
-  while (ack_due_ || !controls_.empty() || (!senders_.empty() && WindowOpen())) {
+  while (ack_due_ || !controls_.empty() || !signal_.empty() ||
+         (!senders_.empty() && WindowOpen())) {
     const std::span<std::byte> packet =
         count < budget ? core_.network.NextPacket(ticket_) : std::span<std::byte>();
     if (packet.empty()) {
@@ -83,15 +90,16 @@ size_t Link::Transmit(size_t budget) {
 
 bool Link::SendOne(std::byte* packet) {
   wire::Writer writer(packet);
-  wire::Header header{.link = name_};
+  wire::Header header{.flags = has_lanes_ ? wire::Header::kHasLanes : uint8_t{0}, .link = name_};
   writer.Put(header);
-  // A stream's own questions try our paths; answers go back on the path that is known to work.
-  const bool asks = !controls_.empty() && (controls_.front().type == wire::Type::kOpen ||
-                                           controls_.front().type == wire::Type::kProbe);
-  WriteControls(writer);
-  header.path = paths_.current();
-  if (asks) paths_.MarkTried();
-  if (!WritePayload(writer, header) && !asks) header.path = reply_path_ % paths_.count();
+  if (signal_.empty()) [[likely]] {
+    WriteFrames(writer, header);
+  } else {
+    header.path = reply_path_ % paths_.count();
+    writer.Put(wire::Type::kSignal);
+    writer.Bytes(signal_.data(), signal_.size());
+    signal_ = {};
+  }
   if (writer.size() == sizeof header) return false;
   writer.Patch(0, header);
   core_.network.SendPacket(ticket_, header.path, writer.size());
@@ -99,12 +107,22 @@ bool Link::SendOne(std::byte* packet) {
   return true;
 }
 
+void Link::WriteFrames(wire::Writer& writer, wire::Header& header) {
+  // A stream's own questions try our paths; answers go back on the path that is known to work.
+  const bool asks = !controls_.empty() && (controls_.front().type == wire::Type::kOpen ||
+                                           controls_.front().type == wire::Type::kProbe);
+  WriteControls(writer);
+  header.path = paths_.current();
+  if (asks) paths_.MarkTried();
+  if (!WritePayload(writer, header) && !asks) header.path = reply_path_ % paths_.count();
+}
+
 void Link::WriteControls(wire::Writer& writer) {
   if (ack_due_ || (ack_owed_ && !controls_.empty())) {
     writer.PutFrame(ack_);
     ack_due_ = ack_owed_ = false;
   }
-  while (!controls_.empty() && writer.size() + wire::kFrameBytes<wire::Status> <= mtu_) {
+  while (!controls_.empty() && writer.size() + wire::kFrameBytes<wire::LaneStatus> <= mtu_) {
     WriteControl(controls_.Pop(), writer);
   }
 }
@@ -145,7 +163,7 @@ bool Link::WritePayload(wire::Writer& writer, wire::Header& header) {
                          sent_.tail() + 1 - oldest_in_flight_ >= wire::kAckSpan ||
                          ++since_ack_request_ >= window_.packets() / 3;
     if (ack_now) {
-      header.flags = wire::Header::kAckNow;
+      header.flags |= wire::Header::kAckNow;
       since_ack_request_ = 0;
     }
     sent_.Push({payload, core_.now, header.path, true, ack_now});
@@ -160,6 +178,7 @@ bool Link::WritePayload(wire::Writer& writer, wire::Header& header) {
 void Link::OnPacket(const wire::Header& header) {
   used_at_ = kNever;
   reply_path_ = header.path;
+  peer_has_lanes_ = (header.flags & wire::Header::kHasLanes) != 0;
 }
 
 void Link::Acknowledge(const wire::Header& header) {

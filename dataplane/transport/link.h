@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "dataplane/transport/congestion.h"
 #include "dataplane/transport/containers.h"
@@ -38,6 +39,9 @@ class Link {
   const Host& host() const { return host_; }
   uint32_t own_mtu() const { return own_mtu_; }
   Time acked_at() const { return acked_at_; }
+  bool has_streams() const { return streams_ != 0; }
+  bool both_have_lanes() const { return has_lanes_ && peer_has_lanes_; }
+  Ring<Ticket>& lane_waiters() { return lane_waiters_; }
 
   void AddStream() { ++streams_; }
   void RemoveStream() { --streams_; }
@@ -47,6 +51,7 @@ class Link {
   void GuessRoundTrip(Time at_most) { round_trip_.Guess(at_most); }
 
   void Queue(const Control& control);
+  void Signal(std::span<const std::byte> signal);
   // The sending stream has something for a numbered packet.
   void Wake(Ticket stream);
   // Nothing came back, perhaps because of the path.
@@ -80,6 +85,7 @@ class Link {
   void MarkReady();
   bool WindowOpen() const;
   bool SendOne(std::byte* packet);
+  void WriteFrames(wire::Writer& writer, wire::Header& header);
   void WriteControls(wire::Writer& writer);
   void WriteControl(const Control& control, wire::Writer& writer);
   bool WritePayload(wire::Writer& writer, wire::Header& header);
@@ -101,6 +107,10 @@ class Link {
   Time used_at_ = kNever;  // kNever: since the last sweep.
   bool ready_ = false;
   bool timed_ = false;
+  bool has_lanes_;
+  bool peer_has_lanes_ = false;
+  Ring<Ticket> lane_waiters_;
+  std::vector<std::byte> signal_;
   Ring<Control> controls_;
   Ring<Ticket> senders_;
   uint32_t turn_packets_ = 0;

@@ -8,6 +8,9 @@
 namespace rdmad::transport {
 namespace {
 
+// After so many, the rest of a message comes in chunks.
+constexpr uint8_t kMaxLaneFailures = 2;
+
 bool WellFormed(const wire::Messages& frame, std::span<const std::byte> records, uint32_t mtu) {
   wire::Reader reader(records);
   wire::Record record;
@@ -73,10 +76,13 @@ void Receiver::WriteStatus(wire::Writer& writer) {
     status.grant_bytes = core_.flows[grant_].bytes;
   }
   if (blocked()) status.flags |= Status::kBlocked;
-  if (blocked() || state_ == State::kNeedsSlot || unconfirmed_ != 0)
+  if (blocked() || state_ == State::kNeedsSlot || state_ == State::kNeedsLane ||
+      state_ == State::kOnLane || unconfirmed_ != 0) {
     status.flags |= Status::kWaiting;
+  }
   if (state_ == State::kRefused) status.flags |= Status::kRefused;
   if (state_ == State::kClosed) status.flags |= Status::kClosed;
+  if (state_ == State::kOnLane) return writer.PutFrame(wire::LaneStatus{status, lane_});
   writer.PutFrame(status);
 }
 
@@ -227,6 +233,7 @@ void Receiver::StartRound(State state) {
 void Receiver::Deliver(const Buffer& buffer, const wire::Record& record) {
   if (record.kind == wire::Kind::kInline && record.length != 0) {
     std::memcpy(buffer.data, record.data, record.length);
+    core_.statistics.bytes_copied += record.length;
   }
   if (endpoint_->confirms) {
     endpoint_->unconfirmed.Push({ticket_, received_});
@@ -258,15 +265,55 @@ void Receiver::RequestSlot() {
 }
 
 void Receiver::OnGrant(uint32_t grant) {
-  ++core_.statistics.flows_granted;
   FlowPool::Slot& slot = core_.flows[grant];
   slot.offset = placed_bytes_;
-  slot.bytes = std::min(head_.length - placed_bytes_, wire::kWindowChunks * wire::ChunkBytes(mtu_));
-  slot.missing = wire::ChunksIn(slot.bytes, mtu_);
+  if (!TryLane(grant)) {
+    slot.bytes =
+        std::min(head_.length - placed_bytes_, wire::kWindowChunks * wire::ChunkBytes(mtu_));
+    slot.missing = wire::ChunksIn(slot.bytes, mtu_);
+    state_ = State::kFlowing;
+  }
+  if (state_ == State::kNeedsLane) return core_.flows.Release(grant);
+  ++core_.statistics.flows_granted;
   grant_ = grant;
-  state_ = State::kFlowing;
   chunk_at_ = core_.now;
   Report();
+}
+
+bool Receiver::TryLane(uint32_t grant) {
+  if (head_.reach == Reach::kNowhere || recoveries_ >= kMaxLaneFailures ||
+      !link_.both_have_lanes()) {
+    return false;
+  }
+  Transfer transfer{{ticket_, link_.ticket(), grant},
+                    buffer_.region,
+                    buffer_.data + placed_bytes_,
+                    head_.length - placed_bytes_};
+  const Lanes::Start start = core_.lanes->Receive(link_.host(), head_.reach, transfer, lane_);
+  if (start == Lanes::Start::kStarted) {
+    core_.flows[grant].bytes = transfer.bytes;
+    state_ = State::kOnLane;
+  } else if (start == Lanes::Start::kBusy) {
+    link_.lane_waiters().Push(ticket_);
+    state_ = State::kNeedsLane;
+  }
+  return start != Lanes::Start::kNoLane;
+}
+
+void Receiver::OnLaneFree() {
+  if (state_ == State::kNeedsLane) RequestSlot();
+}
+
+void Receiver::OnTransferEnd(bool whole) {
+  if (state_ != State::kOnLane) return;
+  if (whole) {
+    heard_at_ = core_.now;  // A sender whose transfers go well sends no packet.
+    return FinishWindow();
+  }
+  ++core_.statistics.flows_recovered;
+  ++recoveries_;
+  core_.flows.Release(std::exchange(grant_, wire::kNoGrant));
+  RequestSlot();
 }
 
 bool Receiver::OnChunk(const wire::Chunk& frame, std::span<const std::byte> bytes) {
@@ -288,25 +335,26 @@ bool Receiver::OnChunk(const wire::Chunk& frame, std::span<const std::byte> byte
   slot.placed[frame.index] = true;
   std::memcpy(buffer_.data + slot.offset + start, bytes.data(), bytes.size());
   chunk_at_ = core_.now;
-  if (--slot.missing != 0) return true;
+  core_.statistics.bytes_copied += bytes.size();
+  if (--slot.missing == 0) FinishWindow();
+  return true;
+}
 
-  // The slot goes back after each window, so that a huge message takes turns with the others.
-  placed_bytes_ += slot.bytes;
+// The slot goes back after each window, so that a huge message takes turns with the others.
+void Receiver::FinishWindow() {
+  placed_bytes_ += core_.flows[grant_].bytes;
   core_.flows.Release(std::exchange(grant_, wire::kNoGrant));
   Report();
-  if (placed_bytes_ != head_.length) {
-    RequestSlot();
-  } else {
-    Deliver(buffer_, head_);
-    ConsumeEarly();
-  }
-  return true;
+  if (placed_bytes_ != head_.length) return RequestSlot();
+  Deliver(buffer_, head_);
+  ConsumeEarly();
 }
 
 void Receiver::LeaveQueues() {
   if (state_ == State::kNeedsBuffer) std::erase(endpoint_->waiting, this);
   if (state_ == State::kNeedsSlot) core_.flows.Withdraw(ticket_);
-  if (state_ == State::kFlowing) core_.flows.Release(std::exchange(grant_, wire::kNoGrant));
+  if (state_ == State::kOnLane) core_.lanes->Cancel(transfer());
+  if (grant_ != wire::kNoGrant) core_.flows.Release(std::exchange(grant_, wire::kNoGrant));
   for (const Early& early : std::exchange(early_, {})) core_.stash.Release(early.slot);
 }
 
@@ -325,6 +373,10 @@ void Receiver::Sweep() {
     return Destroy(Result::kTimedOut);
   }
   if (holds_nothing) early_.shrink_to_fit();
+  // A device shows no progress within a transfer, so this must allow for a whole window.
+  if (state_ == State::kOnLane && core_.now - chunk_at_ >= core_.config.timeout / 2) {
+    core_.lanes->Cancel(transfer());
+  }
   if (state_ != State::kFlowing ||
       core_.now - chunk_at_ < core_.sweep_interval() * (1 << recoveries_)) {
     return;
@@ -340,12 +392,14 @@ void Receiver::Sweep() {
 
 void Receiver::Destroy(Result result) {
   LeaveQueues();
-  if (buffer() != nullptr && claimed_) {
-    Arrival arrival = Describe(head_);
-    arrival.result = result;
-    endpoint_->client->OnReceived(buffer_, arrival);
-  } else if (buffer() != nullptr && !endpoint_->OfferToWaiting(buffer_)) {
-    endpoint_->buffers.PushFront(buffer_);
+  if (buffer() != nullptr) {
+    Unused unused{destination_, buffer_, claimed_, remote_, Describe(head_)};
+    unused.arrival.result = result;
+    if (state_ == State::kOnLane) {
+      core_.cancelled[ticket_] = unused;
+    } else {
+      endpoint_->TakeBack(unused);
+    }
   }
   link_.RemoveStream();
   core_.receivers_by_pair.erase({destination_, remote_.incarnation});

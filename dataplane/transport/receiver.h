@@ -38,6 +38,8 @@ class Receiver {
   void Claim(const Buffer& buffer);
   void Confirm(uint32_t sequence);
   void OnGrant(uint32_t grant);
+  void OnLaneFree();
+  void OnTransferEnd(bool whole);
 
   // The endpoint has closed. The stream stays, to tell the sender what had arrived.
   void Orphan();
@@ -56,6 +58,8 @@ class Receiver {
     kNeedsSlot,    // Large, with a buffer, in the flow pool's queue.
     kFlowing,      // Large, with a buffer and a slot.
     kStalled,      // Large, with a buffer. It lost its slot, and asks again when the sender speaks.
+    kNeedsLane,    // Large, with a buffer, among its link's lane waiters.
+    kOnLane,       // Large, with a slot. The device has the buffer.
     kClosed,
   };
   struct Early {
@@ -77,6 +81,10 @@ class Receiver {
   void Deliver(const Buffer& buffer, const wire::Record& record);
   void Advance();
   void RequestSlot();
+  // False if the window must come in chunks.
+  bool TryLane(uint32_t grant);
+  TransferId transfer() const { return {ticket_, link_.ticket(), grant_}; }
+  void FinishWindow();
   void LeaveQueues();
   Arrival Describe(const wire::Record& record) const;
 
@@ -103,6 +111,7 @@ class Receiver {
   uint32_t refused_bytes_ = 0;
   uint32_t placed_bytes_ = 0;
   uint32_t grant_ = wire::kNoGrant;
+  Lane lane_;
   std::vector<Early> early_;               // The latest first.
   std::optional<uint32_t> first_dropped_;  // Of the early ones that found no room.
   Time heard_at_;

@@ -14,6 +14,7 @@ Sender::Sender(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const 
       remote_(remote),
       queue_(core.FirstNumber()),
       received_(queue_.head()),
+      confirmed_(received_),
       next_(received_),
       sent_end_(received_),
       limit_(received_) {
@@ -55,8 +56,8 @@ void Sender::Wake() {
 }
 
 bool Sender::StayAwake() {
-  return awake_ = HasLostMessages() || HasNewMessages() || !lost_chunks_.empty() ||
-                  flow_.next != flow_.chunks;
+  return awake_ = !ending_ && (HasLostMessages() || HasNewMessages() || !lost_chunks_.empty() ||
+                               flow_.next != flow_.chunks);
 }
 
 bool Sender::HasLostMessages() {
@@ -129,21 +130,31 @@ uint32_t Sender::WriteMessages(wire::Writer& writer, Range range) {
     kind = outgoing.refused_bytes ? wire::Kind::kSkip
            : IsOffer(outgoing)    ? wire::Kind::kOffer
                                   : wire::Kind::kInline;
-    const uint8_t flag = message.has_immediate ? wire::kKindHasImmediate : 0;
+    uint8_t flag = message.has_immediate ? wire::kKindHasImmediate : 0;
+    if (kind == wire::Kind::kOffer) flag |= ReachBits(message);
     writer.Put<uint8_t>(static_cast<uint8_t>(kind) | flag);
     writer.Put(message.length);
     if (message.has_immediate) writer.Put(message.immediate);
-    if (kind == wire::Kind::kInline) writer.Bytes(message.data, message.length);
+    if (kind != wire::Kind::kInline) continue;
+    writer.Bytes(message.data, message.length);
+    core_.statistics.bytes_copied += message.length;
   }
   writer.Patch(count_offset, count);
   return count;
 }
 
+uint8_t Sender::ReachBits(const Message& message) const {
+  if (message.length < core_.config.min_lane_bytes || !link_.both_have_lanes()) return 0;
+  return static_cast<uint8_t>(core_.lanes->ReachOf(link_.host(), message.region))
+         << wire::kKindReachShift;
+}
+
 void Sender::WriteChunk(wire::Writer& writer, uint32_t index) {
   const uint32_t start = index * wire::ChunkBytes(mtu_);
   writer.PutFrame(wire::Chunk{receiver_, flow_.grant, index});
-  writer.Bytes(queue_[received_].message.data + flow_.offset + start,
-               std::min(wire::ChunkBytes(mtu_), flow_.bytes - start));
+  const uint32_t bytes = std::min(wire::ChunkBytes(mtu_), flow_.bytes - start);
+  writer.Bytes(queue_[received_].message.data + flow_.offset + start, bytes);
+  core_.statistics.bytes_copied += bytes;
 }
 
 void Sender::OnProgress() {
@@ -160,11 +171,11 @@ void Sender::OnLost(const Payload& payload) {
   Wake();
 }
 
-bool Sender::Plausible(const wire::Status& status) const {
+bool Sender::Plausible(const wire::Status& status, const Lane& lane) const {
   const uint32_t mtu = std::min<uint32_t>(status.mtu, link_.own_mtu());
   if (status.receiver == 0 || mtu < kMinMtu || (receiver_ != 0 && mtu != mtu_) ||
       status.received - received_ > sent_end_ - received_ ||
-      status.confirmed - queue_.head() > status.received - queue_.head()) {
+      status.confirmed - confirmed_ > status.received - confirmed_) {
     return false;
   }
   const bool granted = status.grant != wire::kNoGrant;
@@ -174,21 +185,23 @@ bool Sender::Plausible(const wire::Status& status) const {
   return !granted ||
          (IsOffer(outgoing) && status.grant_bytes != 0 &&
           uint64_t{status.grant_offset} + status.grant_bytes <= outgoing.message.length &&
-          wire::ChunksIn(status.grant_bytes, mtu) <= wire::kWindowChunks);
+          (lane.stripes != 0 ? link_.both_have_lanes()
+                             : wire::ChunksIn(status.grant_bytes, mtu) <= wire::kWindowChunks));
 }
 
-void Sender::OnStatus(const wire::Status& status, const wire::Header& header) {
+void Sender::OnStatus(const wire::Status& status, const Lane& lane, const wire::Header& header) {
+  if (ending_) return;
   if (receiver_ != 0 && (status.receiver != receiver_ || !Before(serial_, status.serial))) {
     ++core_.statistics.drop_duplicate;
     return;
   }
-  if (!Plausible(status)) {
+  if (!Plausible(status, lane)) {
     ++core_.statistics.drop_malformed;
     return;
   }
   link_.OnPacket(header);
   const bool blocked = (status.flags & wire::Status::kBlocked) != 0;
-  if (receiver_ == 0 || status.received != received_ || status.confirmed != queue_.head() ||
+  if (receiver_ == 0 || status.received != received_ || status.confirmed != confirmed_ ||
       status.round != round_ || blocked != blocked_) {
     OnProgress();
   } else if ((status.flags & wire::Status::kWaiting) != 0 && progress_at_ != kNever) {
@@ -212,27 +225,64 @@ void Sender::OnStatus(const wire::Status& status, const wire::Header& header) {
     offer_.reset();
   }
   if (offer_ && Before(*offer_, received_)) offer_.reset();
-  TakeGrant(status);
+  TakeGrant(status, lane);
 
-  while (queue_.head() != status.confirmed) Complete({});
+  confirmed_ = status.confirmed;
+  CompleteConfirmed();
   if ((status.flags & wire::Status::kClosed) == 0) return Wake();
   sent_end_ = received_;  // The receiver's counts are final, so the rest certainly did not arrive.
   Destroy(Result::kClosed);
 }
 
-void Sender::TakeGrant(const wire::Status& status) {
+void Sender::TakeGrant(const wire::Status& status, const Lane& lane) {
   if (status.grant == flow_.grant && flow_.grant != wire::kNoGrant) return;
   while (!lost_chunks_.empty()) lost_chunks_.Pop();
   flow_ = {};
   if (status.grant == wire::kNoGrant) return;
-  flow_ = {status.grant, status.grant_offset, status.grant_bytes,
-           wire::ChunksIn(status.grant_bytes, mtu_)};
   // The receiver has the offer, even if a new round has just taken us back to it.
   if (next_ == received_) offer_ = next_++;
+  if (lane.stripes == 0) {
+    flow_ = {status.grant, status.grant_offset, status.grant_bytes,
+             wire::ChunksIn(status.grant_bytes, mtu_)};
+    return;
+  }
+  const Message& message = queue_[received_].message;
+  const Transfer transfer{TransferOf(status.grant), message.region,
+                          const_cast<std::byte*>(message.data) + status.grant_offset,
+                          status.grant_bytes};
+  // Our end of the link may not be ready yet. The next Status brings the grant again.
+  if (!core_.lanes->Send(link_.host(), lane, transfer)) return;
+  flow_ = {status.grant, status.grant_offset, status.grant_bytes};
+  transfers_.push_back({status.grant, received_});
+}
+
+void Sender::OnTransferEnd(uint32_t grant, bool whole) {
+  const auto ended = std::find_if(transfers_.begin(), transfers_.end(),
+                                  [&](const OnLane& each) { return each.grant == grant; });
+  transfers_.erase(ended);
+  CompleteConfirmed();
+  if (ending_) return Destroy(ending_);
+  if (whole) {
+    OnProgress();
+  } else if (flow_.grant == grant) {
+    flow_ = {};
+  }
+  core_.WakeAt(asked_at_ + AskInterval());
+}
+
+void Sender::CompleteConfirmed() {
+  const bool held = !transfers_.empty() && Before(transfers_.front().sequence, confirmed_);
+  const uint32_t end = held ? transfers_.front().sequence : confirmed_;
+  while (queue_.head() != end) Complete({});
+}
+
+// During a transfer the device does the retrying, and questions only keep the stream alive.
+Time Sender::AskInterval() const {
+  return transfers_.empty() ? link_.RetryInterval(silences_) : core_.sweep_interval();
 }
 
 void Sender::OnReset(const wire::Reset& reset) {
-  if (reset.receiver == receiver_) Destroy(Result::kClosed);
+  if (reset.receiver == receiver_ && !ending_) Destroy(Result::kClosed);
 }
 
 void Sender::Complete(const Verdict& verdict) {
@@ -243,7 +293,7 @@ void Sender::Complete(const Verdict& verdict) {
 }
 
 Time Sender::RunTimers() {
-  if (queue_.empty()) {
+  if (queue_.empty() || ending_) {
     timed_ = false;
     return kNever;
   }
@@ -252,16 +302,16 @@ Time Sender::RunTimers() {
     Destroy(Result::kTimedOut);
     return kNever;
   }
-  if (core_.now >= asked_at_ + link_.RetryInterval(silences_)) {
+  if (core_.now >= asked_at_ + AskInterval()) {
     // Time spent waiting for a turn on a link that moves is not the receiver's silence.
     if (awake_ && served_at_ < asked_at_ && link_.acked_at() > asked_at_) {
       progress_at_ = std::min(progress_at_ + (core_.now - asked_at_), core_.now);
     }
     asked_at_ = core_.now;
-    if (silences_++ != 0) link_.TryAnotherPath();
+    if (transfers_.empty() && silences_++ != 0) link_.TryAnotherPath();
     Ask();
   }
-  return std::min(asked_at_ + link_.RetryInterval(silences_), progress_at_ + core_.config.timeout);
+  return std::min(asked_at_ + AskInterval(), progress_at_ + core_.config.timeout);
 }
 
 void Sender::Sweep() {
@@ -270,11 +320,18 @@ void Sender::Sweep() {
   if (idle >= 2 * core_.config.timeout) return Destroy(std::nullopt);
   if (idle < core_.sweep_interval()) return;
   queue_.Release();
+  transfers_.shrink_to_fit();
   lost_messages_.Release();
   lost_chunks_.Release();
 }
 
 void Sender::Destroy(std::optional<Result> result) {
+  for (const OnLane& each : transfers_) core_.lanes->Cancel(TransferOf(each.grant));
+  if (result && !transfers_.empty()) {
+    // Were the client to reuse the memory now, the receiver could get those bytes as the message.
+    if (!ending_) ending_ = result;
+    return;
+  }
   const auto timeout = std::chrono::duration_cast<std::chrono::milliseconds>(core_.config.timeout);
   while (result && !queue_.empty()) {
     Complete({*result, Before(queue_.head(), sent_end_),

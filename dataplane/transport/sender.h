@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "dataplane/transport/link.h"
 
@@ -32,12 +33,14 @@ class Sender {
   void OnLost(const Payload& payload);
 
   // Each of these may destroy the stream.
-  void OnStatus(const wire::Status& status, const wire::Header& header);
+  void OnStatus(const wire::Status& status, const Lane& lane, const wire::Header& header);
   void OnReset(const wire::Reset& reset);
+  void OnTransferEnd(uint32_t grant, bool whole);
   // Returns when it is next needed; after kNever the stream is off the core's timed list.
   Time RunTimers();
   void Sweep();
-  // Ends every message as failed; or, with no result, silently.
+  // Ends every message as failed, once no device reads any; or, with no result, silently and at
+  // once.
   void Destroy(std::optional<Result> result);
 
   void ForEachRegion(const std::function<void(uint64_t)>& visit) const;
@@ -60,8 +63,18 @@ class Sender {
     uint32_t next = 0;
   };
 
-  bool Plausible(const wire::Status& status) const;
-  void TakeGrant(const wire::Status& status);
+  // A window that the device is sending.
+  struct OnLane {
+    uint32_t grant;
+    uint32_t sequence;
+  };
+
+  bool Plausible(const wire::Status& status, const Lane& lane) const;
+  void TakeGrant(const wire::Status& status, const Lane& lane);
+  TransferId TransferOf(uint32_t grant) const { return {ticket_, link_.ticket(), grant, true}; }
+  Time AskInterval() const;
+  uint8_t ReachBits(const Message& message) const;
+  void CompleteConfirmed();
   void Complete(const Verdict& verdict);
   void Ask();
   void Wake();
@@ -81,6 +94,7 @@ class Sender {
 
   Ring<Outgoing> queue_;  // By sequence number, from the oldest without a verdict.
   uint32_t received_;
+  uint32_t confirmed_;
   uint32_t next_;      // To send.
   uint32_t sent_end_;  // Nothing from here on has ever been sent.
   uint32_t limit_;
@@ -88,6 +102,7 @@ class Sender {
   uint32_t round_ = 0;
   std::optional<uint32_t> offer_;  // The last large message that was offered, until it is received.
   Flow flow_;
+  std::vector<OnLane> transfers_;  // The oldest first.
   Ring<Range> lost_messages_;
   Ring<uint32_t> lost_chunks_;
 
@@ -95,6 +110,7 @@ class Sender {
   Time asked_at_{};
   Time served_at_{};  // Its last Open, or turn on the link.
   uint32_t silences_ = 0;
+  std::optional<Result> ending_;  // It only waits for its transfers.
   bool blocked_ = false;
   bool awake_ = false;
   bool asking_ = false;

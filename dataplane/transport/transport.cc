@@ -51,8 +51,8 @@ Sender* StreamTo(Core& core, Endpoint& endpoint, Remote to) {
 
 }  // namespace
 
-Transport::Transport(const Config& config, Network& network)
-    : core_(std::make_unique<Core>(config, network)) {}
+Transport::Transport(const Config& config, Network& network, Lanes* lanes)
+    : core_(std::make_unique<Core>(config, network, lanes)) {}
 
 Transport::~Transport() = default;
 
@@ -117,6 +117,9 @@ void Transport::ForEachRegion(const Endpoint& endpoint,
   for (uint32_t at = endpoint.buffers.head(); at != endpoint.buffers.tail(); ++at) {
     visit(endpoint.buffers[at].region);
   }
+  for (const auto& [stream, cancelled] : core_->cancelled) {
+    if (cancelled.endpoint == endpoint.incarnation) visit(cancelled.buffer.region);
+  }
   core_->ForEachReceiverOf(endpoint, [&](const Receiver& stream) {
     if (const Buffer* buffer = stream.buffer()) visit(buffer->region);
   });
@@ -132,7 +135,38 @@ void Transport::SetLinkPaths(LinkId id, uint8_t paths) {
   core_->receivers.ForEach([&](Receiver& stream) {
     if (&stream.link() == link) stream.Destroy(Result::kTimedOut);
   });
-  core_->RemoveLink(*link);
+  // A sender that waits for its transfers keeps the link until a sweep.
+  if (!link->has_streams()) core_->RemoveLink(*link);
+}
+
+void Transport::FailHost(const Host& host) {
+  const auto found = core_->links_by_host.find(host);
+  if (found != core_->links_by_host.end()) SetLinkPaths(found->second->ticket(), 0);
+}
+
+void Transport::Signal(const Host& to, std::span<const std::byte> signal, Time now) {
+  core_->now = now;
+  if (Link* link = core_->LinkTo(to)) link->Signal(signal);
+}
+
+void Transport::EndTransfer(const TransferId& id, bool whole, Time now) {
+  Core& core = *core_;
+  core.now = now;
+  if (id.sending) {
+    if (Sender* stream = core.senders.Find(id.stream)) stream->OnTransferEnd(id.grant, whole);
+    return;
+  }
+  // These go first, so that streams take turns.
+  if (Link* link = core.links.Find(id.link)) {
+    for (Ring<Ticket>& waiting = link->lane_waiters(); !waiting.empty();) {
+      if (Receiver* stream = core.receivers.Find(waiting.Pop())) stream->OnLaneFree();
+    }
+  }
+  if (Receiver* stream = core.receivers.Find(id.stream)) return stream->OnTransferEnd(whole);
+  const auto node = core.cancelled.extract(id.stream);
+  if (node.empty()) return;
+  const auto endpoint = core.endpoints.find(node.mapped().endpoint);
+  if (endpoint != core.endpoints.end()) endpoint->second.TakeBack(node.mapped());
 }
 
 void Transport::Receive(const Host& from, std::span<const std::byte> packet, Time now) {

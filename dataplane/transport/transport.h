@@ -16,13 +16,13 @@ struct Endpoint;
 // does no I/O and reads no clock. One thread at a time. Packets are untrusted.
 class Transport {
  public:
-  Transport(const Config& config, Network& network);
+  Transport(const Config& config, Network& network, Lanes* lanes = nullptr);
   ~Transport();
 
   // With `confirms`, a sender hears of success only after Confirm.
   Endpoint& Open(uint64_t incarnation, Client& client, bool confirms = false);
-  // The client hears nothing more, and its memory is free at once. Senders to it still learn which
-  // of their messages arrived.
+  // The client hears nothing more, and its memory is free once the transfers that this cancels have
+  // ended. Senders to it still learn which of their messages arrived.
   void Close(Endpoint& endpoint);
 
   // These may call the client before they return. Packets leave in the next Poll. `to.host` counts
@@ -42,6 +42,11 @@ class Transport {
 
   // How many paths, up to kPaths, the link has from now on. With none, its messages fail.
   void SetLinkPaths(LinkId link, uint8_t paths);
+  // The link to `host`, if there is one, has no path.
+  void FailHost(const Host& host);
+  // For the other end's Lanes::OnSignal. It may be lost, or give way to a later one.
+  void Signal(const Host& to, std::span<const std::byte> signal, Time now);
+  void EndTransfer(const TransferId& id, bool whole, Time now);
   void Receive(const Host& from, std::span<const std::byte> packet, Time now);
 
   // Runs timers and sends a bounded number of packets. Returns how many.

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <tuple>
 
 namespace rdmad::transport {
 
@@ -33,6 +34,12 @@ struct Host {
     return a.port == b.port && a.SameQueuePair(b);
   }
 };
+
+inline bool operator<(const Host& a, const Host& b) {
+  if (a.port != b.port) return a.port < b.port;
+  if (a.qpn != b.qpn || a.lid != b.lid) return std::tie(a.qpn, a.lid) < std::tie(b.qpn, b.lid);
+  return a.lid == 0 && a.gid < b.gid;
+}
 
 // One start of one endpoint. The incarnation is random and not zero.
 struct Remote {
@@ -114,13 +121,60 @@ class Network {
   virtual void SendPacket(LinkId link, uint8_t path, size_t bytes) = 0;
 };
 
+// On which of a host's ports the device can reach a region.
+enum class Reach : uint8_t { kNowhere, kOwnPort, kAllPorts };
+
+// Some queue pairs of one RC link, under names that both its ends know.
+struct Lane {
+  uint64_t link = 0;
+  uint64_t stripes = 0;  // A bit for each.
+};
+
+struct TransferId {
+  uint64_t stream = 0;
+  LinkId link = 0;
+  uint32_t grant = 0;
+  bool sending = false;
+
+  friend bool operator==(const TransferId&, const TransferId&) = default;
+};
+
+// One window of a large message, which the device moves from or to the client's own memory.
+struct Transfer {
+  TransferId id;
+  uint64_t region = 0;
+  std::byte* data = nullptr;
+  uint32_t bytes = 0;
+};
+
+// Reliable connections beside the network. Each transfer that starts is ended by one call of
+// Transport::EndTransfer, once no device can touch its memory. No call may call the transport.
+class Lanes {
+ public:
+  enum class Start : uint8_t { kStarted, kBusy /* Until a transfer ends. */, kNoLane };
+
+  virtual ~Lanes() = default;
+  virtual bool Serves(const Host& host) const = 0;
+  virtual Reach ReachOf(const Host& host, uint64_t region) = 0;
+  // Posts receives for the first bytes of `transfer`, and shortens it to those.
+  virtual Start Receive(const Host& host, Reach senders, Transfer& transfer, Lane& lane) = 0;
+  // `lane` is untrusted. False if nothing was posted.
+  virtual bool Send(const Host& host, const Lane& lane, const Transfer& transfer) = 0;
+  virtual void Cancel(const TransferId& id) = 0;
+  // What the other end gave to Transport::Signal. Untrusted.
+  virtual void OnSignal(const Host& host, std::span<const std::byte> signal) = 0;
+};
+
+inline constexpr size_t kMaxSignalBytes = 240;
+
 struct Config {
   uint32_t mtu = 4096;  // The largest of any link.
   // A sender gives up after this long without progress, and a receiver on a silent sender. Idle
   // state is forgotten after twice as long by a sender, and six times by a receiver.
   Time timeout = std::chrono::seconds(10);
-  uint32_t flow_slots = 32;     // Large messages that can be arriving at once.
-  uint32_t stash_slots = 1024;  // Packets that can wait for an earlier one.
+  uint32_t flow_slots = 32;            // Large messages that can be arriving at once.
+  uint32_t stash_slots = 1024;         // Packets that can wait for an earlier one.
+  uint32_t min_lane_bytes = 64 << 10;  // Below it a copy costs less than a lane.
   uint32_t max_streams = 1U << 19;
   uint32_t max_links = 1U << 16;
   // Random. All first sequence numbers, packet numbers and generations follow from it.
@@ -147,6 +201,7 @@ struct Statistics {
   uint64_t flows_recovered = 0;
   uint64_t paths_avoided = 0;
   uint64_t peer_timeouts = 0;
+  uint64_t bytes_copied = 0;
 };
 
 // What a transport holds now.

@@ -11,6 +11,8 @@
 #include <span>
 #include <type_traits>
 
+#include "dataplane/transport/types.h"
+
 namespace rdmad::transport::wire {
 
 static_assert(std::endian::native == std::endian::little);
@@ -19,6 +21,8 @@ inline constexpr uint8_t kVersion = 1;
 
 struct Header {
   static constexpr uint8_t kAckNow = 1;
+  static constexpr uint8_t kHasLanes =
+      2;  // Its sender knows LaneStatus, Signal and offers with a reach.
 
   uint8_t version = kVersion;
   uint8_t flags = 0;
@@ -29,7 +33,18 @@ struct Header {
 };
 
 // Each frame starts with one of these bytes.
-enum class Type : uint8_t { kAck = 1, kOpen, kStatus, kProbe, kReset, kClose, kMessages, kChunk };
+enum class Type : uint8_t {
+  kAck = 1,
+  kOpen,
+  kStatus,
+  kProbe,
+  kReset,
+  kClose,
+  kMessages,
+  kChunk,
+  kLaneStatus,
+  kSignal
+};
 
 inline constexpr uint32_t kAckSpan = 256;
 
@@ -78,6 +93,13 @@ struct Status {
   uint16_t flags;
 };
 
+// A Status whose grant is for an RC link, where receives wait for it.
+struct LaneStatus {
+  static constexpr Type kType = Type::kLaneStatus;
+  Status status;
+  Lane lane;
+};
+
 // Asks for a Status.
 struct Probe {
   static constexpr Type kType = Type::kProbe;
@@ -108,6 +130,7 @@ struct Messages {
 
 enum class Kind : uint8_t { kInline, kOffer, kSkip };
 inline constexpr uint8_t kKindHasImmediate = 0x80;
+inline constexpr int kKindReachShift = 5;  // An offer has its Reach in two bits there.
 inline constexpr size_t kMaxRecordHeader = 9;
 
 // Its bytes follow, up to the end of the packet.
@@ -129,6 +152,7 @@ constexpr uint32_t ChunksIn(uint32_t bytes, uint32_t mtu) {
   return (bytes + ChunkBytes(mtu) - 1) / ChunkBytes(mtu);
 }
 static_assert(sizeof(Header) + kFrameBytes<Chunk> <= 32);
+static_assert(sizeof(Header) + sizeof(Type) + kMaxSignalBytes <= kMinMtu);
 
 // The caller checks for room.
 class Writer {
@@ -164,6 +188,7 @@ class Writer {
 struct Record {
   Kind kind = Kind::kInline;
   bool has_immediate = false;
+  Reach reach = Reach::kNowhere;
   uint32_t length = 0;
   uint32_t immediate = 0;
   const std::byte* data = nullptr;
@@ -187,10 +212,13 @@ class Reader {
   bool GetRecord(Record& record) {
     uint8_t kind = 0;
     if (!Get(kind) || !Get(record.length)) return false;
-    record.kind = static_cast<Kind>(kind & ~kKindHasImmediate);
+    record.kind = static_cast<Kind>(kind & ((1 << kKindReachShift) - 1));
+    record.reach = static_cast<Reach>((kind & ~kKindHasImmediate) >> kKindReachShift);
     record.has_immediate = (kind & kKindHasImmediate) != 0;
     record.immediate = 0;
     if (record.kind > Kind::kSkip || (record.has_immediate && !Get(record.immediate))) return false;
+    if (record.reach > (record.kind == Kind::kOffer ? Reach::kAllPorts : Reach::kNowhere))
+      return false;
     if (record.kind != Kind::kInline) return true;
     if (record.length > rest_.size()) return false;
     record.data = rest_.data();

@@ -31,6 +31,7 @@ std::string TaskGroup(const std::string& id, size_t part) {
 std::string AnswerGroup(const std::string& id) {
   return absl::StrCat(kErrandPrefix, "answers.", id);
 }
+std::string BoxGroup(const std::string& box) { return absl::StrCat(kErrandPrefix, "box.", box); }
 
 std::vector<std::string> CutIntoParts(const std::string& text) {
   std::vector<std::string> parts(std::max<size_t>((text.size() + kPartBytes - 1) / kPartBytes, 1));
@@ -293,15 +294,35 @@ void ErrandBoard::Answer(const Notice& notice, const absl::StatusOr<std::string>
   const std::string text =
       static_cast<char>(status.code()) +
       (status.ok() ? *answer : std::string(status.message().substr(0, kMaxBytes)));
-  for (const bool again : {false, true}) {
+  // The asker reports a node whose answer does not come.
+  WriteBriefly(AnswerGroup(notice.id), CutIntoParts(text)).IgnoreError();
+}
+
+absl::Status ErrandBoard::SendLetter(const std::string& box, const std::string& letter) {
+  return WriteBriefly(BoxGroup(box), {letter});
+}
+
+std::unique_ptr<Subscription> ErrandBoard::ReadLetters(
+    const std::string& box, std::function<void(const std::string&)> reader) {
+  return watches_.Subscribe(BoxGroup(box), [reader = std::move(reader)](const auto& update) {
+    for (const Change& change : update->changes) {
+      if (change.kind == Change::Kind::kJoined) reader(change.member.blob);
+    }
+  });
+}
+
+absl::Status ErrandBoard::WriteBriefly(const std::string& group,
+                                       const std::vector<std::string>& parts) {
+  for (bool again = false;; again = true) {
     const uint64_t random = NewIncarnation();
     std::vector<Member> members;
-    for (std::string& part : CutIntoParts(text)) {
-      members.push_back(Carrier(node_, absl::StrCat(members.size(), ".", random), std::move(part)));
+    members.reserve(parts.size());
+    for (const std::string& part : parts) {
+      members.push_back(Carrier(node_, absl::StrCat(members.size(), ".", random), part));
     }
-    const absl::StatusOr<uint64_t> lease = AnswerLease(/*fresh=*/again);
-    // The asker reports a node whose answer does not come.
-    if (!lease.ok() || !absl::IsNotFound(Write(*lease, AnswerGroup(notice.id), members))) return;
+    RDMAD_ASSIGN_OR_RETURN(const uint64_t lease, AnswerLease(/*fresh=*/again));
+    absl::Status status = Write(lease, group, members);
+    if (again || !absl::IsNotFound(status)) return status;
   }
 }
 

@@ -25,6 +25,9 @@ class ErrandBoard final : public Errands {
                               const std::map<std::string, std::string>& tasks,
                               std::chrono::milliseconds timeout,
                               const std::function<bool()>& cancelled) override;
+  absl::Status SendLetter(const std::string& box, const std::string& letter) override;
+  std::unique_ptr<Subscription> ReadLetters(
+      const std::string& box, std::function<void(const std::string&)> reader) override;
 
  private:
   static constexpr ptrdiff_t kMaxAsking = 16;
@@ -48,6 +51,8 @@ class ErrandBoard final : public Errands {
   absl::Status Start(const Notice& notice, std::string task);
   std::optional<std::string> ReadTask(const Notice& notice);
   void Answer(const Notice& notice, const absl::StatusOr<std::string>& answer);
+  // Under a short lease that the writes of a few seconds share.
+  absl::Status WriteBriefly(const std::string& group, const std::vector<std::string>& parts);
   absl::StatusOr<uint64_t> AnswerLease(bool fresh);
   void EndService(const std::string& kind);
 

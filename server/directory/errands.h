@@ -36,6 +36,12 @@ class Errands {
                                       const std::map<std::string, std::string>& tasks,
                                       std::chrono::milliseconds timeout,
                                       const std::function<bool()>& cancelled) = 0;
+
+  // A letter needs no answer, and only those who read its box hear of it. It has up to
+  // kMaxBlobBytes and lasts a few seconds, in which it may be read twice. `reader` is as a Watcher.
+  virtual absl::Status SendLetter(const std::string& box, const std::string& letter) = 0;
+  virtual std::unique_ptr<Subscription> ReadLetters(
+      const std::string& box, std::function<void(const std::string&)> reader) = 0;
 };
 
 }  // namespace rdmad::directory

@@ -45,18 +45,22 @@ absl::StatusOr<BenchmarkOutcome> Benchmarks::Ping(const ProbeTarget& target, pro
     return absl::ResourceExhaustedError(
         absl::StrCat("this daemon is running ", kMaxPings, " pings, its limit; try again shortly"));
   }
-  absl::StatusOr<BenchmarkOutcome> outcome = Generate(target, false, std::move(plan), cancelled);
+  absl::StatusOr<BenchmarkOutcome> outcome =
+      Generate(target, std::nullopt, std::move(plan), cancelled);
   pings_.release();
   return outcome;
 }
 
-absl::StatusOr<BenchmarkOutcome> Benchmarks::Generate(const ProbeTarget& target, bool messages,
+absl::StatusOr<BenchmarkOutcome> Benchmarks::Generate(const ProbeTarget& target,
+                                                      std::optional<bool> use_messages,
                                                       probe::Plan plan,
                                                       const std::function<bool()>& cancelled) {
   const std::string node = Quote(target.node);
   RDMAD_ASSIGN_OR_RETURN(const auto member,
                          directory_.Resolve(directory::kNodesGroup, target.node));
   RDMAD_ASSIGN_OR_RETURN(const auto path, SelectPathTo(manager_, target.device, member));
+  const bool messages =
+      use_messages.value_or(!path.device.can_answer_datagrams() || IsRcOnly(path.peer.qpn));
   const uint32_t mtu = path.address.mtu;
   if (const auto problem = probe::CheckSize(
           plan.size, probe::MaxSize(messages, path.device.kind, mtu, path.peer.mtu))) {

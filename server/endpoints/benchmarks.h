@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <semaphore>
 #include <string>
 
@@ -36,8 +37,9 @@ class Benchmarks {
  private:
   static constexpr ptrdiff_t kMaxPings = 16;
 
-  absl::StatusOr<BenchmarkOutcome> Generate(const ProbeTarget& target, bool messages,
-                                            probe::Plan plan,
+  // Unless `use_messages` says, it uses datagrams where both ports have UD.
+  absl::StatusOr<BenchmarkOutcome> Generate(const ProbeTarget& target,
+                                            std::optional<bool> use_messages, probe::Plan plan,
                                             const std::function<bool()>& cancelled);
 
   resources::Manager& manager_;

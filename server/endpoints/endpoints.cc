@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/text.h"
+#include "server/directory/errands.h"
 #include "server/directory/validation.h"
 #include "server/endpoints/member_path.h"
 
@@ -20,9 +21,15 @@ Endpoints::Endpoints(resources::Manager& manager, directory::Directory& director
                      directory::Memberships& memberships)
     : manager_(manager), directory_(directory), memberships_(memberships) {
   manager_.OnEndpointFailure([this](const EndpointInfo& endpoint) { Leave(endpoint); });
+  directory::Errands* errands = &directory.errands();
+  manager_.SetMail({{std::bind_front(&directory::Errands::SendLetter, errands),
+                     std::bind_front(&directory::Errands::ReadLetters, errands)}});
 }
 
-Endpoints::~Endpoints() { manager_.OnEndpointFailure(nullptr); }
+Endpoints::~Endpoints() {
+  manager_.SetMail(std::nullopt);
+  manager_.OnEndpointFailure(nullptr);
+}
 
 absl::StatusOr<resources::VectorInfo> Endpoints::CreateVector(const Caller& caller,
                                                               const std::string& name,
@@ -117,7 +124,7 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
   const std::string port = any_port && !request.messages && !request.group.empty()
                                ? ChoosePort(request.group)
                                : request.device;
-  RDMAD_ASSIGN_OR_RETURN(parts.domain, manager_.CreateDomain(caller, name, port));
+  RDMAD_ASSIGN_OR_RETURN(parts.domain, manager_.CreateDomain(caller, name, port, request.messages));
   const Ref domain{parts.domain.handle};
   const device::Info& device = parts.domain.device;
   const uint32_t limit = resources::MaxQueueDepth(device);

@@ -15,8 +15,8 @@ constexpr size_t kMaxAdmitting = 16;
 
 absl::Status Node::Announce() {
   absl::Status opened = OpenResponders();
-  if (datagrams_.empty()) return opened;
   const directory::Member member = Describe();
+  if (member.ports.empty()) return opened;
   if (member == published_) return opened;
   Withdraw();
   absl::Status claimed = directory_.ClaimNode(member);
@@ -44,10 +44,11 @@ absl::Status Node::OpenResponders() {
   const std::vector<resources::PortReport> ports = manager_.ListPorts();
   for (size_t i = 0; i < ports.size() && datagrams_.size() < kMaxPorts; ++i) {
     if (!ports[i].problem.ok() || datagrams_.contains(i)) continue;
-    if (auto responder = open(resources::PortName(ports[i].info), false)) {
-      datagrams_[i] = std::move(responder);
-      messages_ = nullptr;  // An endpoint has only the ports that were usable when it opened.
-    }
+    const bool has_ud = ports[i].info.has_ud;
+    auto responder = has_ud ? open(resources::PortName(ports[i].info), false) : nullptr;
+    if (has_ud && responder == nullptr) continue;
+    datagrams_[i] = std::move(responder);
+    messages_ = nullptr;  // An endpoint has only the ports that were usable when it opened.
   }
   if (messages_ == nullptr) messages_ = open("", true);
   return first_problem;
@@ -65,14 +66,16 @@ absl::StatusOr<std::unique_ptr<HostedResponder>> Node::Open(const std::string& p
 directory::Member Node::Describe() const {
   directory::Member member{.name = name_};
   for (const auto& [place, responder] : datagrams_) {
-    member.ports.emplace_back(responder->ports().front()).address.incarnation = incarnation_;
+    if (responder != nullptr) member.ports.push_back(responder->ports().front());
   }
-  member.address = member.ports.front().address;
-  if (messages_ == nullptr) return member;
-  for (const PortAddress& port : messages_->ports()) {
+  for (const PortAddress& port :
+       messages_ != nullptr ? messages_->ports() : std::vector<PortAddress>()) {
+    if (IsRcOnly(port.address.qpn)) member.ports.emplace_back(port).address.qkey = kDefaultQkey;
     probe::MessageResponder{port.address.gid.bytes, port.address.incarnation, port.address.qpn}
         .AppendTo(member.blob);
   }
+  for (PortAddress& port : member.ports) port.address.incarnation = incarnation_;
+  if (!member.ports.empty()) member.address = member.ports.front().address;
   return member;
 }
 

@@ -56,7 +56,8 @@ class Node {
   Endpoints& endpoints_;
   directory::Directory& directory_;
   const uint64_t incarnation_ = NewIncarnation();
-  std::map<size_t, std::unique_ptr<HostedResponder>> datagrams_;  // By place in the list of ports.
+  // By place in the list of ports. Null for one with no UD.
+  std::map<size_t, std::unique_ptr<HostedResponder>> datagrams_;
   std::unique_ptr<HostedResponder> messages_;
   std::optional<directory::Member> published_;
   bool has_had_name_ = false;

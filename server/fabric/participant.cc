@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/text.h"
+#include "dataplane/device/vendor_errors.h"
 #include "dataplane/probe/limits.h"
 #include "server/endpoints/member_path.h"
 #include "server/fabric/measurements.h"
@@ -30,7 +31,8 @@ std::string WhyNotSent(const rings::Completion& failure, const resources::EntryI
   if (failure.cause == rings::Cause::kDevice && device.kind == "soft") {
     return std::generic_category().message(static_cast<int>(failure.detail));
   }
-  return absl::StrCat("verbs status ", failure.status, ", detail ", failure.detail);
+  if (failure.cause == rings::Cause::kTimedOut) return "the peer did not answer";
+  return device::DescribeFailure(device, failure.status, failure.detail);
 }
 
 // An adapter does not say, but follows the label. Soft-RoCE does neither.
@@ -73,6 +75,7 @@ absl::StatusOr<v1::ProbeAnswer> Participant::Do(const v1::ProbeTask& task,
 
 absl::StatusOr<v1::ProbeAnswer> Participant::Open(const v1::ProbeTask& task) {
   if (task.peers_size() > int{kMaxPeers}) return BadTask();
+  messages_ = task.messages();
   RDMAD_ASSIGN_OR_RETURN(const directory::Member self,
                          host_.directory.Resolve(directory::kNodesGroup, host_.directory.node()));
   host_.manager.RefreshPorts();  // The operator may have changed one a moment ago.
@@ -99,7 +102,9 @@ absl::StatusOr<v1::ProbeAnswer> Participant::Open(const v1::ProbeTask& task) {
     port.set_mtu(report->state.mtu);
     port.set_problem(std::string(OpenPort(*report, gid, task.options().traffic_class()).message()));
     if (!port.problem().empty()) continue;
-    port.set_qpn(ports_.at(port.gid()).endpoint->info().queue_pair.address.qpn);
+    const Address& address = ports_.at(port.gid()).endpoint->info().queue_pair.address;
+    port.set_qpn(address.qpn);
+    port.set_incarnation(address.incarnation);
   }
   for (const std::string& name : task.peers()) {
     const auto peer = host_.directory.Resolve(directory::kNodesGroup, name);
@@ -113,11 +118,16 @@ absl::StatusOr<v1::ProbeAnswer> Participant::Open(const v1::ProbeTask& task) {
 
 absl::Status Participant::OpenPort(const resources::PortReport& report, const Gid& gid,
                                    uint32_t traffic_class) {
+  if (messages_ && traffic_class != 0) {
+    return absl::InvalidArgumentError(
+        "a port has no UD, and messages have no traffic class; leave that out");
+  }
   RDMAD_ASSIGN_OR_RETURN(const resources::Path path,
                          host_.manager.SelectPath(resources::PortName(report.info), {}, {}));
   probe::Layout layout = probe::ResponderLayout(false, path.device.kind, path.address.mtu);
   layout.receive_depth = 8 * kBurstOfPort;
   layout.signal_all = true;
+  layout.messages = messages_;
   RDMAD_ASSIGN_OR_RETURN(auto endpoint,
                          ProbeEndpoint::Open(host_.manager, host_.endpoints, path, layout, false,
                                              {.traffic_class = traffic_class}));
@@ -198,6 +208,9 @@ absl::Status Participant::AddLink(const v1::ProbeTask::Link& link,
     entries[path].address.qpn = link.peer_qpn();
     entries[path].address.mtu = link.full_size();
     entries[path].flow_label = FlowLabelOfPath(path);
+    if (!messages_) continue;
+    entries[path].address.qkey = kTransportQkey;
+    entries[path].address.incarnation = link.peer_incarnation();
   }
   RDMAD_ASSIGN_OR_RETURN(
       const auto results,

@@ -66,6 +66,7 @@ class Participant {
 
   Host host_;
   int done_ = v1::ProbeTask::STEP_UNSPECIFIED;
+  bool messages_ = false;
   std::map<std::string, Port> ports_;  // By the GID that `nodes` lists.
   std::map<std::string, std::vector<PortAddress>> peers_;
   std::vector<Link> links_;

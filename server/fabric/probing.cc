@@ -9,14 +9,26 @@
 namespace rdmad::fabric {
 namespace {
 
-absl::StatusOr<std::vector<std::string>> ListNodes(directory::Directory& directory) {
+// RC gives no choice of path.
+void UseMessages(SurveyPlan& plan) {
+  plan.messages = true;
+  plan.options.set_paths(1);
+}
+
+absl::StatusOr<std::vector<std::string>> ListNodes(directory::Directory& directory,
+                                                   SurveyPlan& plan) {
   constexpr size_t kPage = 500;
   std::vector<std::string> names;
   for (;;) {
     RDMAD_ASSIGN_OR_RETURN(
         const std::vector<directory::Member> page,
         directory.ListMembers(directory::kNodesGroup, names.empty() ? "" : names.back(), kPage));
-    for (const directory::Member& member : page) names.push_back(member.name);
+    for (const directory::Member& member : page) {
+      names.push_back(member.name);
+      for (const PortAddress& port : endpoints::PortsOf(member)) {
+        if (IsRcOnly(port.address.qpn)) UseMessages(plan);
+      }
+    }
     if (page.size() < kPage) return names;
   }
 }
@@ -24,6 +36,12 @@ absl::StatusOr<std::vector<std::string>> ListNodes(directory::Directory& directo
 v1::FabricReport Stamp(v1::FabricReport report, const SurveyPlan& plan, size_t nodes,
                        os::Clock::time_point start) {
   report.set_nodes(nodes);
+  if (plan.messages) {
+    report.add_notes(
+        "a port cannot answer datagrams, so the probes were reliable messages on one path: they "
+        "show what is "
+        "blocked, but not loss");
+  }
   *report.mutable_options() = plan.options;
   report.set_seconds(std::chrono::duration<double>(os::Clock::now() - start).count());
   return report;
@@ -43,6 +61,7 @@ absl::StatusOr<v1::FabricReport> PingPaths(resources::Manager& manager,
   RDMAD_ASSIGN_OR_RETURN(const resources::Path path,
                          endpoints::SelectPathTo(manager, request.device(), member));
   const std::string port = resources::PortName(path.device);
+  if (!path.device.can_answer_datagrams() || IsRcOnly(path.peer.qpn)) UseMessages(plan);
   plan.only_ports = {port, path.peer.gid};
   RDMAD_ASSIGN_OR_RETURN(const Measurements found, Survey(directory.errands(), plan, cancelled));
   v1::FabricReport report = ReportPing(found, directory.node(), port);
@@ -52,14 +71,17 @@ absl::StatusOr<v1::FabricReport> PingPaths(resources::Manager& manager,
   return Stamp(std::move(report), plan, request.node() == directory.node() ? 1 : 2, start);
 }
 
-absl::StatusOr<v1::FabricReport> Mesh(directory::Directory& directory,
+absl::StatusOr<v1::FabricReport> Mesh(resources::Manager& manager, directory::Directory& directory,
                                       const v1::MeshRequest& request,
                                       const std::function<bool()>& cancelled) {
   const os::Clock::time_point start = os::Clock::now();
   SurveyPlan plan;
   RDMAD_ASSIGN_OR_RETURN(plan.options, CompleteOptions(request.options()));
   RDMAD_RETURN_IF_ERROR(CheckRange("peers", request.peers(), kMaxPeers));
-  RDMAD_ASSIGN_OR_RETURN(const std::vector<std::string> nodes, ListNodes(directory));
+  for (const resources::PortReport& port : manager.ListPorts()) {
+    if (!port.info.can_answer_datagrams()) UseMessages(plan);
+  }
+  RDMAD_ASSIGN_OR_RETURN(const std::vector<std::string> nodes, ListNodes(directory, plan));
   for (const auto& [a, b] : SamplePairs(nodes.size(), request.peers() != 0 ? request.peers() : 8)) {
     plan.pairs.emplace(nodes[a], nodes[b]);
   }

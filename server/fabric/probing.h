@@ -15,7 +15,7 @@ absl::StatusOr<v1::FabricReport> PingPaths(resources::Manager& manager,
                                            const v1::PingPathsRequest& request,
                                            const std::function<bool()>& cancelled);
 
-absl::StatusOr<v1::FabricReport> Mesh(directory::Directory& directory,
+absl::StatusOr<v1::FabricReport> Mesh(resources::Manager& manager, directory::Directory& directory,
                                       const v1::MeshRequest& request,
                                       const std::function<bool()>& cancelled);
 

@@ -57,6 +57,7 @@ class Attempt {
   struct OpenPort {
     std::string gid;
     uint32_t qpn = 0;
+    uint64_t incarnation = 0;
     uint32_t links = 0;
   };
 
@@ -85,6 +86,7 @@ class Attempt {
       nodes_[a].task.add_peers(b);
       if (a != b) nodes_[b].task.add_peers(a);
     }
+    for (auto& [name, node] : nodes_) node.task.set_messages(plan_.messages);
     const std::chrono::duration<double> timeout(plan_.options.timeout_seconds());
     RDMAD_RETURN_IF_ERROR(Step(Task::STEP_OPEN, std::chrono::ceil<milliseconds>(timeout)));
     for (const auto& [name, node] : nodes_) {
@@ -118,7 +120,7 @@ class Attempt {
     found_.ports[entry->second] = {
         node,        port.name(), ToIpString(gid), port.device_kind(), port.hardware(),
         port.rail(), port.mtu(),  port.problem()};
-    if (port.problem().empty()) open_[entry->second] = {port.gid(), port.qpn()};
+    if (port.problem().empty()) open_[entry->second] = {port.gid(), port.qpn(), port.incarnation()};
   }
 
   void AddPair(const std::string& node, const v1::ProbeAnswer::Pair& pair) {
@@ -193,6 +195,7 @@ class Attempt {
       link.set_peer(found_.ports[to].node);
       link.set_peer_gid(open_.at(to).gid);
       link.set_peer_qpn(open_.at(to).qpn);
+      link.set_peer_incarnation(open_.at(to).incarnation);
       link.set_peer_slot(slots_.at({to, from}));
       link.set_full_size(FullSize(id));
     }

@@ -15,6 +15,7 @@ namespace rdmad::fabric {
 struct SurveyPlan {
   v1::ProbeOptions options;  // Complete.
   std::set<std::pair<std::string, std::string>> pairs;
+  bool messages = false;  // In place of datagrams, since a port has no UD.
   // With one pair of nodes: the first's port by name and the second's by GID, and no others.
   std::optional<std::pair<std::string, Gid>> only_ports;
 };

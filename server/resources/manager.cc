@@ -28,19 +28,24 @@ void AddTo(std::map<std::string, uint64_t>& counters, const transport::Statistic
   RDMAD_ADD(flows_recovered);
   RDMAD_ADD(paths_avoided);
   RDMAD_ADD(peer_timeouts);
+  RDMAD_ADD(bytes_copied);
 #undef RDMAD_ADD
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Manager>> Manager::Start(const std::vector<int>& cpus,
-                                                        os::Clock::duration spin) {
+                                                        os::Clock::duration spin,
+                                                        const RcLimits& limits) {
   std::unique_ptr<Manager> manager(new Manager);
   RDMAD_ASSIGN_OR_RETURN(manager->engines_, engine::EngineGroup::Start(cpus, spin, *manager));
   manager->router_.emplace(manager->objects_, *manager->engines_, manager->control_,
                            manager->reaper_);
-  manager->message_ports_.emplace(*manager->engines_, manager->router_->cache(), manager->control_,
-                                  manager->workers_, manager->reaper_);
+  manager->connector_.emplace(limits, manager->ports_, manager->lane_domains_, *manager->engines_,
+                              manager->control_, manager->workers_, manager->reaper_);
+  manager->message_ports_.emplace(*manager->engines_, manager->router_->cache(),
+                                  *manager->connector_, manager->control_, manager->workers_,
+                                  manager->reaper_);
   manager->queues_by_engine_.resize(cpus.size());
   return manager;
 }
@@ -55,6 +60,7 @@ Manager::~Manager() {
   workers_.Drain();
   if (router_) router_->cache().Drain();
   control_.Drain();
+  reaper_.Wait();  // A link tells the control thread when it has been destroyed.
 }
 
 device::EngineCounters Manager::engine_counters() {
@@ -102,6 +108,8 @@ void Manager::RefreshPorts() {
 absl::Status Manager::PublishPort(const Port& port) {
   for (size_t i = 0; i < engines_->size(); ++i) {
     engine::PortSpec spec{&port.device->channel(i), port.state.mtu, port.info.max_sends_per_peer};
+    spec.unordered_sends = port.info.unordered_sends;
+    spec.hides_senders = port.info.hides_senders;
     for (const GidEntry& entry : port.state.gids.entries) spec.gids.push_back(entry.gid);
     RDMAD_RETURN_IF_ERROR(engines()[i].Run(
         [&](engine::Loop& loop) { return loop.SetPort(port.index, std::move(spec)); }));
@@ -223,6 +231,7 @@ void Manager::DestroyWithUsers(Object& object) {
 Report Manager::Status() {
   return control_.Call([this] {
     Report report{.counters = router_->cache().counters()};
+    connector_->AddCounters(report.counters);
     for (size_t i = 0; i < engines_->size(); ++i) {
       EngineReport& engine = report.engines.emplace_back(EngineReport{engines()[i].cpu()});
       engines()[i].Run([&](engine::Loop& loop) {

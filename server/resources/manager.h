@@ -37,7 +37,8 @@ using EntryResults = absl::StatusOr<std::vector<absl::StatusOr<EntryInfo>>>;
 class Manager : private engine::Events {
  public:
   static absl::StatusOr<std::unique_ptr<Manager>> Start(const std::vector<int>& cpus,
-                                                        os::Clock::duration spin);
+                                                        os::Clock::duration spin,
+                                                        const RcLimits& limits = {});
   ~Manager() override;
 
   engine::EngineGroup& engines() { return *engines_; }
@@ -56,12 +57,16 @@ class Manager : private engine::Events {
   // several; otherwise empty.
   std::string ChoosePort(const std::function<std::vector<std::vector<PortAddress>>()>& peers);
 
+  // Returns once the old one is no longer in use.
+  void SetMail(std::optional<Mail> mail);
+
   // Owners. Removing one deletes its objects.
   void AddOwner(OwnerId owner, const std::string& description);
   void RemoveOwner(OwnerId owner);
 
+  // With `for_messages`, its regions need no second registration for the port's RC links.
   absl::StatusOr<DomainInfo> CreateDomain(const Caller& caller, const std::string& name,
-                                          const std::string& device);
+                                          const std::string& device, bool for_messages = false);
   absl::StatusOr<RegionInfo> CreateRegion(const Caller& caller, const std::string& name,
                                           const Ref& domain, uint64_t size);
   absl::StatusOr<CompletionQueueInfo> CreateCompletionQueue(const Caller& caller,
@@ -140,8 +145,12 @@ class Manager : private engine::Events {
   void RouteWanted(size_t engine, uint64_t vector, uint64_t peer) override;
   void LapsedPeerLost(uint64_t vector, uint64_t peer) override;
   void PeerFailed(uint64_t vector, uint64_t peer, transport::Result result) override;
+  void LaneKeyWanted(uint64_t region, size_t port) override;
   void QueueHalted(uint64_t queue) override;
   void QueueFailed(uint64_t queue, rings::Failure failure) override;
+
+  absl::StatusOr<engine::LaneKey> RegisterForLanes(const Port& port,
+                                                   const std::shared_ptr<os::SharedMemory>& memory);
 
   // The rest is for the control thread.
   template <typename T>
@@ -165,9 +174,11 @@ class Manager : private engine::Events {
   // In the order that they must outlive each other.
   Ports ports_;
   Reaper reaper_;
+  LaneDomains lane_domains_{reaper_};
   std::unique_ptr<engine::EngineGroup> engines_;
   ObjectTable objects_;
   std::optional<Router> router_;
+  std::optional<RcConnector> connector_;
   std::optional<MessagePorts> message_ports_;
   std::vector<size_t> queues_by_engine_;
   std::function<void(const EndpointInfo&)> on_endpoint_failure_;

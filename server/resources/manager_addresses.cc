@@ -2,6 +2,7 @@
 #include <future>
 
 #include "dataplane/base/text.h"
+#include "dataplane/device/queue_limits.h"
 #include "server/resources/manager.h"
 
 namespace rdmad::resources {
@@ -19,6 +20,7 @@ absl::StatusOr<AddressHandleInfo> Manager::CreateAddressHandle(const Caller& cal
     RDMAD_ASSIGN_OR_RETURN(const Domain* parent, objects_.FindOwn<Domain>(caller, domain));
     const Port& port = *parent->port;
     RDMAD_RETURN_IF_ERROR(port.problem);
+    RDMAD_RETURN_IF_ERROR(device::CheckHasUd(port.info));
     RDMAD_ASSIGN_OR_RETURN(const Route route,
                            PlanRoute(port.state.gids, destination, options, port.netdev));
     pinned.handle = parent->info.handle;
@@ -92,7 +94,12 @@ EntryResults Manager::Lookup(const Caller& caller, const Ref& vector,
   return control_.Call([&]() -> EntryResults {
     RDMAD_ASSIGN_OR_RETURN(Vector * found, objects_.Find<Vector>(caller, vector));
     std::vector<absl::StatusOr<EntryInfo>> results;
-    for (const EntryKey& key : keys) results.push_back(Router::Lookup(*found, key));
+    for (const EntryKey& key : keys) {
+      absl::StatusOr<EntryInfo>& entry = results.emplace_back(Router::Lookup(*found, key));
+      if (entry.ok() && entry->problem.empty()) {
+        entry->problem = std::string(connector_->ProblemWith(entry->address).message());
+      }
+    }
     return results;
   });
 }

@@ -8,14 +8,19 @@
 namespace rdmad::resources {
 
 absl::StatusOr<DomainInfo> Manager::CreateDomain(const Caller& caller, const std::string& name,
-                                                 const std::string& device) {
+                                                 const std::string& device, bool for_messages) {
   auto domain = std::make_unique<Domain>();
   RDMAD_ASSIGN_OR_RETURN(domain->port, control_.Call([&]() -> absl::StatusOr<Port*> {
     RDMAD_RETURN_IF_ERROR(objects_.CheckNew(caller.owner, Domain::kKind, name));
     return ports_.Find(device);
   }));
-  RDMAD_ASSIGN_OR_RETURN(auto made, domain->port->device->CreateProtectionDomain());
-  domain->device = reaper_.Adopt(std::move(made));
+  domain->for_lanes = for_messages && domain->port->info.has_rc;
+  if (domain->for_lanes) {
+    RDMAD_ASSIGN_OR_RETURN(domain->device, lane_domains_.Of(*domain->port));
+  } else {
+    RDMAD_ASSIGN_OR_RETURN(auto made, domain->port->device->CreateProtectionDomain());
+    domain->device = reaper_.Adopt(std::move(made));
+  }
   domain->info.device = domain->port->info;
   domain->info.rail = domain->port->rail;
   return control_.Call([&]() -> absl::StatusOr<DomainInfo> {
@@ -59,6 +64,8 @@ absl::StatusOr<RegionInfo> Manager::CreateRegion(const Caller& caller, const std
     for (size_t i = 0; i < engines_->size(); ++i) {
       engines()[i].Run([&](engine::Loop& loop) {
         loop.AddRegion({added->info.handle, pinned.handle, bytes, key, registration});
+        if (!parent->for_lanes) return;
+        loop.SetLaneKey(added->info.handle, parent->port->index, {key, registration});
       });
     }
     return added->info;

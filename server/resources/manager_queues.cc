@@ -254,8 +254,12 @@ absl::StatusOr<EndpointInfo> Manager::CreateEndpoint(const Caller& caller,
 
 void Manager::LeaveEngine(QueuePair& queue) {
   if (!std::exchange(queue.in_engine, false)) return;
-  *queue.remains = engines()[queue.completions->info.engine].Run(
-      [&](engine::Loop& loop) { return loop.RemoveQueuePair(queue.info.handle); });
+  engine::Engine& owner = engines()[queue.completions->info.engine];
+  if (owner.Run([&](engine::Loop& loop) { return loop.StopQueuePair(queue.info.handle); })) {
+    reaper_.Wait();
+  }
+  *queue.remains =
+      owner.Run([&](engine::Loop& loop) { return loop.RemoveQueuePair(queue.info.handle); });
   router_->RemoveQueuePair(queue);
   queue.remains = nullptr;
   queue.device = nullptr;

@@ -26,6 +26,7 @@ absl::StatusOr<MessagePorts::Identity> MessagePorts::Create(const Port& port, si
   engine::MessagePortSpec spec{.handle = engine::MakeHandle(NextGeneration(), 0),
                                .port = port.index,
                                .events = this,
+                               .rc_events = port.info.has_rc ? &connector_ : nullptr,
                                .send_depth = std::min(128U, limit),
                                // An adapter drops what finds no buffer. Software devices queue it
                                // in the kernel, or are slow.
@@ -33,10 +34,28 @@ absl::StatusOr<MessagePorts::Identity> MessagePorts::Create(const Port& port, si
   Record record{.port = &port, .engine = engine, .remains = std::make_shared<engine::Remains>()};
   for (uint32_t& label : record.flow_labels) label = WithFlowLabel({}).flow_label;
 
+  spec.address = address;
+  if (port.info.has_ud) RDMAD_RETURN_IF_ERROR(MakeQueuePair(port, spec, record));
+  address.qpn =
+      port.info.has_ud ? spec.queue->number() : kRcOnlyMark | (NewIncarnation() & 0xffffff);
+  address.qkey = kTransportQkey;
+  address.incarnation = NewIncarnation();
+  spec.address = address;
+  const Identity identity{spec.handle, address};
+  control_.Call([&] {
+    records_[identity.handle] = std::move(record);
+    connector_.AddPort(identity.handle, port, engine, address);
+    engines_[engine].Run([&](engine::Loop& loop) { loop.AddMessagePort(std::move(spec)); });
+  });
+  return identity;
+}
+
+absl::Status MessagePorts::MakeQueuePair(const Port& port, engine::MessagePortSpec& spec,
+                                         Record& record) {
   RDMAD_ASSIGN_OR_RETURN(auto domain, port.device->CreateProtectionDomain());
   record.domain = reaper_.Adopt(std::move(domain));
   RDMAD_ASSIGN_OR_RETURN(os::SharedMemory shared,
-                         os::SharedMemory::Create("rdmad-packets", spec.bytes(address.mtu)));
+                         os::SharedMemory::Create("rdmad-packets", spec.bytes(spec.address.mtu)));
   const auto memory = std::make_shared<os::Mapping>(std::move(shared.mapping));
   spec.memory = memory->bytes();
   RDMAD_ASSIGN_OR_RETURN(auto made_region, record.domain->Register(spec.memory));
@@ -44,27 +63,18 @@ absl::StatusOr<MessagePorts::Identity> MessagePorts::Create(const Port& port, si
   spec.key = region->key();
   RDMAD_ASSIGN_OR_RETURN(auto completions,
                          port.device->CreateCompletionQueue(
-                             engine, spec.send_depth + spec.receive_depth, spec.handle));
+                             record.engine, spec.send_depth + spec.receive_depth, spec.handle));
   spec.completions = reaper_.Adopt(std::move(completions));
   RDMAD_ASSIGN_OR_RETURN(
       auto queue, record.domain->CreateQueuePair(
                       *spec.completions, {spec.send_depth, spec.receive_depth, kTransportQkey}));
   spec.queue = record.queue =
       reaper_.Adopt(std::move(queue), record.domain, spec.completions, region, record.remains);
-
-  address.qpn = spec.queue->number();
-  address.qkey = kTransportQkey;
-  address.incarnation = NewIncarnation();
-  spec.address = address;
-  const Identity identity{spec.handle, address};
-  control_.Call([&] {
-    records_[identity.handle] = std::move(record);
-    engines_[engine].Run([&](engine::Loop& loop) { loop.AddMessagePort(std::move(spec)); });
-  });
-  return identity;
+  return absl::OkStatus();
 }
 
 void MessagePorts::CloseAll() {
+  connector_.Stop();
   std::vector<engine::Remains> remains;
   for (size_t i = 0; i < engines_.size(); ++i) {
     remains.push_back(engines_[i].Run(&engine::Loop::RemoveMessagePorts));

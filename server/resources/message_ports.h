@@ -10,6 +10,7 @@
 
 #include "dataplane/engine/engine.h"
 #include "server/resources/address_handle_cache.h"
+#include "server/resources/rc_connector.h"
 
 namespace rdmad::resources {
 
@@ -22,9 +23,14 @@ class MessagePorts : private engine::MessagePortEvents {
     Address address;
   };
 
-  MessagePorts(engine::EngineGroup& engines, AddressHandleCache& cache, Executor& control,
-               Executor& workers, Reaper& reaper)
-      : engines_(engines), cache_(cache), control_(control), workers_(workers), reaper_(reaper) {}
+  MessagePorts(engine::EngineGroup& engines, AddressHandleCache& cache, RcConnector& connector,
+               Executor& control, Executor& workers, Reaper& reaper)
+      : engines_(engines),
+        cache_(cache),
+        connector_(connector),
+        control_(control),
+        workers_(workers),
+        reaper_(reaper) {}
 
   // Any thread but the control thread. `address` is the port's.
   absl::StatusOr<Identity> Open(const Port& port, size_t engine, const Address& address);
@@ -53,6 +59,7 @@ class MessagePorts : private engine::MessagePortEvents {
   void PortHalted(uint64_t port) override;
 
   absl::StatusOr<Identity> Create(const Port& port, size_t engine, Address address);
+  absl::Status MakeQueuePair(const Port& port, engine::MessagePortSpec& spec, Record& record);
   // Runs `action` on the control thread, if the port is still there.
   void Later(uint64_t port, std::function<void(Record&)> action);
   void PinAll(uint64_t port, PendingLink& pending, transport::LinkId link);
@@ -60,6 +67,7 @@ class MessagePorts : private engine::MessagePortEvents {
 
   engine::EngineGroup& engines_;
   AddressHandleCache& cache_;
+  RcConnector& connector_;
   Executor& control_;
   Executor& workers_;
   Reaper& reaper_;

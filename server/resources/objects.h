@@ -38,10 +38,12 @@ struct ObjectOf : Object {
 struct Domain : ObjectOf<Kind::kProtectionDomain, DomainInfo> {
   Port* port = nullptr;
   std::shared_ptr<device::ProtectionDomain> device;
+  bool for_lanes = false;  // `device` is the one that the port's RC links use.
 };
 
 struct Region : ObjectOf<Kind::kMemoryRegion, RegionInfo> {
   std::shared_ptr<os::SharedMemory> memory;
+  std::set<size_t> lane_ports;  // Those on which an engine has asked for a key.
 };
 
 struct CompletionQueue : ObjectOf<Kind::kCompletionQueue, CompletionQueueInfo> {

@@ -27,9 +27,8 @@ engine::PeerSpec SpecOf(const Entry& entry) {
   return {entry.id, entry.address, entry.port, entry.no_pair.ok()};
 }
 
-// An entry, as yet without an id, for the best pair of the vector's ports and the peer's.
-Entry Paired(const Vector& vector, const std::string& name, const Address& address,
-             std::span<const PortAddress> ports) {
+Entry OnBestPorts(const Vector& vector, const std::string& name, const Address& address,
+                  std::span<const PortAddress> ports) {
   Entry entry{.name = name, .address = address};
   entry.port = vector.ports.front()->index;
   if (ports.empty() && vector.ports.size() == 1) return entry;
@@ -41,6 +40,30 @@ Entry Paired(const Vector& vector, const std::string& name, const Address& addre
   if (pairing.ok()) {
     entry.address = ports[pairing->remote].address;
     entry.port = vector.ports[pairing->local]->index;
+  }
+  return entry;
+}
+
+// That our port has only RC and the peer's only UD shows when a link is asked for.
+absl::Status CheckCommonLink(const Port& port, const Address& peer) {
+  if (!IsRcOnly(peer.qpn)) return absl::OkStatus();
+  if (peer.qkey != kTransportQkey) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the port at ", ToIpString(peer.gid),
+                     " is used with RC alone, and takes no datagrams; ", "use messages"));
+  }
+  if (port.info.has_rc) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(port.name(), " is used with UD alone and the port at ", ToIpString(peer.gid),
+                   " with RC alone; give them a kind of link in common with --link or --device"));
+}
+
+// An entry, as yet without an id, for the best pair of the vector's ports and the peer's.
+Entry Paired(const Vector& vector, const std::string& name, const Address& address,
+             std::span<const PortAddress> ports) {
+  Entry entry = OnBestPorts(vector, name, address, ports);
+  for (const Port* port : vector.ports) {
+    if (port->index == entry.port) entry.no_pair.Update(CheckCommonLink(*port, entry.address));
   }
   return entry;
 }

@@ -27,6 +27,7 @@ void Describe(const resources::PortReport& port, GidQuery query, v1::Device& dev
   if (port.state.mtu == 0) return;  // It has never been read.
 
   const bool ethernet = port.state.gids.link_layer == LinkLayer::kEthernet;
+  device.set_link(!port.info.has_rc ? "ud" : port.info.has_ud ? "ud+rc" : "rc");
   device.set_link_layer(ethernet ? "Ethernet" : "InfiniBand");
   device.set_mtu(port.state.mtu);
   device.set_lid(port.state.lid);

@@ -51,7 +51,7 @@ absl::StatusOr<Address> FromProto(const v1::Address& address) {
         "protocol ", address.protocol(), " is not known; give a value of rdmad.v1.Protocol"));
   }
   RDMAD_RETURN_IF_ERROR(CheckRange("lid", address.lid(), kMaxLid));
-  RDMAD_RETURN_IF_ERROR(CheckRange("qpn", address.qpn(), kMaxQpn));
+  RDMAD_RETURN_IF_ERROR(CheckQpn(address.qpn()));
   RDMAD_RETURN_IF_ERROR(CheckRange("pkey", address.pkey(), UINT16_MAX));
   RDMAD_RETURN_IF_ERROR(CheckRange("sl", address.sl(), kMaxServiceLevel));
   RDMAD_RETURN_IF_ERROR(CheckRange("mtu", address.mtu(), kMaxAddressMtu));

@@ -86,6 +86,7 @@ class EndpointsService final : public v1::Endpoints::Service {
     response.set_gid_index(path.gid_index);
     *response.mutable_address() = ToProto(path.address);
     response.set_rail(path.rail);
+    response.set_messages_only(!path.device.can_answer_datagrams());
     if (path.route) {
       *response.mutable_route() = ToProto(*path.route);
       *response.mutable_peer() = ToProto(path.peer);

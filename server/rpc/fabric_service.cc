@@ -22,7 +22,7 @@ class FabricService final : public v1::Fabric::Service {
   grpc::Status Mesh(grpc::ServerContext* context, const v1::MeshRequest* request,
                     v1::FabricReport* report) override {
     return Probe(*context, *report, [&](const auto& cancelled) {
-      return fabric::Mesh(backends_.directory, *request, cancelled);
+      return fabric::Mesh(backends_.manager, backends_.directory, *request, cancelled);
     });
   }
 

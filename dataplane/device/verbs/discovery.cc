@@ -131,30 +131,21 @@ absl::StatusOr<Owned<ibv_context>> OpenWithProvider(const std::string& name,
       "; install ibverbs-providers, or the version of it that matches the kernel driver"));
 }
 
-// No attribute says whether a device has UD, so try to make such a queue pair.
-absl::Status CheckDatagrams(ibv_context& context, const std::string& name) {
+absl::Status CheckQueuePairs(ibv_context& context, const std::string& name) {
   const auto refuse = [&](const char* reason) {
     return absl::UnimplementedError(
         absl::StrCat(name, reason, "; use another device, or soft:INTERFACE on its network"));
   };
-  // This leaves out iWARP, and EFA, whose datagrams name no sender and complete out of order.
-  if (context.device->transport_type != IBV_TRANSPORT_IB) {
-    return refuse(" is neither RoCE nor InfiniBand, so it has no standard UD queue pairs");
+  // This leaves out iWARP, which connects through rdma_cm.
+  if (context.device->transport_type != IBV_TRANSPORT_IB && !IsEfa(context)) {
+    return refuse(" is neither RoCE nor InfiniBand, so it has no standard UD or RC queue pairs");
   }
-  const auto [pd, pd_error] = Create(ibv_alloc_pd, &context);
-  if (pd_error != 0) return absl::ErrnoToStatus(pd_error, "cannot make a PD on " + name);
-  const auto [cq, cq_error] = Create(ibv_create_cq, &context, 2, nullptr, nullptr, 0);
-  if (cq_error != 0) return PinningError(cq_error, "cannot make a completion queue on " + name);
-  ibv_qp_init_attr attributes{
-      .send_cq = cq.get(),
-      .recv_cq = cq.get(),
-      .cap = {.max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 2},
-      .qp_type = IBV_QPT_UD};
-  const int error = Create(ibv_create_qp, pd.get(), &attributes).error;
-  if (error == EOPNOTSUPP || error == EINVAL || error == ENOSYS) {
-    return refuse(" does not offer UD queue pairs to user space");
+  // RC first, so that a daemon which is to use no UD never makes such a queue pair.
+  for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UD}) {
+    RDMAD_ASSIGN_OR_RETURN(const bool offered, Offers(context, type));
+    if (offered) return absl::OkStatus();
   }
-  return error == 0 ? absl::OkStatus() : PinningError(error, "cannot make a queue pair on " + name);
+  return refuse(" offers neither UD nor RC queue pairs to user space (MANA needs rdma-core 53)");
 }
 
 // Without a context, sysfs still names them, but perhaps those of other namespaces too.
@@ -183,14 +174,33 @@ absl::StatusOr<Owned<ibv_context>> OpenInSteps(const std::string& name, uint32_t
   obstacle = Obstacle::kNoProvider;
   RDMAD_ASSIGN_OR_RETURN(Owned<ibv_context> context, OpenWithProvider(name, *interface));
 
-  const absl::Status datagrams = CheckDatagrams(*context, name);
-  obstacle = absl::IsUnimplemented(datagrams) ? Obstacle::kNoDatagrams : Obstacle::kOther;
-  RDMAD_RETURN_IF_ERROR(datagrams);
+  const absl::Status pairs = CheckQueuePairs(*context, name);
+  obstacle = absl::IsUnimplemented(pairs) ? Obstacle::kNoQueuePairs : Obstacle::kOther;
+  RDMAD_RETURN_IF_ERROR(pairs);
   obstacle = Obstacle::kNone;
   return context;
 }
 
 }  // namespace
+
+absl::StatusOr<bool> Offers(ibv_context& context, ibv_qp_type type) {
+  const std::string name = ibv_get_device_name(context.device);
+  const auto [pd, pd_error] = Create(ibv_alloc_pd, &context);
+  if (pd_error != 0) return absl::ErrnoToStatus(pd_error, "cannot make a PD on " + name);
+  const auto [cq, cq_error] = Create(ibv_create_cq, &context, 2, nullptr, nullptr, 0);
+  if (cq_error != 0) return PinningError(cq_error, "cannot make a completion queue on " + name);
+  ibv_qp_init_attr attributes{.send_cq = cq.get(),
+                              .recv_cq = cq.get(),
+                              .cap = {.max_send_wr = 1,
+                                      .max_recv_wr = 1,
+                                      .max_send_sge = 1,
+                                      .max_recv_sge = type == IBV_QPT_UD ? 2U : 1U},
+                              .qp_type = type};
+  const int error = Create(ibv_create_qp, pd.get(), &attributes).error;
+  if (error == EOPNOTSUPP || error == EINVAL || error == ENOSYS) return false;
+  if (error != 0) return PinningError(error, "cannot make a queue pair on " + name);
+  return true;
+}
 
 absl::StatusOr<Owned<ibv_context>> OpenContext(const std::string& name, uint32_t port) {
   Obstacle ignored = Obstacle::kNone;

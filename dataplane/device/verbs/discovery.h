@@ -9,7 +9,10 @@
 
 namespace rdmad::device::verbs {
 
-// `name` must match exactly. Fails unless the port exists and can carry UD.
+// No attribute says which kinds of queue pair a device has, so this tries to make one.
+absl::StatusOr<bool> Offers(ibv_context& context, ibv_qp_type type);
+
+// `name` must match exactly. Fails unless the port exists and has UD or RC.
 absl::StatusOr<Owned<ibv_context>> OpenContext(const std::string& name, uint32_t port);
 
 // Opens the port for a moment and reads it. `obstacle` says at which step that failed.

@@ -11,7 +11,7 @@ enum class Obstacle : uint8_t {
   kNoDeviceNode,
   kNoPermission,
   kNoProvider,
-  kNoDatagrams,
+  kNoQueuePairs,
   kOther,
 };
 

@@ -71,7 +71,7 @@ absl::StatusOr<PortState> ReadPortState(ibv_context& context, uint32_t port) {
     if (error == ENODEV || error == EIO) return RemovedError(name);
     return absl::ErrnoToStatus(error, "cannot read the state of " + name);
   }
-  const LinkLayer link_layer = attributes.link_layer == IBV_LINK_LAYER_ETHERNET
+  const LinkLayer link_layer = attributes.link_layer == IBV_LINK_LAYER_ETHERNET || IsEfa(context)
                                    ? LinkLayer::kEthernet
                                    : LinkLayer::kInfiniBand;
   PortState state{.active = attributes.state == IBV_PORT_ACTIVE,
@@ -84,7 +84,11 @@ absl::StatusOr<PortState> ReadPortState(ibv_context& context, uint32_t port) {
   for (const ibv_gid_entry& slot : ReadSlots(context, port, attributes.gid_tbl_len)) {
     GidEntry entry = ToEntry(slot, link_layer);
     if (entry.gid.IsZero()) continue;
-    if (link_layer == LinkLayer::kEthernet) AddNetdev(entry, slot.ndev_ifindex, addresses);
+    if (IsEfa(context)) {
+      entry.netdev = ibv_get_device_name(context.device);
+    } else if (link_layer == LinkLayer::kEthernet) {
+      AddNetdev(entry, slot.ndev_ifindex, addresses);
+    }
     state.gids.entries.push_back(std::move(entry));
   }
   return state;

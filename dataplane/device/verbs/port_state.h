@@ -8,6 +8,11 @@ namespace rdmad::device::verbs {
 // The GID table leaves out empty slots. NOT_FOUND means that the device has been removed.
 absl::StatusOr<PortState> ReadPortState(ibv_context& context, uint32_t port);
 
+// It has one GID, no LID and no interface, so it is addressed as RoCE v1 is.
+inline bool IsEfa(const ibv_context& context) {
+  return context.device->transport_type == IBV_TRANSPORT_UNSPECIFIED;
+}
+
 absl::Status RemovedError(const std::string& name);
 
 // One slot of the table, without its netdev. Its GID is zero if it is empty or cannot be read.

@@ -109,15 +109,16 @@ VerbsQueuePair::VerbsQueuePair(PortId port, VerbsCompletionQueue& completions,
       completions_(completions),
       sends_(options.send_depth),
       receives_(options.receive_depth),
-      headers_(receives_.ids.size() * kGrhBytes) {}
+      headers_(options.reliable ? 0 : receives_.ids.size() * kGrhBytes) {}
 
 absl::StatusOr<std::unique_ptr<QueuePair>> VerbsQueuePair::Open(ibv_pd& pd, PortId port,
                                                                 VerbsCompletionQueue& completions,
                                                                 const QueuePairOptions& options) {
   std::unique_ptr<VerbsQueuePair> pair(new VerbsQueuePair(port, completions, options));
+  RDMAD_RETURN_IF_ERROR(pair->CreateQp(pd));
+  if (options.reliable) return pair;
   RDMAD_ASSIGN_OR_RETURN(pair->header_region_,
                          RegisterMemory(pd, pair->headers_.data(), pair->headers_.size()));
-  RDMAD_RETURN_IF_ERROR(pair->CreateQp(pd));
   RDMAD_RETURN_IF_ERROR(pair->MakeReady());
   return pair;
 }
@@ -131,9 +132,9 @@ absl::Status VerbsQueuePair::CreateQp(ibv_pd& pd) {
                                 .cap = {.max_send_wr = options_.send_depth,
                                         .max_recv_wr = options_.receive_depth,
                                         .max_send_sge = 1,
-                                        .max_recv_sge = 2,
+                                        .max_recv_sge = options_.reliable ? 1U : 2U,
                                         .max_inline_data = inline_bytes},
-                                .qp_type = IBV_QPT_UD};
+                                .qp_type = options_.reliable ? IBV_QPT_RC : IBV_QPT_UD};
     auto [qp, error] = Create(ibv_create_qp, &pd, &attributes);
     if (error == 0) {
       qp_ = std::move(qp);
@@ -153,6 +154,39 @@ absl::Status VerbsQueuePair::MakeReady() {
       IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
   RDMAD_RETURN_IF_ERROR(Modify({.qp_state = IBV_QPS_RTR}, 0));
   return Modify({.qp_state = IBV_QPS_RTS, .sq_psn = 0}, IBV_QP_SQ_PSN);
+}
+
+absl::Status VerbsQueuePair::Connect(const Connection& connection) {
+  const std::string what = absl::StrCat("cannot connect to ", ToString(connection.route));
+  RDMAD_ASSIGN_OR_RETURN(const ibv_ah_attr route,
+                         RouteAttributes(*qp_->context, port_, connection.route, what));
+  // With no access flags, the peer can do nothing but fill a posted receive.
+  RDMAD_RETURN_IF_ERROR(Modify({.qp_state = IBV_QPS_INIT, .port_num = port_.number},
+                               IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+  constexpr uint8_t kNoReceivePause = 12;  // 0.64 ms.
+  ibv_qp_attr ready{.qp_state = IBV_QPS_RTR,
+                    .path_mtu = static_cast<ibv_mtu>(std::countr_zero(connection.mtu / 128)),
+                    .rq_psn = connection.first_packet,
+                    .dest_qp_num = connection.qpn,
+                    .ah_attr = route,
+                    .max_dest_rd_atomic = 1,
+                    .min_rnr_timer = kNoReceivePause};
+  const int error =
+      ibv_modify_qp(qp_.get(), &ready,
+                    IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  if (error != 0) return RouteError(std::abs(error), connection.route, what);
+  constexpr uint8_t kAckTimeout = 15;  // 134 ms.
+  constexpr uint8_t kRetries = 6;      // Soft-RoCE takes 7 to mean for ever.
+  constexpr uint8_t kForEver = 7;
+  return Modify({.qp_state = IBV_QPS_RTS,
+                 .sq_psn = connection.first_packet,
+                 .max_rd_atomic = 1,
+                 .timeout = kAckTimeout,
+                 .retry_cnt = kRetries,
+                 .rnr_retry = kForEver},
+                IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                    IBV_QP_RNR_RETRY);
 }
 
 absl::Status VerbsQueuePair::Modify(ibv_qp_attr attributes, int mask) {
@@ -194,6 +228,7 @@ size_t VerbsQueuePair::PostSends(std::span<const SendRequest> requests) noexcept
       wr.send_flags |= IBV_SEND_INLINE;
     }
     wr.imm_data = htobe32(request.immediate);
+    if (options_.reliable) continue;
     wr.wr.ud = {static_cast<const VerbsAddressHandle*>(request.destination)->ah.get(), request.qpn,
                 request.qkey};
   }
@@ -213,13 +248,19 @@ size_t VerbsQueuePair::PostReceives(std::span<const ReceiveRequest> requests) no
     const uint64_t serial = receives_.next_serial + i;
     const size_t slot = receives_.Slot(serial);
     receives_.ids[slot] = request.id;
-    buffers[i][0] = {reinterpret_cast<uintptr_t>(&headers_[slot * kGrhBytes]), kGrhBytes,
-                     header_region_->lkey};
-    buffers[i][1] = {reinterpret_cast<uintptr_t>(request.data), request.length, request.key};
+    int parts = 0;
+    if (!options_.reliable) {
+      buffers[i][parts++] = {reinterpret_cast<uintptr_t>(&headers_[slot * kGrhBytes]), kGrhBytes,
+                             header_region_->lkey};
+    }
+    if (request.length != 0) {
+      buffers[i][parts++] = {reinterpret_cast<uintptr_t>(request.data), request.length,
+                             request.key};
+    }
     chain[i] = {.wr_id = serial | kReceiveBit,
                 .next = i + 1 < requests.size() ? &chain[i + 1] : nullptr,
                 .sg_list = buffers[i].data(),
-                .num_sge = request.length != 0 ? 2 : 1};
+                .num_sge = parts};
   }
   ibv_recv_wr* refused = nullptr;
   const int error = ibv_post_recv(qp_.get(), chain.data(), &refused);
@@ -245,6 +286,10 @@ bool VerbsQueuePair::Translate(const ibv_wc& wc, Completion& completion) noexcep
 
   completion.has_immediate = (wc.wc_flags & IBV_WC_WITH_IMM) != 0;
   completion.immediate = completion.has_immediate ? be32toh(wc.imm_data) : 0;
+  if (options_.reliable) {
+    completion.length = wc.byte_len;
+    return true;
+  }
   if (port_.link_layer == LinkLayer::kInfiniBand) {  // On RoCE, providers put other things there.
     completion.service_level = wc.sl;
     completion.source_lid = wc.slid;

@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "dataplane/device/device.h"
-#include "dataplane/device/verbs/handles.h"
+#include "dataplane/device/verbs/routes.h"
 
 namespace rdmad::device::verbs {
 
@@ -65,11 +65,6 @@ class VerbsCompletionQueue final : public CompletionQueue {
   Owned<ibv_cq> cq_;  // Last, so that the other members outlive its events.
 };
 
-struct PortId {
-  uint8_t number;
-  LinkLayer link_layer;
-};
-
 class VerbsQueuePair final : public QueuePair {
  public:
   static absl::StatusOr<std::unique_ptr<QueuePair>> Open(ibv_pd& pd, PortId port,
@@ -81,6 +76,7 @@ class VerbsQueuePair final : public QueuePair {
   void Stop() override { completions_.Detach(*this); }
   size_t PostSends(std::span<const SendRequest> requests) noexcept override;
   size_t PostReceives(std::span<const ReceiveRequest> requests) noexcept override;
+  absl::Status Connect(const Connection& connection) override;
   absl::Status Reset() override;
 
   // False if `wc` is for work that a Reset has discarded.
@@ -109,7 +105,7 @@ class VerbsQueuePair final : public QueuePair {
   Ledger sends_;
   Ledger receives_;
   uint32_t max_inline_bytes_ = 0;
-  std::vector<uint8_t> headers_;  // A GRH for each slot of `receives_`.
+  std::vector<uint8_t> headers_;  // On UD, a GRH for each slot of `receives_`.
   Owned<ibv_mr> header_region_;
   Owned<ibv_qp> qp_;  // Last, so that the device lets go of the headers before they are freed.
 };

@@ -26,23 +26,6 @@ absl::Status MakeNonBlocking(int descriptor) {
   return absl::ErrnoToStatus(errno, "cannot make a verbs descriptor non-blocking");
 }
 
-ibv_ah_attr ToAttributes(const Route& route, uint8_t port) {
-  ibv_ah_attr attributes{.dlid = route.destination_lid,
-                         .sl = route.service_level,
-                         .src_path_bits = route.path_bits,
-                         .static_rate = route.static_rate,
-                         .is_global = route.global,
-                         .port_num = port};
-  if (route.global) {
-    attributes.grh = {.flow_label = route.flow_label,
-                      .sgid_index = static_cast<uint8_t>(route.source_index),
-                      .hop_limit = route.hop_limit,
-                      .traffic_class = route.traffic_class};
-    std::ranges::copy(route.destination.bytes, attributes.grh.dgid.raw);
-  }
-  return attributes;
-}
-
 class VerbsMemoryRegion final : public MemoryRegion {
  public:
   explicit VerbsMemoryRegion(Owned<ibv_mr> region) : region_(std::move(region)) {}
@@ -64,17 +47,12 @@ class VerbsProtectionDomain final : public ProtectionDomain {
 
   absl::StatusOr<std::unique_ptr<AddressHandle>> CreateAddressHandle(const Route& route) override {
     const std::string what = absl::StrCat("cannot create an address handle for ", ToString(route));
-    RDMAD_RETURN_IF_ERROR(CheckSource(route, what));
-    ibv_ah_attr attributes = ToAttributes(route, port_.number);
+    RDMAD_RETURN_IF_ERROR(CheckHasUd(info_));
+    RDMAD_ASSIGN_OR_RETURN(ibv_ah_attr attributes,
+                           RouteAttributes(*pd_->context, port_, route, what));
     auto [ah, error] = Create(ibv_create_ah, pd_.get(), &attributes);
     if (error == 0) return std::make_unique<VerbsAddressHandle>(std::move(ah));
-    if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH) {
-      return absl::UnavailableError(absl::StrCat(
-          what, error == ENETUNREACH ? ": there is no route" : ": the next hop did not answer",
-          "; check that the peer is up and that `ip route get ", ToIpString(route.destination),
-          "` leaves through ", route.netdev));
-    }
-    return absl::ErrnoToStatus(error, what);
+    return RouteError(error, route, what);
   }
 
   absl::StatusOr<std::unique_ptr<QueuePair>> CreateQueuePair(
@@ -85,23 +63,6 @@ class VerbsProtectionDomain final : public ProtectionDomain {
   }
 
  private:
-  absl::Status CheckSource(const Route& route, const std::string& what) const {
-    if (!route.global) {
-      if (port_.link_layer == LinkLayer::kInfiniBand) return absl::OkStatus();
-      return absl::InvalidArgumentError(what + ": RoCE needs a GRH; make the route global");
-    }
-    if (route.source_index > UINT8_MAX) {
-      return absl::InvalidArgumentError(
-          what + ": an address handle can name only GID indices up to 255; choose a lower entry");
-    }
-    // The slot may have passed to another address since the route was planned.
-    const GidEntry slot =
-        ReadGidSlot(*pd_->context, port_.number, port_.link_layer, route.source_index);
-    if (slot.gid == route.source && slot.protocol == route.protocol) return absl::OkStatus();
-    return absl::UnavailableError(absl::StrCat(what, ": GID index ", route.source_index,
-                                               " no longer holds the source address; try again"));
-  }
-
   const Info& info_;
   const PortId port_;
   const Owned<ibv_pd> pd_;
@@ -176,23 +137,38 @@ absl::StatusOr<Info> ReadInfo(ibv_context& context, const std::string& name, uin
   return Info{.name = name,
               .port = port,
               .kind = "verbs",
-              .driver = hardware ? driver : "rxe",  // The only software device with UD.
+              .driver = hardware ? driver : "rxe",  // The only one for RoCE in software.
               .hardware = hardware,
               .numa_node = NumaNode(name),
               .max_address_handles = static_cast<uint32_t>(limits.max_ah),
               .max_queue_depth = static_cast<uint32_t>(limits.max_qp_wr),
               .max_completion_depth = static_cast<uint32_t>(limits.max_cqe),
-              .max_sends_per_peer = hardware ? kSendsPerPeer : kSoftRoceSendsPerPeer};
+              .max_sends_per_peer = hardware ? kSendsPerPeer : kSoftRoceSendsPerPeer,
+              .unordered_sends = IsEfa(context),
+              .hides_senders = IsEfa(context)};
 }
 
 }  // namespace
 }  // namespace verbs
 
 absl::StatusOr<std::unique_ptr<Device>> OpenVerbsDevice(const std::string& name, uint32_t port,
-                                                        const EngineCounters& counters) {
+                                                        const EngineCounters& counters,
+                                                        LinkMode mode) {
   RDMAD_ASSIGN_OR_RETURN(auto context, verbs::OpenContext(name, port));
   RDMAD_RETURN_IF_ERROR(verbs::MakeNonBlocking(context->async_fd));
   RDMAD_ASSIGN_OR_RETURN(Info info, verbs::ReadInfo(*context, name, port));
+  if (mode != LinkMode::kUd) {
+    RDMAD_ASSIGN_OR_RETURN(info.has_rc, verbs::Offers(*context, IBV_QPT_RC));
+  }
+  info.has_ud = false;
+  if (mode != LinkMode::kRc) {
+    RDMAD_ASSIGN_OR_RETURN(info.has_ud, verbs::Offers(*context, IBV_QPT_UD));
+  }
+  if (!info.has_ud && !info.has_rc) {
+    return absl::UnimplementedError(absl::StrCat(name, " offers no ",
+                                                 mode == LinkMode::kRc ? "RC" : "UD",
+                                                 " queue pairs to user space; leave --link out"));
+  }
   RDMAD_ASSIGN_OR_RETURN(const PortState state, verbs::ReadPortState(*context, port));
   auto device = std::make_unique<verbs::VerbsDevice>(std::move(context), std::move(info),
                                                      state.gids.link_layer);

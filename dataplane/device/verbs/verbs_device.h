@@ -14,7 +14,8 @@ struct VerbsPort {
   uint32_t port = 1;
   std::vector<std::string> netdevs;  // Those of its GID entries.
   int numa_node = -1;
-  // Why the port cannot be opened, with the remedy: no device node, permission, provider or UD.
+  // Why the port cannot be opened, with the remedy: no device node, permission, provider or queue
+  // pairs.
   absl::Status usable;
 };
 
@@ -24,6 +25,7 @@ std::vector<VerbsPort> ListVerbsPorts();
 
 // A port that is down can be opened.
 absl::StatusOr<std::unique_ptr<Device>> OpenVerbsDevice(const std::string& name, uint32_t port,
-                                                        const EngineCounters& counters);
+                                                        const EngineCounters& counters,
+                                                        LinkMode mode = LinkMode::kAuto);
 
 }  // namespace rdmad::device

@@ -109,7 +109,7 @@ TEST_F(DoctorTest, TellsApartWhyAPortDoesNotOpen) {
   for (const auto& [obstacle, name] : {std::pair(device::Obstacle::kNoDevice, "device"),
                                        std::pair(device::Obstacle::kNoDeviceNode, "device_node"),
                                        std::pair(device::Obstacle::kNoPermission, "permission"),
-                                       std::pair(device::Obstacle::kNoDatagrams, "ud_support")}) {
+                                       std::pair(device::Obstacle::kNoQueuePairs, "ud_support")}) {
     port().obstacle = obstacle;
     Expect(name, kFailure, "causecure");
   }

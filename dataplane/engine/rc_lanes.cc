@@ -1,0 +1,239 @@
+#include "dataplane/engine/rc_lanes.h"
+
+#include <algorithm>
+
+namespace rdmad::engine {
+namespace {
+
+using transport::Host;
+using transport::Reach;
+using transport::Time;
+
+constexpr Time kBetweenAsks = std::chrono::milliseconds(100);
+constexpr size_t kMaxWaitingPackets = 8;
+// Waiting for room makes the engine spin, so after this long packets are dropped instead.
+constexpr Time kLongestWaitForRoom = std::chrono::milliseconds(20);
+
+template <typename Map, typename Key>
+void EraseLink(Map& map, const Key& key, const RcLink* link) {
+  const auto found = map.find(key);
+  if (found != map.end() && found->second == link) map.erase(found);
+}
+
+}  // namespace
+
+RcLanes::RcLanes(Context& context, transport::Transport& transport, std::deque<Port>& ports)
+    : context_(context), transport_(transport), ports_(ports), spare_packet_(kRcPacketBytes) {}
+
+void RcLanes::Serve(uint16_t port, uint64_t handle, RcEvents& events) {
+  served_[port] = {handle, &events};
+}
+
+void RcLanes::Add(RcLinkSpec spec) {
+  const Host host = spec.host;
+  if (RcLink* old = LinkTo(host)) old->Close();
+  const Served& served = served_.at(host.port);
+  std::unique_ptr<RcLink>& link = links_[spec.handle];
+  link =
+      std::make_unique<RcLink>(RcLink::Owner{context_, transport_, *served.events, served.handle},
+                               std::move(spec), ports_, TransportNow());
+  by_id_.try_emplace(link->id(), link.get());
+  by_host_[host] = link.get();
+  polled_.reserve(links_.size());
+  unflushed_.reserve(links_.size());
+  context_.counters.Add(Counter::kRcLinksOpened);
+  StartPolling(*link);
+
+  const auto want = wants_.extract(host);
+  if (want.empty() || link->packets() == nullptr) return;
+  for (const std::vector<std::byte>& packet : want.mapped().packets) {
+    std::ranges::copy(packet, link->packets()->Next().begin());
+    link->packets()->Send(packet.size());
+  }
+  link->FlushPackets();
+}
+
+void RcLanes::Close(const Host& host, uint64_t id) {
+  RcLink* link = LinkTo(host);
+  if (link == nullptr || link->id() != id) return;
+  // The peer may have closed because its last piece was done, and ours would then be lost unread.
+  link->PollDevice();
+  link->Close();
+}
+
+void RcLanes::CloseAll() {
+  for (const auto& [handle, link] : links_) link->Close();
+}
+
+void RcLanes::Forget(uint64_t handle) {
+  const auto node = links_.extract(handle);
+  if (node.empty()) return;
+  RcLink* link = node.mapped().get();
+  EraseLink(by_id_, link->id(), link);
+  EraseLink(by_host_, link->host(), link);
+  std::erase(polled_, link);
+  link->FailTransfers(TransportNow());
+}
+
+void RcLanes::Trim(uint16_t port, Time idle, size_t room, Time tenure) {
+  const Time now = TransportNow();
+  std::vector<RcLink*> candidates;
+  for (const auto& [handle, link] : links_) {
+    if (link->host().port != port) continue;
+    if (now - link->used_at() >= idle) link->Retire();
+    if (link->closed() || link->retiring()) {
+      room -= room != 0 ? 1 : 0;
+    } else if (now - link->opened_at() >= tenure) {
+      candidates.push_back(link.get());
+    }
+  }
+  std::ranges::sort(candidates, {}, &RcLink::used_at);
+  for (RcLink* link : std::span(candidates).first(std::min(room, candidates.size()))) {
+    link->Retire();
+  }
+}
+
+bool RcLanes::draining() const {
+  return std::any_of(links_.begin(), links_.end(), [](const auto& entry) {
+    return entry.second->closed() && entry.second->has_transfers();
+  });
+}
+
+RcLink* RcLanes::LinkTo(const Host& host) const noexcept {
+  const auto found = by_host_.find(host);
+  return found != by_host_.end() && !found->second->closed() ? found->second : nullptr;
+}
+
+RcLanes::Want& RcLanes::Ask(const Host& host) {
+  Want& want = wants_[host];
+  if (const Time now = TransportNow(); now - want.asked_at >= kBetweenAsks) {
+    want.asked_at = now;
+    const Served& served = served_.at(host.port);
+    served.events->RcWanted(served.handle, host);
+  }
+  return want;
+}
+
+std::span<std::byte> RcLanes::NextPacket(const Host& host) noexcept {
+  packet_link_ = LinkTo(host);
+  if (packet_link_ != nullptr && packet_link_->packets() != nullptr) [[likely]] {
+    const std::span<std::byte> packet = packet_link_->packets()->Next();
+    if (!packet.empty() || packet_link_->packets()->has_unflushed() ||
+        TransportNow() - packet_link_->used_at() < kLongestWaitForRoom) {
+      return packet;
+    }
+  }
+  packet_link_ = nullptr;
+  return spare_packet_;
+}
+
+void RcLanes::SendPacket(const Host& host, size_t bytes) noexcept {
+  if (packet_link_ != nullptr) [[likely]] {
+    // Writing the packet can close the link.
+    RcPackets* packets = packet_link_->packets();
+    if (packets == nullptr) return;
+    if (!packets->has_unflushed()) unflushed_.push_back(packet_link_);
+    return packets->Send(bytes);
+  }
+  if (LinkTo(host) != nullptr) return;
+  auto& waiting = Ask(host).packets;
+  if (waiting.size() == kMaxWaitingPackets) waiting.pop_front();
+  waiting.emplace_back(spare_packet_.data(), spare_packet_.data() + bytes);
+}
+
+void RcLanes::Flush() noexcept {
+  for (RcLink* link : unflushed_) {
+    link->FlushPackets();
+    StartPolling(*link);
+  }
+  unflushed_.clear();
+}
+
+void RcLanes::StartPolling(RcLink& link) noexcept {
+  if (link.StartPolling()) polled_.push_back(&link);
+}
+
+void RcLanes::Wake(uint64_t handle) noexcept {
+  if (const auto found = links_.find(handle); found != links_.end()) StartPolling(*found->second);
+}
+
+// These go by index, since serving one link can start another.
+size_t RcLanes::PollDevices() noexcept {
+  size_t moved = 0;
+  for (size_t i = 0; i < polled_.size(); ++i) moved += polled_[i]->PollDevice();
+  return moved;
+}
+
+void RcLanes::ArmIdle() noexcept {
+  for (size_t i = polled_.size(); i-- > 0;) {
+    if (!polled_[i]->idle().Expired() || !polled_[i]->TryArmDevice()) continue;
+    polled_[i] = polled_.back();
+    polled_.pop_back();
+  }
+}
+
+bool RcLanes::TryArmDevices() noexcept {
+  for (; !polled_.empty(); polled_.pop_back()) {
+    if (!polled_.back()->TryArmDevice()) return false;
+  }
+  return true;
+}
+
+bool RcLanes::HasKey(uint64_t region, size_t port) {
+  LaneKey* key = context_.regions.FindLaneKey(region, port);
+  if (key == nullptr) return false;
+  if (key->registration != nullptr) return true;
+  if (!std::exchange(key->asked, true)) context_.events->LaneKeyWanted(region, port);
+  return false;
+}
+
+Reach RcLanes::ReachOf(const Host& host, uint64_t region) {
+  if (!HasKey(region, host.port)) return Reach::kNowhere;
+  const RcLink* link = LinkTo(host);
+  bool everywhere = link != nullptr;
+  for (size_t leg = 1; link != nullptr && leg < link->legs(); ++leg) {
+    everywhere &= HasKey(region, link->port_of(leg));
+  }
+  return everywhere ? Reach::kAllPorts : Reach::kOwnPort;
+}
+
+RcLanes::Start RcLanes::Receive(const Host& host, Reach senders, transport::Transfer& transfer,
+                                transport::Lane& lane) {
+  const Reach reach = std::min(senders, ReachOf(host, transfer.region));
+  if (reach == Reach::kNowhere) return Start::kNoLane;
+  RcLink* link = LinkTo(host);
+  if (link == nullptr) {
+    Ask(host);
+    return Start::kNoLane;
+  }
+  StartPolling(*link);
+  return link->Receive(reach == Reach::kAllPorts ? link->legs() : 1, transfer, lane);
+}
+
+bool RcLanes::Send(const Host& host, const transport::Lane& lane,
+                   const transport::Transfer& transfer) {
+  // By id, because a port with several GIDs may be known under another than it connected from.
+  const auto found = by_id_.find(lane.link);
+  if (found == by_id_.end() || found->second->closed() || found->second->host().qpn != host.qpn) {
+    const Served& served = served_.at(host.port);
+    served.events->RcUnknown(served.handle, host, lane.link);
+    return false;
+  }
+  StartPolling(*found->second);
+  if (!found->second->Send(lane.stripes, transfer)) return false;
+  context_.counters.Add(Counter::kRcBytesSent, transfer.bytes);
+  return true;
+}
+
+void RcLanes::Cancel(const transport::TransferId& id) {
+  for (const auto& [handle, link] : links_) {
+    if (link->Carries(id)) link->Close();
+  }
+}
+
+void RcLanes::OnSignal(const Host& host, std::span<const std::byte> signal) {
+  const Served& served = served_.at(host.port);
+  served.events->RcSignalled(served.handle, host, signal);
+}
+
+}  // namespace rdmad::engine

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "dataplane/engine/rc_link.h"
+
+namespace rdmad::engine {
+
+// An engine's RC links. The control plane makes them; this says when one is wanted, and chooses
+// which to close. Engine thread only.
+class RcLanes final : public transport::Lanes {
+ public:
+  RcLanes(Context& context, transport::Transport& transport, std::deque<Port>& ports);
+
+  // `handle` is that of the message port.
+  void Serve(uint16_t port, uint64_t handle, RcEvents& events);
+
+  // It replaces any other link to that host.
+  void Add(RcLinkSpec spec);
+  void Close(const transport::Host& host, uint64_t id);
+  void CloseAll();
+  // Its queue pairs have been destroyed. An unknown handle is ignored.
+  void Forget(uint64_t handle);
+  // Closes the port's links that have been unused for `idle`. Then it sees to it that `room` are on
+  // their way out, taking the least recently used of those that have been open for `tenure`.
+  void Trim(uint16_t port, transport::Time idle, size_t room, transport::Time tenure);
+  // A device may still touch memory of a transfer that has been cancelled.
+  bool draining() const;
+  size_t size() const { return links_.size(); }
+
+  // The transport's packets, as in transport::Network. A few wait for a link.
+  std::span<std::byte> NextPacket(const transport::Host& host) noexcept;
+  void SendPacket(const transport::Host& host, size_t bytes) noexcept;
+  void Flush() noexcept;
+  // The transport has no more use for that host.
+  void ForgetHost(const transport::Host& host) { wants_.erase(host); }
+
+  // As for a CompletionQueue.
+  void Wake(uint64_t handle) noexcept;
+  size_t PollDevices() noexcept;
+  void ArmIdle() noexcept;
+  bool TryArmDevices() noexcept;
+
+  bool Serves(const transport::Host& host) const override { return served_.contains(host.port); }
+  transport::Reach ReachOf(const transport::Host& host, uint64_t region) override;
+  Start Receive(const transport::Host& host, transport::Reach senders,
+                transport::Transfer& transfer, transport::Lane& lane) override;
+  bool Send(const transport::Host& host, const transport::Lane& lane,
+            const transport::Transfer& transfer) override;
+  void Cancel(const transport::TransferId& id) override;
+  void OnSignal(const transport::Host& host, std::span<const std::byte> signal) override;
+
+ private:
+  struct Served {
+    uint64_t handle = 0;
+    RcEvents* events = nullptr;
+  };
+  struct Want {
+    transport::Time asked_at{};
+    std::deque<std::vector<std::byte>> packets;
+  };
+
+  // Null unless it is open.
+  RcLink* LinkTo(const transport::Host& host) const noexcept;
+  Want& Ask(const transport::Host& host);
+  // If not, it asks for one.
+  bool HasKey(uint64_t region, size_t port);
+  void StartPolling(RcLink& link) noexcept;
+
+  Context& context_;
+  transport::Transport& transport_;
+  std::deque<Port>& ports_;
+  absl::flat_hash_map<uint16_t, Served> served_;
+  absl::flat_hash_map<uint64_t, std::unique_ptr<RcLink>> links_;  // By handle.
+  absl::flat_hash_map<uint64_t, RcLink*> by_id_;
+  std::map<transport::Host, RcLink*> by_host_;
+  std::map<transport::Host, Want> wants_;
+  std::vector<RcLink*> polled_;
+  std::vector<RcLink*> unflushed_;
+  std::vector<std::byte> spare_packet_;
+  RcLink* packet_link_ = nullptr;  // Whose buffer NextPacket gave; null for the spare.
+};
+
+}  // namespace rdmad::engine

@@ -1,0 +1,216 @@
+#include "dataplane/engine/rc_link.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace rdmad::engine {
+namespace {
+
+using Start = transport::Lanes::Start;
+
+// Smaller pieces would only add requests. Larger ones would hide a stalled link for longer.
+constexpr uint32_t kMinPieceBytes = 256 << 10;
+constexpr uint32_t kMaxPieceBytes = 1 << 20;
+constexpr int kStripeBits = 8;  // A piece's id is its transfer's slot, above its stripe.
+
+// Reported when the fault is seen here, and not by the device.
+constexpr device::Completion kRefusedWork{.status = device::kLocalOperationError};
+constexpr device::Completion kWrongPiece{.status = device::kLocalLengthError};
+constexpr device::Completion kBrokenQueue{.status = device::kGeneralError};
+
+}  // namespace
+
+RcLink::RcLink(Owner owner, RcLinkSpec spec, std::deque<Port>& ports, transport::Time now)
+    : owner_(owner), spec_(std::move(spec)), opened_at_(now), used_at_(now) {
+  for (const RcLegSpec& leg : spec_.legs) {
+    ports_.push_back(&ports[leg.port]);
+    for (const auto& queue : leg.stripes) queue->Start();
+  }
+  active_.reserve(2 * stripes());
+  if (spec_.packets.queue == nullptr) return;
+  if (!packets_.emplace(std::move(spec_.packets)).Start()) Close(kRefusedWork);
+}
+
+bool RcLink::Carries(const transport::TransferId& id) const noexcept {
+  return std::any_of(active_.begin(), active_.end(),
+                     [&](const Active& each) { return each.pieces != 0 && each.id == id; });
+}
+
+Start RcLink::Receive(size_t legs, transport::Transfer& transfer, transport::Lane& lane) noexcept {
+  if (closed_ || retiring_) return Start::kNoLane;
+  const uint32_t wanted = std::max(transfer.bytes / kMinPieceBytes, 1U);
+  uint32_t pieces = 0;
+  lane = {spec_.id, 0};
+  for (size_t stripe = 0; stripe < stripes() && pieces < wanted; ++stripe) {
+    if (stripe % this->legs() >= legs || stripes_[stripe].expected_bytes != 0) continue;
+    lane.stripes |= uint64_t{1} << stripe;
+    ++pieces;
+  }
+  if (pieces == 0) return Start::kBusy;
+  transfer.bytes = std::min(transfer.bytes, pieces * kMaxPieceBytes);
+  return Post(lane.stripes, transfer) ? Start::kStarted : Start::kNoLane;
+}
+
+bool RcLink::Send(uint64_t stripes, const transport::Transfer& transfer) noexcept {
+  if (retiring_) return false;
+  const uint32_t pieces = std::popcount(stripes);
+  bool possible = stripes >> this->stripes() == 0 && transfer.bytes >= pieces &&
+                  transfer.bytes <= pieces * kMaxPieceBytes;
+  for (uint64_t rest = stripes; possible && rest != 0; rest &= rest - 1) {
+    possible = stripes_[std::countr_zero(rest)].sends < kStripeSends;
+  }
+  if (possible && Post(stripes, transfer)) return true;
+  Close();  // Receives wait at the other end, and nothing else takes them back.
+  return false;
+}
+
+// Once this gives true the transfer is active, even if the device has refused a piece.
+bool RcLink::Post(uint64_t stripes, const transport::Transfer& transfer) noexcept {
+  Active active{transfer.id, static_cast<uint32_t>(std::popcount(stripes))};
+  std::array<uint32_t, kMaxLegs> keys{};
+  for (uint64_t rest = stripes; rest != 0; rest &= rest - 1) {
+    const size_t leg = std::countr_zero(rest) % legs();
+    if (active.registrations[leg] != nullptr) continue;
+    const LaneKey* key = owner_.context.regions.FindLaneKey(transfer.region, port_of(leg));
+    if (key == nullptr || key->registration == nullptr) return false;
+    keys[leg] = key->key;
+    active.registrations[leg] = key->registration;
+  }
+  const uint32_t pieces = active.pieces;
+  const size_t slot = std::ranges::find(active_, 0U, &Active::pieces) - active_.begin();
+  if (slot == active_.size()) active_.emplace_back();
+  active_[slot] = std::move(active);
+  ++transfers_;
+
+  // The last piece takes the remainder.
+  const uint32_t usual = transfer.bytes / pieces;
+  std::byte* data = transfer.data;
+  for (uint64_t rest = stripes; rest != 0; rest &= rest - 1, data += usual) {
+    const size_t stripe = std::countr_zero(rest);
+    const uint32_t bytes = std::has_single_bit(rest) ? usual + transfer.bytes % pieces : usual;
+    const uint64_t id = slot << kStripeBits | stripe;
+    const uint32_t key = keys[stripe % legs()];
+    device::QueuePair& queue = *spec_.legs[stripe % legs()].stripes[stripe / legs()];
+    size_t taken = 0;
+    if (transfer.id.sending) {
+      const device::SendRequest send{.id = id,
+                                     .data = data,
+                                     .length = bytes,
+                                     .key = key,
+                                     .immediate = transfer.id.grant,
+                                     .has_immediate = true,
+                                     .signalled = true};
+      ++stripes_[stripe].sends;
+      owner_.context.counters.Add(Counter::kDeviceDoorbells);
+      taken = queue.PostSends({&send, 1});
+    } else {
+      const device::ReceiveRequest receive{id, data, bytes, key};
+      stripes_[stripe].expected_bytes = bytes;
+      taken = queue.PostReceives({&receive, 1});
+    }
+    if (taken == 0) {
+      Close(kRefusedWork);
+      break;
+    }
+  }
+  return true;
+}
+
+void RcLink::FlushPackets() noexcept {
+  if (closed_ || !packets_->has_unflushed()) return;
+  owner_.context.counters.Add(Counter::kDeviceDoorbells);
+  if (!packets_->Flush()) Close(kRefusedWork);
+}
+
+size_t RcLink::PollDevice() noexcept {
+  size_t moved = 0;
+  std::array<device::Completion, kBudget> completions;
+  // The transport may close this very link while it handles a completion.
+  for (size_t leg = 0; leg < legs() && !closed_; ++leg) {
+    const int count = spec_.legs[leg].completions->Poll(completions);
+    if (count < 0) Close(kBrokenQueue);
+    if (count <= 0) continue;
+    moved += count;
+    idle_.Reset();
+    used_at_ = TransportNow();
+    for (int i = 0; i < count && !closed_; ++i) OnCompletion(completions[i], used_at_);
+    if (!closed_ && packets_ && !packets_->Repost()) Close(kRefusedWork);
+  }
+  if (retiring_ && transfers_ == 0) Close();
+  return moved;
+}
+
+void RcLink::OnCompletion(const device::Completion& completion, transport::Time now) noexcept {
+  if (completion.status != device::kSuccess) return Close(completion);
+  if ((completion.id & RcPackets::kSendBit) != 0) return packets_->OnSent(completion.id);
+  if ((completion.id & RcPackets::kReceiveBit) == 0) return OnPiece(completion, now);
+  owner_.transport.Receive(spec_.host, packets_->OnReceived(completion.length), now);
+}
+
+void RcLink::OnPiece(const device::Completion& completion, transport::Time now) noexcept {
+  Active& active = active_[completion.id >> kStripeBits];
+  Stripe& stripe = stripes_[completion.id & ((1 << kStripeBits) - 1)];
+  if (active.id.sending) {
+    --stripe.sends;
+  } else if (completion.length == stripe.expected_bytes && completion.has_immediate &&
+             completion.immediate == active.id.grant) {
+    owner_.context.counters.Add(Counter::kRcBytesReceived, std::exchange(stripe.expected_bytes, 0));
+  } else {
+    return Close(kWrongPiece);
+  }
+  if (--active.pieces != 0) return;
+  --transfers_;
+  owner_.transport.EndTransfer(std::exchange(active, {}).id, true, now);
+}
+
+void RcLink::Retire() noexcept {
+  retiring_ = true;
+  if (transfers_ == 0) Close();
+}
+
+void RcLink::Close(std::optional<device::Completion> failure) noexcept {
+  if (std::exchange(closed_, true)) return;
+  StopPolling();
+  if (failure) owner_.context.counters.Add(Counter::kRcLinksFailed);
+  owner_.events.RcClosed(owner_.port, spec_.host, spec_.id, failure);
+  for (Active& active : active_) {
+    for (auto& registration : active.registrations) {
+      spec_.remains->push_back(std::move(registration));
+    }
+  }
+  if (packets_) packets_->Stop();
+  for (RcLegSpec& leg : spec_.legs) {
+    for (auto& queue : leg.stripes) std::exchange(queue, nullptr)->Stop();
+    leg.completions = nullptr;
+  }
+  spec_.remains = nullptr;
+}
+
+void RcLink::FailTransfers(transport::Time now) noexcept {
+  for (const Active& active : std::exchange(active_, {})) {
+    if (active.pieces != 0) owner_.transport.EndTransfer(active.id, false, now);
+  }
+}
+
+bool RcLink::StartPolling() noexcept {
+  idle_.Reset();
+  if (closed_ || std::exchange(polled_, true)) return false;
+  for (Port* port : ports_) ++port->polled_queues;
+  return true;
+}
+
+void RcLink::StopPolling() noexcept {
+  if (!std::exchange(polled_, false)) return;
+  for (Port* port : ports_) --port->polled_queues;
+}
+
+bool RcLink::TryArmDevice() noexcept {
+  for (size_t leg = 0; leg < legs() && !closed_; ++leg) {
+    if (!spec_.legs[leg].completions->Arm()) Close(kBrokenQueue);
+  }
+  if (PollDevice() != 0) return false;
+  StopPolling();
+  return true;
+}
+
+}  // namespace rdmad::engine

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "dataplane/engine/context.h"
+#include "dataplane/engine/rc_packets.h"
+#include "dataplane/transport/transport.h"
+
+namespace rdmad::engine {
+
+// The RC queue pairs between this engine and one other. A transfer is cut into pieces, one for each
+// of its stripes. Any fault closes the whole link for good, so a stale send can never meet a newer
+// receive. Engine thread only.
+class RcLink {
+ public:
+  // What a link needs of its owner.
+  struct Owner {
+    Context& context;
+    transport::Transport& transport;
+    RcEvents& events;
+    uint64_t port;
+  };
+
+  RcLink(Owner owner, RcLinkSpec spec, std::deque<Port>& ports, transport::Time now);
+
+  uint64_t id() const noexcept { return spec_.id; }
+  const transport::Host& host() const noexcept { return spec_.host; }
+  size_t legs() const noexcept { return ports_.size(); }
+  size_t port_of(size_t leg) const noexcept { return spec_.legs[leg].port; }
+  transport::Time opened_at() const noexcept { return opened_at_; }
+  transport::Time used_at() const noexcept { return used_at_; }
+  bool closed() const noexcept { return closed_; }
+  bool retiring() const noexcept { return retiring_; }
+  bool has_transfers() const noexcept { return transfers_ != 0; }
+  bool Carries(const transport::TransferId& id) const noexcept;
+
+  // As in transport::Lanes. Receive uses the first `legs`, where the region must have keys.
+  transport::Lanes::Start Receive(size_t legs, transport::Transfer& transfer,
+                                  transport::Lane& lane) noexcept;
+  bool Send(uint64_t stripes, const transport::Transfer& transfer) noexcept;
+
+  // Null unless it is open and has a queue pair for them.
+  RcPackets* packets() noexcept { return packets_ && !closed_ ? &*packets_ : nullptr; }
+  void FlushPackets() noexcept;
+
+  // It takes no more receives, and closes when its transfers have ended.
+  void Retire() noexcept;
+  void Close(std::optional<device::Completion> failure = std::nullopt) noexcept;
+  // After its queue pairs have been destroyed.
+  void FailTransfers(transport::Time now) noexcept;
+
+  // As for a CompletionQueue. StartPolling is true if it was not polled before.
+  bool StartPolling() noexcept;
+  size_t PollDevice() noexcept;
+  bool TryArmDevice() noexcept;
+  IdleTimer& idle() noexcept { return idle_; }
+
+ private:
+  static constexpr size_t kMaxStripes = kMaxLegs * kStripesPerLeg;
+
+  // Stripe s is on leg s % legs, so that a few pieces already use every port.
+  struct Stripe {
+    uint32_t sends = 0;
+    uint32_t expected_bytes = 0;  // Of the posted receive; 0 if there is none.
+  };
+  struct Active {
+    transport::TransferId id;
+    uint32_t pieces = 0;  // Outstanding; 0 if the slot is free.
+    std::array<std::shared_ptr<void>, kMaxLegs> registrations;
+  };
+
+  size_t stripes() const noexcept { return legs() * kStripesPerLeg; }
+  bool Post(uint64_t stripes, const transport::Transfer& transfer) noexcept;
+  void OnCompletion(const device::Completion& completion, transport::Time now) noexcept;
+  void OnPiece(const device::Completion& completion, transport::Time now) noexcept;
+  void StopPolling() noexcept;
+
+  Owner owner_;
+  RcLinkSpec spec_;
+  std::vector<Port*> ports_;
+  std::optional<RcPackets> packets_;
+  std::array<Stripe, kMaxStripes> stripes_{};
+  std::vector<Active> active_;
+  size_t transfers_ = 0;
+  transport::Time opened_at_;
+  transport::Time used_at_;
+  IdleTimer idle_;
+  bool polled_ = false;
+  bool retiring_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace rdmad::engine

@@ -1,0 +1,70 @@
+// What the control plane gives an engine for its RC links, and what it hears back.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "dataplane/device/burst.h"
+#include "dataplane/transport/types.h"
+
+namespace rdmad::engine {
+
+// What something that has left an engine leaves. Destroy its queue pairs before dropping this.
+using Remains = std::vector<std::shared_ptr<const void>>;
+
+// A link has a leg for each pair of ports, and a leg a queue pair for each flow label.
+inline constexpr size_t kMaxLegs = 4;
+inline constexpr size_t kStripesPerLeg = 4;
+// A stripe has one receive at a time. Its sends can pile up while acknowledgements are lost.
+inline constexpr uint32_t kStripeSends = 8;
+// Of the queue pair for packets, in each direction.
+inline constexpr uint32_t kRcPacketDepth = 32;
+inline constexpr uint32_t kRcPacketBytes = 4096;
+
+struct RcLegSpec {
+  size_t port = 0;
+  std::shared_ptr<device::CompletionQueue> completions;
+  std::array<std::shared_ptr<device::QueuePair>, kStripesPerLeg> stripes;
+};
+
+// For the transport's packets, where one end has no UD. It uses the first leg's completion queue.
+struct RcPacketsSpec {
+  static constexpr size_t kStride = kRcPacketBytes + 64;
+  static constexpr size_t kBytes = kStride * 2 * kRcPacketDepth;
+
+  std::shared_ptr<device::QueuePair> queue;
+  std::shared_ptr<std::byte> memory;
+  uint32_t key = 0;
+};
+
+// The engine holds the only references to the queue pairs, so dropping them closes the link.
+struct RcLinkSpec {
+  uint64_t handle = 0;  // Also the cookie of its completion queues.
+  uint64_t id = 0;      // The name that both ends use.
+  transport::Host host;
+  std::vector<RcLegSpec> legs;  // The first is on the port of `host`.
+  RcPacketsSpec packets;
+  std::shared_ptr<Remains> remains;  // Outlives the queue pairs.
+};
+
+// Called on an engine's thread, never for each message. `port` is a message port's handle.
+class RcEvents {
+ public:
+  virtual ~RcEvents() = default;
+  // Answer with RcLanes::Add. It is repeated while the need lasts.
+  virtual void RcWanted(uint64_t port, const transport::Host& host) = 0;
+  // The peer uses a link that this engine does not have.
+  virtual void RcUnknown(uint64_t port, const transport::Host& host, uint64_t id) = 0;
+  virtual void RcSignalled(uint64_t port, const transport::Host& host,
+                           std::span<const std::byte> signal) = 0;
+  // Call RcLanes::Forget once its queue pairs have been destroyed.
+  virtual void RcClosed(uint64_t port, const transport::Host& host, uint64_t id,
+                        std::optional<device::Completion> failure) = 0;
+};
+
+}  // namespace rdmad::engine

@@ -1,0 +1,284 @@
+// The pool of links: making them, waiting for room, and giving up.
+#include "server/resources/rc_connector.h"
+
+#include <spdlog/spdlog.h>
+
+#include "absl/strings/str_cat.h"
+#include "dataplane/device/vendor_errors.h"
+#include "dataplane/engine/messenger.h"
+#include "server/resources/slots.h"
+
+namespace rdmad::resources {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kBusyTick{25};
+constexpr milliseconds kQuietTick{1000};
+constexpr milliseconds kSetUpPatience{4000};
+// Longer than a letter lasts, so that none can come again after its serial has been forgotten.
+constexpr std::chrono::seconds kPeerMemory{60};
+// How long a link is safe from one that waits. With UD, the others lose only speed by waiting.
+constexpr milliseconds kTenureWithoutUd{100};
+constexpr milliseconds kTenureWithUd{1000};
+// After so many, a link leaves out the further ports, one of which may be the cause.
+constexpr uint32_t kFailuresBeforeOneLeg = 2;
+constexpr uint32_t kFailuresBeforeUnreachable = 5;
+constexpr size_t kMaxBacklog = 1024;
+
+milliseconds PauseAfter(uint32_t failures) {
+  return failures == 0 ? milliseconds(0) : milliseconds(125 << std::min(failures, 8U));
+}
+
+}  // namespace
+
+RcConnector::RcConnector(const RcLimits& limits, Ports& ports, LaneDomains& domains,
+                         engine::EngineGroup& engines, Executor& control, Executor& workers,
+                         Reaper& reaper)
+    : limits_(limits),
+      ports_(ports),
+      domains_(domains),
+      engines_(engines),
+      control_(control),
+      workers_(workers),
+      reaper_(reaper) {
+  alarm_.emplace([this] {
+    control_.Post([this] {
+      for (auto& [handle, pool] : pools_) Tick(pool);
+    });
+  });
+}
+
+void RcConnector::AddPort(uint64_t handle, const Port& port, size_t engine,
+                          const Address& address) {
+  Listen(pools_[handle] = {handle, &port, engine, address});
+}
+
+void RcConnector::Stop() {
+  alarm_.reset();
+  pools_.clear();
+}
+
+RcConnector::Attempt* RcConnector::Pool::Find(const Host& host, uint64_t id) {
+  const auto peer = peers.find(host);
+  if (peer == peers.end() || !peer->second.attempt) return nullptr;
+  return peer->second.attempt->ours.link == id ? &*peer->second.attempt : nullptr;
+}
+
+absl::Status RcConnector::ProblemWith(const Address& peer) const {
+  for (const auto& [handle, pool] : pools_) {
+    const Host host{peer.gid.bytes, peer.qpn, peer.lid, static_cast<uint16_t>(pool.port->index)};
+    const auto found = pool.peers.find(host);
+    if (found != pool.peers.end() && pool.NeedsPackets(host) && !found->second.problem.ok()) {
+      return found->second.problem;
+    }
+  }
+  return absl::OkStatus();
+}
+
+void RcConnector::AddCounters(std::map<std::string, uint64_t>& counters) const {
+  counters["rc_signals_refused"] = refused_;
+  uint64_t& open = counters["open_rc_links"];
+  for (const auto& [handle, pool] : pools_) open += pool.held;
+}
+
+void RcConnector::Later(uint64_t port, std::function<void(Pool&)> action) {
+  control_.Post([this, port, action = std::move(action)] {
+    if (const auto found = pools_.find(port); found != pools_.end()) action(found->second);
+  });
+}
+
+void RcConnector::LaterIfRoom(uint64_t port, std::function<void(Pool&)> action) {
+  if (backlog_ >= kMaxBacklog) return;
+  ++backlog_;
+  Later(port, [this, action = std::move(action)](Pool& pool) {
+    --backlog_;
+    action(pool);
+  });
+}
+
+void RcConnector::RcWanted(uint64_t port, const Host& host) {
+  LaterIfRoom(port, [this, host](Pool& pool) {
+    const Peer& peer = pool.peers[host];
+    const bool pausing = os::Clock::now() < peer.changed_at + PauseAfter(peer.failures);
+    if (peer.attempt || (pausing && !pool.NeedsPackets(host))) return;
+    ++pool.serial;
+    Enqueue(pool, host, {Blank(pool, host, RcSignal::Kind::kRequest, NewIncarnation())});
+  });
+}
+
+void RcConnector::RcClosed(uint64_t port, const Host& host, uint64_t id,
+                           std::optional<device::Completion> failure) {
+  Later(port, [this, host, id, failure](Pool& pool) {
+    if (pool.Find(host, id) == nullptr) return;
+    Send(pool, host,
+         Blank(pool, host, failure ? RcSignal::Kind::kFailed : RcSignal::Kind::kClose, id));
+    if (!failure) return Abandon(pool, host);
+    Fail(pool, host,
+         absl::UnavailableError(
+             device::DescribeFailure(pool.port->info, failure->status, failure->vendor_error)));
+  });
+}
+
+void RcConnector::Enqueue(Pool& pool, const Host& host, Attempt attempt) {
+  attempt.since = os::Clock::now();
+  pool.queue.emplace_back(host, attempt.ours.link);
+  pool.peers[host].attempt = std::move(attempt);
+  StartQueued(pool);
+  alarm_->RingWithin(kBusyTick);
+}
+
+void RcConnector::StartQueued(Pool& pool) {
+  if (pool.queue.empty() || pool.held >= limits_.links) return;
+  // Were all its room taken by requests of its own, two full pools would wait for each other.
+  size_t asking = std::count_if(pool.peers.begin(), pool.peers.end(), [](const auto& entry) {
+    const std::optional<Attempt>& attempt = entry.second.attempt;
+    return attempt && !attempt->theirs && attempt->phase != Attempt::Phase::kQueued &&
+           attempt->phase != Attempt::Phase::kOpen;
+  });
+  std::erase_if(pool.queue, [&](const auto& entry) {
+    const auto& [host, id] = entry;
+    Attempt* attempt = pool.Find(host, id);
+    if (attempt == nullptr || attempt->phase != Attempt::Phase::kQueued) return true;
+    if (pool.held >= limits_.links || (!attempt->theirs && 2 * asking++ >= limits_.links)) {
+      return false;
+    }
+    Build(pool, host, NewDraft(pool, host, id),
+          [theirs = attempt->theirs](RcDraft& draft, RcSignal& ours) {
+            return theirs ? draft.Accept(*theirs, ours) : draft.Offer(ours);
+          });
+    return true;
+  });
+}
+
+std::shared_ptr<RcDraft> RcConnector::NewDraft(Pool& pool, const Host& host, uint64_t id) {
+  std::vector<RcDraft::Site> sites{{pool.port, pool.port->state}};
+  for (const Port* port : ports_.usable()) {
+    if (port != pool.port && port->info.has_rc &&
+        pool.peers.at(host).failures < kFailuresBeforeOneLeg) {
+      sites.push_back({port, port->state});
+    }
+  }
+  engine::RcLinkSpec spec{
+      .handle = engine::MakeHandle(NextGeneration(), 0), .id = id, .host = host};
+  const auto on_destroyed = [this, port = pool.handle,
+                             link = spec.handle](engine::Remains* remains) {
+    delete remains;
+    Later(port, [this, link](Pool& freed) {
+      engines_[freed.engine].Run(
+          [&](engine::Loop& loop) { loop.messenger()->lanes().Forget(link); });
+      --freed.held;
+      StartQueued(freed);
+    });
+  };
+  spec.remains = {new engine::Remains, on_destroyed};
+  ++pool.held;
+  return std::make_shared<RcDraft>(std::move(spec), pool.engine, pool.NeedsPackets(host),
+                                   std::move(sites), domains_, reaper_);
+}
+
+void RcConnector::Build(Pool& pool, const Host& host, std::shared_ptr<RcDraft> draft, Work work) {
+  Attempt& attempt = *pool.peers.at(host).attempt;
+  const bool connects = attempt.theirs || attempt.phase == Attempt::Phase::kAsked;
+  attempt.phase = Attempt::Phase::kBuilding;
+  workers_.Post([this, port = pool.handle, host, draft = std::move(draft), work = std::move(work),
+                 ours = attempt.ours, connects]() mutable {
+    const absl::Status status = work(*draft, ours);
+    Later(port, [=, this](Pool& later) {
+      if (later.Find(host, ours.link) == nullptr) return;
+      if (status.ok()) return OnBuilt(later, host, draft, ours, connects);
+      if (connects) Send(later, host, Blank(later, host, RcSignal::Kind::kFailed, ours.link));
+      Fail(later, host, status);
+    });
+  });
+}
+
+void RcConnector::OnBuilt(Pool& pool, const Host& host, const std::shared_ptr<RcDraft>& draft,
+                          const RcSignal& ours, bool connected) {
+  Peer& peer = pool.peers.at(host);
+  Attempt& attempt = *peer.attempt;
+  attempt.ours = ours;
+  attempt.since = os::Clock::now();
+  attempt.phase = connected ? Attempt::Phase::kOpen : Attempt::Phase::kAsked;
+  if (connected) {
+    peer.problem = absl::OkStatus();
+    engines_[pool.engine].Run(
+        [&](engine::Loop& loop) { loop.messenger()->lanes().Add(draft->Take()); });
+    StartQueued(pool);
+  } else {
+    attempt.draft = draft;
+  }
+  if (attempt.theirs || !connected) Send(pool, host, ours);
+}
+
+void RcConnector::Abandon(Pool& pool, const Host& host) {
+  Peer& peer = pool.peers[host];
+  const std::optional<Attempt> attempt = std::exchange(peer.attempt, std::nullopt);
+  peer.changed_at = os::Clock::now();
+  if (!attempt || attempt->phase != Attempt::Phase::kOpen) return;
+  if (peer.changed_at - attempt->since >= kPeerMemory) peer.failures = 0;
+  engines_[pool.engine].Run(
+      [&](engine::Loop& loop) { loop.messenger()->lanes().Close(host, attempt->ours.link); });
+}
+
+void RcConnector::Fail(Pool& pool, const Host& host, absl::Status problem, bool final) {
+  Abandon(pool, host);
+  Peer& peer = pool.peers.at(host);
+  problem = {problem.code(), absl::StrCat("the RC link from ", pool.port->name(), " (",
+                                          ToIpString(pool.address.gid), ") to ",
+                                          host.lid != 0 ? absl::StrCat("LID ", host.lid)
+                                                        : ToIpString(Gid{host.gid}),
+                                          " failed: ", problem.message())};
+  if (problem != peer.problem) spdlog::warn("{}", std::string(problem.message()));
+  peer.problem = std::move(problem);
+  if ((++peer.failures >= kFailuresBeforeUnreachable || final) && pool.NeedsPackets(host)) {
+    peer.failures = 0;
+    engines_[pool.engine].Run(
+        [&](engine::Loop& loop) { loop.messenger()->transport().FailHost(host); });
+  }
+}
+
+void RcConnector::Tick(Pool& pool) {
+  const Time now = os::Clock::now();
+  bool busy = false;
+  std::erase_if(pool.peers, [&](const auto& entry) {
+    return !entry.second.attempt && now - entry.second.changed_at >= kPeerMemory;
+  });
+  for (auto& [host, peer] : pool.peers) {
+    if (!peer.attempt || peer.attempt->phase == Attempt::Phase::kOpen) continue;
+    Attempt& attempt = *peer.attempt;
+    busy = true;
+    const milliseconds first_pause(pool.NeedsPackets(host) ? 1000 : 100);
+    const bool asked = attempt.phase == Attempt::Phase::kAsked;
+    if (asked && now - attempt.since >= kSetUpPatience) {
+      Send(pool, host, Blank(pool, host, RcSignal::Kind::kClose, attempt.ours.link));
+      Fail(pool, host,
+           absl::UnavailableError(
+               pool.NeedsPackets(host)
+                   ? "it did not answer; check that its daemon runs and reaches the same directory"
+                   : "it did not answer"));
+    } else if (asked && now - attempt.since >= first_pause * (1 << attempt.repeats)) {
+      ++attempt.repeats;
+      Send(pool, host, attempt.ours);
+    } else if (attempt.phase == Attempt::Phase::kQueued && now - attempt.since >= kPeerMemory) {
+      Abandon(pool, host);
+    }
+  }
+  std::erase_if(pool.queue,
+                [&](const auto& entry) { return !pool.Find(entry.first, entry.second); });
+  StartQueued(pool);
+  if (pool.held != 0) {
+    const size_t room = pool.held >= limits_.links ? pool.queue.size() : 0;
+    const bool urgent = std::any_of(pool.queue.begin(), pool.queue.end(), [&](const auto& entry) {
+      return pool.NeedsPackets(entry.first);
+    });
+    engines_[pool.engine].Run([&](engine::Loop& loop) {
+      loop.messenger()->lanes().Trim(pool.port->index, limits_.idle, room,
+                                     urgent ? kTenureWithoutUd : kTenureWithUd);
+    });
+  }
+  if (pool.peers.empty()) return;
+  alarm_->RingWithin(busy ? kBusyTick : std::min<os::Clock::duration>(kQuietTick, limits_.idle));
+}
+
+}  // namespace rdmad::resources

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "dataplane/engine/engine.h"
+#include "server/resources/alarm_clock.h"
+#include "server/resources/rc_draft.h"
+
+namespace rdmad::resources {
+
+struct RcLimits {
+  size_t links = 64;  // For each engine on each port.
+  os::Clock::duration idle = std::chrono::seconds(60);
+};
+
+// How signals travel where there is no UD. Letters are untrusted, and may be lost or come twice.
+struct Mail {
+  // It may block.
+  std::function<absl::Status(const std::string& box, const std::string& letter)> send;
+  // Until the result is dropped.
+  std::function<std::shared_ptr<void>(const std::string& box,
+                                      std::function<void(const std::string&)> reader)>
+      listen;
+};
+
+// Sets up RC links when engines want them, and keeps their number under the limit. Control thread
+// only, apart from the events.
+class RcConnector final : public engine::RcEvents {
+ public:
+  RcConnector(const RcLimits& limits, Ports& ports, LaneDomains& domains,
+              engine::EngineGroup& engines, Executor& control, Executor& workers, Reaper& reaper);
+
+  // A message port. One with no RC is added too, so that it can say so.
+  void AddPort(uint64_t handle, const Port& port, size_t engine, const Address& address);
+  // The old one is in use until WaitForLetters, which is for any other thread, has returned.
+  void SetMail(std::optional<Mail> mail);
+  void WaitForLetters() { postmen_.Drain(); }
+  void Stop();
+
+  // Why the last link to a message endpoint that needs one could not be made.
+  absl::Status ProblemWith(const Address& peer) const;
+  void AddCounters(std::map<std::string, uint64_t>& counters) const;
+
+ private:
+  using Host = transport::Host;
+  using Time = os::Clock::time_point;
+
+  struct Attempt {
+    enum class Phase : uint8_t { kQueued, kBuilding, kAsked, kOpen };
+
+    RcSignal ours;                   // A request, or the answer to...
+    std::optional<RcSignal> theirs;  // ...this one.
+    Phase phase = Phase::kQueued;
+    Time since;  // In this phase.
+    uint32_t repeats = 0;
+    std::shared_ptr<RcDraft> draft;  // In kAsked.
+  };
+  struct Peer {
+    std::optional<Attempt> attempt;
+    uint64_t incarnation = 0;
+    uint64_t serial = 0;  // Its requests up to this one are stale.
+    uint32_t failures = 0;
+    Time changed_at;
+    absl::Status problem;
+  };
+  struct Pool {
+    uint64_t handle = 0;
+    const Port* port = nullptr;
+    size_t engine = 0;
+    Address address;
+    uint64_t serial = 0;
+    size_t held = 0;  // Links whose queue pairs exist, or are being made.
+    std::map<Host, Peer> peers;
+    std::deque<std::pair<Host, uint64_t>> queue;  // For room, with the link's id.
+    std::shared_ptr<void> mailbox;
+
+    bool NeedsPackets(const Host& host) const {
+      return IsRcOnly(address.qpn) || IsRcOnly(host.qpn);
+    }
+    // Null unless that link is the peer's present one.
+    Attempt* Find(const Host& host, uint64_t id);
+  };
+  using Work = std::function<absl::Status(RcDraft&, RcSignal& ours)>;
+
+  void RcWanted(uint64_t port, const Host& host) override;
+  void RcUnknown(uint64_t port, const Host& host, uint64_t id) override;
+  void RcSignalled(uint64_t port, const Host& host, std::span<const std::byte> bytes) override;
+  void RcClosed(uint64_t port, const Host& host, uint64_t id,
+                std::optional<device::Completion> failure) override;
+
+  // Any thread. These run `action` on the control thread, if the port is still there. The second is
+  // for what others can cause at will, and drops it if too much is waiting.
+  void Later(uint64_t port, std::function<void(Pool&)> action);
+  void LaterIfRoom(uint64_t port, std::function<void(Pool&)> action);
+
+  // rc_connector_signals.cc
+  void Listen(Pool& pool);
+  static RcSignal Blank(const Pool& pool, const Host& to, RcSignal::Kind kind, uint64_t id);
+  void Send(const Pool& pool, const Host& to, const RcSignal& signal);
+  void OnSignal(Pool& pool, const Host& host, const RcSignal& signal);
+  void OnRequest(Pool& pool, const Host& host, const RcSignal& request);
+  void OnAccept(Pool& pool, const Host& host, const RcSignal& answer);
+
+  void Enqueue(Pool& pool, const Host& host, Attempt attempt);
+  void StartQueued(Pool& pool);
+  std::shared_ptr<RcDraft> NewDraft(Pool& pool, const Host& host, uint64_t id);
+  void Build(Pool& pool, const Host& host, std::shared_ptr<RcDraft> draft, Work work);
+  void OnBuilt(Pool& pool, const Host& host, const std::shared_ptr<RcDraft>& draft,
+               const RcSignal& ours, bool connected);
+  // Ends the peer's attempt, and closes its link.
+  void Abandon(Pool& pool, const Host& host);
+  // `final`: there is no point in trying again.
+  void Fail(Pool& pool, const Host& host, absl::Status problem, bool final = false);
+  void Tick(Pool& pool);
+
+  const RcLimits limits_;
+  Ports& ports_;
+  LaneDomains& domains_;
+  engine::EngineGroup& engines_;
+  Executor& control_;
+  Executor& workers_;
+  Reaper& reaper_;
+  std::map<uint64_t, Pool> pools_;  // By handle.
+  std::optional<Mail> mail_;
+  std::atomic<size_t> backlog_ = 0;
+  std::atomic<size_t> letters_under_way_ = 0;
+  std::atomic<uint64_t> refused_ = 0;
+  Executor postmen_{"rdmad-mail", 4};
+  std::optional<AlarmClock> alarm_;
+};
+
+}  // namespace rdmad::resources

@@ -1,0 +1,57 @@
+// What two daemons tell each other to set up an RC link; docs/protocol.md explains it. It is sent
+// as it lies in memory: little-endian, with no padding.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "dataplane/address/address.h"
+#include "dataplane/engine/rc_specs.h"
+
+namespace rdmad::resources {
+
+struct RcSignal {
+  static constexpr uint8_t kVersion = 1;
+  enum class Kind : uint8_t {
+    kRequest = 1,
+    kAccept,
+    kClose,   // Also refuses a stale request.
+    kFailed,  // The link broke, or could not be made.
+    kNoRc,
+  };
+
+  // One end of a leg. In an answer, all zeros leaves that leg out.
+  struct Leg {
+    std::array<uint8_t, 16> gid{};
+    std::array<uint32_t, engine::kStripesPerLeg> qpns{};
+    uint32_t rail = 0;  // A hash of the label; 0 if there is none.
+    uint16_t lid = 0;
+    uint16_t mtu = 0;
+    Protocol protocol = Protocol::kUnspecified;
+    std::array<uint8_t, 3> zeros{};
+
+    bool used() const { return mtu != 0; }
+    Address address() const { return {.gid = {gid}, .protocol = protocol, .lid = lid}; }
+  };
+
+  uint8_t version = kVersion;
+  Kind kind = Kind::kRequest;
+  // With the next two, the sender's message port.
+  uint16_t lid = 0;
+  uint32_t qpn = 0;
+  std::array<uint8_t, 16> gid{};
+  uint64_t incarnation = 0;
+  uint64_t serial = 0;  // Rises with each request of that port.
+  uint64_t link = 0;    // Random. Its low 24 bits number the first packet.
+  uint32_t target_qpn = 0;
+  uint32_t packet_qpn = 0;  // If either end has no UD.
+  std::array<Leg, engine::kMaxLegs> legs{};
+
+  std::span<const std::byte> bytes() const { return std::as_bytes(std::span(this, 1)); }
+  // Unset if it is malformed or of another version.
+  static std::optional<RcSignal> Parse(std::span<const std::byte> bytes);
+};
+
+}  // namespace rdmad::resources
