@@ -45,15 +45,21 @@ std::vector<std::string> FakeFabric::violations() const {
 FakeDevice::FakeDevice(FakeFabric& fabric, const FakeOptions& options, size_t engines)
     : port_(new fake::Port{.fabric = fabric.state_,
                            .memlock_bytes = options.memlock_bytes,
+                           .profile = options.profile,
                            .info = {.name = options.name,
                                     .port = options.port,
                                     .kind = "verbs",
-                                    .driver = "fake",
+                                    .driver = options.profile == Profile::kMana ? "mana" : "fake",
                                     .max_address_handles = options.max_address_handles,
                                     .max_queue_depth = options.max_queue_depth,
                                     .max_completion_depth = options.max_completion_depth,
                                     .max_sends_per_peer = options.max_sends_per_peer,
-                                    .returns_receives = options.returns_receives},
+                                    .returns_receives = options.returns_receives,
+                                    .has_ud = options.profile != Profile::kMana,
+                                    .has_rc = options.profile == Profile::kMana ||
+                                              options.profile == Profile::kUdAndRc,
+                                    .unordered_sends = options.profile == Profile::kEfa,
+                                    .hides_senders = options.profile == Profile::kEfa},
                            .state = FirstState(options)}) {
   const Lock lock(port_->fabric->mutex);
   for (size_t i = 0; i < engines; ++i) port_->channels.emplace_back(port_->fabric->mutex);
@@ -104,6 +110,7 @@ FakeCounts FakeDevice::counts() const {
   counts.address_handles = port_->handles.size();
   counts.queue_pairs = port_->pairs.size();
   for (const auto& [number, pair] : port_->pairs) {
+    counts.reliable_pairs += pair->reliable() ? 1 : 0;
     counts.held_sends += pair->held_sends();
     counts.waiting_receives += pair->waiting_receives();
   }
@@ -115,23 +122,33 @@ std::vector<Route> FakeDevice::routes() const {
   std::vector<Route> routes;
   routes.reserve(port_->handles.size());
   for (const auto& [pointer, handle] : port_->handles) routes.push_back(handle.route);
+  for (const auto& [number, pair] : port_->pairs) {
+    if (const auto& connection = pair->connection()) routes.push_back(connection->route);
+  }
   return routes;
 }
 
-void FakeDevice::HoldSends() {
+void FakeDevice::HoldSends(uint32_t from_bytes) {
   const Lock lock(port_->fabric->mutex);
-  port_->holding_sends = true;
+  port_->held_from_bytes = from_bytes;
 }
 
 void FakeDevice::ReleaseSends() {
   const Lock lock(port_->fabric->mutex);
-  port_->holding_sends = false;
+  port_->held_from_bytes.reset();
   for (const auto& [number, pair] : port_->pairs) pair->RunSends();
 }
 
 void FakeDevice::HaltQueuePair(uint32_t qpn) {
   const Lock lock(port_->fabric->mutex);
   port_->pairs.at(qpn)->Halt();
+}
+
+void FakeDevice::HaltReliablePairs() {
+  const Lock lock(port_->fabric->mutex);
+  for (const auto& [number, pair] : port_->pairs) {
+    if (pair->reliable()) pair->Halt();
+  }
 }
 
 void FakeDevice::RefuseSendsAfter(uint32_t qpn, size_t accepted) {

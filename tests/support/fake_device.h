@@ -9,6 +9,7 @@
 //  - Completions stay in their queue after Reset() and after the queue pair is destroyed.
 //  - A completion queue that overflows is broken for good.
 //  - Address handles and pinned memory are limited, and RoCE refuses a route without a GRH.
+//  - An RC send waits for a receive, and fails at once if the other end is gone or out of reach.
 //
 // Packets move inside PostSends, and undeliverable ones vanish. Every call is thread-safe.
 #pragma once
@@ -32,6 +33,17 @@ struct Port;
 // The GID of an IPv4 or IPv6 address. Aborts on anything else.
 Gid MakeGid(const std::string& ip);
 
+enum class Profile : uint8_t {
+  kUdAndRc,
+  kUd,
+  // RC alone, with no address handles. A halted queue pair refuses work, and failures have its
+  // codes.
+  kMana,
+  // UD alone. Every send must be signalled and frees only its own slot, they complete in reverse,
+  // and a receive does not say who sent it.
+  kEfa,
+};
+
 struct FakeOptions {
   std::string name = "fake0";
   uint32_t port = 1;
@@ -47,6 +59,7 @@ struct FakeOptions {
   uint32_t max_sends_per_peer = 256;
   size_t memlock_bytes = std::numeric_limits<size_t>::max();
   bool returns_receives = false;
+  Profile profile = Profile::kUd;
 };
 
 struct FakeCounts {
@@ -55,6 +68,7 @@ struct FakeCounts {
   size_t memory_regions = 0;
   size_t completion_queues = 0;
   size_t queue_pairs = 0;
+  size_t reliable_pairs = 0;  // Among those.
   size_t address_handles = 0;
   size_t pinned_bytes = 0;
   size_t blocked_creations = 0;  // Calls that wait for a Neighbour::kBlocked.
@@ -66,6 +80,7 @@ struct FakeCounts {
   size_t sends = 0;
   size_t signalled_sends = 0;
   size_t resets = 0;
+  size_t reliable_bytes = 0;  // Sent.
 
   size_t live_objects() const {
     return protection_domains + memory_regions + completion_queues + queue_pairs + address_handles;
@@ -91,11 +106,12 @@ enum class FakeCall : uint8_t {
   kCreateQueuePair,
   kCreateAddressHandle,
   kRegister,
+  kConnect,
   kReset,
   kQueryPort,
 };
 
-// What creating an address handle for a GID does.
+// What creating an address handle for a GID, or connecting to it, does.
 enum class Neighbour : uint8_t {
   kReachable,
   kBlocked,      // Waits until the GID is given another state.
@@ -133,14 +149,15 @@ class FakeDevice final : public device::Device {
       size_t engine, uint32_t depth, uint64_t cookie) override;
 
   FakeCounts counts() const;
-  std::vector<Route> routes() const;  // Of the live address handles.
+  std::vector<Route> routes() const;  // Of the live address handles and RC queue pairs.
 
   // Held sends are accepted, but their memory is not read and they do not complete.
-  void HoldSends();
+  void HoldSends(uint32_t from_bytes = 0);
   void ReleaseSends();
 
   // Flushes all posted work, and whatever is posted before the next Reset().
   void HaltQueuePair(uint32_t qpn);
+  void HaltReliablePairs();
   // The queue pair takes `accepted` more sends, then halts and refuses all work until Reset().
   void RefuseSendsAfter(uint32_t qpn, size_t accepted);
   // As after an overrun.

@@ -32,6 +32,32 @@ struct Parents {
   std::shared_ptr<Domain> domain;
 };
 
+absl::Status CheckRoute(const GidTable& table, const Route& route) {
+  if (!route.global) {
+    if (table.link_layer == LinkLayer::kInfiniBand) return absl::OkStatus();
+    return absl::InvalidArgumentError("RoCE needs a GRH");
+  }
+  const auto entry = std::ranges::find(table.entries, route.source_index, &GidEntry::index);
+  if (entry == table.entries.end() || entry->gid != route.source ||
+      entry->protocol != route.protocol) {
+    return absl::UnavailableError(
+        absl::StrCat("GID index ", route.source_index, " does not hold the route's source"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Resolve(Port& port, const Route& route, std::unique_lock<std::mutex>& lock,
+                     const std::string& what) {
+  RDMAD_RETURN_IF_ERROR(CheckRoute(port.state.gids, route));
+  const Neighbour& neighbour = port.neighbours[route.destination.bytes];
+  ++port.counts.blocked_creations;
+  port.fabric->neighbours_changed.wait(lock, [&] { return neighbour != Neighbour::kBlocked; });
+  --port.counts.blocked_creations;
+  if (neighbour == Neighbour::kReachable) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat("cannot ", what, " ", ToString(route), ": the next hop did not answer"));
+}
+
 class MemoryRegion final : public device::MemoryRegion, private Parents {
  public:
   MemoryRegion(const Parents& parents, std::span<std::byte> memory)
@@ -117,6 +143,7 @@ class QueuePair final : public device::QueuePair, private Parents {
     const Lock lock(mutex());
     if (pair_->started()) port->Violation("a queue pair was destroyed before Stop()");
     port->pairs.erase(number());
+    pair_->PromptSenders();
     --pair_->queue().pairs;
     --domain->children;
   }
@@ -142,6 +169,13 @@ class QueuePair final : public device::QueuePair, private Parents {
     const Lock lock(mutex());
     return pair_->ReclaimReceive(id);
   }
+  absl::Status Connect(const device::Connection& connection) override {
+    std::unique_lock lock(mutex());
+    RDMAD_RETURN_IF_ERROR(port->TakeFailure(FakeCall::kConnect));
+    RDMAD_RETURN_IF_ERROR(Resolve(*port, connection.route, lock, "connect to"));
+    pair_->Connect(connection);
+    return absl::OkStatus();
+  }
   absl::Status Reset() override {
     const Lock lock(mutex());
     RDMAD_RETURN_IF_ERROR(port->TakeFailure(FakeCall::kReset));
@@ -153,20 +187,6 @@ class QueuePair final : public device::QueuePair, private Parents {
  private:
   const std::shared_ptr<Pair> pair_;
 };
-
-absl::Status CheckRoute(const GidTable& table, const Route& route) {
-  if (!route.global) {
-    if (table.link_layer == LinkLayer::kInfiniBand) return absl::OkStatus();
-    return absl::InvalidArgumentError("RoCE needs a GRH");
-  }
-  const auto entry = std::ranges::find(table.entries, route.source_index, &GidEntry::index);
-  if (entry == table.entries.end() || entry->gid != route.source ||
-      entry->protocol != route.protocol) {
-    return absl::UnavailableError(
-        absl::StrCat("GID index ", route.source_index, " does not hold the route's source"));
-  }
-  return absl::OkStatus();
-}
 
 class ProtectionDomain final : public device::ProtectionDomain, private Parents {
  public:
@@ -203,19 +223,11 @@ class ProtectionDomain final : public device::ProtectionDomain, private Parents 
     std::unique_lock lock(held.mutex());
     ++owner.counts.address_handle_creations;
     RDMAD_RETURN_IF_ERROR(owner.TakeFailure(FakeCall::kCreateAddressHandle));
-    RDMAD_RETURN_IF_ERROR(CheckRoute(owner.state.gids, route));
-
-    const Neighbour& neighbour = owner.neighbours[route.destination.bytes];
-    ++owner.counts.blocked_creations;
+    RDMAD_RETURN_IF_ERROR(device::CheckHasUd(owner.info));
     ++held.domain->children;
-    owner.fabric->neighbours_changed.wait(lock, [&] { return neighbour != Neighbour::kBlocked; });
+    const absl::Status resolved = Resolve(owner, route, lock, "create an address handle for");
     --held.domain->children;
-    --owner.counts.blocked_creations;
-
-    if (neighbour == Neighbour::kUnreachable) {
-      return absl::UnavailableError(absl::StrCat("cannot create an address handle for ",
-                                                 ToString(route), ": the next hop did not answer"));
-    }
+    RDMAD_RETURN_IF_ERROR(resolved);
     if (owner.handles.size() >= owner.info.max_address_handles) {
       return absl::ResourceExhaustedError("the device has no more address handles");
     }

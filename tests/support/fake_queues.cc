@@ -11,6 +11,9 @@ namespace rdmad::testing::fake {
 namespace {
 
 constexpr uint32_t kVendorError = 0x68;
+constexpr uint32_t kManaFlushed = 0xfff;
+constexpr uint8_t kRemoteInvalidRequest = 9;
+constexpr uint8_t kRetriesExceeded = 12;
 constexpr uint32_t kUseOwnQkey = 0x80000000;
 constexpr uint8_t kJunk = 0x6b;  // As a first byte, it reads as IP version 6.
 
@@ -146,6 +149,10 @@ size_t Pair::PostSends(std::span<const device::SendRequest> requests) {
   if (!requests.empty() && !requests.back().signalled) {
     Violation("got a burst whose last send is unsignalled");
   }
+  if (port_.info.unordered_sends &&
+      !std::ranges::all_of(requests, &device::SendRequest::signalled)) {
+    Violation("got an unsignalled send");
+  }
   ++port_.counts.doorbells;
   size_t accepted = 0;
   for (const device::SendRequest& request : requests) {
@@ -176,6 +183,7 @@ size_t Pair::PostReceives(std::span<const device::ReceiveRequest> requests) {
     ++accepted;
   }
   if (halted_ || refusing_) Halt();
+  PromptSenders();
   return accepted;
 }
 
@@ -188,43 +196,108 @@ bool Pair::ReclaimReceive(uint64_t id) {
   return true;
 }
 
+void Pair::Connect(const device::Connection& connection) {
+  if (!reliable() || started_ || connection_) Violation("was connected out of turn");
+  connection_ = connection;
+  PromptSenders();
+}
+
+void Pair::PromptSenders() const {
+  if (!reliable()) return;
+  for (const Port* port : port_.fabric->ports) {
+    for (const auto& [number, pair] : port->pairs) {
+      if (pair->connection_ && pair->connection_->qpn == number_) pair->RunSends();
+    }
+  }
+}
+
 void Pair::Reset() {
+  if (reliable()) Violation("is RC, and was reset");
   sends_.clear();
   receives_.clear();
   halted_ = refusing_ = false;
 }
 
 void Pair::RunSends() {
-  if (port_.holding_sends) return;
+  std::vector<Queue::Entry> backwards;
   while (!halted_ && held_sends() != 0) {
     SendWork& work = *FirstNotDone(sends_);
-    if (const uint8_t status = CheckSend(work.request); status != device::kSuccess) {
-      Fail(work, status);
-      return Halt();
+    if (port_.held_from_bytes && work.request.length >= *port_.held_from_bytes) break;
+    const std::optional<uint8_t> status =
+        reliable() ? TransmitReliably(work.request) : CheckSend(work.request);
+    if (!status) break;
+    if (*status != device::kSuccess) {
+      Fail(work, *status);
+      Halt();
+      break;
     }
     work.done = true;
-    if (work.request.signalled) {
-      queue_->Add({{.id = work.request.id}, shared_from_this(), work.serial});
+    Queue::Entry entry{{.id = work.request.id}, shared_from_this(), work.serial};
+    if (port_.info.unordered_sends) {
+      backwards.push_back(std::move(entry));
+    } else if (work.request.signalled) {
+      queue_->Add(std::move(entry));
     }
-    Transmit(work.request);
+    if (!reliable()) Transmit(work.request);
   }
+  for (; !backwards.empty(); backwards.pop_back()) queue_->Add(backwards.back());
+}
+
+std::optional<uint8_t> Pair::TransmitReliably(const device::SendRequest& request) {
+  if (!connection_) return device::kLocalOperationError;
+  if (!InRegion(request.key, request.data, request.length)) return device::kLocalProtectionError;
+  for (const Port* port : port_.fabric->ports) {
+    const auto found = port->pairs.find(connection_->qpn);
+    if (found == port->pairs.end() || !Reaches(connection_->route, port_, *port)) continue;
+    Pair& other = *found->second;
+    if (!other.connection_) return std::nullopt;
+    const device::Connection& back = *other.connection_;
+    if (other.halted_ || back.qpn != number_ || back.mtu != connection_->mtu ||
+        back.first_packet != connection_->first_packet) {
+      break;
+    }
+    const std::optional<uint8_t> status = other.ReceiveReliably(request);
+    if (status == device::kSuccess) port_.counts.reliable_bytes += request.length;
+    return status;
+  }
+  return kRetriesExceeded;
+}
+
+std::optional<uint8_t> Pair::ReceiveReliably(const device::SendRequest& send) {
+  const auto work = FirstNotDone(receives_);
+  if (work == receives_.end()) return std::nullopt;
+  if (!Admit(*work, send.length)) return kRemoteInvalidRequest;
+  std::copy_n(send.data, send.length, work->request.data);
+  queue_->Add({{.id = work->request.id,
+                .has_immediate = send.has_immediate,
+                .length = send.length,
+                .immediate = send.has_immediate ? send.immediate : 0xbad0bad0},
+               shared_from_this(),
+               work->serial});
+  return device::kSuccess;
+}
+
+bool Pair::Admit(ReceiveWork& work, size_t bytes) {
+  const device::ReceiveRequest& request = work.request;
+  const bool registered = InRegion(request.key, request.data, request.length);
+  if (registered && bytes <= request.length) return work.done = true;
+  Fail(work, registered ? device::kLocalLengthError : device::kLocalProtectionError);
+  Halt();
+  return false;
 }
 
 void Pair::Receive(const FakePacket& packet) {
   const auto work = FirstNotDone(receives_);
-  if (work == receives_.end() || packet.qkey != options_.qkey ||
+  if (reliable() || work == receives_.end() || packet.qkey != options_.qkey ||
       packet.payload.size() > port_.state.mtu) {
     return;
   }
   const device::ReceiveRequest& request = work->request;
-  const bool registered = InRegion(request.key, request.data, request.length);
-  if (!registered || packet.payload.size() > request.length) {
-    Fail(*work, registered ? device::kLocalLengthError : device::kLocalProtectionError);
-    return Halt();
-  }
+  if (!Admit(*work, packet.payload.size())) return;
   std::ranges::copy(packet.payload, reinterpret_cast<char*>(request.data));
-  work->done = true;
-  auto grh = packet.global ? MakeGrh(packet, port_.state.gids.link_layer) : nullptr;
+  auto grh = packet.global && !port_.info.hides_senders
+                 ? MakeGrh(packet, port_.state.gids.link_layer)
+                 : nullptr;
   const device::Completion completion{.id = request.id,
                                       .has_immediate = packet.immediate.has_value(),
                                       .service_level = packet.service_level,
@@ -238,6 +311,7 @@ void Pair::Receive(const FakePacket& packet) {
 
 void Pair::Halt() {
   halted_ = true;
+  refusing_ |= port_.profile == Profile::kMana;
   while (held_sends() != 0) Fail(*FirstNotDone(sends_), device::kFlushed);
   while (waiting_receives() != 0) Fail(*FirstNotDone(receives_), device::kFlushed);
 }
@@ -247,11 +321,13 @@ void Pair::Retire(const Queue::Entry& entry) {
   if (!receives_.empty() && receives_.front().serial == entry.serial) return receives_.pop_front();
   // Nothing matches a completion from before the last Reset.
   const auto send = std::ranges::lower_bound(sends_, entry.serial, {}, &SendWork::serial);
-  if (send != sends_.end() && send->serial == entry.serial) sends_.erase(sends_.begin(), send + 1);
+  if (send == sends_.end() || send->serial != entry.serial) return;
+  sends_.erase(port_.info.unordered_sends ? send : sends_.begin(), send + 1);
 }
 
 void Pair::CheckPost(size_t count) {
   if (!started_) Violation("got work outside Start() and Stop()");
+  if (reliable() && !connection_) Violation("got work before Connect()");
   if (count > device::kMaxBurst) Violation(absl::StrCat("got a burst of ", count, " requests"));
 }
 
@@ -308,17 +384,18 @@ void Pair::Transmit(const device::SendRequest& request) {
 template <typename Request>
 void Pair::Fail(Work<Request>& work, uint8_t status) {
   work.done = true;
-  const device::Completion completion{.id = work.request.id,
-                                      .vendor_error = kVendorError,
-                                      .status = status,
-                                      .halted = true,
-                                      .has_immediate = true,
-                                      .service_level = 0xba,
-                                      .source_lid = 0xbad0,
-                                      .source_qpn = 0xbad0bad0,
-                                      .length = 0xbad0bad0,
-                                      .immediate = 0xbad0bad0,
-                                      .grh = reinterpret_cast<const uint8_t*>(0xbad)};
+  const device::Completion completion{
+      .id = work.request.id,
+      .vendor_error = port_.profile == Profile::kMana ? kManaFlushed : kVendorError,
+      .status = status,
+      .halted = true,
+      .has_immediate = true,
+      .service_level = 0xba,
+      .source_lid = 0xbad0,
+      .source_qpn = 0xbad0bad0,
+      .length = 0xbad0bad0,
+      .immediate = 0xbad0bad0,
+      .grh = reinterpret_cast<const uint8_t*>(0xbad)};
   queue_->Add({completion, shared_from_this(), work.serial});
 }
 

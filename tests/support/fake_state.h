@@ -98,6 +98,8 @@ class Pair : public std::enable_shared_from_this<Pair> {
   uint32_t number() const { return number_; }
   Queue& queue() const { return *queue_; }
   bool started() const { return started_; }
+  bool reliable() const { return options_.reliable; }
+  const std::optional<device::Connection>& connection() const { return connection_; }
   size_t held_sends() const;
   size_t waiting_receives() const;
   bool Names(const device::AddressHandle* handle) const;
@@ -108,8 +110,11 @@ class Pair : public std::enable_shared_from_this<Pair> {
   size_t PostReceives(std::span<const device::ReceiveRequest> requests);
   bool ReclaimReceive(uint64_t id);
   void Reset();
+  void Connect(const device::Connection& connection);
 
   void RunSends();
+  // Lets the RC queue pairs that send to this one try again.
+  void PromptSenders() const;
   void Receive(const FakePacket& packet);
   void Halt();
   void RefuseSendsAfter(size_t accepted) { sends_until_refusal_ = accepted; }
@@ -131,6 +136,11 @@ class Pair : public std::enable_shared_from_this<Pair> {
   bool InRegion(uint32_t key, const std::byte* data, size_t length) const;
   uint8_t CheckSend(const device::SendRequest& request);
   void Transmit(const device::SendRequest& request);
+  // Marks the receive done. If those bytes cannot land there, it fails and halts the queue pair.
+  bool Admit(ReceiveWork& work, size_t bytes);
+  // The send's status; unset while it must wait.
+  std::optional<uint8_t> TransmitReliably(const device::SendRequest& request);
+  std::optional<uint8_t> ReceiveReliably(const device::SendRequest& send);
   template <typename Request>
   void Fail(Work<Request>& work, uint8_t status);
   void Violation(const std::string& what);
@@ -147,6 +157,7 @@ class Pair : public std::enable_shared_from_this<Pair> {
   std::vector<std::shared_ptr<Grh>> spoiled_headers_;
   uint64_t next_serial_ = 1;
   std::optional<size_t> sends_until_refusal_;
+  std::optional<device::Connection> connection_;
   bool started_ = false;
   bool halted_ = false;
   bool refusing_ = false;
@@ -159,11 +170,12 @@ struct Port {
 
   std::shared_ptr<Fabric> fabric;
   size_t memlock_bytes = 0;
+  Profile profile = Profile::kUd;
   device::Info info;
   device::PortState state;
   Event event;
   bool removed = false;
-  bool holding_sends = false;
+  std::optional<uint32_t> held_from_bytes;
   FakeCounts counts;
   std::deque<Channel> channels;
   std::map<FakeCall, absl::Status> failures;

@@ -80,6 +80,10 @@ class Process:
         return self._read(self._stdout)
 
     @property
+    def stdout_size(self):
+        return os.fstat(self._stdout.fileno()).st_size
+
+    @property
     def stderr(self):
         return self._read(self._stderr).decode(errors="replace")
 
@@ -141,9 +145,9 @@ class Daemon:
             shutil.rmtree(self.run_dir)
             raise
 
-    def start(self):
+    def start(self, *flags):
         """Also starts it again after stop() or kill()."""
-        self.process = Process(self._command, **self._options)
+        self.process = Process([*self._command, *flags], **self._options)
         self.process.wait_for(
             lambda: self.attach_socket.exists() and self.run("status").returncode == 0,
             "the daemon to answer")

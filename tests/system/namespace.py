@@ -35,6 +35,10 @@ class Namespace:
     def ip(self, *commands):
         ip(*commands, prefix=self.prefix)
 
+    def nft(self, *args, rules=""):
+        return subprocess.check_output([*self.prefix, "nft", *args], input=rules, text=True,
+                                       timeout=TIMEOUT)
+
     def socket(self, family, kind):
         """A socket stays in the namespace that it was made in."""
         script = (f"import socket; made = socket.socket({family:d}, {kind:d}); "

@@ -5,11 +5,11 @@ a program it is the guest's end: it uses the directory at HOST over TLS, and tak
 """
 
 import contextlib
-import hashlib
 import json
 import socket
 import subprocess
 import sys
+import zlib
 
 from harness import Daemon, unique
 
@@ -20,20 +20,29 @@ TRANSFER_SECONDS = 300
 class Station:
     def __init__(self, daemon):
         self._daemon = daemon
-        self._recv = None
+        self._recv = self._send = None
 
     def listen(self, path):
         self._recv = self._daemon.spawn("recv", path).wait_for_stderr("ready")
 
     def send(self, path, file, *flags):
-        send = self._daemon.spawn("send", path, "--file", file, *flags)
-        assert send.popen.wait(TRANSFER_SECONDS) == 0, send.stderr + self._daemon.process.stderr
+        self._send = self._daemon.spawn("send", path, "--file", file, *flags)
+
+    def await_sent(self):
+        assert self._send.popen.wait(TRANSFER_SECONDS) == 0, self._send.stderr + self.log()
+
+    def log(self):
+        return self._daemon.process.stderr
 
     def received(self, size):
-        """Ends `recv`, and returns the digest of its output."""
-        self._recv.wait_for(lambda: len(self._recv.stdout) >= size, f"{size} bytes")
+        """Ends `recv`, and returns the checksum of its output."""
+        self._recv.wait_for(lambda: self._recv.stdout_size >= size, f"{size} bytes")
         assert self._recv.stop() == 0, self._recv.stderr
-        return hashlib.sha256(self._recv.stdout).hexdigest()
+        return zlib.crc32(self._recv.stdout)
+
+    def restart(self, *flags):
+        self._daemon.stop()
+        self._daemon.start(*flags)
 
     def counters(self):
         return self._daemon.counters()
@@ -70,7 +79,8 @@ def transfer(sender, receiver, file, *flags):
     path, data = unique("group") + "/sink", file.read_bytes()
     receiver.listen(path)
     sender.send(path, str(file), *flags)
-    assert receiver.received(len(data)) == hashlib.sha256(data).hexdigest()
+    sender.await_sent()
+    assert receiver.received(len(data)) == zlib.crc32(data)
 
 
 def numbered_lines(count):

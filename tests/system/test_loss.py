@@ -3,13 +3,12 @@
 import random
 import re
 import socket
-import subprocess
 
 import pytest
 
 import roce
 from exchange import Call, pass_message
-from harness import TIMEOUT, random_loopback, wait_until
+from harness import random_loopback, wait_until
 from station import Station, numbered_lines, transfer
 
 pytest_plugins = ["api_fixtures"]
@@ -29,19 +28,15 @@ LOSE_5_PERCENT = f"""table inet loss {{
                                          (lambda: numbered_lines(200_000), ["--lines"])],
                          ids=["file", "lines"])
 def test_data_arrives_intact_through_loss(namespace, start_daemon, tmp_path, make, flags):
-    def nft(*args, rules=""):
-        return subprocess.check_output([*namespace.prefix, "nft", *args], input=rules, text=True,
-                                       timeout=TIMEOUT)
-
     namespace.ip("link set lo gso_max_segs 1")  # Or the rule would see a burst as one packet.
-    nft("-f", "-", rules=LOSE_5_PERCENT)
+    namespace.nft("-f", "-", rules=LOSE_5_PERCENT)
     sender = start_daemon(prefix=namespace.prefix)
     receiver = start_daemon(prefix=namespace.prefix, directory=sender)
     file = tmp_path / "input"
     file.write_bytes(make())
     transfer(Station(sender), Station(receiver), file, *flags)
     # About 2,000 packets carry the data, and 100 of them should be lost.
-    assert int(re.search(r"packets (\d+)", nft("list", "ruleset"))[1]) > 30
+    assert int(re.search(r"packets (\d+)", namespace.nft("list", "ruleset"))[1]) > 30
     assert sender.counters()["packets_lost"] > 30
 
 

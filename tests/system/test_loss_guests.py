@@ -12,6 +12,7 @@ import signal
 import socket
 import subprocess
 import sys
+import zlib
 
 import pytest
 
@@ -30,9 +31,21 @@ INPUTS = {"file": (lambda: random.Random(1).randbytes(3 << 20), []),
           # Each size around the smaller MTU, and some around the larger.
           "sizes": (lambda: b"".join(b"s" * size + b"\n" for size in
                                      [0, *range(940, 1040), *range(4000, 4200, 8), 70_000]),
-                    ["--lines"])}
+                    ["--lines"]),
+          # Each size around the start of the RC lane, one piece of a transfer, and one window.
+          "large sizes": (lambda: b"".join(bytes([65 + i]) * size + b"\n" for i, size in enumerate(
+              [0, 4095, 65534, 65535, 65536, (512 << 10) - 1, 512 << 10, 4 << 20])), ["--lines"]),
+          "huge": (lambda: b"".join(random.Random(i).randbytes(1 << 20) for i in range(256)), [])}
+# RC's opcodes, in the byte after the UDP header, are those below 32.
+END_RC_AFTER_8_MIB = """table bridge cut {
+  chain forward {
+    type filter hook forward priority 0
+    udp dport 4791 @th,64,8 < 32 quota over 8 mbytes drop
+  }
+}
+"""
 
-Network = collections.namedtuple("Network", "host guests folder")
+Network = collections.namedtuple("Network", "host guests folder namespace")
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +102,7 @@ def network(tmp_path_factory):
         guests = {f"192.0.2.{number}": boot(number) for number in (1, 2)}
         stations = [accept() for _ in guests]
         daemon.ok("group", "wait", "nodes", "--members", 3, "--timeout", 25)
-        yield Network(Station(daemon), stations, folder)
+        yield Network(Station(daemon), stations, folder, namespace)
 
 
 def test_the_guests_find_each_other_by_name(network):
@@ -111,16 +124,45 @@ def test_a_soft_daemon_and_a_verbs_daemon_with_different_mtus(network, name):
         assert receiver.counters()["drop_malformed"] == 0
 
 
-@pytest.mark.parametrize("name, direction", [("file", 1), ("lines", -1)])
-def test_data_arrives_intact_through_loss_between_guests(network, name, direction):
-    sender, receiver = network.guests[::direction]
-    before = sender.counters()["packets_lost"]
+@contextlib.contextmanager
+def loss(network, percent):
     with contextlib.ExitStack() as stack:
         for guest in network.guests:
             # Soft-RoCE halts a queue pair when the queue overflows, so that must not happen.
-            guest.run("tc qdisc add dev net0 root netem loss 5% limit 100000")
+            guest.run(f"tc qdisc add dev net0 root netem loss {percent}% limit 100000")
             stack.callback(guest.run, "tc qdisc del dev net0 root")
-        transfer(sender, receiver, network.folder / name, *INPUTS[name][1])
-        queue, = json.loads(sender.run("tc -json -statistics qdisc show dev net0"))
-    assert queue["drops"] > 0
-    assert sender.counters()["packets_lost"] > before
+        yield
+        queues = [json.loads(guest.run("tc -json -statistics qdisc show dev net0"))[0]
+                  for guest in network.guests]
+        assert sum(queue["drops"] for queue in queues) > 0
+
+
+def use_link(network, link):
+    for guest in network.guests:
+        guest.restart("--link", link)
+
+
+def test_a_huge_message_outlives_loss_and_the_death_of_its_link(network):
+    sender, receiver = network.guests
+    path, data = "huge/sink", (network.folder / "huge").read_bytes()
+    receiver.listen(path)
+    with loss(network, 0.02):
+        network.namespace.nft("-f", "-", rules=END_RC_AFTER_8_MIB)
+        sender.send(path, str(network.folder / "huge"))
+        try:
+            wait_until(lambda: "RETRY_EXC_ERR" in sender.log(), "the link to fail", timeout=300)
+        finally:
+            network.namespace.nft("delete table bridge cut")
+        sender.await_sent()
+    assert receiver.counters()["flows_recovered"] > 0
+    assert receiver.received(len(data)) == zlib.crc32(data)
+
+
+@pytest.mark.parametrize("link, percent, names", [("ud", 5, ["file", "lines"]),
+                                                  ("rc", 1, ["large sizes", "lines"])])
+def test_data_arrives_intact_through_loss_between_guests(network, link, percent, names):
+    use_link(network, link)
+    with loss(network, percent):
+        for name, direction in zip(names, (1, -1)):
+            transfer(*network.guests[::direction], network.folder / name, *INPUTS[name][1])
+    assert network.guests[0].counters()["packets_lost" if link == "ud" else "rc_bytes_sent"] > 0

@@ -1,4 +1,4 @@
-// What every device promises. RDMAD_TEST_VERBS_DEVICE=NAME adds port 1 of a verbs device.
+// What every device with UD promises. RDMAD_TEST_VERBS_DEVICE=NAME adds port 1 of a verbs device.
 #include <cstdlib>
 #include <optional>
 #include <thread>
@@ -18,8 +18,9 @@ using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 
 std::vector<std::string> Backends() {
-  std::vector<std::string> names = {"FakeRoce", "FakeInfiniBand", "SoftIpv4", "SoftIpv6"};
-  if (std::getenv("RDMAD_TEST_VERBS_DEVICE") != nullptr) names.emplace_back("Verbs");
+  std::vector<std::string> names = {"FakeRoce", "FakeInfiniBand", "FakeEfa", "SoftIpv4",
+                                    "SoftIpv6"};
+  if (VerbsDeviceHas(&device::Info::has_ud)) names.emplace_back("Verbs");
   return names;
 }
 
@@ -46,6 +47,10 @@ class Conformance : public ::testing::TestWithParam<std::string> {
     if (GetParam() == "SoftIpv6") return device::OpenSoftDevice("::1", counters);
     if (GetParam() == "Verbs") {
       return device::OpenVerbsDevice(std::getenv("RDMAD_TEST_VERBS_DEVICE"), 1, counters);
+    }
+    if (GetParam() == "FakeEfa") {
+      return std::make_unique<FakeDevice>(fabric_, FakeOptions{.profile = Profile::kEfa},
+                                          counters.size());
     }
     const FakeOptions infiniband{.port = 2,
                                  .link_layer = LinkLayer::kInfiniBand,
@@ -123,7 +128,8 @@ TEST_P(Conformance, DeliversADatagramWithItsSender) {
   EXPECT_EQ(received[0].source_qpn, a_->qpn());
   EXPECT_EQ(received[0].source_lid, host_->port.lid);
   EXPECT_FALSE(received[0].has_immediate);
-  ASSERT_NE(received[0].grh, nullptr);
+  ASSERT_EQ(received[0].grh == nullptr, host_->device->info().hides_senders);
+  if (received[0].grh == nullptr) return;
   EXPECT_EQ(ToString(device::ParseGrh(received[0].grh).source), ToString(host_->address().gid));
   EXPECT_EQ(ToString(device::ParseGrh(received[0].grh).destination),
             ToString(host_->address().gid));
@@ -150,6 +156,7 @@ TEST_P(Conformance, CarriesEverySizeWithAndWithoutAnImmediate) {
 }
 
 TEST_P(Conformance, KeepsOrderOverManyLapsOfUnsignalledBursts) {
+  const bool unordered = host_->device->info().unordered_sends;
   b_->PostReceives(b_->depth);
   for (uint32_t round = 0; round < 12; ++round) {
     std::vector<SendRequest> burst;
@@ -159,18 +166,18 @@ TEST_P(Conformance, KeepsOrderOverManyLapsOfUnsignalledBursts) {
       const std::array<uint32_t, 3> sizes = {64, i % 7 == 6 ? 9u : 300u, i * 37 % 200};
       payloads.push_back(Pattern(sizes[round % 3], round * 100 + i));
       burst.push_back(ToB(payloads.back()));
-      burst.back().signalled = false;
+      burst.back().signalled = unordered;
     }
     burst.back().signalled = true;
     a_->SendAll(burst);
     ASSERT_EQ(b_->AwaitPayloads(burst.size()), payloads);
     ASSERT_TRUE(Eventually([&] {
       a_->Turn();
-      return !a_->sent.empty() && a_->sent.back().id == burst.back().id;
+      return std::ranges::count(a_->sent, burst.back().id, &Completion::id) == 1;
     }));
     b_->PostReceives(burst.size());
   }
-  EXPECT_TRUE(std::ranges::is_sorted(a_->sent, {}, &Completion::id));
+  EXPECT_TRUE(unordered || std::ranges::is_sorted(a_->sent, {}, &Completion::id));
 }
 
 TEST_P(Conformance, DropsWhatHasNoTakerAndCarriesOn) {

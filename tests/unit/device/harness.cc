@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "dataplane/device/verbs/verbs_device.h"
 
 namespace rdmad::testing {
 
@@ -28,6 +29,11 @@ bool Eventually(const std::function<bool()>& done) {
 bool IsReadable(int descriptor, int wait_milliseconds) {
   pollfd request{.fd = descriptor, .events = POLLIN};
   return poll(&request, 1, wait_milliseconds) == 1;
+}
+
+bool VerbsDeviceHas(bool device::Info::*ability) {
+  const char* name = std::getenv("RDMAD_TEST_VERBS_DEVICE");
+  return name != nullptr && device::OpenVerbsDevice(name, 1, {}).value()->info().*ability;
 }
 
 std::string Pattern(size_t bytes, uint32_t seed) {

@@ -19,6 +19,9 @@ bool Eventually(const std::function<bool()>& done);
 
 bool IsReadable(int descriptor, int wait_milliseconds = 0);
 
+// False too if RDMAD_TEST_VERBS_DEVICE names none.
+bool VerbsDeviceHas(bool device::Info::*ability);
+
 // Different for each seed, and without a short period.
 std::string Pattern(size_t bytes, uint32_t seed);
 

@@ -14,21 +14,30 @@ struct TestPort {
   std::string ip;
   std::string rail;
   uint32_t mtu = 1024;
+  testing::Profile profile = testing::Profile::kUd;
+  std::string name = "fake0";
 };
 
 struct Daemon {
   Daemon(testing::FakeFabric& fabric, directory::Store& store, const std::string& name,
-         const std::vector<TestPort>& ports, uint64_t loopback = 1)
+         const std::vector<TestPort>& ports, uint64_t loopback = 1, const RcLimits& limits = {})
       : directory(Must(directory::OpenDirectory(store, name, std::chrono::minutes(5), loopback))),
-        host(fabric, {.gid = MakeGid(ports[0].ip), .mtu = ports[0].mtu}, ports[0].rail),
-        devices{&host.device()},
+        host(fabric,
+             {.name = ports[0].name,
+              .gid = MakeGid(ports[0].ip),
+              .mtu = ports[0].mtu,
+              .profile = ports[0].profile},
+             ports[0].rail, limits),
+        devices{host.fake()},
         node(name, host.manager(), endpoints, *directory) {
     for (const TestPort& port : std::span(ports).subspan(1)) AddPort(fabric, port);
   }
 
   void AddPort(testing::FakeFabric& fabric, const TestPort& port) {
-    const FakeOptions options{
-        .name = "fake" + std::to_string(devices.size()), .gid = MakeGid(port.ip), .mtu = port.mtu};
+    const FakeOptions options{.name = "fake" + std::to_string(devices.size()),
+                              .gid = MakeGid(port.ip),
+                              .mtu = port.mtu,
+                              .profile = port.profile};
     auto device = std::make_unique<testing::FakeDevice>(fabric, options, 2);
     devices.push_back(device.get());
     Must(host->AddPort(std::move(device), "", port.rail));

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "dataplane/device/verbs/verbs_device.h"
 #include "dataplane/os/cpus.h"
 #include "server/resources/manager.h"
 #include "tests/support/fake_device.h"
@@ -27,6 +28,11 @@ using Code = absl::StatusCode;
 inline constexpr Caller kAlice{10};
 inline constexpr Caller kBob{11};
 inline constexpr Caller kAdmin{kOperator, true};
+
+// Null if the tests have no verbs device.
+inline const char* RealDevice() { return std::getenv("RDMAD_TEST_VERBS_DEVICE"); }
+// As the name of a host's port, it stands for that device.
+inline constexpr char kRealDevice[] = "real";
 
 // An address on the fake fabric at which nobody listens.
 inline Address Nobody(int number) {
@@ -51,12 +57,11 @@ struct Client : testing::RingClient {
 // A manager with two engines that sleep whenever they can, on one fake port.
 class Host {
  public:
-  Host(testing::FakeFabric& fabric, const FakeOptions& options, const std::string& rail = "") {
+  Host(testing::FakeFabric& fabric, const FakeOptions& options, const std::string& rail = "",
+       const RcLimits& limits = {}) {
     const std::vector<int> cpus = os::AllowedCpus();
-    manager_ = Must(Manager::Start({cpus.front(), cpus.back()}, {}));
-    auto device = std::make_unique<testing::FakeDevice>(fabric, options, 2);
-    device_ = device.get();
-    Must(manager_->AddPort(std::move(device), "", rail));
+    manager_ = Must(Manager::Start({cpus.front(), cpus.back()}, {}, limits));
+    Must(manager_->AddPort(OpenDevice(fabric, options), "", rail));
     manager_->AddOwner(kAlice.owner, "alice");
     manager_->AddOwner(kBob.owner, "bob");
     manager_->AddOwner(kOperator, "operator");
@@ -65,6 +70,7 @@ class Host {
   Manager* operator->() { return manager_.get(); }
   Manager& manager() { return *manager_; }
   testing::FakeDevice& device() { return *device_; }
+  testing::FakeDevice* fake() { return device_; }  // Null on the real device.
   uint64_t Count(const std::string& counter) { return manager_->Status().counters.at(counter); }
 
   // With `beside`, it shares that client's domain and vector.
@@ -138,8 +144,21 @@ class Host {
   }
 
  private:
+  std::unique_ptr<device::Device> OpenDevice(testing::FakeFabric& fabric,
+                                             const FakeOptions& options) {
+    if (options.name == kRealDevice) {
+      const bool rc_only = options.profile == testing::Profile::kMana;
+      return Must(
+          device::OpenVerbsDevice(RealDevice(), 1, manager_->engine_counters(),
+                                  rc_only ? device::LinkMode::kRc : device::LinkMode::kAuto));
+    }
+    auto device = std::make_unique<testing::FakeDevice>(fabric, options, 2);
+    device_ = device.get();
+    return device;
+  }
+
   std::unique_ptr<Manager> manager_;
-  testing::FakeDevice* device_;
+  testing::FakeDevice* device_ = nullptr;
 };
 
 // Any breach of the device interface fails the test, also one while the hosts shut down.

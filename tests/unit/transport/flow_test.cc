@@ -154,5 +154,19 @@ TEST_F(FlowTest, AnUnclaimedMessageTakesNoSlotAndKeepsItsPlaceInLine) {
   EXPECT_TRUE(large.succeeded() && small.succeeded());
 }
 
+TEST(Lanes, AMessageMayTakeLongerThanTheTimeOutWithNoPacketFromItsSender) {
+  Cluster cluster;
+  cluster.weather.latency = 50ms;
+  App& from = cluster.AddApp({}, {.min_lane_bytes = 1000});
+  App& to = cluster.AddApp({}, {.min_lane_bytes = 1000});
+  cluster.intercept = [&](const Packet& packet) {
+    return packet.from == from.machine().index() && to.machine().lanes().bytes_received() != 0;
+  };
+  const Record& record = from.Send(to, kLargestMessage);
+  cluster.Settle(100s);
+  EXPECT_TRUE(record.succeeded());
+  EXPECT_GT(record.judged_at - record.sent_at, Config().timeout);
+}
+
 }  // namespace
 }  // namespace rdmad::transport::sim

@@ -21,6 +21,7 @@ struct Kind {
   bool huge_messages = false;
   bool partitions = false;
   bool deaths = false;
+  bool lanes = false;
 };
 
 void PrintTo(const Kind& kind, std::ostream* out) { *out << kind.name; }
@@ -32,6 +33,7 @@ struct Coverage {
   uint64_t packets_lost = 0;
   uint64_t flow_pool_stalls = 0;
   uint64_t stash_drops = 0;
+  uint64_t lane_bytes = 0;
 };
 
 class Scenario {
@@ -81,6 +83,7 @@ class Scenario {
     weather.link_delay = random_.OneOf<Time>({0us, 50us, 10ms, 1s});
     weather.scarce_paths = random_.Chance(0.3);
     weather.poll_delay = random_.OneOf<Time>({1us, 1us, 30us, 1ms});
+    if (kind_.lanes) weather.lane_failures = random_.OneOf({0.0, 0.02, 0.3});
     horizon_ = random_.OneOf<Time>(
         {10 * weather.latency, 300 * weather.latency, kTimeout / 4, 3 * kTimeout, 15 * kTimeout});
   }
@@ -93,6 +96,7 @@ class Scenario {
                                      : random_.OneOf({kMinMtu, 512U, 1024U, 4096U}),
           .flow_slots = random_.OneOf({1U, 2U, 32U}),
           .stash_slots = random_.OneOf({1U, 4U, 64U}),
+          .min_lane_bytes = kind_.lanes && random_.Chance(0.9) ? 1000 : Config().min_lane_bytes,
           .before_wrap = before_wrap,
       });
       for (uint32_t j = random_.Between(1, 2); j > 0; --j) live_.push_back(&AddApp(machine));
@@ -217,6 +221,7 @@ class Scenario {
       const Statistics& statistics = cluster_.machine(i).statistics();
       coverage.packets_lost += statistics.packets_lost;
       coverage.flow_pool_stalls += statistics.stall_flow_pool;
+      coverage.lane_bytes += cluster_.machine(i).lanes().bytes_received();
       coverage.stash_drops += statistics.drop_stash_full;
       cluster_.Check(statistics.drop_malformed == 0, "a transport sent a malformed packet");
     }
@@ -259,18 +264,21 @@ TEST_P(SimulationTest, EveryMessageArrivesOnceInOrderOrItsSenderIsTold) {
   EXPECT_GT(coverage.packets_lost, 0);
   EXPECT_GT(coverage.flow_pool_stalls, 0);
   EXPECT_GT(coverage.stash_drops, 0);
+  EXPECT_EQ(coverage.lane_bytes > 0, kind.lanes);
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, SimulationTest,
-                         testing::Values(Kind{.name = "BadWeather"},
-                                         Kind{.name = "HugeMessages", .huge_messages = true},
-                                         Kind{.name = "Partitions", .partitions = true},
-                                         Kind{.name = "ClosesAndRestarts", .deaths = true},
-                                         Kind{.name = "Everything",
-                                              .huge_messages = true,
-                                              .partitions = true,
-                                              .deaths = true}),
-                         [](const testing::TestParamInfo<Kind>& info) { return info.param.name; });
+INSTANTIATE_TEST_SUITE_P(
+    Seeds, SimulationTest,
+    testing::Values(Kind{.name = "BadWeather"}, Kind{.name = "HugeMessages", .huge_messages = true},
+                    Kind{.name = "Partitions", .partitions = true},
+                    Kind{.name = "ClosesAndRestarts", .deaths = true},
+                    Kind{.name = "Lanes", .huge_messages = true, .lanes = true},
+                    Kind{.name = "Everything",
+                         .huge_messages = true,
+                         .partitions = true,
+                         .deaths = true,
+                         .lanes = true}),
+    [](const testing::TestParamInfo<Kind>& info) { return info.param.name; });
 
 }  // namespace
 }  // namespace rdmad::transport::sim

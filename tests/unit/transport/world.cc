@@ -48,13 +48,14 @@ void Machine::Receive(const Host& from, std::span<const std::byte> packet) {
 void Machine::Restart() {
   transport_.reset();
   routes_.clear();
+  lanes_.Restart();
   ++restarts_;
   config_.seed = world_.random.Next();
-  transport_ = std::make_unique<Transport>(config_, *this);
+  transport_ = std::make_unique<Transport>(config_, *this, &lanes_);
 }
 
 uint32_t Machine::OpenLink(LinkId link, const Host& host) {
-  const size_t to = host.qpn - kFirstQpn;
+  const size_t to = World::IndexOf(host);
   world_.Check(routes_.emplace(link, Route{.to = to}).second, "a link was opened twice");
   if (to >= world_.machine_count()) {
     AnswerLater(link, 0);
@@ -117,6 +118,8 @@ Host World::HostOf(size_t index) {
   return {.gid = {0xfe, 0x80, static_cast<uint8_t>(index)},
           .qpn = static_cast<uint32_t>(kFirstQpn + index)};
 }
+
+size_t World::IndexOf(const Host& host) { return host.qpn - kFirstQpn; }
 
 void World::After(Time delay, std::function<void()> action) {
   events_.push_back({now_ + delay, events_made_++, std::move(action)});

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "dataplane/transport/transport.h"
+#include "tests/unit/transport/lanes.h"
 
 namespace rdmad::transport::sim {
 
@@ -48,7 +49,8 @@ struct Weather {
   double duplicates = 0;
   double stragglers = 0;  // The chance that a packet takes up to `straggle` longer.
   Time straggle{};
-  double no_room = 0;  // The chance that NextPacket has none.
+  double no_room = 0;        // The chance that NextPacket has none.
+  double lane_failures = 0;  // The chance for each step of a transfer on RC.
   Time link_delay = 5us;
   bool scarce_paths = false;  // A link starts with fewer than kPaths.
   Time poll_delay = 1us;
@@ -67,6 +69,7 @@ struct Packet {
 class World;
 
 // A host. It polls only when Transport::deadline() asks, so a missed deadline shows as a hang.
+// It has RC if its Config::min_lane_bytes is not the default.
 class Machine final : public Network {
  public:
   Machine(World& world, size_t index, const Config& config);
@@ -76,6 +79,7 @@ class Machine final : public Network {
   const Config& config() const { return config_; }
   const Statistics& statistics() const { return transport_->statistics(); }
   Usage usage() const { return transport_->usage(); }
+  SimulatedLanes& lanes() { return lanes_; }
   bool HoldsNothing() const;
 
   // For a call from outside: looks at the deadline again afterwards.
@@ -110,6 +114,7 @@ class Machine final : public Network {
   Time next_poll_ = kNever;
   uint32_t burst_left_ = 0;
   Time port_free_at_{};
+  SimulatedLanes lanes_{world_, *this};
   std::unique_ptr<Transport> transport_;
 };
 
@@ -121,6 +126,7 @@ class World {
   Machine& machine(size_t index) { return *machines_[index]; }
   size_t machine_count() const { return machines_.size(); }
   static Host HostOf(size_t index);
+  static size_t IndexOf(const Host& host);
 
   Time now() const { return now_; }
   void After(Time delay, std::function<void()> action);
