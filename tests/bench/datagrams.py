@@ -1,17 +1,16 @@
 """The comparisons for datagrams."""
 
-import json
 import time
 
 import subjects
-from report import RATE, SECONDS, TIME, Pairs, alternate, comparison, limit
+from report import RATE, SECONDS, TIME, alternate, comparison, limit
 
 IDLE_SECONDS = 10
 
 
-def on_host(rounds: int) -> list[str]:
+def rows(rounds: int) -> list[str]:
     with subjects.two_daemons() as (first, second):
-        rows = [
+        table = [
             comparison("soft, engine to engine: round trip", "UDP sockets", TIME, 1.25, alternate(
                 rounds, lambda: first.bench("latency", second, SECONDS, "--datagram"),
                 lambda: subjects.udp("latency", SECONDS))),
@@ -29,15 +28,5 @@ def on_host(rounds: int) -> list[str]:
         time.sleep(IDLE_SECONDS)
         busiest = max(first.cpu_seconds() - before[0], second.cpu_seconds() - before[1])
         memory = max(first.memory_kib("VmRSS"), second.memory_kib("VmRSS")) / 1024
-    return [*rows, limit("idle daemon: CPU", 100 * busiest / IDLE_SECONDS, "% of a core", 1),
+    return [*table, limit("idle daemon: CPU", 100 * busiest / IDLE_SECONDS, "% of a core", 1),
             limit("idle daemon: resident memory", memory, "MiB", 64)]
-
-
-def on_verbs(rounds: int, device: str) -> Pairs:
-    with subjects.two_daemons(device) as (first, second):
-        listing = subjects.output([subjects.BUILD / "bin/rdmactl", "--run-dir", first.folder,
-                                   "--json", "devices", "--explain"])
-        gids = json.loads(listing)["devices"][0]["gids"]
-        index = next(gid["index"] for gid in gids if gid["chosen"])
-        return alternate(rounds, lambda: first.bench("latency", second, 2 * SECONDS, "--datagram"),
-                         lambda: subjects.perftest_round_trip(device, index))

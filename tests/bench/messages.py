@@ -5,10 +5,9 @@ import time
 
 import subjects
 from report import BANDWIDTH, RATE, SECONDS, TIME, alternate, comparison, limit
-from subjects import Daemon
+from subjects import MIB, Daemon
 
 CLIENTS = subjects.BUILD / "testbin/message_clients"
-MIB = 1 << 20
 CROWD = 100  # Endpoints on each side, each with all the others as its peers.
 
 

@@ -24,6 +24,7 @@ TIME = Unit("µs", 1, False)
 DURATION = Unit("s", 1, False)
 RATE = Unit("M/s", 1e6, True)
 BANDWIDTH = Unit("GB/s", 1e9, True)
+INSTRUCTIONS = Unit("instructions", 1, False)
 
 
 def alternate(rounds: int, ours: Callable[[], float], theirs: Callable[[], float]) -> Pairs:
@@ -39,7 +40,7 @@ def verdict(met: bool) -> str:
 
 
 def limit(what: str, figure: float, unit: str, most: float) -> str:
-    return row(what, f"{figure:.2g} {unit}", "", "", f"at most {most:g} {unit}",
+    return row(what, f"{float(f'{figure:.3g}'):g} {unit}", "", "", f"at most {most:g} {unit}",
                verdict(figure <= most))
 
 
@@ -51,12 +52,13 @@ def comparison(what: str, beside: str, unit: Unit, target: float | None, pairs: 
     ratios = sorted(ours / theirs for ours, theirs in pairs)
     ratio = statistics.median(ratios)
     ours, theirs = (statistics.median(figures) for figures in zip(*pairs))
+    spread = f" ({ratios[0]:.2f} to {ratios[-1]:.2f})" if len(ratios) > 1 else ""
     goal = ["", ""]
     if target is not None:
         goal = [f"{'at least' if unit.more_is_better else 'at most'} {target:g}x",
                 verdict(ratio >= target if unit.more_is_better else ratio <= target)]
     return row(what, unit.show(ours), f"{beside}: {unit.show(theirs)}",
-               f"{ratio:.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})", *goal)
+               f"{ratio:.2f}x{spread}", *goal)
 
 
 def with_table(document: str, part: str, table: str) -> str:

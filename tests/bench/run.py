@@ -1,7 +1,6 @@
 """Measures rdmad beside its yardsticks, and writes the tables in docs/performance.md."""
 
 import argparse
-import json
 import os
 import re
 import sys
@@ -9,22 +8,22 @@ from pathlib import Path
 
 import datagrams
 import directories
+import engines
 import mesh
 import messages
 import monitoring
 import report
 import sdks
 import subjects
+import verbs
 
 DOCUMENT = subjects.ROOT / "docs/performance.md"
 
 
-def datagram_rows(rounds: int) -> list[str]:
-    rows = datagrams.on_host(rounds)
-    pairs = json.loads(subjects.output([subjects.ROOT / "tests/guest/run", sys.executable, __file__,
-                                        "--verbs", "rxe0", "--rounds", rounds], limit=None))
-    return [*rows, report.comparison("Soft-RoCE in an emulated guest, engine to engine: round trip",
-                                     "twice `ib_send_lat`", report.TIME, 1.5, pairs)]
+def guest_rows(rounds: int) -> list[str]:
+    table = subjects.output([subjects.ROOT / "tests/guest/run", "--timeout", 900, sys.executable,
+                             __file__, "--verbs", "rxe0", "--rounds", rounds], limit=None)
+    return table.splitlines()[len(report.HEADER):]
 
 
 def message_rows(rounds: int) -> list[str]:
@@ -49,20 +48,20 @@ def publish(service: str, rounds: int, rows: list[str]) -> None:
 
 
 def main() -> None:
-    services = {"messages": message_rows, "datagrams": datagram_rows,
-                "directory": directories.rows, "sdks": sdks.rows,
+    services = {"messages": message_rows, "datagrams": datagrams.rows, "guest": guest_rows,
+                "engine": engines.rows, "directory": directories.rows, "sdks": sdks.rows,
                 "monitoring": monitoring.rows, "mesh": mesh.rows}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=7, choices=range(1, 16), metavar="1..15")
     parser.add_argument("--only", choices=services, help="measure one part")
     parser.add_argument("--verbs", metavar="DEVICE",
-                        help="only print round trips on this device, as [[rdmad, perftest], ...]")
+                        help="only print a table for this device")
     parser.add_argument("--in-namespace", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if subjects.CPUS[0] == subjects.CPUS[1]:
         sys.exit("the benchmark needs two CPUs; run it where this process may use two")
     if arguments.verbs:
-        print(json.dumps(datagrams.on_verbs(arguments.rounds, arguments.verbs)))
+        print("\n".join([*report.HEADER, *verbs.rows(arguments.rounds, arguments.verbs)]))
     elif arguments.in_namespace:
         print("\n".join(messages.in_own_namespace(arguments.rounds)))
     else:

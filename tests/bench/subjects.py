@@ -15,6 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 PAYLOAD = 64
+MIB = 1 << 20
 # A RoCEv2 packet adds the BTH, the DETH and the ICRC.
 PACKET = PAYLOAD + 12 + 8 + 4
 TIME_LIMIT = 180
@@ -158,3 +159,10 @@ def perftest_round_trip(device: str, gid_index: int) -> float:
                                "-s", PAYLOAD, "-n", 3000, "-F"])
     row = next(row for row in map(str.split, lines) if row[:1] == [str(PAYLOAD)])
     return 2 * float(row[4])  # t_typical, the median.
+
+
+def perftest_bandwidth(device: str, gid_index: int, count: int) -> float:
+    lines = client_and_server(["ib_send_bw", "-c", "RC", "-d", device, "-x", gid_index,
+                               "-s", MIB, "-n", count, "-F"])
+    row = next(row for row in map(str.split, lines) if row[:1] == [str(MIB)])
+    return float(row[3]) * MIB  # The average, which it gives in MiB/s.

@@ -1,0 +1,133 @@
+#include "tests/bench/engine/bench_host.h"
+
+#include "dataplane/engine/messenger.h"
+#include "dataplane/os/unix_socket.h"
+
+namespace rdmad::bench {
+namespace {
+
+constexpr uint64_t kBenchDomain = 1;
+
+template <typename Object>
+std::shared_ptr<Object> Borrow(Object& object) {
+  return {std::shared_ptr<void>(), &object};
+}
+
+void Require(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(status.ToString());
+}
+
+}  // namespace
+
+BenchHost::BenchHost(NullWire& wire, bool with_rc) : wire_(wire) {
+  alarm_.poller = os::Poller::Create().value();
+  loop_.emplace(0, static_cast<Events&>(*this), alarm_, std::span<engine::HandoffLink*>(),
+                std::span<engine::HandoffLink*>());
+  Require(loop_->SetPort(0, {&channel_, kMtu, 256, {NullWire::kGid}}));
+
+  engine::MessagePortSpec spec{.handle = message_port_ = NewHandle(),
+                               .events = this,
+                               .rc_events = with_rc ? this : nullptr,
+                               .send_depth = 128,
+                               .receive_depth = 512};
+  const auto completions = NewCompletions(spec.handle);
+  spec.completions = completions;
+  spec.queue = Borrow(wire_.AddPair(*completions));
+  address_.qpn = spec.queue->number();
+  address_.incarnation = NewIncarnation();
+  spec.address = address_;
+  spec.memory = {NewMemory(spec.bytes(kMtu)).get(), spec.bytes(kMtu)};
+  loop_->AddMessagePort(std::move(spec));
+}
+
+BenchHost::~BenchHost() {
+  for (const uint64_t queue : queues_) loop_->RemoveQueuePair(queue);
+}
+
+BenchEndpoint& BenchHost::Open(bool messages, uint32_t depth, size_t bytes) {
+  engine::QueuePairSpec spec{.handle = NewHandle(),
+                             .domain = kBenchDomain,
+                             .completion_queue = NewHandle(),
+                             .vector = NewHandle(),
+                             .address = address_};
+  spec.shape = {engine::SlotOf(spec.handle), depth, depth};
+  spec.rings = NewMemory(spec.shape.bytes());
+  const rings::CompletionShape shape{1, 4 * depth};
+  const std::shared_ptr<std::byte> ring = NewMemory(shape.bytes());
+  const auto& [ours, theirs] = sockets_.emplace_back(os::MakeWakeSockets().value());
+  const auto completions = NewCompletions(spec.completion_queue);
+  Require(
+      loop_->AddCompletionQueue({spec.completion_queue, 0, ring, shape, ours.get(), completions}));
+  spec.address.incarnation = NewIncarnation();
+  if (messages) {
+    spec.message_port = message_port_;
+  } else {
+    spec.device = Borrow(wire_.AddPair(*completions));
+    spec.address.qpn = spec.device->number();
+    spec.address.qkey = kDefaultQkey;
+  }
+  loop_->AddQueuePair(spec);
+  queues_.push_back(spec.handle);
+
+  const uint64_t region = NewHandle();
+  loop_->AddRegion({region, kBenchDomain, {NewMemory(bytes).get(), bytes}});
+  loop_->SetLaneKey(region, 0, {.registration = std::make_shared<int>()});
+  return endpoints_.emplace_back(
+      BenchEndpoint{{spec.rings.get(), spec.shape, ring.get(), shape,
+                     [socket = theirs.get()] { os::SendWakeup(socket); }},
+                    spec.address,
+                    spec.vector,
+                    region});
+}
+
+uint64_t BenchHost::AddPeer(const BenchEndpoint& from, const Address& to) {
+  const uint64_t id = engine::MakeHandle(1, peers_++);
+  engine::PeerTable& peers = loop_->vector(from.vector);
+  peers.Add({id, to});
+  peers.SetRoute(id, {engine::PeerRoute::Kind::kDevice, std::make_shared<device::AddressHandle>()});
+  return id;
+}
+
+void BenchHost::ConnectRc(BenchHost& other) {
+  std::array<engine::RcLinkSpec, 2> specs;
+  std::array<std::vector<NullPair*>, 2> pairs;
+  const std::array<BenchHost*, 2> hosts{this, &other};
+  for (size_t end = 0; end < 2; ++end) {
+    specs[end] = {.handle = hosts[end]->NewHandle(),
+                  .id = 1,
+                  .host = {NullWire::kGid.bytes, hosts[1 - end]->address_.qpn},
+                  .remains = std::make_shared<engine::Remains>()};
+    const auto completions = hosts[end]->NewCompletions(specs[end].handle);
+    engine::RcLegSpec& leg = specs[end].legs.emplace_back(engine::RcLegSpec{0, completions});
+    for (auto& stripe : leg.stripes) {
+      stripe = Borrow(*pairs[end].emplace_back(&wire_.AddPair(*completions)));
+    }
+  }
+  for (size_t end = 0; end < 2; ++end) {
+    for (size_t i = 0; i < pairs[end].size(); ++i) pairs[end][i]->Join(*pairs[1 - end][i]);
+    hosts[end]->loop_->messenger()->lanes().Add(std::move(specs[end]));
+  }
+}
+
+void BenchHost::Serve() {
+  for (; !wanted_links_.empty(); wanted_links_.pop_back()) {
+    loop_->SetLink(wanted_links_.back(),
+                   {transport::kPaths, std::make_shared<device::AddressHandle>()});
+  }
+}
+
+uint64_t BenchHost::NewHandle() {
+  ++handles_;
+  return engine::MakeHandle(handles_, handles_);
+}
+
+std::shared_ptr<std::byte> BenchHost::NewMemory(size_t bytes) {
+  return Borrow(
+      *memory_.emplace_back(os::SharedMemory::Create("bench", bytes).value().mapping).data());
+}
+
+std::shared_ptr<NullCompletions> BenchHost::NewCompletions(uint64_t cookie) {
+  return Borrow(completions_.emplace_back(channel_, cookie));
+}
+
+}  // namespace rdmad::bench
