@@ -32,7 +32,7 @@ constexpr uint64_t kStopTag = 0;
 constexpr uint64_t kPortTag = 1;
 // Some changes of a port raise no event.
 constexpr int kRefreshMs = 2000;
-constexpr int kAnnounceRetryMs = 250;
+constexpr int kUnsettledRefreshMs = 250;
 
 absl::StatusOr<Reloader::Metrics> ServeMetrics(const std::string& address, const std::string& node,
                                                monitor::Monitor& observer) {
@@ -63,12 +63,13 @@ absl::Status FollowPorts(os::Poller& events, resources::Manager& manager,
                          const directory::Directory& directory, endpoints::Node& node,
                          absl::Status& announced, std::vector<CertificateMonitor>& certificates,
                          Supervision& supervision, monitor::Monitor& observer) {
-  for (;;) {
-    for (const epoll_event& event : events.Wait(announced.ok() ? kRefreshMs : kAnnounceRetryMs)) {
+  for (bool unsettled = false;;) {
+    for (const epoll_event& event :
+         events.Wait(unsettled || !announced.ok() ? kUnsettledRefreshMs : kRefreshMs)) {
       if (event.data.u64 == kStopTag) return absl::OkStatus();
     }
     for (CertificateMonitor& monitor : certificates) monitor.Poll();
-    manager.RefreshPorts();
+    unsettled = manager.RefreshPorts();
     observer.Poll();
     supervision.ShowStatus(directory.health());
     // While the directory is away, only its own back-off tries to reach it.
@@ -98,8 +99,8 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   directory::Directory& directory = host->directory();
   const std::vector<int> cpus =
       options.cpus.empty() ? std::vector{DefaultCpu(selection.front())} : options.cpus;
-  RDMAD_ASSIGN_OR_RETURN(const auto manager, resources::Manager::Start(
-                                                 cpus, options.spin, {.links = options.rc_links}));
+  RDMAD_ASSIGN_OR_RETURN(const auto manager,
+                         resources::Manager::Start(cpus, options.spin, options.limits));
   RDMAD_RETURN_IF_ERROR(OpenPorts(selection, options.link, *manager, events, kPortTag));
   if (options.reaches_other_hosts) WarnIfOnlyLoopback(manager->ListPorts());
 

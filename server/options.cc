@@ -25,7 +25,6 @@
 #include "server/etcd/urls.h"
 #include "server/logging.h"
 #include "server/resources/ports.h"
-#include "server/resources/rc_connector.h"
 #include "server/rpc/directory_host.h"
 #include "server/rpc/directory_location.h"
 
@@ -138,8 +137,11 @@ absl::Status ReadEngineSettings(const Settings& settings, Options& options) {
   }
   RDMAD_ASSIGN_OR_RETURN(options.link,
                          settings.Blame("link", ParseLink(settings.Text("link", "auto"))));
-  const std::string links = settings.Text("rc_links", std::to_string(resources::RcLimits().links));
-  RDMAD_ASSIGN_OR_RETURN(options.rc_links, settings.Blame("rc_links", ParseRcLinks(links)));
+  const std::string links = settings.Text("rc_links", std::to_string(resources::Limits().rc_links));
+  RDMAD_ASSIGN_OR_RETURN(options.limits.rc_links, settings.Blame("rc_links", ParseRcLinks(links)));
+  RDMAD_ASSIGN_OR_RETURN(
+      options.limits.quotas,
+      settings.Blame("quotas", resources::ParseQuotas(settings.Texts("quotas"))));
   const std::string spin = settings.Text("spin", std::to_string(os::kDefaultSpin.count()));
   RDMAD_ASSIGN_OR_RETURN(options.spin, settings.Blame("spin", ParseSpin(spin)));
   return absl::OkStatus();
@@ -276,7 +278,8 @@ std::string KeyThatNeedsRestart(const Options& a, const Options& b) {
       {"directory", a.directory == b.directory},
       {"lease", a.lease == b.lease},
       {"link", a.link == b.link},
-      {"rc_links", a.rc_links == b.rc_links},
+      {"rc_links", a.limits.rc_links == b.limits.rc_links},
+      {"quotas", a.limits.quotas == b.limits.quotas},
       {"spin", a.spin == b.spin},
       {"listen", listen(a) == listen(b)},
       {"etcd_prefix", a.etcd_prefix == b.etcd_prefix},
@@ -316,7 +319,10 @@ void AddFlags(CLI::App& app, Settings& settings) {
                    "The kinds of queue pair to use. Default: auto, all that a port has");
   settings.AddFlag(app, "rc_links", "N",
                    "The most RC links of an engine on a port. Default: " +
-                       std::to_string(resources::RcLimits().links));
+                       std::to_string(resources::Limits().rc_links));
+  settings.AddRepeatable(app, "--quota", "quotas", "NAME=AMOUNT",
+                         "For each uid and certificate: pinned_bytes, endpoints, vector_entries,\n"
+                         "address_handles, sessions or objects; repeatable");
   settings.AddFlag(app, "cpus", "LIST",
                    "One pinned engine for each, as in 2,4-5. Default: one, near the device");
   settings.AddFlag(app, "listen", "HOST:PORT",

@@ -12,6 +12,7 @@
 #include "dataplane/os/spin_wait.h"
 #include "server/access/group_rules.h"
 #include "server/config/config.h"
+#include "server/resources/limits.h"
 #include "tls/connection.h"
 
 namespace rdmad::server {
@@ -28,7 +29,7 @@ struct Options {
   std::chrono::milliseconds lease{};
   os::Clock::duration spin{};
   device::LinkMode link = device::LinkMode::kAuto;
-  size_t rc_links = 0;
+  resources::Limits limits;
   std::optional<tls::HostPort> listen;
   std::optional<tls::HostPort> metrics;
   std::shared_ptr<tls::WatchedFiles> tls;       // Null without --tls-dir.

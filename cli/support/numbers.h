@@ -1,19 +1,11 @@
-// Numbers as they are typed on a command line.
+// Numbers and times as they are typed on a command line.
 #pragma once
 
-#include <cstdint>
 #include <string>
 
-#include "absl/status/statusor.h"
+#include "dataplane/base/numbers.h"
 
 namespace rdmad::cli {
-
-// Decimal, or hexadecimal after 0x. A leading zero does not mean octal.
-absl::StatusOr<uint64_t> ParseNumber(const std::string& text);
-
-// A number of bytes, with an optional unit: k, M, G or T, alone or with iB or B, in either case.
-// All are powers of 1024.
-absl::StatusOr<uint64_t> ParseSize(const std::string& text);
 
 // "2.5", or a time with its unit, such as "500ms". From 0 to a year.
 absl::StatusOr<double> ParseSeconds(const std::string& text);

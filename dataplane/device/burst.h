@@ -102,7 +102,8 @@ class QueuePair {
 
   // UD only. A worker thread, once the queue pair has halted; the engine posts nothing meanwhile,
   // but goes on polling. Discards all posted work, with or without completions, and makes the queue
-  // pair ready again under the same number.
+  // pair ready again, under the same number unless its device has been reopened. Then Stop and
+  // Start it.
   virtual absl::Status Reset() = 0;
 };
 

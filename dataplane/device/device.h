@@ -97,8 +97,22 @@ class Device {
   virtual const Info& info() const = 0;
   virtual Channel& channel(size_t engine) = 0;
 
-  // Reads the port afresh. NOT_FOUND means that the device has been removed.
+  // Reads the port afresh. NOT_FOUND means that the device has been removed, or has broken.
   virtual absl::StatusOr<PortState> QueryPort() = 0;
+
+  // After NOT_FOUND, from one thread. Suspend is false if the device needs none of this. Otherwise
+  // sends are refused from then on, receives are swallowed and slow calls fail. Once every engine
+  // has been between two calls, Release closes the device, so that its removal can finish.
+  virtual bool Suspend() { return false; }
+  virtual void Release() {}
+  // Brings back channels, with new descriptors; domains; regions, under their old keys; and
+  // completion queues, empty and unarmed. A UD queue pair comes back at its next Reset, with a new
+  // number. Address handles and RC queue pairs never do.
+  virtual absl::Status Reopen() { return absl::OkStatus(); }
+
+  // The addresses that have a new MAC since the last call; a handle may hold the old one. One
+  // thread.
+  virtual std::vector<Gid> TakeMovedNeighbours() { return {}; }
 
   // Readable when the port may have changed, until the next QueryPort; -1 if the device never says.
   // Some changes raise no event, so callers also query on a timer.

@@ -48,7 +48,7 @@ void CompletionQueue::OnClientWakeup() noexcept {
   }
 }
 
-// See SendQueue::Transmit().
+// Flattened, because the stores of each call's prologue queue up behind those to shared memory.
 [[gnu::flatten, gnu::noinline]] size_t CompletionQueue::PollDevice() noexcept {
   if (device_broken_) [[unlikely]]
     return 0;
@@ -61,12 +61,13 @@ void CompletionQueue::OnClientWakeup() noexcept {
     return 0;
   }
   idle_.Reset();
-  for (const device::Completion& completion : std::span(completions).first(count)) {
-    DatagramPair* queue = context_.DatagramPairAt(SlotOf(completion.id));
-    if (queue == nullptr || &queue->completions() != this || !queue->Complete(completion))
-        [[unlikely]] {
+  for (auto rest = std::span(completions).first(count); !rest.empty();) {
+    DatagramPair* queue = context_.DatagramPairAt(SlotOf(rest.front().id));
+    const size_t taken =
+        queue != nullptr && &queue->completions() == this ? queue->Complete(rest) : 0;
+    if (taken == 0) [[unlikely]]
       context_.counters.Add(Counter::kStaleCompletions);
-    }
+    rest = rest.subspan(std::max<size_t>(taken, 1));
   }
   for (const auto& [queue, request] : context_.reposts) {
     if (queue->ready() && queue->spec().device->PostReceives({&request, 1}) != 1) queue->Halt();

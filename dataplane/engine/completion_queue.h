@@ -32,6 +32,12 @@ class CompletionQueue {
     if (!std::exchange(written_, true)) context_.written.push_back(this);
   }
 
+  template <typename Fill>
+  void PushRun(const rings::Completion& model, uint32_t count, Fill&& fill) noexcept {
+    ring_.PushRun(model, count, std::forward<Fill>(fill));
+    if (!std::exchange(written_, true)) context_.written.push_back(this);
+  }
+
   // Ends a turn's pushes, and wakes the client if it asked.
   void Publish() noexcept;
   void WakeClient() noexcept;

@@ -20,6 +20,8 @@ class QueuePair;
 
 // The most requests that one ring may start, or retire, in one turn.
 inline constexpr uint32_t kBudget = device::kMaxBurst;
+// Small messages share packets, so a turn takes more of them than of datagrams.
+inline constexpr uint32_t kMessageBudget = 4 * kBudget;
 
 inline transport::Time TransportNow() { return os::Clock::now().time_since_epoch(); }
 
@@ -55,6 +57,9 @@ struct Context {
   // The sends that one queue pair is about to post.
   std::array<device::SendRequest, kBudget> batch;
   size_t batch_size = 0;
+  // What one message endpoint is about to give the transport.
+  std::array<transport::Message, kMessageBudget> messages;
+  std::array<transport::Buffer, kMessageBudget> buffers;
   // Buffers that took a datagram meant for another host. They go back to the device after the
   // burst, since posting a receive may overwrite the headers of those that are still to be read.
   std::vector<std::pair<DatagramPair*, device::ReceiveRequest>> reposts;

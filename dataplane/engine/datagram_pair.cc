@@ -7,6 +7,7 @@ namespace rdmad::engine {
 DatagramPair::DatagramPair(Context& context, CompletionQueue& completions, PeerTable& peers,
                            QueuePairSpec description)
     : QueuePair(context, completions, peers, std::move(description)),
+      number_(spec().device->number()),
       sends_(context, *this, spec()),
       receives_(context, *this, spec()) {
   const uint32_t slot = SlotOf(spec().handle);
@@ -33,17 +34,18 @@ size_t DatagramPair::Service() noexcept {
   return work;
 }
 
-bool DatagramPair::Complete(const device::Completion& completion) noexcept {
+size_t DatagramPair::Complete(std::span<const device::Completion> completions) noexcept {
   if (failed()) [[unlikely]]
-    return true;
-  const bool matched = (completion.id & kReceiveBit) != 0 ? receives_.Complete(completion)
-                                                          : sends_.Complete(completion);
-  if (!matched) [[unlikely]]
-    return false;
-  if (completion.halted) [[unlikely]]
+    return 1;
+  const device::Completion& first = completions.front();
+  const size_t taken = (first.id & kReceiveBit) != 0 ? receives_.Complete(completions)
+                                                     : static_cast<size_t>(sends_.Complete(first));
+  if (taken == 0) [[unlikely]]
+    return 0;
+  if (first.halted) [[unlikely]]
     Halt();
   Activate();
-  return true;
+  return taken;
 }
 
 bool DatagramPair::CanMove() noexcept {
@@ -57,7 +59,8 @@ bool DatagramPair::TryParkRings() noexcept {
   return !CanMove() && rings::TryPark(header_, sends_.ring(), receives_.ring());
 }
 
-void DatagramPair::Halt() noexcept {
+void DatagramPair::Halt(bool afresh) noexcept {
+  reset_again_ |= afresh && resetting_;
   if (!ready()) return;
   resetting_ = true;
   context_.counters.Add(Counter::kQueueResets);
@@ -72,6 +75,12 @@ void DatagramPair::FinishReset() noexcept {
   sends_.Flush();
   receives_.Flush();
   resetting_ = false;
+  if (std::exchange(number_, spec().device->number()) != number_) {
+    spec().device->Stop();
+    spec().device->Start();
+  }
+  completions().StartPolling();  // A reopened device has not been armed.
+  if (std::exchange(reset_again_, false)) Halt();
   Activate();
 }
 

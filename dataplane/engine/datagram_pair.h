@@ -23,11 +23,12 @@ class DatagramPair final : public QueuePair {
   size_t Service() noexcept override;
   bool ReadDoorbells() noexcept { return Refresh(sends_.ring(), receives_.ring()); }
 
-  // False if the completion matches nothing.
-  bool Complete(const device::Completion& completion) noexcept;
+  // Takes the first, and perhaps more. 0 if it matches nothing.
+  size_t Complete(std::span<const device::Completion> completions) noexcept;
 
   // The device has stopped the queue pair. Asks for a reset, and starts nothing until it is done.
-  void Halt() noexcept;
+  // With `afresh`, one that has started already does not count.
+  void Halt(bool afresh = false) noexcept;
   void FinishReset() noexcept;
 
  private:
@@ -37,6 +38,8 @@ class DatagramPair final : public QueuePair {
   bool CanMove() noexcept;
 
   bool resetting_ = false;  // The device may still hold buffers, and still reports some.
+  bool reset_again_ = false;
+  uint32_t number_;  // The device queue pair's, when it was started.
   SendQueue sends_;
   ReceiveQueue receives_;
 };

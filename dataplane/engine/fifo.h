@@ -23,6 +23,16 @@ class Fifo {
   const Item& operator[](uint32_t index) const noexcept { return items_[index & mask_]; }
   Item& front() noexcept { return (*this)[head_]; }
 
+  // For loops. Being a copy, it need not be read again after each store.
+  struct View {
+    Item* items;
+    uint32_t mask;
+    Item& operator[](uint32_t index) const noexcept { return items[index & mask]; }
+  };
+  View view() noexcept { return {items_.data(), mask_}; }
+  void MarkPushed(uint32_t count) noexcept { tail_ += count; }
+  void MarkPopped(uint32_t count) noexcept { head_ += count; }
+
   Item& Push() noexcept {
     assert(room() != 0);
     return (*this)[tail_++];

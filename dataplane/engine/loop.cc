@@ -195,7 +195,33 @@ absl::Status Loop::SetPort(size_t port, PortSpec spec) {
     ports_.emplace_back();
   }
   ports_[port].spec = std::move(spec);
+  if (messenger_ != nullptr) messenger_->RefreshMtus();
   return absl::OkStatus();
+}
+
+void Loop::HaltPort(size_t port, bool reopened) {
+  const int descriptor = ports_[port].spec.channel->descriptor();
+  if (reopened) {
+    alarm_.poller.Add(descriptor, port).IgnoreError();  // It takes the place that the old one had.
+  } else {
+    alarm_.poller.Remove(descriptor);
+  }
+  for (DatagramPair* queue : context_.datagram_pairs) {
+    if (queue != nullptr && &queue->completions().port() == &ports_[port]) queue->Halt(true);
+  }
+  for (const auto& each : message_ports()) {
+    if (each->self().port == port) each->Halt(true);
+  }
+  if (messenger_ != nullptr) messenger_->lanes().CloseAll();
+}
+
+void Loop::FollowPeers(uint64_t vector, std::span<const uint64_t> peers) {
+  for (const auto& [handle, queue] : queue_pairs_) {
+    if (queue->spec().vector != vector) continue;
+    for (const uint64_t id : peers) {
+      if (const Peer* peer = queue->peers().Find(id)) queue->OnPeerMoved(*peer);
+    }
+  }
 }
 
 void Loop::SetLaneKey(uint64_t region, size_t port, const LaneKey& key) {

@@ -42,6 +42,8 @@ class Loop {
 
   // Adds the port, or updates it. Ports are numbered from 0, without gaps.
   absl::Status SetPort(size_t port, PortSpec spec);
+  // Has all its queue pairs reset, and closes the RC links. `reopened`: its channel is new.
+  void HaltPort(size_t port, bool reopened);
 
   void AddRegion(RegionSpec spec) { context_.regions.Add(std::move(spec)); }
   void SetLaneKey(uint64_t region, size_t port, const LaneKey& key);
@@ -54,6 +56,8 @@ class Loop {
 
   // A vector's table is made by the first call that names it.
   PeerTable& vector(uint64_t handle);
+  // Messages on their way to these peers, which have moved, follow them.
+  void FollowPeers(uint64_t vector, std::span<const uint64_t> peers);
   void RemoveVector(uint64_t handle) { vectors_.erase(handle); }
 
   void AddQueuePair(QueuePairSpec spec);
@@ -68,6 +72,7 @@ class Loop {
   void AddMessagePort(MessagePortSpec spec);
   void SetLink(transport::LinkId link, LinkHandles handles);
   Remains RemoveMessagePorts();
+  MessagePort* FindMessagePort(uint64_t handle) const noexcept;
   // Null while there is no message port.
   Messenger* messenger() { return messenger_.get(); }
   std::pair<transport::Statistics, transport::Usage> transport_report() const;
@@ -86,7 +91,6 @@ class Loop {
   size_t PollDevices() noexcept;
   size_t PollHandoffs() noexcept;
   std::span<const std::unique_ptr<MessagePort>> message_ports() const noexcept;
-  MessagePort* FindMessagePort(uint64_t handle) const noexcept;
   void FailEndpointsOfBrokenPorts() noexcept;
   // In milliseconds; negative if no timer is set.
   int TimeToNextTimer() const noexcept;

@@ -5,8 +5,6 @@
 namespace rdmad::engine {
 namespace {
 
-// Small messages share packets, so a turn takes more of them than of datagrams.
-constexpr uint32_t kMessageBudget = 4 * kBudget;
 // What a client that never claims or confirms can make the engine remember.
 constexpr size_t kMaxUnanswered = 1 << 16;
 constexpr uint32_t kSecondsBetweenReports = 10;
@@ -61,18 +59,10 @@ uint32_t MessagePair::AcceptableReceives() const noexcept {
   return std::min(receive_ring_.pending(), receive_ring_.depth() - receives_.outstanding());
 }
 
-template <typename Reader, typename Start>
-uint32_t MessagePair::Accept(Reader& ring, Tally& tally, uint32_t wanted, Start start) noexcept {
+uint32_t MessagePair::Reserve(Tally& tally, uint32_t wanted) noexcept {
   if (wanted == 0 || failed()) return 0;
   const uint32_t count = completions().Reserve(std::min(wanted, kMessageBudget));
   tally.accepted += count;
-  ring.Prefetch(std::min(count, kBudget));
-  for (uint32_t taken = 0; taken < count; ++taken) {
-    if (start(ring.Take())) [[likely]]
-      continue;
-    Fail(rings::Failure::kBadEntry);
-    break;
-  }
   idle().Reset();
   return count;
 }
@@ -80,83 +70,124 @@ uint32_t MessagePair::Accept(Reader& ring, Tally& tally, uint32_t wanted, Start 
 size_t MessagePair::Service() noexcept {
   if (!Refresh(send_ring_, receive_ring_)) [[unlikely]]
     return 0;
-  const uint32_t receives = Accept(receive_ring_, receives_, AcceptableReceives(),
-                                   [this](const auto& entry) { return StartReceive(entry); });
-  if (receives != 0 && !failed() && transport_.unconfirmed(*endpoint_) > kMaxUnanswered) {
-    Fail(rings::Failure::kUnanswered);
+  const uint32_t receives = Reserve(receives_, AcceptableReceives());
+  if (receives != 0) {
+    if (!AcceptReceives(receives)) [[unlikely]] {
+      Fail(rings::Failure::kBadEntry);
+    } else if (transport_.unconfirmed(*endpoint_) > kMaxUnanswered) [[unlikely]] {
+      Fail(rings::Failure::kUnanswered);
+    }
   }
   if (send_ring_.pending() == 0) send_ring_.Prefetch(1);  // See DatagramPair::Service().
-  return receives + Accept(send_ring_, sends_, AcceptableSends(),
-                           [this](const auto& entry) { return StartSend(entry); });
+  const uint32_t sends = Reserve(sends_, AcceptableSends());
+  if (sends != 0 && !AcceptSends(sends)) [[unlikely]]
+    Fail(rings::Failure::kBadEntry);
+  return receives + sends;
 }
 
-bool MessagePair::StartSend(const rings::SendEntry& entry) noexcept {
-  if ((entry.flags & ~(rings::kSignalled | rings::kHasImmediate)) != 0) return false;
-  const bool quiet = (entry.flags & rings::kSignalled) == 0;
-  if (entry.opcode != rings::Opcode::kSend) [[unlikely]] {
-    if (entry.opcode != rings::Opcode::kConfirm || !transport_.Confirm(*endpoint_, entry.length)) {
+[[gnu::noinline]] bool MessagePair::AcceptSends(uint32_t count) noexcept {
+  transport::Message* const run = context_.messages.data();
+  transport::Message* end = run;
+  const auto flush = [&] {
+    if (end != run) Send({run, std::exchange(end, run)});
+  };
+  RegionResolver resolve(context_.regions, spec().domain);
+  send_ring_.Prefetch(std::min(count, kBudget));
+  const uint32_t taken = send_ring_.TakeEach(count, [&](const rings::SendEntry entry) {
+    if ((entry.flags & ~(rings::kSignalled | rings::kHasImmediate)) != 0) [[unlikely]]
       return false;
+    if (entry.opcode != rings::Opcode::kSend) [[unlikely]] {
+      flush();
+      return entry.opcode == rings::Opcode::kConfirm &&
+             Confirm(entry.user_data, entry.length, (entry.flags & rings::kSignalled) != 0);
     }
-    if (quiet) {
-      RetireQuietly();
+    const Buffer buffer = resolve(entry.region, entry.offset, entry.length);
+    __builtin_prefetch(buffer.data);
+    const bool bad =
+        entry.length > rings::kMaxMessageBytes || buffer.refusal != rings::Cause::kNone;
+    if (bad || entry.peer != run->peer) [[unlikely]]
+      flush();
+    *end = {.data = buffer.data,
+            .length = entry.length,
+            .immediate = entry.immediate,
+            .has_immediate = (entry.flags & rings::kHasImmediate) != 0,
+            .quiet = (entry.flags & rings::kSignalled) == 0,
+            .user_data = entry.user_data,
+            .region = entry.region,
+            .peer = entry.peer};
+    if (!bad) [[likely]] {
+      ++end;
+    } else if (entry.length > rings::kMaxMessageBytes) {
+      RefuseSend(*end, device::kLocalLengthError, rings::Cause::kTooLong, rings::kMaxMessageBytes);
     } else {
-      Push(entry.opcode, entry.user_data, [](rings::Completion&) {});
+      RefuseSend(*end, device::kLocalProtectionError, buffer.refusal);
     }
     return true;
-  }
+  });
+  flush();
+  return taken == count;
+}
 
-  const Buffer buffer =
-      context_.regions.Resolve(spec().domain, entry.region, entry.offset, entry.length);
-  __builtin_prefetch(buffer.data);
-  const transport::Message message{.data = buffer.data,
-                                   .length = entry.length,
-                                   .immediate = entry.immediate,
-                                   .has_immediate = (entry.flags & rings::kHasImmediate) != 0,
-                                   .quiet = quiet,
-                                   .user_data = entry.user_data,
-                                   .region = entry.region,
-                                   .peer = entry.peer};
-  Peer* peer = peers().Find(entry.peer);
-  if (entry.length > rings::kMaxMessageBytes) {
-    RefuseSend(message, device::kLocalLengthError, rings::Cause::kTooLong, rings::kMaxMessageBytes);
-  } else if (buffer.refusal != rings::Cause::kNone) {
-    RefuseSend(message, device::kLocalProtectionError, buffer.refusal);
-  } else if (peer == nullptr) {
-    RefuseSend(message, device::kLocalOperationError, rings::Cause::kUnknownPeer);
+bool MessagePair::Confirm(uint64_t user_data, uint32_t count, bool signalled) noexcept {
+  if (!transport_.Confirm(*endpoint_, count)) return false;
+  if (signalled) {
+    Push(rings::Opcode::kConfirm, user_data, [](rings::Completion&) {});
+  } else {
+    RetireQuietly();
+  }
+  return true;
+}
+
+[[gnu::noinline]] void MessagePair::Send(std::span<const transport::Message> messages) noexcept {
+  const auto refuse = [&](uint8_t status, rings::Cause cause) {
+    for (const transport::Message& message : messages) RefuseSend(message, status, cause);
+  };
+  Peer* peer = peers().Find(messages.front().peer);
+  if (peer == nullptr) {
+    refuse(device::kLocalOperationError, rings::Cause::kUnknownPeer);
   } else if (peer->qkey != kTransportQkey) {
-    RefuseSend(message, device::kLocalOperationError, rings::Cause::kWrongService);
+    refuse(device::kLocalOperationError, rings::Cause::kWrongService);
   } else if (peer->route == PeerRoute::Kind::kUnreachable) {
-    RefuseSend(message, device::kGeneralError, rings::Cause::kUnreachable);
+    refuse(device::kGeneralError, rings::Cause::kUnreachable);
   } else {
     peer->in_touch = true;
-    transport_.Send(*endpoint_,
-                    {{peer->gid.bytes, peer->qpn, peer->lid, peer->port}, peer->incarnation},
-                    message);
+    transport_.Send(*endpoint_, peer->remote(), messages);
   }
-  return true;
 }
 
-bool MessagePair::StartReceive(const rings::ReceiveEntry& entry) noexcept {
-  if (entry.flags != 0 && entry.flags != rings::kAnnounce && entry.flags != rings::kClaim) {
-    return false;
-  }
-  const Buffer memory =
-      context_.regions.Resolve(spec().domain, entry.region, entry.offset, entry.length);
-  const bool usable = memory.refusal == rings::Cause::kNone;
-  const transport::Buffer buffer{memory.data, usable ? entry.length : 0,
-                                 entry.flags == rings::kAnnounce, entry.user_data, entry.region};
-  // A claim that names no memory still answers its announcement, and refuses the message.
-  if (entry.flags == rings::kClaim) return transport_.Claim(*endpoint_, buffer);
-  if (usable) [[likely]] {
-    transport_.Post(*endpoint_, buffer);
+[[gnu::noinline]] bool MessagePair::AcceptReceives(uint32_t count) noexcept {
+  transport::Buffer* const run = context_.buffers.data();
+  transport::Buffer* end = run;
+  const auto flush = [&] { transport_.Post(*endpoint_, {run, std::exchange(end, run)}); };
+  RegionResolver resolve(context_.regions, spec().domain);
+  receive_ring_.Prefetch(std::min(count, kBudget));
+  const uint32_t taken = receive_ring_.TakeEach(count, [&](const rings::ReceiveEntry entry) {
+    const Buffer memory = resolve(entry.region, entry.offset, entry.length);
+    const bool usable = memory.refusal == rings::Cause::kNone;
+    if (usable && entry.flags <= rings::kAnnounce) [[likely]] {
+      *end++ = {memory.data, entry.length, entry.flags != 0, entry.user_data, entry.region};
+      return true;
+    }
+    flush();
+    // A claim that names no memory still answers its announcement, and refuses the message.
+    if (entry.flags == rings::kClaim) {
+      return transport_.Claim(*endpoint_, {memory.data, usable ? entry.length : 0, false,
+                                           entry.user_data, entry.region});
+    }
+    if (entry.flags > rings::kAnnounce) return false;
+    RefuseReceive(entry.user_data, memory.refusal);
     return true;
-  }
-  context_.counters.Add(Counter::kRequestsRefused);
-  Push(rings::Opcode::kReceive, entry.user_data, [&](rings::Completion& completion) {
-    completion.status = device::kLocalProtectionError;
-    completion.cause = memory.refusal;
   });
-  return true;
+  flush();
+  return taken == count;
+}
+
+void MessagePair::RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept {
+  context_.counters.Add(Counter::kRequestsRefused);
+  Push(rings::Opcode::kReceive, user_data, [&](rings::Completion& completion) {
+    completion.status = device::kLocalProtectionError;
+    completion.cause = cause;
+  });
 }
 
 template <typename Fill>
@@ -199,7 +230,12 @@ void MessagePair::OnSent(const transport::Message& message, const transport::Ver
     traffic().bytes_sent += message.length;
   }
   if (delivered && message.quiet) return RetireQuietly();
-  if (!delivered && verdict.result != transport::Result::kRefused) {
+  ReportSend(message, verdict);
+}
+
+[[gnu::noinline]] void MessagePair::ReportSend(const transport::Message& message,
+                                               const transport::Verdict& verdict) noexcept {
+  if (verdict.result != transport::Result::kOk && verdict.result != transport::Result::kRefused) {
     OnPeerLost(message.peer, verdict.result);
   }
   Push(rings::Opcode::kSend, message.user_data, [&](rings::Completion& completion) {
@@ -226,27 +262,56 @@ void MessagePair::OnPeerLost(uint64_t id, transport::Result result) noexcept {
   if (std::exchange(peer->lapsed, false)) context_.events->LapsedPeerLost(spec().vector, id);
 }
 
-void MessagePair::OnReceived(const transport::Buffer& buffer, const transport::Arrival& arrival) {
-  const transport::Remote& sender = *arrival.sender;
+rings::Completion MessagePair::ReceiveFrom(const transport::Remote& sender) noexcept {
   const uint64_t peer = peers().HearFromEndpoint(sender.incarnation);
-  Push(rings::Opcode::kReceive, buffer.user_data, [&](rings::Completion& completion) {
-    completion.peer = peer != rings::kNoPeer ? peer : sender.incarnation;
-    completion.source_gid = sender.host.gid;
-    completion.source_qpn = sender.host.qpn;
-    completion.source_lid = sender.host.lid;
-    completion.length = arrival.length;
-    completion.immediate = arrival.immediate;
-    completion.flags = (peer == rings::kNoPeer ? rings::kStranger : 0) |
-                       (arrival.has_immediate ? rings::kHasImmediate : 0) |
-                       (arrival.announcement ? rings::kAnnouncement : 0);
-    if (arrival.result == transport::Result::kRefused) completion.detail = buffer.length;
-    SetFailure(completion, arrival.result);
+  return {.peer = peer != rings::kNoPeer ? peer : sender.incarnation,
+          .source_gid = sender.host.gid,
+          .source_qpn = sender.host.qpn,
+          .queue = spec().shape.id,
+          .source_lid = sender.host.lid,
+          .opcode = rings::Opcode::kReceive,
+          .flags = peer == rings::kNoPeer ? rings::kStranger : uint8_t{0}};
+}
+
+void MessagePair::OnDelivered(const transport::Remote& sender,
+                              std::span<const transport::Delivery> deliveries) {
+  const rings::Completion model = ReceiveFrom(sender);
+  const uint32_t count = deliveries.size();
+  const uint32_t retired = std::exchange(receives_.retired, receives_.retired + count);
+  uint64_t bytes = 0;
+  completions().PushRun(model, count, [&](rings::Completion& completion, uint32_t i) {
+    const transport::Delivery& delivery = deliveries[i];
+    completion.user_data = delivery.buffer->user_data;
+    completion.retired = retired + i + 1;
+    completion.length = delivery.length;
+    bytes += delivery.length;
+    if (!delivery.has_immediate) return;
+    completion.flags = model.flags | rings::kHasImmediate;
+    completion.immediate = delivery.immediate;
   });
-  if (arrival.result != transport::Result::kOk || arrival.announcement) return;
-  context_.counters.Add(Counter::kMessagesReceived);
-  context_.counters.Add(Counter::kBytesReceived, arrival.length);
-  ++traffic().received;
-  traffic().bytes_received += arrival.length;
+  Activate();
+  context_.counters.Add(Counter::kMessagesReceived, count);
+  context_.counters.Add(Counter::kBytesReceived, bytes);
+  traffic().received += count;
+  traffic().bytes_received += bytes;
+}
+
+void MessagePair::OnEmpty(const transport::Buffer& buffer, const transport::Arrival& arrival) {
+  rings::Completion entry = ReceiveFrom(*arrival.sender);
+  entry.user_data = buffer.user_data;
+  entry.retired = ++receives_.retired;
+  entry.length = arrival.length;
+  entry.immediate = arrival.immediate;
+  entry.flags |= (arrival.has_immediate ? rings::kHasImmediate : 0) |
+                 (arrival.announcement ? rings::kAnnouncement : 0);
+  if (arrival.result == transport::Result::kRefused) entry.detail = buffer.length;
+  SetFailure(entry, arrival.result);
+  completions().PushRun(entry, 1, [](rings::Completion&, uint32_t) {});
+  Activate();
+}
+
+void MessagePair::OnPeerMoved(const Peer& peer) {
+  if (endpoint_ != nullptr) transport_.Redirect(*endpoint_, peer.remote(), TransportNow());
 }
 
 bool MessagePair::TryParkRings() noexcept {

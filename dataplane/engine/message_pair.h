@@ -17,6 +17,7 @@ class MessagePair final : public QueuePair, private transport::Client {
   }
 
   size_t Service() noexcept override;
+  void OnPeerMoved(const Peer& peer) override;
 
  private:
   // Requests complete in any order, so each ring counts instead of keeping a shadow.
@@ -32,15 +33,22 @@ class MessagePair final : public QueuePair, private transport::Client {
   std::vector<std::shared_ptr<const void>> Abandon() override;
 
   void OnSent(const transport::Message& message, const transport::Verdict& verdict) override;
-  void OnReceived(const transport::Buffer& buffer, const transport::Arrival& arrival) override;
+  void OnDelivered(const transport::Remote& sender,
+                   std::span<const transport::Delivery> deliveries) override;
+  void OnEmpty(const transport::Buffer& buffer, const transport::Arrival& arrival) override;
 
   uint32_t AcceptableSends() const noexcept;
   uint32_t AcceptableReceives() const noexcept;
-  template <typename Reader, typename Start>
-  uint32_t Accept(Reader& ring, Tally& tally, uint32_t wanted, Start start) noexcept;
-  // Each is false if the entry is corrupt.
-  bool StartSend(const rings::SendEntry& entry) noexcept;
-  bool StartReceive(const rings::ReceiveEntry& entry) noexcept;
+  uint32_t Reserve(Tally& tally, uint32_t wanted) noexcept;
+  // Each takes that many entries, and is false if one is corrupt.
+  bool AcceptSends(uint32_t count) noexcept;
+  bool AcceptReceives(uint32_t count) noexcept;
+  bool Confirm(uint64_t user_data, uint32_t count, bool signalled) noexcept;
+  void RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept;
+  // They are all for one peer.
+  void Send(std::span<const transport::Message> messages) noexcept;
+  void ReportSend(const transport::Message& message, const transport::Verdict& verdict) noexcept;
+  rings::Completion ReceiveFrom(const transport::Remote& sender) noexcept;
   void RefuseSend(const transport::Message& message, uint8_t status, rings::Cause cause,
                   uint32_t detail = 0) noexcept;
   template <typename Fill>

@@ -12,6 +12,8 @@ constexpr size_t kLocalPackets = 16;  // Few enough to stay in the processor's c
 
 }  // namespace
 
+uint32_t MessageLink::mtu() const noexcept { return over_rc ? kRcPacketBytes : port->mtu(); }
+
 MessagePort::MessagePort(Context& context, Port& port, MessagePortSpec spec,
                          transport::Transport& transport)
     : context_(context),
@@ -61,8 +63,19 @@ void MessagePort::WantLink(transport::LinkId id, const transport::Host& host) {
 }
 
 void MessagePort::CloseLink(transport::LinkId id, LinkHandles handles) {
-  if (sends_retired_ != sends_posted_) closing_.emplace_back(sends_posted_, std::move(handles));
+  Retire(std::move(handles));
   spec_.events->LinkClosed(spec_.handle, id);
+}
+
+void MessagePort::Retire(LinkHandles handles) {
+  if (sends_retired_ != sends_posted_) closing_.emplace_back(sends_posted_, std::move(handles));
+}
+
+void MessagePort::SetAddress(const Gid& gid, uint16_t lid) {
+  if (gid.bytes != self_.gid || lid != self_.lid) transport_.OnMoved(TransportNow());
+  spec_.address.gid = gid;
+  self_.gid = gid.bytes;
+  self_.lid = lid;
 }
 
 std::span<std::byte> MessagePort::NextPacket(const MessageLink& link) noexcept {
@@ -180,7 +193,9 @@ void MessagePort::PostReceives(size_t count) noexcept {
   }
 }
 
-void MessagePort::Halt() noexcept {
+void MessagePort::Halt(bool afresh) noexcept {
+  if (spec_.queue == nullptr) return;
+  reset_again_ |= afresh && resetting_;
   if (std::exchange(resetting_, true)) return;
   context_.counters.Add(Counter::kQueueResets);
   spec_.events->PortHalted(spec_.handle);
@@ -196,6 +211,12 @@ void MessagePort::FinishReset(bool succeeded) {
   finished_early_.assign(spec_.send_depth, false);
   receives_retired_ = receives_posted_;
   resetting_ = false;
+  if (std::exchange(reset_again_, false)) return Halt();
+  if (std::exchange(self_.qpn, spec_.queue->number()) != self_.qpn) {
+    spec_.queue->Stop();
+    spec_.queue->Start();
+    transport_.OnMoved(TransportNow());
+  }
   PostReceives(spec_.receive_depth);
 }
 

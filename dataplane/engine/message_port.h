@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <deque>
@@ -20,6 +21,8 @@ struct MessageLink {
   transport::Host host;
   bool local = false;    // To this very port.
   bool over_rc = false;  // One end has no UD.
+
+  uint32_t mtu() const noexcept;
 };
 
 // The UD queue pair that all of an engine's message endpoints share on one port. Packets are built
@@ -34,12 +37,17 @@ class MessagePort final {
 
   uint64_t handle() const noexcept { return spec_.handle; }
   const transport::Host& self() const noexcept { return self_; }
-  uint32_t mtu() const noexcept { return spec_.address.mtu - prefix_bytes_; }
+  uint32_t mtu() const noexcept {
+    return std::min(spec_.address.mtu, port_.spec.mtu) - prefix_bytes_;
+  }
   bool broken() const noexcept { return broken_; }
 
   // As in transport::Network. Packets leave at Flush.
   void WantLink(transport::LinkId id, const transport::Host& host);
+  void OnSilence(transport::LinkId id) { spec_.events->LinkSilent(spec_.handle, id); }
   void CloseLink(transport::LinkId id, LinkHandles handles);
+  // Drops them once the sends that may name them have completed.
+  void Retire(LinkHandles handles);
   std::span<std::byte> NextPacket(const MessageLink& link) noexcept;
   void SendPacket(const MessageLink& link, uint8_t path, size_t bytes) noexcept;
   void Flush(transport::Time now) noexcept;
@@ -52,7 +60,10 @@ class MessagePort final {
   void ArmIfIdle() noexcept;
   bool TryArmDevice() noexcept;
 
+  // Asks for a reset; with `afresh`, for one that starts from now on.
+  void Halt(bool afresh = false) noexcept;
   void FinishReset(bool succeeded);
+  void SetAddress(const Gid& gid, uint16_t lid);
 
   // Leaves the device, and adds to `needed` what must outlive its queue pair.
   void Detach(std::vector<std::shared_ptr<const void>>& needed);
@@ -62,7 +73,6 @@ class MessagePort final {
   void OnSendFinished(uint64_t number) noexcept;
   void RetireSends(uint64_t end) noexcept;
   void PostReceives(size_t count) noexcept;
-  void Halt() noexcept;
   std::byte* Slot(size_t index) const noexcept { return spec_.memory.data() + index * stride_; }
 
   Context& context_;
@@ -74,7 +84,8 @@ class MessagePort final {
   uint32_t prefix_bytes_;
   transport::Transport& transport_;
 
-  // Address handles of closed links, each kept until the sends before its mark have completed.
+  // Address handles that links have let go, each kept until the sends before its mark have
+  // completed.
   std::deque<std::pair<uint64_t, LinkHandles>> closing_;
 
   // Requests are numbered, and a number gives the buffer. An id is twice it, plus 1 for a receive.
@@ -91,6 +102,7 @@ class MessagePort final {
   IdleTimer idle_;
   bool polled_ = false;
   bool resetting_ = false;
+  bool reset_again_ = false;
   bool broken_ = false;
 };
 

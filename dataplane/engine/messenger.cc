@@ -30,27 +30,40 @@ size_t Messenger::RunTransport() noexcept {
   return sent;
 }
 
-uint32_t Messenger::OpenLink(transport::LinkId id, const transport::Host& host) {
+MessageLink Messenger::PlanLink(const transport::Host& host) const {
   // A peer is given only a port that its endpoint has opened.
   MessagePort& port = **std::find_if(ports_.begin(), ports_.end(), [&](const auto& candidate) {
     return candidate->self().port == host.port;
   });
   const bool local = host == port.self();
   const bool over_rc = !local && (IsRcOnly(host.qpn) || IsRcOnly(port.self().qpn));
-  links_[id] = {.port = &port, .host = host, .local = local, .over_rc = over_rc};
+  return {.port = &port, .host = host, .local = local, .over_rc = over_rc};
+}
+
+uint32_t Messenger::OpenLink(transport::LinkId id, const transport::Host& host) {
+  const MessageLink& link = links_[id] = PlanLink(host);
   last_link_ = {};
-  if (local || over_rc) {
-    new_links_.emplace_back(id, local || lanes_.Serves(host) ? 1 : 0);
+  if (link.local || link.over_rc) {
+    new_links_.emplace_back(id, link.local || lanes_.Serves(host) ? 1 : 0);
   } else {
-    port.WantLink(id, host);
+    link.port->WantLink(id, host);
   }
-  return over_rc ? kRcPacketBytes : port.mtu();
+  return link.mtu();
+}
+
+void Messenger::RefreshMtus() {
+  transport_.SetMtus([this](const transport::Host& host) { return PlanLink(host).mtu(); });
+}
+
+void Messenger::OnSilence(transport::LinkId id) {
+  const MessageLink& link = LinkOf(id);
+  if (!link.local && !link.over_rc) link.port->OnSilence(id);
 }
 
 void Messenger::SetLink(transport::LinkId link, LinkHandles handles) {
   const auto found = links_.find(link);
   if (found == links_.end()) return;
-  found->second.handles = std::move(handles);
+  found->second.port->Retire(std::exchange(found->second.handles, std::move(handles)));
   transport_.SetLinkPaths(link, found->second.handles.size());
 }
 

@@ -35,16 +35,21 @@ class Messenger final : private transport::Network {
   // With no address handle, the link's messages fail.
   void SetLink(transport::LinkId link, LinkHandles handles);
 
+  // A port's MTU may have changed.
+  void RefreshMtus();
+
   // Leaves the devices. Returns what must outlive their queue pairs.
   std::vector<std::shared_ptr<const void>> Detach();
 
  private:
   uint32_t OpenLink(transport::LinkId id, const transport::Host& host) override;
+  void OnSilence(transport::LinkId id) override;
   void CloseLink(transport::LinkId id) override;
   std::span<std::byte> NextPacket(transport::LinkId id) override;
   void SendPacket(transport::LinkId id, uint8_t path, size_t bytes) override;
 
   size_t RunTransport() noexcept;
+  MessageLink PlanLink(const transport::Host& host) const;
   const MessageLink& LinkOf(transport::LinkId id) noexcept;
 
   RcLanes lanes_;

@@ -16,7 +16,10 @@ void PeerTable::Add(const PeerSpec& spec) {
   const Address& address = spec.address;
   const uint32_t slot = SlotOf(spec.id);
   if (slot >= peers_.size()) peers_.resize(slot + 1);
-  if (peers_[slot].id != spec.id) {
+  if (peers_[slot].id != spec.id || spec.moved) {
+    const bool in_touch = spec.moved && peers_[slot].in_touch;
+    const bool heard = spec.moved && peers_[slot].heard;
+    if (spec.moved) Remove(spec.id);
     peers_[slot] = {
         .id = spec.id,
         .qpn = address.qpn,
@@ -26,7 +29,9 @@ void PeerTable::Add(const PeerSpec& spec) {
         .lid = address.lid,
         .gid = address.gid,
         .incarnation = address.incarnation,
-        .port = spec.port};
+        .port = spec.port,
+        .in_touch = in_touch,
+        .heard = heard};
   }
   peers_[slot].lapsed = false;
   if (address.qkey == kTransportQkey) {

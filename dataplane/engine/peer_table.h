@@ -19,7 +19,8 @@ struct Path {
   bool abandoned = false;
 };
 
-struct Peer {
+// Its size is a power of two, and what a datagram needs of it is in the first cache line.
+struct alignas(64) Peer {
   uint64_t id = rings::kNoPeer;
   uint32_t qpn = 0;
   uint32_t qkey = 0;
@@ -41,13 +42,15 @@ struct Peer {
   bool lapsed = false;        // The directory has lost it.
   // When Events::PeerFailed may next be called, in seconds of os::Clock. It fits the padding.
   uint32_t next_report = 0;
+
+  transport::Remote remote() const noexcept { return {{gid.bytes, qpn, lid, port}, incarnation}; }
 };
 
 // One engine's copy of an address vector. Engine thread only.
 class PeerTable {
  public:
-  // For a peer that is there already, only makes it the one that its address maps back to, and no
-  // longer lapsed.
+  // For a peer that is there already and has not moved, only makes it the one that its address maps
+  // back to, and no longer lapsed.
   void Add(const PeerSpec& spec);
   // False if the peer is not in touch, and so not worth keeping.
   bool Lapse(uint64_t id);
@@ -55,11 +58,13 @@ class PeerTable {
   void SetRoute(uint64_t id, const PeerRoute& route);
 
   // `id` is untrusted.
-  Peer* Find(uint64_t id) noexcept {
+  static Peer* Find(std::span<Peer> peers, uint64_t id) noexcept {
     const uint32_t slot = SlotOf(id);
-    if (slot >= peers_.size() || peers_[slot].id != id || id == rings::kNoPeer) return nullptr;
-    return &peers_[slot];
+    if (slot >= peers.size() || peers[slot].id != id || id == rings::kNoPeer) return nullptr;
+    return &peers[slot];
   }
+  Peer* Find(uint64_t id) noexcept { return Find(peers_, id); }
+  std::span<Peer> all() noexcept { return peers_; }
 
   // The sender of a datagram, or kNoPeer. Within an InfiniBand subnet there may be no GID.
   uint64_t Identify(const Gid& gid, uint32_t qpn) noexcept {
@@ -77,9 +82,9 @@ class PeerTable {
     return found->second;
   }
 
-  // The device has finished one send on `path`.
-  void Release(Path* path) noexcept {
-    if (--path->in_flight == 0 && path->abandoned) [[unlikely]]
+  // The device has finished so many sends on `path`.
+  void Release(Path* path, uint32_t sends) noexcept {
+    if ((path->in_flight -= sends) == 0 && path->abandoned) [[unlikely]]
       abandoned_.erase(path);
   }
 

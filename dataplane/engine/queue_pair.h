@@ -41,6 +41,9 @@ class QueuePair {
   // True: a wake-up will come when there is work, and the caller drops us from its list.
   bool TryPark() noexcept;
 
+  // Its vector has a new address for that peer.
+  virtual void OnPeerMoved(const Peer& /*peer*/) {}
+
   // Stops for good.
   void Fail(rings::Failure failure) noexcept;
 

@@ -38,72 +38,103 @@ void ReceiveQueue::Push(uint64_t user_data, Fill&& fill) noexcept {
       owner_.completions().Reserve(std::min({ring_.pending(), receives_.room(), kBudget}));
   const QueuePairSpec& spec = owner_.spec();
   std::array<device::ReceiveRequest, kBudget> requests;
-  size_t posted = 0;
+  RegionResolver resolve(context_.regions, spec.domain);
+  const uint32_t mtu = spec.address.mtu;
+  const auto shadow = receives_.view();
+  uint32_t tail = receives_.tail();
+  uint64_t id = oldest_device_id_ + receives_.size() * kRequestStep;
+  device::ReceiveRequest* request = requests.data();
   ring_.Prefetch(count);
-  for (uint32_t taken = 0; taken < count; ++taken) {
-    const rings::ReceiveEntry entry = ring_.Take();
-    const Buffer buffer =
-        context_.regions.Resolve(spec.domain, entry.region, entry.offset, entry.length);
+  ring_.TakeEach(count, [&](const rings::ReceiveEntry entry) {
+    const Buffer buffer = resolve(entry.region, entry.offset, entry.length);
     if (buffer.refusal != Cause::kNone) [[unlikely]] {
       PushFailure(entry.user_data, device::kLocalProtectionError, buffer.refusal, 0);
-    } else if (entry.length < spec.address.mtu) [[unlikely]] {
+    } else if (entry.length < mtu) [[unlikely]] {
       // On some devices a datagram that does not fit halts the queue pair, and anybody can send
       // one.
-      PushFailure(entry.user_data, device::kLocalLengthError, Cause::kBufferTooSmall,
-                  spec.address.mtu);
+      PushFailure(entry.user_data, device::kLocalLengthError, Cause::kBufferTooSmall, mtu);
     } else {
-      requests[posted++] =
-          Record({entry.user_data, entry.region, buffer.data, entry.length, buffer.key});
+      shadow[tail++] = {entry.user_data, entry.region, buffer.data, entry.length, buffer.key};
+      *request++ = {std::exchange(id, id + kRequestStep), buffer.data, entry.length, buffer.key};
     }
-  }
-  if (posted != 0 && spec.device->PostReceives(std::span(requests).first(posted)) != posted)
-      [[unlikely]] {
+    return true;
+  });
+  const std::span posted(requests.data(), request);
+  receives_.MarkPushed(posted.size());
+  if (!posted.empty() && spec.device->PostReceives(posted) != posted.size()) [[unlikely]]
     owner_.Halt();
-  }
   return count;
 }
 
-bool ReceiveQueue::Complete(const device::Completion& completion) noexcept {
-  if (receives_.empty() || flushing_ || completion.id != oldest_device_id_) return false;
-  const Receive receive = Pop();
-  if (completion.status != device::kSuccess) [[unlikely]] {
-    PushFailure(receive.user_data, completion.status, CauseOf(completion.status),
-                completion.vendor_error);
-    return true;
+uint32_t ReceiveQueue::CountRun(std::span<const device::Completion> completions) const noexcept {
+  const device::Completion& first = completions.front();
+  if (first.grh == nullptr) return 1;
+  const device::Completion* const end =
+      &first + std::min<size_t>(completions.size(), receives_.size());
+  const auto count = [&](auto same_addresses) {
+    const device::Completion* next = &first + 1;
+    for (uint64_t id = first.id + kRequestStep;
+         next != end && next->id == id && next->status == device::kSuccess &&
+         next->source_qpn == first.source_qpn && next->grh != nullptr && same_addresses(next->grh);
+         id += kRequestStep) {
+      ++next;
+    }
+    return next - &first;
+  };
+  if (device::IsIpv4(first.grh))
+    return count([&](const uint8_t* grh) { return device::SameIpv4Addresses(grh, first.grh); });
+  return count([&](const uint8_t* grh) { return device::SameGids(grh, first.grh); });
+}
+
+size_t ReceiveQueue::Complete(std::span<const device::Completion> completions) noexcept {
+  const device::Completion& first = completions.front();
+  if (receives_.empty() || flushing_ || first.id != oldest_device_id_) return 0;
+  if (first.status != device::kSuccess) [[unlikely]] {
+    PushFailure(Pop().user_data, first.status, CauseOf(first.status), first.vendor_error);
+    return 1;
   }
 
-  Gid source;
-  uint64_t peer = rings::kNoPeer;
-  if (completion.grh != nullptr) [[likely]] {
-    const device::GrhAddresses addresses = device::ParseGrh(completion.grh);
+  rings::Completion model{.source_qpn = first.source_qpn,
+                          .queue = owner_.spec().shape.id,
+                          .opcode = rings::Opcode::kReceive};
+  if (first.grh != nullptr) [[likely]] {
+    const device::GrhAddresses addresses = device::ParseGrh(first.grh);
     if (!IsOurs(addresses.destination)) [[unlikely]] {
       // A switch that floods can hand us another host's datagram.
       context_.counters.Add(Counter::kDropWrongDestination);
+      const Receive receive = Pop();
       context_.reposts.push_back({&owner_, Record(receive)});
-      return true;
+      return 1;
     }
-    source = addresses.source;
-    peer = owner_.peers().Identify(source, completion.source_qpn);
+    model.source_gid = addresses.source.bytes;
+    model.peer = owner_.peers().Identify(addresses.source, first.source_qpn);
   } else {
-    peer = owner_.peers().Identify(completion.source_lid, completion.source_qpn);
+    model.peer = owner_.peers().Identify(first.source_lid, first.source_qpn);
   }
-  Push(receive.user_data, [&](rings::Completion& entry) {
-    entry.peer = peer;
-    entry.source_gid = source.bytes;
-    entry.source_qpn = completion.source_qpn;
+  const uint32_t count = CountRun(completions);
+  const auto shadow = receives_.view();
+  const uint32_t head = receives_.head();
+  const uint32_t retired = std::exchange(retired_, retired_ + count);
+  uint64_t bytes = 0;
+  owner_.completions().PushRun(model, count, [&](rings::Completion& entry, uint32_t i) {
+    const device::Completion& completion = completions[i];
+    entry.user_data = shadow[head + i].user_data;
+    entry.retired = retired + i + 1;
     entry.source_lid = completion.source_lid;
     entry.service_level = completion.service_level;
     entry.length = completion.length;
-    if (completion.has_immediate) {
-      entry.flags = rings::kHasImmediate;
-      entry.immediate = completion.immediate;
-    }
+    bytes += completion.length;
+    if (!completion.has_immediate) return;
+    entry.flags = rings::kHasImmediate;
+    entry.immediate = completion.immediate;
   });
-  context_.counters.Add(Counter::kDatagramsReceived);
-  context_.counters.Add(Counter::kBytesReceived, completion.length);
-  ++owner_.traffic().received;
-  owner_.traffic().bytes_received += completion.length;
-  return true;
+  receives_.MarkPopped(count);
+  oldest_device_id_ += count * kRequestStep;
+  context_.counters.Add(Counter::kDatagramsReceived, count);
+  context_.counters.Add(Counter::kBytesReceived, bytes);
+  owner_.traffic().received += count;
+  owner_.traffic().bytes_received += bytes;
+  return count;
 }
 
 void ReceiveQueue::Deliver(const LocalDatagram& datagram) noexcept {
@@ -189,8 +220,8 @@ bool ReceiveQueue::IsOurs(const Gid& destination) noexcept {
   return std::find(gids.begin(), gids.end(), destination) != gids.end();
 }
 
-void ReceiveQueue::PushFailure(uint64_t user_data, uint8_t status, Cause cause,
-                               uint32_t detail) noexcept {
+[[gnu::noinline]] void ReceiveQueue::PushFailure(uint64_t user_data, uint8_t status, Cause cause,
+                                                 uint32_t detail) noexcept {
   context_.counters.Add(CounterOf(cause));
   Push(user_data, [&](rings::Completion& completion) {
     completion.status = status;

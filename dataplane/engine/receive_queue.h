@@ -27,8 +27,8 @@ class ReceiveQueue {
   size_t Accept() noexcept;
   size_t ContinueFlush() noexcept;
 
-  // False if the completion matches nothing.
-  bool Complete(const device::Completion& completion) noexcept;
+  // Takes the first, and those after it that are from the same sender. 0 if it matches nothing.
+  size_t Complete(std::span<const device::Completion> completions) noexcept;
   void Deliver(const LocalDatagram& datagram) noexcept;
 
   // The device has let go of every buffer.
@@ -47,6 +47,7 @@ class ReceiveQueue {
 
   device::ReceiveRequest Record(const Receive& receive) noexcept;
   Receive Pop() noexcept;
+  uint32_t CountRun(std::span<const device::Completion> completions) const noexcept;
   bool ReclaimOldest() noexcept;
   bool IsOurs(const Gid& destination) noexcept;
   void PushFailure(uint64_t user_data, uint8_t status, rings::Cause cause,

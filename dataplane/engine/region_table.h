@@ -15,7 +15,7 @@ struct Buffer {
   rings::Cause refusal = rings::Cause::kNone;
 };
 
-// Turns a client's untrusted (region, offset, length) into memory. Engine thread only.
+// Engine thread only.
 class RegionTable {
  public:
   void Add(RegionSpec region) {
@@ -38,20 +38,39 @@ class RegionTable {
     return &keys[port];
   }
 
-  Buffer Resolve(uint64_t domain, uint64_t handle, uint64_t offset,
-                 uint32_t length) const noexcept {
-    const RegionSpec* region = Find(handle);
-    if (region == nullptr || region->domain != domain) [[unlikely]] {
-      return {.refusal = rings::Cause::kUnknownRegion};
+ private:
+  std::vector<RegionSpec> regions_;
+};
+
+// Turns a client's untrusted (region, offset, length) into memory. It remembers the last region, so
+// it is for one batch.
+class RegionResolver {
+ public:
+  RegionResolver(const RegionTable& table, uint64_t domain) : table_(table), domain_(domain) {}
+
+  Buffer operator()(uint64_t handle, uint64_t offset, uint32_t length) noexcept {
+    // With the offset within a region, the sum cannot wrap.
+    if (handle != handle_ || offset >= past_end_ || offset + length >= past_end_) [[unlikely]] {
+      const RegionSpec* region = table_.Find(handle);
+      if (region == nullptr || region->domain != domain_)
+        return {.refusal = rings::Cause::kUnknownRegion};
+      const size_t size = region->memory.size();
+      if (offset > size || length > size - offset) return {.refusal = rings::Cause::kOutOfBounds};
+      handle_ = handle;
+      data_ = region->memory.data();
+      past_end_ = size + 1;
+      key_ = region->key;
     }
-    if (offset > region->memory.size() || length > region->memory.size() - offset) [[unlikely]] {
-      return {.refusal = rings::Cause::kOutOfBounds};
-    }
-    return {region->memory.data() + offset, region->key};
+    return {data_ + offset, key_};
   }
 
  private:
-  std::vector<RegionSpec> regions_;
+  const RegionTable& table_;
+  uint64_t domain_;
+  uint64_t handle_ = 0;
+  std::byte* data_ = nullptr;
+  size_t past_end_ = 0;  // So that at first nothing fits.
+  uint32_t key_ = 0;
 };
 
 }  // namespace rdmad::engine

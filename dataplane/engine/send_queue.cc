@@ -14,12 +14,12 @@ SendQueue::SendQueue(Context& context, DatagramPair& owner, const QueuePairSpec&
       ring_(spec.rings.get(), spec.shape),
       sends_(spec.shape.send_depth, rings::FirstIndex(spec.shape.send_depth)),
       on_device_(spec.shape.send_depth),
-      oldest_device_id_(FirstRequestId(spec.handle)) {
+      oldest_device_id_(FirstRequestId(spec.handle)),
+      next_device_id_(oldest_device_id_) {
   deferred_.reserve(spec.shape.send_depth);
 }
 
-// Flattened, because the stores of each call's prologue queue up behind those to shared memory.
-[[gnu::flatten]] size_t SendQueue::Transmit() noexcept {
+size_t SendQueue::Transmit() noexcept {
   size_t work = 0;
   if (retry_) {
     work = StartDeferred();
@@ -30,6 +30,8 @@ SendQueue::SendQueue(Context& context, DatagramPair& owner, const QueuePairSpec&
   const uint32_t first = sends_.tail();
   work += Accept();
   for (uint32_t index = first; index != sends_.tail(); ++index) {
+    if (!retry_) index = BatchWhileReady(index, sends_.tail());
+    if (index == sends_.tail()) break;
     // Once `retry_` is set, a send that started now could overtake a deferred one to its peer.
     if (!sends_[index].done && (retry_ || !Start(index, true))) deferred_.push_back(index);
   }
@@ -37,35 +39,82 @@ SendQueue::SendQueue(Context& context, DatagramPair& owner, const QueuePairSpec&
   return work;
 }
 
-uint32_t SendQueue::Accept() noexcept {
+[[gnu::noinline]] uint32_t SendQueue::Accept() noexcept {
   const uint32_t count =
       owner_.completions().Reserve(std::min({ring_.pending(), sends_.room(), kBudget}));
   ring_.Prefetch(count);
-  for (uint32_t taken = 0; taken < count; ++taken) {
-    const rings::SendEntry entry = ring_.Take();
+  RegionResolver resolve(context_.regions, owner_.spec().domain);
+  const auto shadow = sends_.view();
+  uint32_t tail = sends_.tail();
+  const uint32_t taken = ring_.TakeEach(count, [&](const rings::SendEntry entry) {
     if (entry.opcode != rings::Opcode::kSend ||
         (entry.flags & ~(rings::kSignalled | rings::kHasImmediate)) != 0) [[unlikely]] {
-      owner_.completions().ring().Release(count - taken);
-      owner_.Fail(rings::Failure::kBadEntry);
-      return taken;
+      return false;
     }
-    const Buffer buffer =
-        context_.regions.Resolve(owner_.spec().domain, entry.region, entry.offset, entry.length);
+    const Buffer buffer = resolve(entry.region, entry.offset, entry.length);
     __builtin_prefetch(buffer.data);
-    Send& send = sends_.Push();
+    Send& send = shadow[tail++];
     send = {.user_data = entry.user_data,
             .peer = entry.peer,
             .region = entry.region,
             .data = buffer.data,
-            .key = buffer.key,
             .length = entry.length,
+            .key = buffer.key,
             .immediate = entry.immediate,
             .flags = entry.flags};
     if (buffer.refusal != Cause::kNone) [[unlikely]] {
       Finish(send, device::kLocalProtectionError, buffer.refusal);
     }
+    return true;
+  });
+  sends_.MarkPushed(taken);
+  if (taken != count) [[unlikely]] {
+    owner_.completions().ring().Release(count - taken);
+    owner_.Fail(rings::Failure::kBadEntry);
   }
-  return count;
+  return taken;
+}
+
+[[gnu::noinline]] uint32_t SendQueue::BatchWhileReady(uint32_t first, uint32_t end) noexcept {
+  const auto shadow = sends_.view();
+  const std::span<Peer> peers = owner_.peers().all();
+  const PortSpec& port = owner_.completions().port().spec;
+  const uint32_t longest = port.unordered_sends ? 1 : kBudget;
+  uint64_t id = next_device_id_;
+  device::SendRequest* request = context_.batch.data() + context_.batch_size;
+  uint32_t index = first;
+  // Each round takes a run of sends to one peer.
+  while (index != end) {
+    const uint32_t run = index;
+    const Send* send = &shadow[index];
+    const Peer* peer = PeerTable::Find(peers, send->peer);
+    if (peer == nullptr || peer->path == nullptr) [[unlikely]]
+      break;
+    Path* const path = peer->path.get();
+    const uint32_t mtu = std::min(peer->mtu, port.mtu);
+    const uint32_t room =
+        port.max_sends_per_peer - std::min(path->in_flight, port.max_sends_per_peer);
+    const uint32_t stop = index + std::min({room, end - index, longest});
+    for (; index != stop && send->peer == peer->id && !send->done && send->length <= mtu;
+         send = &shadow[++index]) {
+      *request++ = {.id = std::exchange(id, id + kRequestStep),
+                    .data = send->data,
+                    .length = send->length,
+                    .key = send->key,
+                    .destination = path->address_handle.get(),
+                    .qpn = peer->qpn,
+                    .qkey = peer->qkey,
+                    .immediate = send->immediate,
+                    .has_immediate = (send->flags & rings::kHasImmediate) != 0,
+                    .signalled = false};
+    }
+    if (index == run) break;
+    path->in_flight += index - run;
+    on_device_.Push() = {run, index - run, path};
+  }
+  next_device_id_ = id;
+  context_.batch_size += index - first;
+  return index;
 }
 
 size_t SendQueue::StartDeferred() noexcept {
@@ -87,7 +136,8 @@ size_t SendQueue::StartDeferred() noexcept {
   return started;
 }
 
-bool SendQueue::Start(uint32_t index, bool first) noexcept {
+// Flattened, for traffic within the daemon; see CompletionQueue::PollDevice().
+[[gnu::flatten]] bool SendQueue::Start(uint32_t index, bool first) noexcept {
   Send& send = sends_[index];
   PeerTable& peers = owner_.peers();
   Peer* peer = peers.Find(send.peer);
@@ -102,11 +152,8 @@ bool SendQueue::Start(uint32_t index, bool first) noexcept {
   }
   switch (peer->route) {
     case PeerRoute::Kind::kDevice:
-      if (peer->path->in_flight >= port.max_sends_per_peer) {
-        return Wait(peers.waiters(), Counter::kStallPeerLimit, first);
-      }
-      AddToBatch(index, *peer);
-      return true;
+      return BatchWhileReady(index, index + 1) != index ||
+             Wait(peers.waiters(), Counter::kStallPeerLimit, first);
     case PeerRoute::Kind::kLocal:
       return StartLocal(index, *peer, first);
     case PeerRoute::Kind::kUnreachable:
@@ -155,23 +202,6 @@ bool SendQueue::Wait(WaitList& list, Counter reason, bool first) noexcept {
   return false;
 }
 
-void SendQueue::AddToBatch(uint32_t index, const Peer& peer) noexcept {
-  const Send& send = sends_[index];
-  context_.batch[context_.batch_size++] = {
-      .id = oldest_device_id_ + on_device_.size() * kRequestStep,
-      .data = send.data,
-      .length = send.length,
-      .key = send.key,
-      .destination = peer.path->address_handle.get(),
-      .qpn = peer.qpn,
-      .qkey = peer.qkey,
-      .immediate = send.immediate,
-      .has_immediate = (send.flags & rings::kHasImmediate) != 0,
-      .signalled = false};
-  on_device_.Push() = {index, false, peer.path.get()};
-  ++peer.path->in_flight;
-}
-
 void SendQueue::PostBatch() noexcept {
   const auto batch = std::span(context_.batch).first(std::exchange(context_.batch_size, 0));
   // If the queue pair halted meanwhile, the flush ends these sends.
@@ -188,33 +218,38 @@ void SendQueue::PostBatch() noexcept {
 }
 
 size_t SendQueue::Retire() noexcept {
-  uint32_t count = 0;
-  uint32_t sent = 0;
-  uint32_t silent = 0;
+  const auto shadow = sends_.view();
+  const uint32_t first = sends_.head();
+  const uint32_t end = first + std::min(sends_.size(), kBudget);
+  uint32_t index = first;
+  uint32_t reported = 0;
+  uint32_t failed = 0;
   uint64_t bytes = 0;
-  for (; count < kBudget && can_retire(); ++count) {
-    const Send& send = sends_.Pop();
+  for (; index != end && shadow[index].done; ++index) {
+    const Send& send = shadow[index];
     if (send.status == device::kSuccess) [[likely]] {
-      ++sent;
       bytes += send.length;
-      if ((send.flags & rings::kSignalled) == 0) {
-        ++silent;
-        continue;
-      }
+      if ((send.flags & rings::kSignalled) == 0) continue;
+    } else {
+      ++failed;
     }
+    ++reported;
     owner_.completions().Push([&](rings::Completion& completion) {
       completion.user_data = send.user_data;
       completion.peer = send.peer;
       completion.length = send.length;
       completion.detail = send.detail;
       completion.queue = owner_.spec().shape.id;
-      completion.retired = sends_.head();
+      completion.retired = index + 1;
       completion.opcode = rings::Opcode::kSend;
       completion.status = send.status;
       completion.cause = send.cause;
     });
   }
-  owner_.completions().ring().Release(silent);
+  const uint32_t count = index - first;
+  const uint32_t sent = count - failed;
+  sends_.MarkPopped(count);
+  owner_.completions().ring().Release(count - reported);
   context_.counters.Add(Counter::kDatagramsSent, sent);
   context_.counters.Add(Counter::kBytesSent, bytes);
   owner_.traffic().sent += sent;
@@ -223,16 +258,18 @@ size_t SendQueue::Retire() noexcept {
 }
 
 bool SendQueue::Complete(const device::Completion& completion) noexcept {
-  const uint64_t earlier = (completion.id - oldest_device_id_) / kRequestStep;
-  if (earlier >= on_device_.size()) return false;
-  OnDevice& reported = on_device_[on_device_.head() + earlier];
-  if (std::exchange(reported.finished, true)) return false;
-  Finish(sends_[reported.index], completion.status, CauseOf(completion.status),
-         completion.vendor_error);
-  if (owner_.completions().port().spec.unordered_sends) [[unlikely]] {
-    while (!on_device_.empty() && on_device_.front().finished) PopFromDevice();
+  if (completion.id - oldest_device_id_ >= next_device_id_ - oldest_device_id_) return false;
+  const auto earlier = static_cast<uint32_t>((completion.id - oldest_device_id_) / kRequestStep);
+  const auto finish = [&](Send& send) {
+    Finish(send, completion.status, CauseOf(completion.status), completion.vendor_error);
+  };
+  if (!owner_.completions().port().spec.unordered_sends) [[likely]] {
+    finish(PopFromDevice(earlier + 1));
   } else {
-    for (uint64_t i = 0; i <= earlier; ++i) PopFromDevice().done = true;
+    Run& alone = on_device_[on_device_.head() + earlier];
+    if (std::exchange(alone.finished, true)) return false;
+    finish(sends_[alone.index]);
+    while (!on_device_.empty() && on_device_.front().finished) PopFromDevice(1);
   }
   owner_.peers().waiters().WakeAll();
   return true;
@@ -251,7 +288,7 @@ void SendQueue::RetryDeferred() noexcept {
 void SendQueue::Flush() noexcept {
   while (!on_device_.empty()) {
     const bool finished = on_device_.front().finished;
-    Send& send = PopFromDevice();
+    Send& send = PopFromDevice(1);
     if (!finished) Finish(send, device::kFlushed, Cause::kFlushed);
   }
   for (const uint32_t index : deferred_) Finish(sends_[index], device::kFlushed, Cause::kFlushed);
@@ -269,7 +306,7 @@ std::vector<std::shared_ptr<const void>> SendQueue::Abandon() {
   std::vector<std::shared_ptr<const void>> address_handles;
   while (!on_device_.empty()) {
     address_handles.push_back(on_device_.front().path->address_handle);
-    PopFromDevice();
+    PopFromDevice(on_device_.front().count);
   }
   owner_.peers().waiters().Remove(this);
   owner_.peers().waiters().WakeAll();
@@ -286,11 +323,21 @@ void SendQueue::Finish(Send& send, uint8_t status, Cause cause, uint32_t detail)
   context_.counters.Add(CounterOf(cause));
 }
 
-SendQueue::Send& SendQueue::PopFromDevice() noexcept {
-  const OnDevice& oldest = on_device_.Pop();
-  oldest_device_id_ += kRequestStep;
-  owner_.peers().Release(oldest.path);
-  return sends_[oldest.index];
+SendQueue::Send& SendQueue::PopFromDevice(uint32_t count) noexcept {
+  const auto shadow = sends_.view();
+  oldest_device_id_ += count * kRequestStep;
+  uint32_t end = 0;
+  while (count != 0) {
+    Run& run = on_device_.front();
+    const uint32_t taken = std::min(count, run.count);
+    end = run.index + taken;
+    for (uint32_t index = std::exchange(run.index, end); index != end; ++index)
+      shadow[index].done = true;
+    count -= taken;
+    if ((run.count -= taken) == 0) on_device_.Pop();
+    owner_.peers().Release(run.path, taken);
+  }
+  return shadow[end - 1];
 }
 
 }  // namespace rdmad::engine

@@ -46,13 +46,13 @@ class SendQueue {
   std::vector<std::shared_ptr<const void>> Abandon();
 
  private:
-  struct Send {
+  struct alignas(64) Send {
     uint64_t user_data;
     uint64_t peer;
     uint64_t region;
     const std::byte* data;
-    uint32_t key;
     uint32_t length;
+    uint32_t key;
     uint32_t immediate;
     uint32_t detail;
     uint8_t flags;
@@ -61,29 +61,35 @@ class SendQueue {
     bool done;
   };
 
-  struct OnDevice {
+  // Neighbours in the ring that went to one peer. Where sends complete in any order, each is alone.
+  struct Run {
     uint32_t index;
-    bool finished;  // Before an earlier one.
+    uint32_t count;
     Path* path;
+    bool finished = false;  // Before an earlier one.
   };
 
   uint32_t Accept() noexcept;
+  // Adds the sends from `first` on to the batch, while they can go straight to the device. Returns
+  // the first that it has left.
+  uint32_t BatchWhileReady(uint32_t first, uint32_t end) noexcept;
   size_t StartDeferred() noexcept;
   // Each returns false if the send must wait. `first` says whether this is its first attempt.
   bool Start(uint32_t index, bool first) noexcept;
   bool StartLocal(uint32_t index, const Peer& peer, bool first) noexcept;
   bool Wait(WaitList& list, Counter reason, bool first) noexcept;
-  void AddToBatch(uint32_t index, const Peer& peer) noexcept;
   void PostBatch() noexcept;
   void Finish(Send& send, uint8_t status, rings::Cause cause, uint32_t detail = 0) noexcept;
-  Send& PopFromDevice() noexcept;
+  // Marks the oldest `count` sends on the device as done, and returns the last of them.
+  Send& PopFromDevice(uint32_t count) noexcept;
 
   Context& context_;
   DatagramPair& owner_;
   rings::SendReader ring_;
-  Fifo<Send> sends_;          // Under the same indexes as the ring.
-  Fifo<OnDevice> on_device_;  // In the order that the device got them.
+  Fifo<Send> sends_;     // Under the same indexes as the ring.
+  Fifo<Run> on_device_;  // In the order that the device got them.
   uint64_t oldest_device_id_;
+  uint64_t next_device_id_;
   std::vector<uint32_t> deferred_;  // Waiting for a route or for room, in posting order.
   bool retry_ = false;              // Something that a deferred send waits for has changed.
 };

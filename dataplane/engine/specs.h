@@ -74,6 +74,8 @@ class MessagePortEvents {
   virtual ~MessagePortEvents() = default;
   // Answer with Loop::SetLink.
   virtual void LinkWanted(uint64_t port, transport::LinkId link, const Address& peer) = 0;
+  // Its address handles may be out of date; it takes Loop::SetLink again.
+  virtual void LinkSilent(uint64_t /*port*/, transport::LinkId /*link*/) {}
   virtual void LinkClosed(uint64_t port, transport::LinkId link) = 0;
   // Reset the device's queue pair, then call Loop::FinishReset.
   virtual void PortHalted(uint64_t port) = 0;
@@ -104,6 +106,7 @@ struct PeerSpec {
   Address address;
   uint16_t port = 0;  // Ours, for messages to it.
   bool reachable = true;
+  bool moved = false;  // The id is known already, at another address.
 };
 
 // How to reach a peer.

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cassert>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "dataplane/rings/doorbell.h"
 #include "dataplane/rings/layout.h"
@@ -55,6 +57,31 @@ class CompletionWriter {
     // line away just before we write it.
     if (tail_ != published_) Stamp(tail_);
     ++tail_;
+  }
+
+  // As `count` pushes of entries that start as `model`. `fill` gets each with its place in the run.
+  template <typename Fill>
+  void PushRun(const Completion& model, uint32_t count, Fill&& fill) noexcept {
+    assert(tail_ - consumed_ + room_ + count <= depth_);
+    if (count == 1)
+      ClaimAhead(tail_, tail_ - published_,
+                 [this](uint32_t at) { return &entries_[at & (depth_ - 1)]; });
+    const Completion body = model;
+    for (uint32_t i = 0; i < count;) {
+      // Up to the end of the lap.
+      Completion* slot = &entries_[tail_ & (depth_ - 1)];
+      Completion* const end = slot + std::min<size_t>(count - i, entries_ + depth_ - slot);
+      const Completion* const unstamped = tail_ == published_ ? slot : nullptr;  // As in Push().
+      const uint8_t stamp = OwnerBits(tail_, depth_);
+      tail_ += end - slot;
+      for (const Completion* ahead = slot + 1; ahead != end; ++ahead) ClaimForWriting(ahead);
+      for (; slot != end; ++slot, ++i) {
+        std::memcpy(static_cast<void*>(slot), &body, kCompletionBodyBytes);
+        fill(*slot, i);
+        if (slot != unstamped)
+          Owner(*slot).store(stamp, std::memory_order_release);  // As in Stamp().
+      }
+    }
   }
 
   // Shows the client a batch of pushes. True: the ring was armed, and the caller must wake the

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #include "dataplane/rings/doorbell.h"
 #include "dataplane/rings/layout.h"
@@ -57,19 +59,36 @@ class WorkReader {
 
   // Starts to fetch the next entries, whose lines the client probably still holds.
   void Prefetch(uint32_t count) const noexcept {
-    for (uint32_t i = 0; i < count; ++i) __builtin_prefetch(&entries_[(head_ + i) & (depth_ - 1)]);
+    const Entry* const first = &entries_[head_ & (depth_ - 1)];
+    const Entry* const end = first + std::min<size_t>(count, entries_ + depth_ - first);
+    for (const Entry* at = first; at < end; at += 64 / sizeof(Entry)) __builtin_prefetch(at);
   }
 
-  // Needs pending() > 0.
-  Entry Take() noexcept {
-    const Entry entry = entries_[head_++ & (depth_ - 1)];
-    // Stops the compiler from reading shared memory again in place of the copy that we validate.
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    return entry;
+  // Takes `count` pending entries and calls `use` with each. It stops after one for which that
+  // gives false, and returns how many came before that one.
+  template <typename Use>
+  uint32_t TakeEach(uint32_t count, Use&& use) noexcept {
+    const Entry* const entries = entries_;
+    const uint32_t mask = depth_ - 1;
+    const uint32_t first = std::exchange(head_, head_ + count);
+    for (uint32_t at = first; at != first + count; ++at) {
+      if (!use(CopyOut(entries[at & mask]))) [[unlikely]]
+        return at - first;
+    }
+    return count;
   }
 
  private:
   static constexpr bool kReceives = std::is_same_v<Entry, ReceiveEntry>;
+
+  // Volatile, so that each field is read once, and what we validate is what we use.
+  static SendEntry CopyOut(const volatile SendEntry& entry) noexcept {
+    return {entry.user_data, entry.region,    entry.offset, entry.peer,
+            entry.length,    entry.immediate, entry.opcode, entry.flags};
+  }
+  static ReceiveEntry CopyOut(const volatile ReceiveEntry& entry) noexcept {
+    return {entry.user_data, entry.region, entry.offset, entry.length, entry.flags};
+  }
 
   std::atomic<uint64_t>* doorbell_;
   const Entry* entries_;

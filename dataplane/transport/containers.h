@@ -4,6 +4,7 @@
 #include <cassert>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -33,6 +34,14 @@ class Ring {
     if (size() == capacity_) [[unlikely]]
       Grow();
     (*this)[tail_++] = item;
+  }
+  template <typename Source>
+  void PushAll(std::span<const Source> sources) {
+    while (capacity_ - size() < sources.size()) Grow();
+    Item* const items = items_.get();
+    const uint32_t mask = capacity_ - 1;
+    uint32_t tail = std::exchange(tail_, tail_ + sources.size());
+    for (const Source& source : sources) items[tail++ & mask] = {source};
   }
   void PushFront(const Item& item) {
     if (size() == capacity_) Grow();

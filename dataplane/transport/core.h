@@ -50,7 +50,7 @@ struct Endpoint {
     if (unused.claimed) {
       Arrival arrival = unused.arrival;
       arrival.sender = &unused.sender;
-      client->OnReceived(unused.buffer, arrival);
+      client->OnEmpty(unused.buffer, arrival);
     } else if (!OfferToWaiting(unused.buffer)) {
       buffers.PushFront(unused.buffer);
     }
@@ -119,6 +119,9 @@ struct Core {
   std::vector<Ticket> timed_senders;
   Time next_timer = kNever;
   Time next_sweep = kNever;
+  bool has_moved = false;
+  // Until then, others may not know of the move, and our new address may be their name for another.
+  Time settles_at = Time::min();
 };
 
 // Hands each frame of a packet to its link or stream.

@@ -81,7 +81,10 @@ class Dispatcher {
     if (const auto known = core_.receivers_by_pair.find(pair);
         known != core_.receivers_by_pair.end()) {
       Receiver& stream = *known->second;
-      if (open.sender == stream.sender()) return Answer(stream);
+      if (open.sender == stream.sender()) {
+        stream.LowerMtu(open.mtu);
+        return Answer(stream);
+      }
       if (open.sender < stream.sender()) {
         ++core_.statistics.drop_stale_stream;
         return;
@@ -111,7 +114,7 @@ class Dispatcher {
 
   void On(const wire::Status& status, const Lane& lane = {}) {
     if (Sender* stream = Live(core_.senders, status.sender))
-      stream->OnStatus(status, lane, header_);
+      stream->OnStatus(status, lane, header_, from_);
   }
 
   void On(const wire::LaneStatus& frame) { On(frame.status, frame.lane); }
@@ -127,24 +130,24 @@ class Dispatcher {
   void On(const wire::Messages& frame) {
     Receiver* stream = Live(core_.receivers, frame.receiver);
     if (stream == nullptr) return;
-    stream->Hear(header_);
+    stream->Hear(header_, from_);
     if (stream->OnMessages(frame, reader_.rest())) stream->link().Acknowledge(header_);
   }
 
   void On(const wire::Chunk& frame) {
     Receiver* stream = Live(core_.receivers, frame.receiver);
     if (stream == nullptr) return;
-    stream->Hear(header_);
+    stream->Hear(header_, from_);
     if (stream->OnChunk(frame, reader_.rest())) stream->link().Acknowledge(header_);
   }
 
   void Answer(Receiver& stream) {
-    stream.Hear(header_);
+    stream.Hear(header_, from_);
     stream.Report();
   }
 
   void Reset(Ticket sender, Ticket receiver) {
-    Link* link = core_.LinkTo(from_);
+    Link* link = core_.now >= core_.settles_at ? core_.LinkTo(from_) : nullptr;
     if (link == nullptr) return;
     link->OnPacket(header_);
     link->Queue({wire::Type::kReset, receiver, sender});

@@ -63,6 +63,12 @@ void Link::Wake(Ticket stream) {
 
 void Link::TryAnotherPath() { paths_.GiveUp(core_.now); }
 
+void Link::ReportSilence() {
+  if (core_.now < next_silence_report_) return;
+  next_silence_report_ = core_.now + core_.config.timeout / 5;
+  core_.network.OnSilence(ticket_);
+}
+
 void Link::MarkReady() {
   if (paths_.count() != 0 && !std::exchange(ready_, true)) core_.ready_links.Push(ticket_);
 }
@@ -91,6 +97,7 @@ size_t Link::Transmit(size_t budget) {
 bool Link::SendOne(std::byte* packet) {
   wire::Writer writer(packet);
   wire::Header header{.flags = has_lanes_ ? wire::Header::kHasLanes : uint8_t{0}, .link = name_};
+  if (core_.has_moved) header.flags |= wire::Header::kMoved;
   writer.Put(header);
   if (signal_.empty()) [[likely]] {
     WriteFrames(writer, header);
@@ -111,18 +118,20 @@ void Link::WriteFrames(wire::Writer& writer, wire::Header& header) {
   // A stream's own questions try our paths; answers go back on the path that is known to work.
   const bool asks = !controls_.empty() && (controls_.front().type == wire::Type::kOpen ||
                                            controls_.front().type == wire::Type::kProbe);
-  WriteControls(writer);
+  // The peer's MTU may have fallen, and only the answer to a small packet can tell us.
+  const bool small = asks && silences_ > 1;
+  WriteControls(writer, small ? kMinMtu : mtu_);
   header.path = paths_.current();
   if (asks) paths_.MarkTried();
-  if (!WritePayload(writer, header) && !asks) header.path = reply_path_ % paths_.count();
+  if (!small && !WritePayload(writer, header) && !asks) header.path = reply_path_ % paths_.count();
 }
 
-void Link::WriteControls(wire::Writer& writer) {
+void Link::WriteControls(wire::Writer& writer, uint32_t room) {
   if (ack_due_ || (ack_owed_ && !controls_.empty())) {
     writer.PutFrame(ack_);
     ack_due_ = ack_owed_ = false;
   }
-  while (!controls_.empty() && writer.size() + wire::kFrameBytes<wire::LaneStatus> <= mtu_) {
+  while (!controls_.empty() && writer.size() + wire::kFrameBytes<wire::LaneStatus> <= room) {
     WriteControl(controls_.Pop(), writer);
   }
 }
@@ -133,16 +142,17 @@ void Link::WriteControl(const Control& control, wire::Writer& writer) {
   } else if (control.type == wire::Type::kClose) {
     writer.PutFrame(wire::Close{control.theirs});
   } else if (control.type == wire::Type::kStatus) {
-    if (Receiver* stream = core_.receivers.Find(control.own)) stream->WriteStatus(writer);
+    Receiver* stream = core_.receivers.Find(control.own);
+    if (stream != nullptr && &stream->link() == this) stream->WriteStatus(writer);
   } else if (Sender* stream = core_.senders.Find(control.own)) {
-    stream->WriteQuestion(writer);
+    if (&stream->link() == this) stream->WriteQuestion(writer);
   }
 }
 
 bool Link::WritePayload(wire::Writer& writer, wire::Header& header) {
   while (!senders_.empty() && WindowOpen()) {
     Sender* stream = core_.senders.Find(senders_.front());
-    if (stream == nullptr || !stream->StayAwake()) {
+    if (stream == nullptr || &stream->link() != this || !stream->StayAwake()) {
       senders_.Pop();
       continue;
     }

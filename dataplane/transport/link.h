@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <vector>
@@ -40,14 +41,18 @@ class Link {
   uint32_t own_mtu() const { return own_mtu_; }
   Time acked_at() const { return acked_at_; }
   bool has_streams() const { return streams_ != 0; }
+  bool has_lanes() const { return has_lanes_; }
   bool both_have_lanes() const { return has_lanes_ && peer_has_lanes_; }
   Ring<Ticket>& lane_waiters() { return lane_waiters_; }
 
   void AddStream() { ++streams_; }
   void RemoveStream() { --streams_; }
   void SetPaths(uint8_t count);
-  void SetOwnMtu(uint32_t mtu) { own_mtu_ = mtu; }
-  void SetMtu(uint32_t mtu) { mtu_ = mtu; }
+  void SetOwnMtu(uint32_t mtu) {
+    own_mtu_ = mtu;
+    SetMtu(mtu_);
+  }
+  void SetMtu(uint32_t mtu) { mtu_ = std::min(mtu, own_mtu_); }
   void GuessRoundTrip(Time at_most) { round_trip_.Guess(at_most); }
 
   void Queue(const Control& control);
@@ -56,6 +61,8 @@ class Link {
   void Wake(Ticket stream);
   // Nothing came back, perhaps because of the path.
   void TryAnotherPath();
+  // Nothing has come back for long.
+  void ReportSilence();
 
   // Sends up to `budget` packets and returns how many. If the budget or the network's room ran out,
   // the link is on the core's ready list again.
@@ -86,7 +93,7 @@ class Link {
   bool WindowOpen() const;
   bool SendOne(std::byte* packet);
   void WriteFrames(wire::Writer& writer, wire::Header& header);
-  void WriteControls(wire::Writer& writer);
+  void WriteControls(wire::Writer& writer, uint32_t room);
   void WriteControl(const Control& control, wire::Writer& writer);
   bool WritePayload(wire::Writer& writer, wire::Header& header);
   void DetectLosses();
@@ -126,6 +133,7 @@ class Link {
   uint32_t silences_ = 0;
   Time quiet_since_{};
   Time acked_at_{};
+  Time next_silence_report_{};
   RoundTrip round_trip_;
   CongestionWindow window_;
   Paths paths_;

@@ -30,7 +30,7 @@ Receiver::Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link,
       sender_(open.sender),
       core_(core),
       endpoint_(&endpoint),
-      link_(link),
+      link_(&link),
       remote_{link.host(), open.source},
       destination_(open.destination),
       mtu_(std::min(open.mtu, link.own_mtu())),
@@ -38,22 +38,49 @@ Receiver::Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link,
       confirmed_(open.first),
       serial_(core.FirstNumber()),
       heard_at_(core.now) {
-  link_.AddStream();
-  link_.SetMtu(mtu_);
+  link_->AddStream();
+  link_->SetMtu(mtu_);
 }
 
 const Buffer* Receiver::buffer() const {
   return state_ >= State::kHolding && state_ != State::kClosed ? &buffer_ : nullptr;
 }
 
-void Receiver::Hear(const wire::Header& header) {
+void Receiver::Redirect(const Host& host) {
+  pinned_until_ = core_.now + core_.config.timeout / 2;
+  MoveTo(host);
+}
+
+void Receiver::MoveTo(const Host& host) {
+  Link* link = host == link_->host() ? nullptr : core_.LinkTo(host);
+  if (link == nullptr) return;
+  std::exchange(link_, link)->RemoveStream();
+  link_->AddStream();
+  reporting_ = false;
+  LowerMtu(link_->own_mtu());
+  OnLaneFree();
+  Report();
+}
+
+void Receiver::LowerMtu(uint32_t mtu) {
+  if (mtu >= mtu_) return;
+  if (state_ == State::kFlowing) WithdrawGrant();
+  mtu_ = mtu;
+  link_->SetMtu(mtu);
+  ++round_;
+  Report();
+}
+
+void Receiver::Hear(const wire::Header& header, const Host& from) {
   heard_at_ = core_.now;
-  link_.OnPacket(header);
+  if ((header.flags & wire::Header::kMoved) != 0 && core_.now >= pinned_until_) [[unlikely]]
+    MoveTo(from);
+  link_->OnPacket(header);
   if (state_ == State::kStalled) RequestSlot();
 }
 
 void Receiver::Report() {
-  if (!std::exchange(reporting_, true)) link_.Queue({wire::Type::kStatus, ticket_});
+  if (!std::exchange(reporting_, true)) link_->Queue({wire::Type::kStatus, ticket_});
 }
 
 void Receiver::WriteStatus(wire::Writer& writer) {
@@ -87,7 +114,7 @@ void Receiver::WriteStatus(wire::Writer& writer) {
 }
 
 bool Receiver::OnMessages(const wire::Messages& frame, std::span<const std::byte> records) {
-  if (!WellFormed(frame, records, mtu_)) {
+  if (!WellFormed(frame, records, core_.config.mtu)) {
     ++core_.statistics.drop_malformed;
     return false;
   }
@@ -131,8 +158,37 @@ void Receiver::Consume(const wire::Messages& frame, std::span<const std::byte> r
   }
   wire::Reader reader(records);
   wire::Record record;
-  for (uint32_t sequence = frame.first; reader.GetRecord(record); ++sequence) {
-    if (sequence == received_ && !Take(record)) return;
+  for (uint32_t seen = frame.first; seen != received_; ++seen) reader.GetRecord(record);
+  for (;;) {
+    if (state_ == State::kIdle) [[likely]]
+      DeliverRun(reader);
+    if (!reader.GetRecord(record) || !Take(record)) return;
+  }
+}
+
+void Receiver::DeliverRun(wire::Reader& records) {
+  std::array<Delivery, 64> run;
+  Ring<Buffer>& buffers = endpoint_->buffers;
+  for (size_t count = run.size(); count == run.size();) {
+    const size_t most = std::min<size_t>(run.size(), buffers.size());
+    wire::Reader reader = records;
+    uint64_t bytes = 0;
+    for (count = 0; count < most; ++count) {
+      wire::Reader next = reader;
+      wire::Record record;
+      if (!next.GetRecord(record) || record.kind != wire::Kind::kInline ||
+          record.length > buffers.front().length) {
+        break;
+      }
+      reader = next;
+      const Buffer& buffer = buffers.Pop();
+      run[count] = {&buffer, record.length, record.immediate, record.has_immediate};
+      bytes += record.length;
+      if (record.length != 0) std::memcpy(buffer.data, record.data, record.length);
+    }
+    records = reader;
+    core_.statistics.bytes_copied += bytes;
+    if (count != 0) HandOver(std::span(run).first(count));
   }
 }
 
@@ -151,12 +207,7 @@ void Receiver::ConsumeEarly() {
 
 bool Receiver::Take(const wire::Record& record) {
   const bool small = record.kind == wire::Kind::kInline;
-  if (state_ == State::kIdle) [[likely]] {
-    Ring<Buffer>& buffers = endpoint_->buffers;
-    if (small && !buffers.empty() && record.length <= buffers.front().length) [[likely]] {
-      Deliver(buffers.Pop(), record);
-      return true;
-    }
+  if (state_ == State::kIdle) {
     if (record.kind != wire::Kind::kSkip) Meet(record);
     return false;
   }
@@ -164,8 +215,14 @@ bool Receiver::Take(const wire::Record& record) {
     Deliver(buffer_, record);
     return true;
   }
+  // A lower MTU has made a large message of it.
+  if (state_ == State::kHolding && record.kind == wire::Kind::kOffer &&
+      record.length == head_.length) {
+    head_ = record;
+    RequestSlot();
+  }
   if (state_ != State::kRefused || record.kind != wire::Kind::kSkip) return false;
-  Advance();
+  Advance(1);
   return true;
 }
 
@@ -193,7 +250,7 @@ bool Receiver::Offer(const Buffer& buffer) {
   endpoint_->announced.Push({ticket_, remote_, head_.length});
   Arrival arrival = Describe(head_);
   arrival.announcement = true;
-  endpoint_->client->OnReceived(buffer, arrival);
+  endpoint_->client->OnEmpty(buffer, arrival);
   return true;
 }
 
@@ -202,7 +259,7 @@ void Receiver::Claim(const Buffer& buffer) {
   Refuse(buffer.length);
   Arrival arrival = Describe(head_);
   arrival.result = Result::kRefused;
-  endpoint_->client->OnReceived(buffer, arrival);
+  endpoint_->client->OnEmpty(buffer, arrival);
 }
 
 void Receiver::Hold(const Buffer& buffer, bool claimed) {
@@ -235,17 +292,22 @@ void Receiver::Deliver(const Buffer& buffer, const wire::Record& record) {
     std::memcpy(buffer.data, record.data, record.length);
     core_.statistics.bytes_copied += record.length;
   }
-  if (endpoint_->confirms) {
-    endpoint_->unconfirmed.Push({ticket_, received_});
-    ++unconfirmed_;
-  }
-  Advance();
-  endpoint_->client->OnReceived(buffer, Describe(record));
+  const Delivery delivery{&buffer, record.length, record.immediate, record.has_immediate};
+  HandOver({&delivery, 1});
 }
 
-void Receiver::Advance() {
+void Receiver::HandOver(std::span<const Delivery> deliveries) {
+  for (uint32_t i = 0; endpoint_->confirms && i < deliveries.size(); ++i) {
+    endpoint_->unconfirmed.Push({ticket_, received_ + i});
+    ++unconfirmed_;
+  }
+  Advance(deliveries.size());
+  endpoint_->client->OnDelivered(remote_, deliveries);
+}
+
+void Receiver::Advance(uint32_t count) {
   state_ = State::kIdle;
-  ++received_;
+  received_ += count;
   if (unconfirmed_ == 0) confirmed_ = received_;
 }
 
@@ -282,19 +344,19 @@ void Receiver::OnGrant(uint32_t grant) {
 
 bool Receiver::TryLane(uint32_t grant) {
   if (head_.reach == Reach::kNowhere || recoveries_ >= kMaxLaneFailures ||
-      !link_.both_have_lanes()) {
+      !link_->both_have_lanes()) {
     return false;
   }
-  Transfer transfer{{ticket_, link_.ticket(), grant},
+  Transfer transfer{{ticket_, link_->ticket(), grant},
                     buffer_.region,
                     buffer_.data + placed_bytes_,
                     head_.length - placed_bytes_};
-  const Lanes::Start start = core_.lanes->Receive(link_.host(), head_.reach, transfer, lane_);
+  const Lanes::Start start = core_.lanes->Receive(link_->host(), head_.reach, transfer, lane_);
   if (start == Lanes::Start::kStarted) {
     core_.flows[grant].bytes = transfer.bytes;
     state_ = State::kOnLane;
   } else if (start == Lanes::Start::kBusy) {
-    link_.lane_waiters().Push(ticket_);
+    link_->lane_waiters().Push(ticket_);
     state_ = State::kNeedsLane;
   }
   return start != Lanes::Start::kNoLane;
@@ -372,6 +434,7 @@ void Receiver::Sweep() {
   if (core_.now - heard_at_ >= core_.config.timeout * (holds_nothing ? 6 : 1)) {
     return Destroy(Result::kTimedOut);
   }
+  if (core_.now < core_.settles_at) Report();
   if (holds_nothing) early_.shrink_to_fit();
   // A device shows no progress within a transfer, so this must allow for a whole window.
   if (state_ == State::kOnLane && core_.now - chunk_at_ >= core_.config.timeout / 2) {
@@ -381,9 +444,12 @@ void Receiver::Sweep() {
       core_.now - chunk_at_ < core_.sweep_interval() * (1 << recoveries_)) {
     return;
   }
-  // Keep what has come without a gap, and let others use the slot.
   ++core_.statistics.flows_recovered;
   recoveries_ = std::min(recoveries_ + 1, 4);
+  WithdrawGrant();
+}
+
+void Receiver::WithdrawGrant() {
   const FlowPool::Slot& slot = core_.flows[grant_];
   for (uint32_t index = 0; slot.placed[index]; ++index) placed_bytes_ += wire::ChunkBytes(mtu_);
   core_.flows.Release(std::exchange(grant_, wire::kNoGrant));
@@ -401,7 +467,7 @@ void Receiver::Destroy(Result result) {
       endpoint_->TakeBack(unused);
     }
   }
-  link_.RemoveStream();
+  link_->RemoveStream();
   core_.receivers_by_pair.erase({destination_, remote_.incarnation});
   core_.receivers.Remove(ticket_);
 }

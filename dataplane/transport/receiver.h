@@ -19,12 +19,18 @@ class Receiver {
 
   Ticket ticket() const { return ticket_; }
   Ticket sender() const { return sender_; }
-  Link& link() { return link_; }
+  Link& link() { return *link_; }
+  const Host& first_host() const {
+    return remote_.host;
+  }  // Its link's, unless the sender has moved.
   // The one that it holds, if any.
   const Buffer* buffer() const;
 
   // Any packet of the stream.
-  void Hear(const wire::Header& header);
+  void Hear(const wire::Header& header, const Host& from);
+  // For a while, this outweighs where packets come from: they may be late ones.
+  void Redirect(const Host& host);
+  void LowerMtu(uint32_t mtu);
   // Owes the sender a Status.
   void Report();
   void WriteStatus(wire::Writer& writer);
@@ -72,6 +78,8 @@ class Receiver {
   void Keep(const wire::Messages& frame, std::span<const std::byte> records);
   void Consume(const wire::Messages& frame, std::span<const std::byte> records);
   void ConsumeEarly();
+  // Delivers the small messages at the front that fit the next buffers, as most do.
+  void DeliverRun(wire::Reader& reader);
   // False if the stream cannot go past this record now.
   bool Take(const wire::Record& record);
   void Meet(const wire::Record& record);
@@ -79,21 +87,27 @@ class Receiver {
   void Refuse(uint32_t buffer_bytes);
   void StartRound(State state);
   void Deliver(const Buffer& buffer, const wire::Record& record);
-  void Advance();
+  void HandOver(std::span<const Delivery> deliveries);
+  void Advance(uint32_t count);
   void RequestSlot();
   // False if the window must come in chunks.
   bool TryLane(uint32_t grant);
-  TransferId transfer() const { return {ticket_, link_.ticket(), grant_}; }
+  TransferId transfer() const { return {ticket_, link_->ticket(), grant_}; }
   void FinishWindow();
+  // Keeps what has come without a gap, and lets others use the slot.
+  void WithdrawGrant();
   void LeaveQueues();
   Arrival Describe(const wire::Record& record) const;
+
+  void MoveTo(const Host& host);
 
   Ticket ticket_;
   Ticket sender_;
   Core& core_;
   Endpoint* endpoint_;
-  Link& link_;
+  Link* link_;
   Remote remote_;
+  Time pinned_until_ = Time::min();
   uint64_t destination_;
   uint32_t mtu_;
 

@@ -10,7 +10,7 @@ Sender::Sender(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const 
     : ticket_(ticket),
       core_(core),
       endpoint_(endpoint),
-      link_(link),
+      link_(&link),
       remote_(remote),
       queue_(core.FirstNumber()),
       received_(queue_.head()),
@@ -18,16 +18,16 @@ Sender::Sender(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const 
       next_(received_),
       sent_end_(received_),
       limit_(received_) {
-  link_.AddStream();
+  link_->AddStream();
   Ask();
 }
 
-void Sender::Add(const Message& message) {
+void Sender::Add(std::span<const Message> messages) {
   if (queue_.empty()) {
     progress_at_ = kNever;
     core_.started_senders.push_back(ticket_);
   }
-  queue_.Push({message});
+  queue_.PushAll(messages);
   Wake();
 }
 
@@ -35,29 +35,51 @@ void Sender::Start() {
   progress_at_ = asked_at_ = core_.now;
   silences_ = 0;
   if (!std::exchange(timed_, true)) core_.timed_senders.push_back(ticket_);
-  core_.WakeAt(core_.now + link_.RetryInterval(0));
+  core_.WakeAt(core_.now + link_->RetryInterval(0));
+}
+
+void Sender::Redirect(const Host& host) {
+  pinned_until_ = core_.now + core_.config.timeout / 2;
+  MoveTo(host);
+}
+
+void Sender::MoveTo(const Host& host) {
+  Link* link = host == link_->host() ? nullptr : core_.LinkTo(host);
+  if (link == nullptr) return;
+  std::exchange(link_, link)->RemoveStream();
+  link_->AddStream();
+  remote_.host = host;
+  // The old link may never say what it has lost.
+  next_ = received_;
+  offer_.reset();
+  flow_.next = 0;
+  awake_ = asking_ = false;
+  silences_ = 0;
+  Ask();
+  Wake();
 }
 
 void Sender::Ask() {
   if (std::exchange(asking_, true)) return;
-  link_.Queue({receiver_ == 0 ? wire::Type::kOpen : wire::Type::kProbe, ticket_});
+  link_->Queue({receiver_ == 0 ? wire::Type::kOpen : wire::Type::kProbe, ticket_});
 }
 
 void Sender::WriteQuestion(wire::Writer& writer) {
   asking_ = false;
-  if (receiver_ != 0) return writer.PutFrame(wire::Probe{receiver_, ticket_});
+  if (receiver_ != 0 && !oversize()) return writer.PutFrame(wire::Probe{receiver_, ticket_});
   served_at_ = core_.now;
   writer.PutFrame(wire::Open{ticket_, endpoint_.incarnation, remote_.incarnation, queue_.head(),
-                             link_.own_mtu()});
+                             link_->own_mtu()});
 }
 
 void Sender::Wake() {
-  if (!awake_ && StayAwake()) link_.Wake(ticket_);
+  if (!awake_ && StayAwake()) link_->Wake(ticket_);
 }
 
 bool Sender::StayAwake() {
-  return awake_ = !ending_ && (HasLostMessages() || HasNewMessages() || !lost_chunks_.empty() ||
-                               flow_.next != flow_.chunks);
+  return awake_ = !ending_ && !oversize() &&
+                  (HasLostMessages() || HasNewMessages() || !lost_chunks_.empty() ||
+                   flow_.next != flow_.chunks);
 }
 
 bool Sender::HasLostMessages() {
@@ -79,8 +101,8 @@ bool Sender::HasNewMessages() const {
          flow_.offset + flow_.bytes == queue_[received_].message.length;
 }
 
-bool Sender::IsOffer(const Outgoing& outgoing) const {
-  return !outgoing.refused_bytes && outgoing.message.length > wire::MaxInlineBytes(mtu_);
+bool Sender::IsOffer(const Outgoing& outgoing, uint32_t mtu) {
+  return !outgoing.refused_bytes && outgoing.message.length > wire::MaxInlineBytes(mtu);
 }
 
 bool Sender::WritePayload(wire::Writer& writer, Payload& payload) {
@@ -100,7 +122,7 @@ bool Sender::WritePayload(wire::Writer& writer, Payload& payload) {
     if (payload.count == 0) return false;
     next_ += payload.count;
     if (Before(sent_end_, next_)) sent_end_ = next_;
-    if (IsOffer(queue_[next_ - 1])) offer_ = next_ - 1;
+    if (IsOffer(queue_[next_ - 1], mtu_)) offer_ = next_ - 1;
     return true;
   }
   if (writer.size() != sizeof(wire::Header)) return false;
@@ -113,7 +135,7 @@ bool Sender::WritePayload(wire::Writer& writer, Payload& payload) {
 // Packs as many as fit, and returns how many. An offer ends its packet.
 uint32_t Sender::WriteMessages(wire::Writer& writer, Range range) {
   const auto fits = [&](const Outgoing& outgoing, size_t extra) {
-    const bool has_bytes = !outgoing.refused_bytes && !IsOffer(outgoing);
+    const bool has_bytes = !outgoing.refused_bytes && !IsOffer(outgoing, mtu_);
     return writer.size() + extra + wire::kMaxRecordHeader +
                (has_bytes ? outgoing.message.length : 0) <=
            mtu_;
@@ -127,9 +149,9 @@ uint32_t Sender::WriteMessages(wire::Writer& writer, Range range) {
     const Outgoing& outgoing = queue_[range.first + count];
     if (!fits(outgoing, 0)) break;
     const Message& message = outgoing.message;
-    kind = outgoing.refused_bytes ? wire::Kind::kSkip
-           : IsOffer(outgoing)    ? wire::Kind::kOffer
-                                  : wire::Kind::kInline;
+    kind = outgoing.refused_bytes    ? wire::Kind::kSkip
+           : IsOffer(outgoing, mtu_) ? wire::Kind::kOffer
+                                     : wire::Kind::kInline;
     uint8_t flag = message.has_immediate ? wire::kKindHasImmediate : 0;
     if (kind == wire::Kind::kOffer) flag |= ReachBits(message);
     writer.Put<uint8_t>(static_cast<uint8_t>(kind) | flag);
@@ -144,8 +166,8 @@ uint32_t Sender::WriteMessages(wire::Writer& writer, Range range) {
 }
 
 uint8_t Sender::ReachBits(const Message& message) const {
-  if (message.length < core_.config.min_lane_bytes || !link_.both_have_lanes()) return 0;
-  return static_cast<uint8_t>(core_.lanes->ReachOf(link_.host(), message.region))
+  if (message.length < core_.config.min_lane_bytes || !link_->both_have_lanes()) return 0;
+  return static_cast<uint8_t>(core_.lanes->ReachOf(link_->host(), message.region))
          << wire::kKindReachShift;
 }
 
@@ -159,7 +181,7 @@ void Sender::WriteChunk(wire::Writer& writer, uint32_t index) {
 
 void Sender::OnProgress() {
   if (progress_at_ != kNever) progress_at_ = asked_at_ = core_.now;
-  if (std::exchange(silences_, 0) != 0) core_.WakeAt(core_.now + link_.RetryInterval(0));
+  if (std::exchange(silences_, 0) != 0) core_.WakeAt(core_.now + link_->RetryInterval(0));
 }
 
 void Sender::OnLost(const Payload& payload) {
@@ -172,8 +194,8 @@ void Sender::OnLost(const Payload& payload) {
 }
 
 bool Sender::Plausible(const wire::Status& status, const Lane& lane) const {
-  const uint32_t mtu = std::min<uint32_t>(status.mtu, link_.own_mtu());
-  if (status.receiver == 0 || mtu < kMinMtu || (receiver_ != 0 && mtu != mtu_) ||
+  const uint32_t mtu = status.mtu;
+  if (status.receiver == 0 || mtu < kMinMtu || mtu > (receiver_ != 0 ? mtu_ : core_.config.mtu) ||
       status.received - received_ > sent_end_ - received_ ||
       status.confirmed - confirmed_ > status.received - confirmed_) {
     return false;
@@ -183,13 +205,14 @@ bool Sender::Plausible(const wire::Status& status, const Lane& lane) const {
   if (status.received == sent_end_) return false;
   const Outgoing& outgoing = queue_[status.received];
   return !granted ||
-         (IsOffer(outgoing) && status.grant_bytes != 0 &&
+         (IsOffer(outgoing, mtu) && status.grant_bytes != 0 &&
           uint64_t{status.grant_offset} + status.grant_bytes <= outgoing.message.length &&
-          (lane.stripes != 0 ? link_.both_have_lanes()
+          (lane.stripes != 0 ? link_->has_lanes()
                              : wire::ChunksIn(status.grant_bytes, mtu) <= wire::kWindowChunks));
 }
 
-void Sender::OnStatus(const wire::Status& status, const Lane& lane, const wire::Header& header) {
+void Sender::OnStatus(const wire::Status& status, const Lane& lane, const wire::Header& header,
+                      const Host& from) {
   if (ending_) return;
   if (receiver_ != 0 && (status.receiver != receiver_ || !Before(serial_, status.serial))) {
     ++core_.statistics.drop_duplicate;
@@ -199,7 +222,9 @@ void Sender::OnStatus(const wire::Status& status, const Lane& lane, const wire::
     ++core_.statistics.drop_malformed;
     return;
   }
-  link_.OnPacket(header);
+  if ((header.flags & wire::Header::kMoved) != 0 && core_.now >= pinned_until_) [[unlikely]]
+    MoveTo(from);
+  link_->OnPacket(header);
   const bool blocked = (status.flags & wire::Status::kBlocked) != 0;
   if (receiver_ == 0 || status.received != received_ || status.confirmed != confirmed_ ||
       status.round != round_ || blocked != blocked_) {
@@ -207,11 +232,8 @@ void Sender::OnStatus(const wire::Status& status, const Lane& lane, const wire::
   } else if ((status.flags & wire::Status::kWaiting) != 0 && progress_at_ != kNever) {
     progress_at_ = core_.now;
   }
-  if (std::exchange(receiver_, status.receiver) == 0) {
-    mtu_ = std::min<uint32_t>(status.mtu, link_.own_mtu());
-    link_.SetMtu(mtu_);
-    link_.GuessRoundTrip(core_.now - served_at_);
-  }
+  if (std::exchange(receiver_, status.receiver) == 0) link_->GuessRoundTrip(core_.now - served_at_);
+  if (std::exchange(mtu_, status.mtu) != mtu_) link_->SetMtu(mtu_);
   serial_ = status.serial;
   blocked_ = blocked;
   if (std::exchange(received_, status.received) != received_) flow_ = {};
@@ -251,7 +273,7 @@ void Sender::TakeGrant(const wire::Status& status, const Lane& lane) {
                           const_cast<std::byte*>(message.data) + status.grant_offset,
                           status.grant_bytes};
   // Our end of the link may not be ready yet. The next Status brings the grant again.
-  if (!core_.lanes->Send(link_.host(), lane, transfer)) return;
+  if (!core_.lanes->Send(link_->host(), lane, transfer)) return;
   flow_ = {status.grant, status.grant_offset, status.grant_bytes};
   transfers_.push_back({status.grant, received_});
 }
@@ -273,23 +295,24 @@ void Sender::OnTransferEnd(uint32_t grant, bool whole) {
 void Sender::CompleteConfirmed() {
   const bool held = !transfers_.empty() && Before(transfers_.front().sequence, confirmed_);
   const uint32_t end = held ? transfers_.front().sequence : confirmed_;
-  while (queue_.head() != end) Complete({});
+  static constexpr Verdict kDelivered;
+  while (queue_.head() != end) Complete(kDelivered);
 }
 
 // During a transfer the device does the retrying, and questions only keep the stream alive.
 Time Sender::AskInterval() const {
-  return transfers_.empty() ? link_.RetryInterval(silences_) : core_.sweep_interval();
+  return transfers_.empty() ? link_->RetryInterval(silences_) : core_.sweep_interval();
 }
 
 void Sender::OnReset(const wire::Reset& reset) {
   if (reset.receiver == receiver_ && !ending_) Destroy(Result::kClosed);
 }
 
-void Sender::Complete(const Verdict& verdict) {
+inline void Sender::Complete(const Verdict& verdict) {
   const Outgoing& outgoing = queue_.Pop();
-  endpoint_.client->OnSent(
-      outgoing.message,
-      outgoing.refused_bytes ? Verdict{Result::kRefused, false, *outgoing.refused_bytes} : verdict);
+  if (!outgoing.refused_bytes) [[likely]]
+    return endpoint_.client->OnSent(outgoing.message, verdict);
+  endpoint_.client->OnSent(outgoing.message, {Result::kRefused, false, *outgoing.refused_bytes});
 }
 
 Time Sender::RunTimers() {
@@ -304,11 +327,12 @@ Time Sender::RunTimers() {
   }
   if (core_.now >= asked_at_ + AskInterval()) {
     // Time spent waiting for a turn on a link that moves is not the receiver's silence.
-    if (awake_ && served_at_ < asked_at_ && link_.acked_at() > asked_at_) {
+    if (awake_ && served_at_ < asked_at_ && link_->acked_at() > asked_at_) {
       progress_at_ = std::min(progress_at_ + (core_.now - asked_at_), core_.now);
     }
     asked_at_ = core_.now;
-    if (transfers_.empty() && silences_++ != 0) link_.TryAnotherPath();
+    if (transfers_.empty() && silences_++ != 0) link_->TryAnotherPath();
+    if (core_.now - progress_at_ >= core_.config.timeout / 10) link_->ReportSilence();
     Ask();
   }
   return std::min(asked_at_ + AskInterval(), progress_at_ + core_.config.timeout);
@@ -337,8 +361,8 @@ void Sender::Destroy(std::optional<Result> result) {
     Complete({*result, Before(queue_.head(), sent_end_),
               result == Result::kTimedOut ? static_cast<uint32_t>(timeout.count()) : 0});
   }
-  if (receiver_ != 0) link_.Queue({wire::Type::kClose, 0, receiver_});
-  link_.RemoveStream();
+  if (receiver_ != 0) link_->Queue({wire::Type::kClose, 0, receiver_});
+  link_->RemoveStream();
   endpoint_.senders.erase(remote_.incarnation);
   if (endpoint_.last_sender == this) endpoint_.last_sender = nullptr;
   core_.senders.Remove(ticket_);

@@ -19,11 +19,14 @@ class Sender {
 
   Ticket ticket() const { return ticket_; }
   const Remote& remote() const { return remote_; }
-  const Link& link() const { return link_; }
+  const Link& link() const { return *link_; }
 
-  void Add(const Message& message);
+  void Add(std::span<const Message> messages);
   // Starts the clock, for a stream that Add put on the core's list of started ones.
   void Start();
+
+  // For a while, this outweighs where packets come from: they may be late ones.
+  void Redirect(const Host& host);
 
   // For the link. A stream that no longer stays awake is dropped from the link's queue.
   bool StayAwake();
@@ -33,7 +36,8 @@ class Sender {
   void OnLost(const Payload& payload);
 
   // Each of these may destroy the stream.
-  void OnStatus(const wire::Status& status, const Lane& lane, const wire::Header& header);
+  void OnStatus(const wire::Status& status, const Lane& lane, const wire::Header& header,
+                const Host& from);
   void OnReset(const wire::Reset& reset);
   void OnTransferEnd(uint32_t grant, bool whole);
   // Returns when it is next needed; after kNever the stream is off the core's timed list.
@@ -71,7 +75,7 @@ class Sender {
 
   bool Plausible(const wire::Status& status, const Lane& lane) const;
   void TakeGrant(const wire::Status& status, const Lane& lane);
-  TransferId TransferOf(uint32_t grant) const { return {ticket_, link_.ticket(), grant, true}; }
+  TransferId TransferOf(uint32_t grant) const { return {ticket_, link_->ticket(), grant, true}; }
   Time AskInterval() const;
   uint8_t ReachBits(const Message& message) const;
   void CompleteConfirmed();
@@ -80,16 +84,21 @@ class Sender {
   void Wake();
   bool HasLostMessages();
   bool HasNewMessages() const;
-  bool IsOffer(const Outgoing& outgoing) const;
+  // Our port's MTU has fallen, and the receiver has yet to agree.
+  bool oversize() const { return mtu_ > link_->own_mtu(); }
+  static bool IsOffer(const Outgoing& outgoing, uint32_t mtu);
   uint32_t WriteMessages(wire::Writer& writer, Range range);
   void WriteChunk(wire::Writer& writer, uint32_t index);
+
+  void MoveTo(const Host& host);
 
   Ticket ticket_;
   Ticket receiver_ = 0;  // 0 until the Open has been answered.
   Core& core_;
   Endpoint& endpoint_;
-  Link& link_;
+  Link* link_;
   Remote remote_;
+  Time pinned_until_ = Time::min();
   uint32_t mtu_ = 0;
 
   Ring<Outgoing> queue_;  // By sequence number, from the oldest without a verdict.

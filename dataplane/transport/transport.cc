@@ -38,10 +38,10 @@ Sender* StreamTo(Core& core, Endpoint& endpoint, Remote to) {
   if (const auto known = endpoint.senders.find(to.incarnation); known != endpoint.senders.end()) {
     return known->second;
   }
-  // A stranger's address does not tell which of our ports reaches it, but its messages do.
+  // A stranger's address does not tell which of our ports reaches it, or that it has moved, but its
+  // messages do.
   if (const auto heard = core.receivers_by_pair.find({endpoint.incarnation, to.incarnation});
-      heard != core.receivers_by_pair.end() &&
-      heard->second->link().host().SameQueuePair(to.host)) {
+      heard != core.receivers_by_pair.end() && heard->second->first_host().SameQueuePair(to.host)) {
     to.host = heard->second->link().host();
   }
   Link* link = core.has_room_for_stream() ? core.LinkTo(to.host) : nullptr;
@@ -72,17 +72,19 @@ void Transport::Close(Endpoint& endpoint) {
   core_->endpoints.erase(incarnation);
 }
 
-void Transport::Send(Endpoint& endpoint, const Remote& to, const Message& message) {
+void Transport::Send(Endpoint& endpoint, const Remote& to, std::span<const Message> messages) {
   Sender*& stream = endpoint.last_sender;
   if (stream == nullptr || stream->remote().incarnation != to.incarnation) [[unlikely]] {
     stream = StreamTo(*core_, endpoint, to);
-    if (stream == nullptr) return endpoint.client->OnSent(message, {Result::kOverloaded});
   }
-  stream->Add(message);
+  if (stream != nullptr) [[likely]]
+    return stream->Add(messages);
+  for (const Message& message : messages) endpoint.client->OnSent(message, {Result::kOverloaded});
 }
 
-void Transport::Post(Endpoint& endpoint, const Buffer& buffer) {
-  if (!endpoint.OfferToWaiting(buffer)) endpoint.buffers.Push(buffer);
+void Transport::Post(Endpoint& endpoint, std::span<const Buffer> buffers) {
+  while (!buffers.empty() && endpoint.OfferToWaiting(buffers.front())) buffers = buffers.subspan(1);
+  endpoint.buffers.PushAll(buffers);
 }
 
 bool Transport::Claim(Endpoint& endpoint, const Buffer& buffer) {
@@ -91,7 +93,7 @@ bool Transport::Claim(Endpoint& endpoint, const Buffer& buffer) {
   if (Receiver* stream = core_->receivers.Find(announced.stream)) {
     stream->Claim(buffer);
   } else {
-    endpoint.client->OnReceived(
+    endpoint.client->OnEmpty(
         buffer,
         {.sender = &announced.sender, .length = announced.length, .result = Result::kClosed});
   }
@@ -142,6 +144,25 @@ void Transport::SetLinkPaths(LinkId id, uint8_t paths) {
 void Transport::FailHost(const Host& host) {
   const auto found = core_->links_by_host.find(host);
   if (found != core_->links_by_host.end()) SetLinkPaths(found->second->ticket(), 0);
+}
+
+void Transport::OnMoved(Time now) {
+  core_->has_moved = true;
+  core_->settles_at = now + core_->config.timeout;
+  core_->receivers.ForEach([](Receiver& stream) { stream.Report(); });
+}
+
+void Transport::Redirect(Endpoint& endpoint, const Remote& to, Time now) {
+  core_->now = now;
+  const auto found = endpoint.senders.find(to.incarnation);
+  if (found != endpoint.senders.end()) found->second->Redirect(to.host);
+  const auto heard = core_->receivers_by_pair.find({endpoint.incarnation, to.incarnation});
+  if (heard != core_->receivers_by_pair.end()) heard->second->Redirect(to.host);
+}
+
+void Transport::SetMtus(const std::function<uint32_t(const Host&)>& mtu_towards) {
+  core_->links.ForEach([&](Link& link) { link.SetOwnMtu(mtu_towards(link.host())); });
+  core_->receivers.ForEach([](Receiver& stream) { stream.LowerMtu(stream.link().own_mtu()); });
 }
 
 void Transport::Signal(const Host& to, std::span<const std::byte> signal, Time now) {

@@ -27,8 +27,8 @@ class Transport {
 
   // These may call the client before they return. Packets leave in the next Poll. `to.host` counts
   // only while there is no stream to that incarnation.
-  void Send(Endpoint& endpoint, const Remote& to, const Message& message);
-  void Post(Endpoint& endpoint, const Buffer& buffer);
+  void Send(Endpoint& endpoint, const Remote& to, std::span<const Message> messages);
+  void Post(Endpoint& endpoint, std::span<const Buffer> buffers);
   // For the oldest announcement that has had no claim; false if there is none. If the buffer is too
   // small, the message is refused.
   bool Claim(Endpoint& endpoint, const Buffer& buffer);
@@ -44,6 +44,12 @@ class Transport {
   void SetLinkPaths(LinkId link, uint8_t paths);
   // The link to `host`, if there is one, has no path.
   void FailHost(const Host& host);
+  // One of our ports has a new address. Streams carry on, and tell their other ends.
+  void OnMoved(Time now);
+  // The streams to and from that incarnation carry on with its new host.
+  void Redirect(Endpoint& endpoint, const Remote& to, Time now);
+  // In place of what Network::OpenLink gave. A stream's MTU falls with it, and never rises again.
+  void SetMtus(const std::function<uint32_t(const Host&)>& mtu_towards);
   // For the other end's Lanes::OnSignal. It may be lost, or give way to a later one.
   void Signal(const Host& to, std::span<const std::byte> signal, Time now);
   void EndTransfer(const TransferId& id, bool whole, Time now);

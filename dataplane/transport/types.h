@@ -59,7 +59,7 @@ struct Message {
   uint64_t peer = 0;
 };
 
-// The transport may write `data` until OnReceived.
+// The transport may write `data` until it comes back.
 struct Buffer {
   std::byte* data = nullptr;
   uint32_t length = 0;
@@ -84,24 +84,33 @@ struct Verdict {
   uint32_t detail = 0;
 };
 
+// A message in a buffer.
+struct Delivery {
+  const Buffer* buffer;
+  uint32_t length;
+  uint32_t immediate;
+  bool has_immediate;
+};
+
+// Why a buffer comes back with no message in it.
 struct Arrival {
   const Remote* sender = nullptr;
   uint32_t length = 0;  // Of the message.
   uint32_t immediate = 0;
   bool has_immediate = false;
-  // The buffer is empty, and a message of `length` bytes waits for Transport::Claim.
-  bool announcement = false;
-  Result result = Result::kOk;  // Only a claim can fail.
+  bool announcement = false;    // The message waits for Transport::Claim...
+  Result result = Result::kOk;  // ...or else a claim has failed.
 };
 
-// One local endpoint. Neither call may call the transport.
+// One local endpoint. No call may call the transport.
 class Client {
  public:
   virtual ~Client() = default;
   // Once for each message; for one incarnation, in the order of sending.
   virtual void OnSent(const Message& message, const Verdict& verdict) = 0;
-  // Once for each buffer that has been used.
-  virtual void OnReceived(const Buffer& buffer, const Arrival& arrival) = 0;
+  // Each buffer that has been used comes back through one of these, once.
+  virtual void OnDelivered(const Remote& sender, std::span<const Delivery> deliveries) = 0;
+  virtual void OnEmpty(const Buffer& buffer, const Arrival& arrival) = 0;
 };
 
 // Never reused.
@@ -115,6 +124,8 @@ class Network {
   // Transport::SetLinkPaths.
   virtual uint32_t OpenLink(LinkId link, const Host& host) = 0;
   virtual void CloseLink(LinkId link) = 0;
+  // Nothing has come back for a while, so its paths may be out of date.
+  virtual void OnSilence(LinkId /*link*/) {}
   // That many bytes for the next packet on `link`; empty if there is no room now. The transport
   // may ask again without sending.
   virtual std::span<std::byte> NextPacket(LinkId link) = 0;
@@ -136,7 +147,10 @@ struct TransferId {
   uint32_t grant = 0;
   bool sending = false;
 
-  friend bool operator==(const TransferId&, const TransferId&) = default;
+  // A stream may move to another link meanwhile.
+  friend bool operator==(const TransferId& a, const TransferId& b) {
+    return a.stream == b.stream && a.grant == b.grant && a.sending == b.sending;
+  }
 };
 
 // One window of a large message, which the device moves from or to the client's own memory.

@@ -28,4 +28,10 @@ inline std::string ToString(const Principal& principal) {
   return tls::ToString(principal.role) + " certificate " + principal.certificate;
 }
 
+// The name under which its quotas are kept.
+inline std::string AccountOf(const Principal& principal) {
+  if (principal.uid) return ToString(principal);
+  return principal.certificate.empty() ? "admin.sock" : "certificate " + principal.certificate;
+}
+
 }  // namespace rdmad::access

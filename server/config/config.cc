@@ -39,7 +39,8 @@ constexpr std::array kSettings = {
     Key{"spin", Kind::kNumber},        Key{"listen", Kind::kText},
     Key{"tls_dir", Kind::kPath},       Key{"etcd_prefix", Kind::kText},
     Key{"etcd_tls_dir", Kind::kPath},  Key{"metrics", Kind::kText},
-    Key{"link", Kind::kText},          Key{"rc_links", Kind::kNumber}};
+    Key{"link", Kind::kText},          Key{"rc_links", Kind::kNumber},
+    Key{"quotas", Kind::kTexts}};
 
 absl::StatusOr<Setting> ReadSetting(const Entry& entry, Kind kind) {
   const bool list = kind == Kind::kTexts || kind == Kind::kNumbers;

@@ -27,9 +27,13 @@ inline constexpr char kContestPrefix = '~';
 // The groups that carry errands are hidden in the same way, and open to every daemon.
 inline constexpr char kErrandPrefix[] = "~~";
 
-// Whether Join moves a member that is present, and equal in every field, to the caller's lease.
-// Watchers see nothing of such a move.
-enum class Takeover : uint8_t { kNever, kIfEqual };
+// What Join may do with a name that is present.
+enum class Takeover : uint8_t {
+  kNever,
+  kIfEqual,  // Moves a member that is equal in every field to the caller's lease, unseen by
+             // watchers.
+  kIfOwn,    // Replaces one that is under the caller's lease.
+};
 
 // The watches of any number of groups, over one connection. Each gives a whole snapshot, then
 // deltas, and another snapshot whenever it has fallen behind.

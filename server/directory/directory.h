@@ -85,6 +85,11 @@ class Directory {
   // seconds. ALREADY_EXISTS means that a live one has it. One thread at a time.
   virtual absl::Status ClaimNode(const Member& member) = 0;
 
+  // Gives new addresses to a member that this daemon joined with the same name and incarnation, if
+  // there is one. Watchers see it join again. If the directory is away, that happens when it
+  // returns.
+  virtual void Replace(const std::string& group, const Member& member) = 0;
+
   // Removes those of `members` that this daemon joined with the same name and incarnation. If the
   // directory is away, they go when it returns or when the lease ends.
   virtual void Leave(const std::string& group, std::span<const Member> members) = 0;

@@ -45,6 +45,10 @@ class LeasedDirectory final : public Directory {
     return claim_->Claim(Stamped(member));
   }
 
+  void Replace(const std::string& group, const Member& member) override {
+    if (ValidateMember(member).ok()) registration_.Replace(group, Stamped(member));
+  }
+
   void Leave(const std::string& group, std::span<const Member> members) override {
     registration_.Leave(group, members);
   }

@@ -103,6 +103,21 @@ absl::Status Registration::CheckRoom(const std::string& group, size_t members) c
   return name_lost_;
 }
 
+void Registration::Replace(const std::string& group, const Member& member) {
+  const std::lock_guard write_lock(write_mutex_);
+  const auto entries = joined_.find(group);
+  if (entries == joined_.end() || !entries->second.contains(member.name)) return;
+  Entry& entry = entries->second.at(member.name);
+  if (entry.member.address.incarnation != member.address.incarnation) return;
+  if (std::exchange(entry.member, member) == member || entry.displaced) return;
+  const uint64_t lease = UsableLease();
+  if (lease != 0) {
+    const auto results = backend_.Join(lease, group, {&member, 1}, Takeover::kIfOwn);
+    if (results.ok() && results->front().ok()) return;
+  }
+  RequestRepair();  // The old record then lapses with its lease, and this one follows.
+}
+
 void Registration::Leave(const std::string& group, std::span<const Member> members) {
   const std::lock_guard write_lock(write_mutex_);
   const auto entries = joined_.find(group);

@@ -23,6 +23,7 @@ class Registration {
   ~Registration();
 
   std::vector<absl::Status> Join(const std::string& group, std::span<const Member> members);
+  void Replace(const std::string& group, const Member& member);
   void Leave(const std::string& group, std::span<const Member> members);
 
   absl::Status health() const;

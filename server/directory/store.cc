@@ -67,6 +67,10 @@ absl::StatusOr<std::vector<absl::Status>> Store::Join(uint64_t lease, const std:
     } else if (takeover == Takeover::kIfEqual && record.member == member) {
       Detach(group, record);
       record.lease = lease;
+    } else if (takeover == Takeover::kIfOwn && record.lease == lease &&
+               record.member.node == member.node) {
+      if (std::exchange(record.member, member) != member)
+        changes.push_back({Change::Kind::kJoined, member});
     } else {
       return NameTaken(group, record.member);
     }

@@ -17,10 +17,22 @@ using resources::EndpointInfo;
 using resources::Kind;
 using resources::Ref;
 
+namespace {
+
+directory::Member MemberOf(const EndpointInfo& endpoint) {
+  return {.name = endpoint.member,
+          .address = endpoint.queue_pair.address,
+          .blob = endpoint.blob,
+          .ports = endpoint.ports};
+}
+
+}  // namespace
+
 Endpoints::Endpoints(resources::Manager& manager, directory::Directory& directory,
                      directory::Memberships& memberships)
     : manager_(manager), directory_(directory), memberships_(memberships) {
-  manager_.OnEndpointFailure([this](const EndpointInfo& endpoint) { Leave(endpoint); });
+  manager_.SetEndpointEvents({{.failed = std::bind_front(&Endpoints::Leave, this),
+                               .moved = std::bind_front(&Endpoints::Republish, this)}});
   directory::Errands* errands = &directory.errands();
   manager_.SetMail({{std::bind_front(&directory::Errands::SendLetter, errands),
                      std::bind_front(&directory::Errands::ReadLetters, errands)}});
@@ -28,7 +40,7 @@ Endpoints::Endpoints(resources::Manager& manager, directory::Directory& director
 
 Endpoints::~Endpoints() {
   manager_.SetMail(std::nullopt);
-  manager_.OnEndpointFailure(nullptr);
+  manager_.SetEndpointEvents(std::nullopt);
 }
 
 absl::StatusOr<resources::VectorInfo> Endpoints::CreateVector(const Caller& caller,
@@ -176,14 +188,13 @@ absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& re
     return absl::FailedPreconditionError(
         "the endpoint has no name to join under; open it with a group and a name");
   }
-  const directory::Member member{.name = endpoint.member,
-                                 .address = endpoint.queue_pair.address,
-                                 .blob = endpoint.blob,
-                                 .ports = endpoint.ports};
+  const directory::Member member = MemberOf(endpoint);
   RDMAD_RETURN_IF_ERROR(
       memberships_.Join(caller.owner, endpoint.group, {&member, 1}, true).front());
 
-  // Had it closed or failed by now, nothing would be left to remove the member.
+  // Had it moved, closed or failed by now, nothing would be left to change the member.
+  const auto now = manager_.Get<resources::Endpoint>(owner, ref);
+  if (now.ok() && now->ports != endpoint.ports) Republish(endpoint);
   const auto queue = manager_.Get<resources::QueuePair>(owner, {endpoint.queue_pair.handle});
   if (queue.ok() && queue->failure == rings::Failure::kNone) return endpoint;
   Leave(endpoint);
@@ -199,6 +210,14 @@ absl::Status Endpoints::Close(const Caller& caller, const Ref& ref) {
   Destroy(endpoint);
   Leave(endpoint);
   return absl::OkStatus();
+}
+
+void Endpoints::Republish(const EndpointInfo& endpoint) {
+  if (endpoint.member.empty()) return;
+  // So that the last to write has read the latest.
+  const std::lock_guard lock(republishing_);
+  const auto latest = manager_.Get<resources::Endpoint>({endpoint.owner}, {endpoint.handle});
+  if (latest.ok()) directory_.Replace(endpoint.group, MemberOf(*latest));
 }
 
 void Endpoints::Leave(const EndpointInfo& endpoint) {

@@ -55,12 +55,14 @@ class Endpoints {
   absl::StatusOr<resources::EndpointInfo> Build(const resources::Caller& caller,
                                                 const EndpointRequest& request,
                                                 resources::EndpointInfo& parts);
+  void Republish(const resources::EndpointInfo& endpoint);
   void Leave(const resources::EndpointInfo& endpoint);
   void Destroy(const resources::EndpointInfo& endpoint);
 
   resources::Manager& manager_;
   directory::Directory& directory_;
   directory::Memberships& memberships_;
+  std::mutex republishing_;
 };
 
 }  // namespace rdmad::endpoints

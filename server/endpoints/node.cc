@@ -18,20 +18,18 @@ absl::Status Node::Announce() {
   const directory::Member member = Describe();
   if (member.ports.empty()) return opened;
   if (member == published_) return opened;
-  Withdraw();
-  absl::Status claimed = directory_.ClaimNode(member);
-  if (absl::IsAlreadyExists(claimed) && has_had_name_) {
-    return absl::UnavailableError(claimed.message());
+  if (published_) {
+    directory_.Replace(directory::kNodesGroup, *(published_ = member));
+    return opened;
   }
+  absl::Status claimed = directory_.ClaimNode(member);
   RDMAD_RETURN_IF_ERROR(claimed);
   published_ = member;
-  has_had_name_ = true;
   return opened;
 }
 
-void Node::Withdraw() {
+Node::~Node() {
   if (published_) directory_.Leave(directory::kNodesGroup, {&*published_, 1});
-  published_.reset();
 }
 
 absl::Status Node::OpenResponders() {
@@ -42,8 +40,15 @@ absl::Status Node::OpenResponders() {
     return std::move(responder).value_or(nullptr);
   };
   const std::vector<resources::PortReport> ports = manager_.ListPorts();
-  for (size_t i = 0; i < ports.size() && datagrams_.size() < kMaxPorts; ++i) {
-    if (!ports[i].problem.ok() || datagrams_.contains(i)) continue;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!ports[i].problem.ok()) continue;
+    if (const auto known = datagrams_.find(i); known != datagrams_.end()) {
+      if (known->second == nullptr || known->second->buffer_bytes() >= ports[i].state.mtu) continue;
+      if (auto larger = open(resources::PortName(ports[i].info), false))
+        known->second = std::move(larger);
+      continue;
+    }
+    if (datagrams_.size() == kMaxPorts) continue;
     const bool has_ud = ports[i].info.has_ud;
     auto responder = has_ud ? open(resources::PortName(ports[i].info), false) : nullptr;
     if (has_ud && responder == nullptr) continue;
@@ -91,13 +96,20 @@ HostedResponder::HostedResponder(resources::Manager& manager,
 
 HostedResponder::~HostedResponder() { endpoint_->Stop(); }
 
+std::vector<PortAddress> HostedResponder::ports() const {
+  const resources::EndpointInfo& opened = endpoint_->info();
+  return manager_.Get<resources::Endpoint>(ProbeEndpoint::kCaller, {opened.handle})
+      .value_or(opened)
+      .ports;
+}
+
 void HostedResponder::OnStranger(const rings::Completion& query) {
   if (admitting_.load() >= kMaxAdmitting) return;
   ++admitting_;
   admissions_.Post([this, address = Address{.gid = {query.source_gid},
                                             .lid = query.source_lid,
                                             .qpn = query.source_qpn,
-                                            .qkey = ports().front().address.qkey,
+                                            .qkey = endpoint_->info().queue_pair.address.qkey,
                                             .incarnation = query.peer}] {
     Admit(address);
     --admitting_;

@@ -18,7 +18,8 @@ class HostedResponder {
   HostedResponder(resources::Manager& manager, std::unique_ptr<ProbeEndpoint> endpoint);
   ~HostedResponder();
 
-  const std::vector<PortAddress>& ports() const { return endpoint_->info().ports; }
+  std::vector<PortAddress> ports() const;  // As they are now.
+  uint32_t buffer_bytes() const { return endpoint_->info().queue_pair.address.mtu; }
 
  private:
   void OnStranger(const rings::Completion& query);
@@ -38,7 +39,7 @@ class Node {
   Node(std::string name, resources::Manager& manager, Endpoints& endpoints,
        directory::Directory& directory)
       : name_(std::move(name)), manager_(manager), endpoints_(endpoints), directory_(directory) {}
-  ~Node() { Withdraw(); }
+  ~Node();
 
   // Opens responders on the usable ports that have none, and publishes them; call it again whenever
   // ports may have changed, and until it succeeds. ALREADY_EXISTS, which means that a live daemon
@@ -46,7 +47,6 @@ class Node {
   absl::Status Announce();
 
  private:
-  void Withdraw();
   absl::Status OpenResponders();
   absl::StatusOr<std::unique_ptr<HostedResponder>> Open(const std::string& port, bool messages);
   directory::Member Describe() const;
@@ -60,7 +60,6 @@ class Node {
   std::map<size_t, std::unique_ptr<HostedResponder>> datagrams_;
   std::unique_ptr<HostedResponder> messages_;
   std::optional<directory::Member> published_;
-  bool has_had_name_ = false;
 };
 
 }  // namespace rdmad::endpoints

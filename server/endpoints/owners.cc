@@ -6,14 +6,20 @@ namespace rdmad::endpoints {
 
 Owners::Owners(resources::Manager& manager, directory::Memberships& memberships)
     : manager_(manager), memberships_(memberships) {
-  manager_.AddOwner(resources::kOperator, "operator");
-  manager_.AddOwner(resources::kDaemon, "daemon");
+  // With no account, neither can be refused.
+  manager_.AddOwner(resources::kOperator, "operator").IgnoreError();
+  manager_.AddOwner(resources::kDaemon, "daemon").IgnoreError();
   memberships_.AddOwner(resources::kOperator);
 }
 
-resources::Session Owners::Open(const std::string& client) {
+absl::StatusOr<resources::Session> Owners::Open(const std::string& client,
+                                                const std::string& account) {
   resources::Session session = sessions_.Add();
-  manager_.AddOwner(session.owner, absl::StrCat("session ", session.owner, " (", client, ")"));
+  const std::string description = absl::StrCat("session ", session.owner, " (", client, ")");
+  if (absl::Status added = manager_.AddOwner(session.owner, description, account); !added.ok()) {
+    sessions_.Remove(session);
+    return added;
+  }
   memberships_.AddOwner(session.owner);
   return session;
 }

@@ -17,8 +17,8 @@ class Owners {
 
   const resources::Sessions& sessions() const { return sessions_; }
 
-  // `client` describes it to an operator, as in "uid 1000, pid 42".
-  resources::Session Open(const std::string& client);
+  // `client` describes it to an operator, as in "uid 1000, pid 42"; `account` has its quotas.
+  absl::StatusOr<resources::Session> Open(const std::string& client, const std::string& account);
 
   // Deletes its objects and has its members leave, which may wait for the directory.
   void Close(const resources::Session& session);

@@ -53,6 +53,11 @@ wire::Operation CreateKey(const std::string& key, const std::string& value, uint
     leased.set_lease(0);
     *txn->add_success() = PutKey(key, value, lease);
   }
+  if (takeover == directory::Takeover::kIfOwn) {
+    txn = txn->add_failure()->mutable_txn();
+    AddCompare(*txn, key, wire::Compare::LEASE).set_lease(lease);
+    *txn->add_success() = PutKey(key, value, lease);
+  }
   *txn->add_failure() = GetKey(key);
   return operation;
 }

@@ -20,13 +20,6 @@ std::chrono::seconds Backoff(int failures) {
   return std::chrono::seconds(1 << std::min(failures - 1, 4));
 }
 
-bool SourceIsInPlace(const Route& route, const GidTable& table) {
-  return std::any_of(table.entries.begin(), table.entries.end(), [&](const GidEntry& entry) {
-    return entry.index == route.source_index && entry.gid == route.source &&
-           entry.protocol == route.protocol;
-  });
-}
-
 }  // namespace
 
 CachedHandle& AddressHandleCache::Find(const std::shared_ptr<device::ProtectionDomain>& domain,
@@ -69,10 +62,18 @@ void AddressHandleCache::Unpin(CachedHandle& entry) {
   EraseIfUnused(entry);
 }
 
-void AddressHandleCache::DropStale(const Port& port) {
-  const std::list<CachedHandle*> ready = ports_[&port].ready;
-  for (CachedHandle* entry : ready) {
-    if (!SourceIsInPlace(entry->route, port.state.gids)) DropHandle(*entry);
+void AddressHandleCache::Drop(CachedHandle& entry) {
+  entry.failures_ = 0;
+  entry.outdated_ = entry.state == State::kCreating;
+  if (entry.state == State::kReady) return DropHandle(entry);
+  if (entry.state != State::kFailed) return;
+  entry.state = State::kAbsent;
+  changed_(entry);
+}
+
+void AddressHandleCache::Drop(const Port& port, RouteFilter stale) {
+  for (const auto& [key, entry] : entries_) {
+    if (entry->port_ == &port && stale(entry->route)) Drop(*entry);
   }
 }
 
@@ -92,6 +93,7 @@ std::map<std::string, uint64_t> AddressHandleCache::counters() const {
 
 void AddressHandleCache::Enqueue(CachedHandle& entry) {
   entry.state = State::kCreating;
+  entry.outdated_ = false;
   ports_[entry.port_].queued.push_back(&entry);
   StartCreations(*entry.port_);
 }
@@ -146,8 +148,7 @@ bool AddressHandleCache::EvictOne(PortHandles& handles) {
 
 void AddressHandleCache::Settle(CachedHandle& entry,
                                 absl::StatusOr<std::shared_ptr<device::AddressHandle>> result) {
-  if (result.ok() && !SourceIsInPlace(entry.route, entry.port_->state.gids)) {
-    // DropStale ran while it was being made. Its users ask again, and get another route.
+  if (std::exchange(entry.outdated_, false)) {
     entry.state = State::kAbsent;
     entry.problem = absl::OkStatus();
   } else if (result.ok()) {

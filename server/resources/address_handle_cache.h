@@ -22,6 +22,8 @@ namespace rdmad::resources {
 // A vector's handle and a peer id.
 using HandleUser = std::pair<uint64_t, uint64_t>;
 
+using RouteFilter = absl::FunctionRef<bool(const Route&)>;
+
 struct CachedHandle {
   enum class State : uint8_t { kAbsent, kCreating, kReady, kFailed };
 
@@ -41,6 +43,7 @@ struct CachedHandle {
   Route requested_;
   size_t pins_ = 0;
   int failures_ = 0;
+  bool outdated_ = false;  // kCreating.
   std::vector<std::function<void()>> waiters_;
   std::list<CachedHandle*>::iterator age_;  // kReady.
 };
@@ -68,8 +71,9 @@ class AddressHandleCache {
   void Pin(CachedHandle& entry, std::function<void()> done);
   void Unpin(CachedHandle& entry);
 
-  // Drops the handles whose source has left its place in the port's GID table.
-  void DropStale(const Port& port);
+  // Its users ask again; one that is being made is thrown away, and a failure is forgotten.
+  void Drop(CachedHandle& entry);
+  void Drop(const Port& port, RouteFilter stale);
 
   // Waits for creations in progress. Not on the control thread.
   void Drain() { workers_.Drain(); }

@@ -1,6 +1,7 @@
 #include "server/resources/entries.h"
 
 #include "absl/strings/str_cat.h"
+#include "dataplane/base/status.h"
 
 namespace rdmad::resources {
 
@@ -16,6 +17,7 @@ absl::StatusOr<Entry*> Entries::Add(Entry entry) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "the vector is full, at ", kMaxEntries, " entries; remove some, or use a second vector"));
   }
+  RDMAD_RETURN_IF_ERROR(charge_.Add(Quota::kVectorEntries));
   const uint64_t id = entry.id = *slots_.Take();
   if (!entry.name.empty()) by_name_[entry.name] = id;
   by_address_.insert(KeyOf(entry.address, id));
@@ -28,6 +30,13 @@ void Entries::Remove(uint64_t id) {
   by_address_.erase(KeyOf(node.mapped().address, id));
   lapsed_.erase(id);
   slots_.Return(id);
+  charge_.Remove(Quota::kVectorEntries);
+}
+
+void Entries::SetAddress(Entry& entry, const Address& address) {
+  by_address_.erase(KeyOf(entry.address, entry.id));
+  entry.address = address;
+  by_address_.insert(KeyOf(address, entry.id));
 }
 
 void Entries::RememberDeparture(const Entry& entry) {

@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "server/resources/quotas.h"
 #include "server/resources/slots.h"
 #include "server/resources/types.h"
 
@@ -37,9 +38,12 @@ class Entries {
  public:
   static constexpr size_t kMaxEntries = 1'000'000;
 
+  void SetCharge(Charge charge) { charge_ = std::move(charge); }
+
   // Gives it an id. The name, if any, must be free.
   absl::StatusOr<Entry*> Add(Entry entry);
   void Remove(uint64_t id);
+  void SetAddress(Entry& entry, const Address& address);
 
   // Null if there is none. Of several with one address, gives the newest.
   Entry* Find(const EntryKey& key);
@@ -61,6 +65,7 @@ class Entries {
   using AddressKey = std::tuple<std::array<uint8_t, 16>, uint16_t, uint32_t, uint64_t, uint64_t>;
   static AddressKey KeyOf(const Address& address, uint64_t id);
 
+  Charge charge_;
   Slots slots_;
   std::map<uint64_t, Entry> by_id_;
   absl::flat_hash_map<std::string, uint64_t> by_name_;

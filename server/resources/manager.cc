@@ -1,7 +1,5 @@
-// The manager's life, its ports and owners, and deletion.
+// The manager's life, its owners, and deletion.
 #include "server/resources/manager.h"
-
-#include <spdlog/spdlog.h>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -36,16 +34,17 @@ void AddTo(std::map<std::string, uint64_t>& counters, const transport::Statistic
 
 absl::StatusOr<std::unique_ptr<Manager>> Manager::Start(const std::vector<int>& cpus,
                                                         os::Clock::duration spin,
-                                                        const RcLimits& limits) {
-  std::unique_ptr<Manager> manager(new Manager);
+                                                        const Limits& limits) {
+  std::unique_ptr<Manager> manager(new Manager(limits));
   RDMAD_ASSIGN_OR_RETURN(manager->engines_, engine::EngineGroup::Start(cpus, spin, *manager));
   manager->router_.emplace(manager->objects_, *manager->engines_, manager->control_,
                            manager->reaper_);
   manager->connector_.emplace(limits, manager->ports_, manager->lane_domains_, *manager->engines_,
                               manager->control_, manager->workers_, manager->reaper_);
-  manager->message_ports_.emplace(*manager->engines_, manager->router_->cache(),
+  manager->message_ports_.emplace(limits, *manager->engines_, manager->router_->cache(),
                                   *manager->connector_, manager->control_, manager->workers_,
-                                  manager->reaper_);
+                                  manager->reaper_,
+                                  [self = manager.get()] { self->ReaddressAll(); });
   manager->queues_by_engine_.resize(cpus.size());
   return manager;
 }
@@ -69,74 +68,10 @@ device::EngineCounters Manager::engine_counters() {
   return counters;
 }
 
-absl::Status Manager::AddPort(std::unique_ptr<device::Device> device, const std::string& netdev,
-                              const std::string& rail, GidFilter filter) {
-  const absl::StatusOr<device::PortState> reading = device->QueryPort();
-  return control_.Call([&] {
-    PortReport report{.info = device->info(), .netdev = netdev, .rail = rail};
-    Port& port = ports_.Add(std::move(report), std::move(device));
-    port.filter = std::move(filter);
-    port.Update(reading);
-    return PublishPort(port);
-  });
-}
-
-void Manager::AddUnusablePort(device::Info info, absl::Status problem) {
-  control_.Call([&] { ports_.Add({.info = info, .problem = problem}, nullptr); });
-}
-
-void Manager::RefreshPorts() {
-  const std::vector<Port*> open = control_.Call([this] {
-    std::vector<Port*> ports;
-    for (Port& port : ports_) {
-      if (port.device != nullptr) ports.push_back(&port);
-    }
-    return ports;
-  });
-  for (Port* port : open) {
-    const absl::StatusOr<device::PortState> reading = port->device->QueryPort();
-    control_.Call([&] {
-      if (!port->Update(reading)) return;
-      spdlog::info("port {} changed: {}", port->name(),
-                   port->problem.ok() ? "it is usable" : std::string(port->problem.message()));
-      PublishPort(*port).IgnoreError();  // Only a port's first publication can fail.
-      router_->cache().DropStale(*port);
-    });
-  }
-}
-
-absl::Status Manager::PublishPort(const Port& port) {
-  for (size_t i = 0; i < engines_->size(); ++i) {
-    engine::PortSpec spec{&port.device->channel(i), port.state.mtu, port.info.max_sends_per_peer};
-    spec.unordered_sends = port.info.unordered_sends;
-    spec.hides_senders = port.info.hides_senders;
-    for (const GidEntry& entry : port.state.gids.entries) spec.gids.push_back(entry.gid);
-    RDMAD_RETURN_IF_ERROR(engines()[i].Run(
-        [&](engine::Loop& loop) { return loop.SetPort(port.index, std::move(spec)); }));
-  }
-  return absl::OkStatus();
-}
-
-std::vector<PortReport> Manager::ListPorts() {
-  return control_.Call([this] { return std::vector<PortReport>(ports_.begin(), ports_.end()); });
-}
-
-absl::StatusOr<Path> Manager::SelectPath(const std::string& device,
-                                         std::span<const PortAddress> peer,
-                                         const RouteOptions& options) {
-  return control_.Call([&] { return ports_.SelectPath(device, peer, options); });
-}
-
-std::string Manager::ChoosePort(
-    const std::function<std::vector<std::vector<PortAddress>>()>& peers) {
-  const std::vector<const Port*> usable = control_.Call([this] { return ports_.usable(); });
-  if (usable.size() < 2) return "";
-  const std::vector<std::vector<PortAddress>> known = peers();
-  return control_.Call([&] { return usable[ChooseSharedPort(ForPairing(usable), known)]->name(); });
-}
-
-void Manager::AddOwner(OwnerId owner, const std::string& description) {
-  control_.Call([&] { objects_.AddOwner(owner, description); });
+absl::Status Manager::AddOwner(OwnerId owner, const std::string& description,
+                               const std::string& account) {
+  return control_.Call(
+      [&] { return objects_.AddOwner(owner, description, account, limits_.quotas); });
 }
 
 void Manager::RemoveOwner(OwnerId owner) {
@@ -231,6 +166,7 @@ void Manager::DestroyWithUsers(Object& object) {
 Report Manager::Status() {
   return control_.Call([this] {
     Report report{.counters = router_->cache().counters()};
+    report.counters["device_reopenings"] = reopenings_;
     connector_->AddCounters(report.counters);
     for (size_t i = 0; i < engines_->size(); ++i) {
       EngineReport& engine = report.engines.emplace_back(EngineReport{engines()[i].cpu()});

@@ -28,6 +28,11 @@ struct Attachment {
   uint32_t receive_depth = 0;
 };
 
+struct EndpointEvents {
+  std::function<void(const EndpointInfo&)> failed;  // Its queue pair has stopped for good.
+  std::function<void(const EndpointInfo&)> moved;   // It has a new address.
+};
+
 using EntryResults = absl::StatusOr<std::vector<absl::StatusOr<EntryInfo>>>;
 
 // The daemon's engines, ports and objects. Safe from any thread but an engine's. One control thread
@@ -38,7 +43,7 @@ class Manager : private engine::Events {
  public:
   static absl::StatusOr<std::unique_ptr<Manager>> Start(const std::vector<int>& cpus,
                                                         os::Clock::duration spin,
-                                                        const RcLimits& limits = {});
+                                                        const Limits& limits = {});
   ~Manager() override;
 
   engine::EngineGroup& engines() { return *engines_; }
@@ -49,7 +54,8 @@ class Manager : private engine::Events {
   absl::Status AddPort(std::unique_ptr<device::Device> device, const std::string& netdev = "",
                        const std::string& rail = "", GidFilter filter = nullptr);
   void AddUnusablePort(device::Info info, absl::Status problem);
-  void RefreshPorts();
+  // True if one has changed lately, and so may well again.
+  bool RefreshPorts();
   std::vector<PortReport> ListPorts();
   absl::StatusOr<Path> SelectPath(const std::string& device, std::span<const PortAddress> peer,
                                   const RouteOptions& options);
@@ -60,8 +66,11 @@ class Manager : private engine::Events {
   // Returns once the old one is no longer in use.
   void SetMail(std::optional<Mail> mail);
 
-  // Owners. Removing one deletes its objects.
-  void AddOwner(OwnerId owner, const std::string& description);
+  // Owners. Those with one `account` share its quotas; with none, there are none. Removing one
+  // deletes its objects.
+  absl::Status AddOwner(OwnerId owner, const std::string& description,
+                        const std::string& account = "");
+  uint64_t quota(Quota which) const { return limits_.quotas[static_cast<size_t>(which)]; }
   void RemoveOwner(OwnerId owner);
 
   // With `for_messages`, its regions need no second registration for the port's RC links.
@@ -127,9 +136,8 @@ class Manager : private engine::Events {
   // A queue's rings can be taken once. An admin may also take the operator's objects.
   absl::StatusOr<Attachment> Attach(const Caller& caller, Kind kind, uint64_t handle);
 
-  // `callback` runs on a worker for each endpoint whose queue pair stops for good. Setting another
-  // waits for the calls in progress.
-  void OnEndpointFailure(std::function<void(const EndpointInfo&)> callback);
+  // They run in order, on a thread of their own. Setting others waits for the calls in progress.
+  void SetEndpointEvents(std::optional<EndpointEvents> events);
 
   Report Status();
   // Those that the caller may see, oldest first.
@@ -140,7 +148,7 @@ class Manager : private engine::Events {
  private:
   struct QueuePairPlan;
 
-  Manager() = default;
+  explicit Manager(const Limits& limits) : limits_(limits) {}
 
   void RouteWanted(size_t engine, uint64_t vector, uint64_t peer) override;
   void LapsedPeerLost(uint64_t vector, uint64_t peer) override;
@@ -152,6 +160,8 @@ class Manager : private engine::Events {
   absl::StatusOr<engine::LaneKey> RegisterForLanes(const Port& port,
                                                    const std::shared_ptr<os::SharedMemory>& memory);
 
+  void RefreshPort(Port& port);
+
   // The rest is for the control thread.
   template <typename T>
   absl::StatusOr<T*> Add(const Caller& caller, const std::string& name, std::unique_ptr<T> object) {
@@ -160,6 +170,11 @@ class Manager : private engine::Events {
     return added;
   }
   absl::Status PublishPort(const Port& port);
+  void UpdatePort(Port& port, const absl::StatusOr<device::PortState>& reading, bool reopened);
+  void RebuildRoutes(const Port& port, RouteFilter stale);
+  // These bring addresses into line with their ports and device queue pairs.
+  void ReaddressAll();
+  void Readdress(QueuePair& queue);
   size_t ChooseEngine(std::optional<uint32_t> completion_vector);
   absl::StatusOr<QueuePairPlan> PlanQueuePair(const Caller& caller,
                                               const QueuePairRequest& request);
@@ -171,6 +186,9 @@ class Manager : private engine::Events {
   void ReportMembers(Vector& vector, std::span<const MemberChange> changes);
   void ReportPeer(const Vector& vector, const Entry& entry, PeerEvent::Kind kind);
 
+  const Limits limits_;
+  std::mutex refreshing_;
+  uint64_t reopenings_ = 0;
   // In the order that they must outlive each other.
   Ports ports_;
   Reaper reaper_;
@@ -181,8 +199,9 @@ class Manager : private engine::Events {
   std::optional<RcConnector> connector_;
   std::optional<MessagePorts> message_ports_;
   std::vector<size_t> queues_by_engine_;
-  std::function<void(const EndpointInfo&)> on_endpoint_failure_;
+  std::optional<EndpointEvents> endpoint_events_;
   std::function<void(const PeerEvent&)> on_peer_event_;
+  Executor reporter_{"rdmad-report", 1};
   Executor workers_{"rdmad-worker", 16};
   Executor control_{"rdmad-control", 1};
 };

@@ -15,6 +15,7 @@ absl::StatusOr<AddressHandleInfo> Manager::CreateAddressHandle(const Caller& cal
   Ref pinned;
   CachedHandle* cached = nullptr;
   std::promise<void> settled;
+  auto handle = std::make_unique<AddressHandle>();
   RDMAD_RETURN_IF_ERROR(control_.Call([&]() -> absl::Status {
     RDMAD_RETURN_IF_ERROR(objects_.CheckNew(caller.owner, AddressHandle::kKind, name));
     RDMAD_ASSIGN_OR_RETURN(const Domain* parent, objects_.FindOwn<Domain>(caller, domain));
@@ -23,6 +24,8 @@ absl::StatusOr<AddressHandleInfo> Manager::CreateAddressHandle(const Caller& cal
     RDMAD_RETURN_IF_ERROR(device::CheckHasUd(port.info));
     RDMAD_ASSIGN_OR_RETURN(const Route route,
                            PlanRoute(port.state.gids, destination, options, port.netdev));
+    handle->charge = objects_.NewCharge(caller.owner);
+    RDMAD_RETURN_IF_ERROR(handle->charge.Add(Quota::kAddressHandles));
     pinned.handle = parent->info.handle;
     cached = &router_->cache().Find(parent->device, port, route);
     router_->cache().Pin(*cached, [&] { settled.set_value(); });
@@ -36,7 +39,6 @@ absl::StatusOr<AddressHandleInfo> Manager::CreateAddressHandle(const Caller& cal
       return absl::AbortedError("the port's GID table changed meanwhile; try again");
     }
     RDMAD_ASSIGN_OR_RETURN(Domain * parent, objects_.FindOwn<Domain>(caller, pinned));
-    auto handle = std::make_unique<AddressHandle>();
     handle->parts = {parent};
     handle->cached = cached;
     handle->info.domain = parent->info.name;
@@ -63,6 +65,7 @@ absl::StatusOr<VectorInfo> Manager::CreateVector(const Caller& caller, const std
     const Port& port = *vector->domain->port;
     RDMAD_RETURN_IF_ERROR(ValidateRouteOptions(options, port.state.gids.link_layer));
     if (options.gid_index) RDMAD_RETURN_IF_ERROR(port.FindGid(*options.gid_index).status());
+    vector->entries.SetCharge(objects_.NewCharge(caller.owner));
     vector->parts = {vector->domain};
     vector->ports = {&port};
     vector->info.options = options;

@@ -15,6 +15,11 @@ void Manager::LaneKeyWanted(uint64_t handle, size_t port_index) {
   control_.Post([this, handle, port_index] {
     auto* region = objects_.At<Region>(handle);
     if (region == nullptr || !region->lane_ports.insert(port_index).second) return;
+    if (const absl::Status room = region->charge.Add(Quota::kPinnedBytes, region->info.size);
+        !room.ok()) {
+      return spdlog::warn("a region's messages do without RC on a port: {}",
+                          std::string(room.message()));
+    }
     const Port& port = *std::find_if(ports_.begin(), ports_.end(), [&](const Port& each) {
       return each.device != nullptr && each.index == port_index;
     });

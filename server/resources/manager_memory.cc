@@ -36,6 +36,7 @@ absl::StatusOr<RegionInfo> Manager::CreateRegion(const Caller& caller, const std
     return absl::InvalidArgumentError(absl::StrCat("a memory region cannot have a size of ", size,
                                                    " bytes; choose from 1 byte to 64 GiB"));
   }
+  auto region = std::make_unique<Region>();
   Ref pinned;  // The name could mean another domain by the time that we commit.
   std::shared_ptr<device::ProtectionDomain> device;
   RDMAD_RETURN_IF_ERROR(control_.Call([&]() -> absl::Status {
@@ -43,12 +44,12 @@ absl::StatusOr<RegionInfo> Manager::CreateRegion(const Caller& caller, const std
     RDMAD_ASSIGN_OR_RETURN(const Domain* parent, objects_.FindOwn<Domain>(caller, domain));
     pinned.handle = parent->info.handle;
     device = parent->device;
-    return absl::OkStatus();
+    region->charge = objects_.NewCharge(caller.owner);
+    return region->charge.Add(Quota::kPinnedBytes, size);
   }));
 
   reaper_.Wait();  // Regions that were just deleted count against memlock until then.
   RDMAD_ASSIGN_OR_RETURN(os::SharedMemory shared, os::SharedMemory::Create("rdmad-region", size));
-  auto region = std::make_unique<Region>();
   region->memory = reaper_.Adopt(std::make_unique<os::SharedMemory>(std::move(shared)));
   const std::span<std::byte> bytes = region->memory->mapping.bytes();
   RDMAD_ASSIGN_OR_RETURN(auto made, device->Register(bytes));

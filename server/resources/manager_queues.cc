@@ -50,6 +50,7 @@ absl::StatusOr<CompletionQueueInfo> Manager::CreateCompletionQueue(
   CompletionQueueInfo& info = queue->info;
   RDMAD_ASSIGN_OR_RETURN(queue->port, control_.Call([&]() -> absl::StatusOr<Port*> {
     RDMAD_RETURN_IF_ERROR(objects_.CheckNew(caller.owner, CompletionQueue::kKind, request.name));
+    queue->charge = objects_.NewCharge(caller.owner);
     info.engine = ChooseEngine(request.completion_vector);
     return ports_.Find(request.device);
   }));
@@ -58,6 +59,7 @@ absl::StatusOr<CompletionQueueInfo> Manager::CreateCompletionQueue(
                          RingDepth("completion queue depth", request.depth, kDefaultCompletionDepth,
                                    MaxCompletionDepth(info.device)));
 
+  RDMAD_RETURN_IF_ERROR(queue->charge.Add(Quota::kPinnedBytes, info.shape.bytes()));
   queue->cookie = engine::MakeHandle(NextGeneration(), 0);
   RDMAD_ASSIGN_OR_RETURN(queue->ring, MakeRing("rdmad-completions", info.shape.bytes()));
   RDMAD_ASSIGN_OR_RETURN(std::tie(queue->engine_socket, queue->client_socket),
@@ -142,6 +144,7 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
   const Port* port = nullptr;
   size_t engine_index = 0;
   Address address;
+  auto queue = std::make_unique<QueuePair>();
   RDMAD_RETURN_IF_ERROR(control_.Call([&]() -> absl::Status {
     RDMAD_ASSIGN_OR_RETURN(const QueuePairPlan plan, PlanQueuePair(caller, request));
     pinned.domain = {plan.domain->info.handle};
@@ -152,11 +155,12 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
     port = plan.domain->port;
     engine_index = plan.completions->info.engine;
     address = plan.address;
-    return absl::OkStatus();
+    queue->charge = objects_.NewCharge(caller.owner);
+    RDMAD_RETURN_IF_ERROR(queue->charge.Add(Quota::kEndpoints));
+    return queue->charge.Add(Quota::kPinnedBytes, shape.bytes());
   }));
 
   reaper_.Wait();  // A queue pair that was just deleted can add completions until then.
-  auto queue = std::make_unique<QueuePair>();
   RDMAD_ASSIGN_OR_RETURN(queue->rings, MakeRing("rdmad-work", shape.bytes()));
   queue->remains = std::make_shared<engine::Remains>();
   uint64_t message_port = 0;
@@ -187,7 +191,8 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
     info.completion_queue = plan.completions->info.name;
     info.address = address;
     info.address.incarnation = NewIncarnation();
-    RDMAD_ASSIGN_OR_RETURN(const QueuePair* added, Add(caller, request.name, std::move(queue)));
+    queue->first_address = info.address;
+    RDMAD_ASSIGN_OR_RETURN(QueuePair * added, Add(caller, request.name, std::move(queue)));
     info.shape = {engine::SlotOf(info.handle), shape.send_depth, shape.receive_depth};
     plan.completions->info.committed += shape.send_depth + shape.receive_depth;
 
@@ -204,6 +209,7 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
                          .message_port = message_port,
                          .confirms = request.confirm_receives});
     });
+    Readdress(*added);  // The port may have changed meanwhile.
     return info;
   });
 }
@@ -248,6 +254,7 @@ absl::StatusOr<EndpointInfo> Manager::CreateEndpoint(const Caller& caller,
     endpoint->parts.insert(endpoint->parts.end(), {region, queue});
     endpoint->info.completion_queue = queue->completions->info;
     RDMAD_ASSIGN_OR_RETURN(const Endpoint* added, Add(caller, parts.name, std::move(endpoint)));
+    Readdress(*queue);
     return added->info;
   });
 }
@@ -273,6 +280,9 @@ void Manager::QueueHalted(uint64_t handle) {
       const absl::Status status = device->Reset();
       if (!status.ok()) spdlog::error("{}", std::string(status.message()));
       engines()[engine].Run([&](engine::Loop& loop) { loop.FinishReset(handle, status.ok()); });
+      control_.Post([this, handle] {
+        if (auto* reset = objects_.At<QueuePair>(handle)) Readdress(*reset);
+      });
     });
   });
 }
@@ -285,18 +295,17 @@ void Manager::QueueFailed(uint64_t handle, rings::Failure failure) {
                  rings::Describe(failure));
     queue->info.failure = failure;
     LeaveEngine(*queue);
-    if (!on_endpoint_failure_) return;
+    if (!endpoint_events_) return;
     for (const auto& [id, user] : queue->users) {
-      workers_.Post([callback = on_endpoint_failure_, info = static_cast<Endpoint*>(user)->info] {
-        callback(info);
-      });
+      reporter_.Post([failed = endpoint_events_->failed,
+                      info = static_cast<Endpoint*>(user)->info] { failed(info); });
     }
   });
 }
 
-void Manager::OnEndpointFailure(std::function<void(const EndpointInfo&)> callback) {
-  control_.Call([&] { on_endpoint_failure_ = std::move(callback); });
-  workers_.Drain();
+void Manager::SetEndpointEvents(std::optional<EndpointEvents> events) {
+  control_.Call([&] { endpoint_events_ = std::move(events); });
+  reporter_.Drain();
 }
 
 }  // namespace rdmad::resources

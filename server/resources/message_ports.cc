@@ -6,10 +6,33 @@
 #include <bit>
 
 #include "dataplane/base/status.h"
+#include "dataplane/engine/message_port.h"
 #include "dataplane/os/mapping.h"
 #include "server/resources/slots.h"
 
 namespace rdmad::resources {
+
+MessagePorts::MessagePorts(const Limits& limits, engine::EngineGroup& engines,
+                           AddressHandleCache& cache, RcConnector& connector, Executor& control,
+                           Executor& workers, Reaper& reaper, std::function<void()> renumbered)
+    : patience_(limits.unreachable_after),
+      engines_(engines),
+      cache_(cache),
+      connector_(connector),
+      control_(control),
+      workers_(workers),
+      reaper_(reaper),
+      renumbered_(std::move(renumbered)) {
+  retries_.emplace([this] {
+    control_.Post([this] {
+      for (auto& [port, record] : records_) {
+        for (const auto& [id, link] : record.links) {
+          if (link.waiting) Resolve(port, record, id);
+        }
+      }
+    });
+  });
+}
 
 absl::StatusOr<MessagePorts::Identity> MessagePorts::Open(const Port& port, size_t engine,
                                                           const Address& address) {
@@ -40,12 +63,13 @@ absl::StatusOr<MessagePorts::Identity> MessagePorts::Create(const Port& port, si
       port.info.has_ud ? spec.queue->number() : kRcOnlyMark | (NewIncarnation() & 0xffffff);
   address.qkey = kTransportQkey;
   address.incarnation = NewIncarnation();
-  spec.address = address;
+  spec.address = record.first_address = record.address = address;
   const Identity identity{spec.handle, address};
   control_.Call([&] {
     records_[identity.handle] = std::move(record);
     connector_.AddPort(identity.handle, port, engine, address);
     engines_[engine].Run([&](engine::Loop& loop) { loop.AddMessagePort(std::move(spec)); });
+    Readdress(port);  // It may have changed meanwhile.
   });
   return identity;
 }
@@ -74,6 +98,7 @@ absl::Status MessagePorts::MakeQueuePair(const Port& port, engine::MessagePortSp
 }
 
 void MessagePorts::CloseAll() {
+  retries_.reset();
   connector_.Stop();
   std::vector<engine::Remains> remains;
   for (size_t i = 0; i < engines_.size(); ++i) {
@@ -94,53 +119,108 @@ void MessagePorts::Later(uint64_t port, std::function<void(Record&)> action) {
   });
 }
 
+const Address& MessagePorts::AddressOn(const Port& port, size_t engine) const {
+  return std::find_if(records_.begin(), records_.end(),
+                      [&](const auto& entry) {
+                        return entry.second.port == &port && entry.second.engine == engine;
+                      })
+      ->second.address;
+}
+
+void MessagePorts::Readdress(const Port& port) {
+  for (auto& [handle, record] : records_) {
+    if (record.port == &port) Readdress(handle, record);
+  }
+}
+
+bool MessagePorts::Readdress(uint64_t port, Record& record) {
+  Address address = record.port->Follow(record.first_address, record.address);
+  if (record.queue != nullptr) address.qpn = record.queue->number();
+  if (std::exchange(record.address, address) == address) return false;
+  engines_[record.engine].Run([&](engine::Loop& loop) {
+    loop.FindMessagePort(port)->SetAddress(address.gid, address.lid);
+  });
+  connector_.SetAddress(port, address);
+  return true;
+}
+
+void MessagePorts::RebuildLinks(const Port& port, RouteFilter stale) {
+  for (auto& [handle, record] : records_) {
+    if (record.port != &port) continue;
+    for (const auto& [id, link] : record.links) {
+      if (link.handles.empty() || stale(link.handles.front()->route))
+        StartResolving(handle, record, id);
+    }
+  }
+}
+
 void MessagePorts::LinkWanted(uint64_t port, transport::LinkId link, const Address& peer) {
   Later(port, [this, port, link, peer](Record& record) {
-    PendingLink& pending = record.links[link];
-    const Port& source = *record.port;
-    for (const uint32_t label : record.flow_labels) {
-      const absl::StatusOr<Route> route =
-          source.problem.ok()
-              ? PlanRoute(source.state.gids, peer, {.flow_label = label}, source.netdev)
-              : source.problem;
-      if (!route.ok()) {
-        spdlog::warn("cannot send messages to {}: {}", ToString(peer),
-                     std::string(route.status().message()));
-        break;
-      }
-      pending.handles.push_back(&cache_.Find(record.domain, source, *route));
-      pending.handles.back()->for_link = true;
-    }
-    PinAll(port, pending, link);
+    record.links[link].peer = peer;
+    StartResolving(port, record, link);
   });
 }
 
-void MessagePorts::PinAll(uint64_t port, PendingLink& pending, transport::LinkId link) {
-  const auto settled = [this, port, link] {
-    Later(port, [this, port, link](Record& record) { OnSettled(port, record, link); });
+void MessagePorts::LinkSilent(uint64_t port, transport::LinkId id) {
+  Later(port, [this, port, id](Record& record) {
+    const Link& link = record.links.at(id);
+    if (link.waiting || link.unsettled != 0) return;
+    for (CachedHandle* handle : link.handles) cache_.Drop(*handle);
+    StartResolving(port, record, id);
+  });
+}
+
+void MessagePorts::StartResolving(uint64_t port, Record& record, transport::LinkId id) {
+  record.links.at(id).give_up_at = os::Clock::now() + patience_;
+  Resolve(port, record, id);
+}
+
+void MessagePorts::Resolve(uint64_t port, Record& record, transport::LinkId id) {
+  Link& link = record.links.at(id);
+  const Port& source = *record.port;
+  const std::vector<CachedHandle*> old = std::exchange(link.handles, {});
+  for (const uint32_t label : record.flow_labels) {
+    const absl::StatusOr<Route> route =
+        source.problem.ok()
+            ? PlanRoute(source.state.gids, link.peer, {.flow_label = label}, source.netdev)
+            : source.problem;
+    if (!route.ok()) {
+      if (link.attempt == 0) {
+        spdlog::warn("cannot send messages to {}: {}", ToString(link.peer),
+                     std::string(route.status().message()));
+      }
+      if (source.problem.ok() && !source.unsettled()) link.give_up_at = os::Clock::now();
+      break;
+    }
+    link.handles.push_back(&cache_.Find(record.domain, source, *route));
+    link.handles.back()->for_link = true;
+  }
+  const auto settled = [this, port, id, attempt = ++link.attempt] {
+    Later(port, [this, id, attempt](Record& later) { OnSettled(later, id, attempt); });
   };
-  ++pending.attempts;
-  pending.unsettled = pending.handles.size() + 1;
-  for (CachedHandle* handle : pending.handles) cache_.Pin(*handle, settled);
+  link.waiting = false;
+  link.unsettled = link.handles.size() + 1;
+  for (CachedHandle* handle : link.handles) cache_.Pin(*handle, settled);
+  for (CachedHandle* handle : old) cache_.Unpin(*handle);
   settled();
 }
 
-void MessagePorts::OnSettled(uint64_t port, Record& record, transport::LinkId link) {
-  const auto found = record.links.find(link);
-  if (found == record.links.end() || --found->second.unsettled != 0) return;
+void MessagePorts::OnSettled(Record& record, transport::LinkId id, uint32_t attempt) {
+  const auto found = record.links.find(id);
+  if (found == record.links.end() || found->second.attempt != attempt) return;
+  Link& link = found->second;
+  if (--link.unsettled != 0) return;
   engine::LinkHandles handles;
-  for (const CachedHandle* cached : found->second.handles) {
+  for (const CachedHandle* cached : link.handles) {
     if (cached->handle != nullptr) handles.push_back(cached->handle);
   }
-  // The kernel gives a handle time for one ARP request, and a lossy network can lose that.
-  constexpr int kMaxAttempts = 5;
-  PendingLink& pending = found->second;
-  if (handles.empty() && !pending.handles.empty() && pending.attempts < kMaxAttempts) {
-    PinAll(port, pending, link);
-    for (CachedHandle* handle : pending.handles) cache_.Unpin(*handle);
-    return;
+  if (handles.empty()) {
+    link.waiting = os::Clock::now() < link.give_up_at;
+    if (link.waiting) return retries_->RingWithin(std::chrono::milliseconds(100));
+    if (link.has_worked) return;  // Its messages time out by themselves.
   }
-  engines_[record.engine].Run([&](engine::Loop& loop) { loop.SetLink(link, std::move(handles)); });
+  link.has_worked = !handles.empty();
+  engines_[record.engine].Run([&](engine::Loop& loop) { loop.SetLink(id, std::move(handles)); });
 }
 
 void MessagePorts::LinkClosed(uint64_t port, transport::LinkId link) {
@@ -156,6 +236,9 @@ void MessagePorts::PortHalted(uint64_t port) {
       const absl::Status status = queue->Reset();
       if (!status.ok()) spdlog::error("{}", std::string(status.message()));
       engines_[engine].Run([&](engine::Loop& loop) { loop.FinishReset(port, status.ok()); });
+      Later(port, [this, port](Record& reset) {
+        if (Readdress(port, reset)) renumbered_();
+      });
     });
   });
 }

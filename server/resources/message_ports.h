@@ -23,38 +23,47 @@ class MessagePorts : private engine::MessagePortEvents {
     Address address;
   };
 
-  MessagePorts(engine::EngineGroup& engines, AddressHandleCache& cache, RcConnector& connector,
-               Executor& control, Executor& workers, Reaper& reaper)
-      : engines_(engines),
-        cache_(cache),
-        connector_(connector),
-        control_(control),
-        workers_(workers),
-        reaper_(reaper) {}
+  // `renumbered` is called on the control thread when a queue pair has come back under a new
+  // number.
+  MessagePorts(const Limits& limits, engine::EngineGroup& engines, AddressHandleCache& cache,
+               RcConnector& connector, Executor& control, Executor& workers, Reaper& reaper,
+               std::function<void()> renumbered);
 
   // Any thread but the control thread. `address` is the port's.
   absl::StatusOr<Identity> Open(const Port& port, size_t engine, const Address& address);
 
-  // Control thread only, once no queue pair is left.
+  // The rest is for the control thread.
+  const Address& AddressOn(const Port& port, size_t engine) const;
+  void Readdress(const Port& port);
+  // The links keep their old handles until they have new ones.
+  void RebuildLinks(const Port& port, RouteFilter stale);
+  // Once no queue pair is left.
   void CloseAll();
 
  private:
-  struct PendingLink {
+  struct Link {
+    Address peer;
     std::vector<CachedHandle*> handles;
+    os::Clock::time_point give_up_at;
+    uint32_t attempt = 0;
     size_t unsettled = 0;
-    int attempts = 0;
+    bool has_worked = false;
+    bool waiting = false;  // For another attempt.
   };
   struct Record {
     const Port* port = nullptr;
     size_t engine = 0;
+    Address first_address;
+    Address address;
     std::array<uint32_t, transport::kPaths> flow_labels{};
     std::shared_ptr<device::ProtectionDomain> domain;
     std::shared_ptr<device::QueuePair> queue;
     std::shared_ptr<engine::Remains> remains;
-    std::map<transport::LinkId, PendingLink> links;
+    std::map<transport::LinkId, Link> links;
   };
 
   void LinkWanted(uint64_t port, transport::LinkId link, const Address& peer) override;
+  void LinkSilent(uint64_t port, transport::LinkId link) override;
   void LinkClosed(uint64_t port, transport::LinkId link) override;
   void PortHalted(uint64_t port) override;
 
@@ -62,18 +71,24 @@ class MessagePorts : private engine::MessagePortEvents {
   absl::Status MakeQueuePair(const Port& port, engine::MessagePortSpec& spec, Record& record);
   // Runs `action` on the control thread, if the port is still there.
   void Later(uint64_t port, std::function<void(Record&)> action);
-  void PinAll(uint64_t port, PendingLink& pending, transport::LinkId link);
-  void OnSettled(uint64_t port, Record& record, transport::LinkId link);
+  // True if it has changed.
+  bool Readdress(uint64_t port, Record& record);
+  void StartResolving(uint64_t port, Record& record, transport::LinkId id);
+  void Resolve(uint64_t port, Record& record, transport::LinkId id);
+  void OnSettled(Record& record, transport::LinkId id, uint32_t attempt);
 
+  const os::Clock::duration patience_;
   engine::EngineGroup& engines_;
   AddressHandleCache& cache_;
   RcConnector& connector_;
   Executor& control_;
   Executor& workers_;
   Reaper& reaper_;
+  const std::function<void()> renumbered_;
   std::mutex opening_;
   std::map<std::pair<const Port*, size_t>, Identity> open_;  // Under `opening_`.
   std::map<uint64_t, Record> records_;                       // Control thread only.
+  std::optional<AlarmClock> retries_;
 };
 
 }  // namespace rdmad::resources

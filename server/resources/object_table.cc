@@ -38,6 +38,24 @@ std::string Describe(Object& object) {
   return absl::StrCat(ToString(object.kind()), " ", Quote(object.identity().name));
 }
 
+absl::Status ObjectTable::AddOwner(OwnerId owner, const std::string& name,
+                                   const std::string& account, const Quotas& quotas) {
+  std::shared_ptr<Account> shared = account.empty() ? nullptr : accounts_[account].lock();
+  if (shared == nullptr && !account.empty()) {
+    std::erase_if(accounts_, [](const auto& each) { return each.second.expired(); });
+    accounts_[account] = shared = std::make_shared<Account>(account, quotas);
+  }
+  Charge charge(shared);
+  RDMAD_RETURN_IF_ERROR(charge.Add(Quota::kSessions));
+  owners_.emplace(owner, Owner{name, std::move(charge)});
+  return absl::OkStatus();
+}
+
+Charge ObjectTable::NewCharge(OwnerId owner) const {
+  const auto found = owners_.find(owner);
+  return Charge(found != owners_.end() ? found->second.charge.account() : nullptr);
+}
+
 absl::Status ObjectTable::CheckNew(OwnerId owner, Kind kind, const std::string& name) const {
   if (!owners_.contains(owner)) {
     return absl::UnauthenticatedError("the session has ended; open a new one");
@@ -54,6 +72,8 @@ absl::Status ObjectTable::Add(OwnerId owner, const std::string& name,
                               std::unique_ptr<Object> object) {
   const Kind kind = object->kind();
   RDMAD_RETURN_IF_ERROR(CheckNew(owner, kind, name));
+  if (object->charge.account() == nullptr) object->charge = NewCharge(owner);
+  RDMAD_RETURN_IF_ERROR(object->charge.Add(Quota::kObjects));
   const std::optional<uint64_t> handle = slots_.Take();
   if (!handle) {
     return absl::ResourceExhaustedError(
@@ -63,7 +83,7 @@ absl::Status ObjectTable::Add(OwnerId owner, const std::string& name,
   while (chosen.empty() || by_name_.contains({kind, chosen, owner})) {
     chosen = absl::StrCat(NamesOf(kind).command, "-", NextGeneration());
   }
-  object->identity() = {*handle, chosen, owner, owners_.at(owner)};
+  object->identity() = {*handle, chosen, owner, owners_.at(owner).name};
   for (Object* part : object->parts) part->users[*handle] = object.get();
   by_name_[{kind, chosen, owner}] = object.get();
   by_owner_[{owner, kind, *handle}] = by_owner_[{kAnyOwner, kind, *handle}] = object.get();

@@ -19,8 +19,11 @@ namespace rdmad::resources {
 // Every object, with its owner, its name and what it is built on. Control thread only.
 class ObjectTable {
  public:
-  void AddOwner(OwnerId owner, const std::string& name) { owners_.emplace(owner, name); }
+  absl::Status AddOwner(OwnerId owner, const std::string& name, const std::string& account,
+                        const Quotas& quotas);
   void RemoveOwner(OwnerId owner) { owners_.erase(owner); }
+  // An empty one, on the owner's account.
+  Charge NewCharge(OwnerId owner) const;
 
   // Whether `owner` could add an object of this name now. An empty name is always free.
   absl::Status CheckNew(OwnerId owner, Kind kind, const std::string& name) const;
@@ -66,6 +69,11 @@ class ObjectTable {
   size_t count(Kind kind) const { return counts_[static_cast<size_t>(kind)]; }
 
  private:
+  struct Owner {
+    std::string name;
+    Charge charge;
+  };
+
   static constexpr OwnerId kAnyOwner = 0;
 
   static absl::Status CheckOwner(const Caller& caller, Object& object);
@@ -73,7 +81,8 @@ class ObjectTable {
                                      const std::string& name) const;
 
   Slots slots_;
-  absl::flat_hash_map<OwnerId, std::string> owners_;
+  absl::flat_hash_map<OwnerId, Owner> owners_;
+  std::map<std::string, std::weak_ptr<Account>> accounts_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<Object>> objects_;
   std::map<std::tuple<Kind, std::string, OwnerId>, Object*> by_name_;
   // Each object is here under its owner and under kAnyOwner.

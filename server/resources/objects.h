@@ -22,6 +22,7 @@ struct Object {
 
   std::vector<Object*> parts;         // What it is built on; these outlive it.
   std::map<uint64_t, Object*> users;  // What is built on it, by handle.
+  Charge charge;
 };
 
 template <Kind ObjectKind, typename ObjectInfo>
@@ -70,6 +71,7 @@ struct Vector : ObjectOf<Kind::kAddressVector, VectorInfo> {
 struct QueuePair : ObjectOf<Kind::kQueuePair, QueuePairInfo> {
   CompletionQueue* completions = nullptr;
   Vector* vector = nullptr;
+  Address first_address;
   std::shared_ptr<os::SharedMemory> rings;
   std::shared_ptr<device::QueuePair> device;  // For datagrams.
   std::shared_ptr<engine::Remains> remains;   // Dropped only after `device` has been destroyed.

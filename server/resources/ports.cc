@@ -36,6 +36,29 @@ bool Port::Update(const absl::StatusOr<device::PortState>& reading) {
   return state != before.state || problem != before.problem;
 }
 
+bool Port::IsOnLink(const Gid& destination) const {
+  return std::any_of(state.gids.entries.begin(), state.gids.entries.end(),
+                     [&](const GidEntry& entry) { return InSubnet(entry, destination); });
+}
+
+Address Port::Follow(const Address& first, const Address& present) const {
+  const absl::StatusOr<Path> best = SelectPath(std::nullopt, {});
+  if (!best.ok()) return present;
+  const auto is_first = [&](const GidEntry& entry) {
+    return entry.gid == first.gid && entry.protocol == first.protocol;
+  };
+  Address address = present;
+  // A link-local one was taken only for want of a better.
+  const bool stays = !first.gid.IsLinkLocal() &&
+                     std::any_of(state.gids.entries.begin(), state.gids.entries.end(), is_first);
+  address.gid = stays ? first.gid : best->address.gid;
+  address.protocol = stays ? first.protocol : best->address.protocol;
+  address.lid = state.lid;
+  address.pkey = state.pkey;
+  address.mtu = std::min(first.mtu, state.mtu);  // Its buffers are no larger.
+  return address;
+}
+
 absl::StatusOr<GidEntry> Port::FindGid(uint32_t index) const {
   for (const GidEntry& entry : state.gids.entries) {
     if (entry.index == index && !entry.gid.IsZero()) return entry;

@@ -24,6 +24,9 @@ struct Port : PortReport {
   size_t index = 0;                        // Among those that are open; the engines' number for it.
   std::unique_ptr<device::Device> device;  // Null if it could not be opened.
   GidFilter filter;                        // If set, `state` has only the GIDs that pass.
+  bool released =
+      false;  // Its device waits to be opened again. Only the refreshing thread uses it.
+  os::Clock::time_point changed_at = os::Clock::time_point::min();
 
   std::string name() const { return PortName(info); }
 
@@ -31,6 +34,12 @@ struct Port : PortReport {
 
   // Takes in a fresh reading, and says whether anything changed.
   bool Update(const absl::StatusOr<device::PortState>& reading);
+
+  // It has changed lately, so what is wrong with it may pass.
+  bool unsettled() const { return os::Clock::now() < changed_at + std::chrono::seconds(15); }
+  bool IsOnLink(const Gid& destination) const;
+  // What a queue pair's address should be now: its `first`, as far as the port still has that.
+  Address Follow(const Address& first, const Address& present) const;
 
   absl::StatusOr<GidEntry> FindGid(uint32_t index) const;
 

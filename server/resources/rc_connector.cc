@@ -23,7 +23,6 @@ constexpr milliseconds kTenureWithoutUd{100};
 constexpr milliseconds kTenureWithUd{1000};
 // After so many, a link leaves out the further ports, one of which may be the cause.
 constexpr uint32_t kFailuresBeforeOneLeg = 2;
-constexpr uint32_t kFailuresBeforeUnreachable = 5;
 constexpr size_t kMaxBacklog = 1024;
 
 milliseconds PauseAfter(uint32_t failures) {
@@ -32,7 +31,7 @@ milliseconds PauseAfter(uint32_t failures) {
 
 }  // namespace
 
-RcConnector::RcConnector(const RcLimits& limits, Ports& ports, LaneDomains& domains,
+RcConnector::RcConnector(const Limits& limits, Ports& ports, LaneDomains& domains,
                          engine::EngineGroup& engines, Executor& control, Executor& workers,
                          Reaper& reaper)
     : limits_(limits),
@@ -52,6 +51,12 @@ RcConnector::RcConnector(const RcLimits& limits, Ports& ports, LaneDomains& doma
 void RcConnector::AddPort(uint64_t handle, const Port& port, size_t engine,
                           const Address& address) {
   Listen(pools_[handle] = {handle, &port, engine, address});
+}
+
+void RcConnector::SetAddress(uint64_t handle, const Address& address) {
+  Pool& pool = pools_.at(handle);
+  pool.address = address;
+  Listen(pool);
 }
 
 void RcConnector::Stop() {
@@ -129,7 +134,7 @@ void RcConnector::Enqueue(Pool& pool, const Host& host, Attempt attempt) {
 }
 
 void RcConnector::StartQueued(Pool& pool) {
-  if (pool.queue.empty() || pool.held >= limits_.links) return;
+  if (pool.queue.empty() || pool.held >= limits_.rc_links) return;
   // Were all its room taken by requests of its own, two full pools would wait for each other.
   size_t asking = std::count_if(pool.peers.begin(), pool.peers.end(), [](const auto& entry) {
     const std::optional<Attempt>& attempt = entry.second.attempt;
@@ -140,7 +145,7 @@ void RcConnector::StartQueued(Pool& pool) {
     const auto& [host, id] = entry;
     Attempt* attempt = pool.Find(host, id);
     if (attempt == nullptr || attempt->phase != Attempt::Phase::kQueued) return true;
-    if (pool.held >= limits_.links || (!attempt->theirs && 2 * asking++ >= limits_.links)) {
+    if (pool.held >= limits_.rc_links || (!attempt->theirs && 2 * asking++ >= limits_.rc_links)) {
       return false;
     }
     Build(pool, host, NewDraft(pool, host, id),
@@ -202,6 +207,7 @@ void RcConnector::OnBuilt(Pool& pool, const Host& host, const std::shared_ptr<Rc
   attempt.phase = connected ? Attempt::Phase::kOpen : Attempt::Phase::kAsked;
   if (connected) {
     peer.problem = absl::OkStatus();
+    peer.failing_since.reset();
     engines_[pool.engine].Run(
         [&](engine::Loop& loop) { loop.messenger()->lanes().Add(draft->Take()); });
     StartQueued(pool);
@@ -231,8 +237,15 @@ void RcConnector::Fail(Pool& pool, const Host& host, absl::Status problem, bool 
                                           " failed: ", problem.message())};
   if (problem != peer.problem) spdlog::warn("{}", std::string(problem.message()));
   peer.problem = std::move(problem);
-  if ((++peer.failures >= kFailuresBeforeUnreachable || final) && pool.NeedsPackets(host)) {
+  ++peer.failures;
+  // A long pause means that nobody was trying.
+  const Time now = os::Clock::now();
+  if (!peer.failing_since || now - *peer.failing_since > 2 * limits_.unreachable_after)
+    peer.failing_since = now;
+  if ((final || now - *peer.failing_since >= limits_.unreachable_after) &&
+      pool.NeedsPackets(host)) {
     peer.failures = 0;
+    peer.failing_since.reset();
     engines_[pool.engine].Run(
         [&](engine::Loop& loop) { loop.messenger()->transport().FailHost(host); });
   }
@@ -268,17 +281,17 @@ void RcConnector::Tick(Pool& pool) {
                 [&](const auto& entry) { return !pool.Find(entry.first, entry.second); });
   StartQueued(pool);
   if (pool.held != 0) {
-    const size_t room = pool.held >= limits_.links ? pool.queue.size() : 0;
+    const size_t room = pool.held >= limits_.rc_links ? pool.queue.size() : 0;
     const bool urgent = std::any_of(pool.queue.begin(), pool.queue.end(), [&](const auto& entry) {
       return pool.NeedsPackets(entry.first);
     });
     engines_[pool.engine].Run([&](engine::Loop& loop) {
-      loop.messenger()->lanes().Trim(pool.port->index, limits_.idle, room,
+      loop.messenger()->lanes().Trim(pool.port->index, limits_.rc_idle, room,
                                      urgent ? kTenureWithoutUd : kTenureWithUd);
     });
   }
   if (pool.peers.empty()) return;
-  alarm_->RingWithin(busy ? kBusyTick : std::min<os::Clock::duration>(kQuietTick, limits_.idle));
+  alarm_->RingWithin(busy ? kBusyTick : std::min<os::Clock::duration>(kQuietTick, limits_.rc_idle));
 }
 
 }  // namespace rdmad::resources

@@ -10,14 +10,10 @@
 
 #include "dataplane/engine/engine.h"
 #include "server/resources/alarm_clock.h"
+#include "server/resources/limits.h"
 #include "server/resources/rc_draft.h"
 
 namespace rdmad::resources {
-
-struct RcLimits {
-  size_t links = 64;  // For each engine on each port.
-  os::Clock::duration idle = std::chrono::seconds(60);
-};
 
 // How signals travel where there is no UD. Letters are untrusted, and may be lost or come twice.
 struct Mail {
@@ -33,11 +29,12 @@ struct Mail {
 // only, apart from the events.
 class RcConnector final : public engine::RcEvents {
  public:
-  RcConnector(const RcLimits& limits, Ports& ports, LaneDomains& domains,
+  RcConnector(const Limits& limits, Ports& ports, LaneDomains& domains,
               engine::EngineGroup& engines, Executor& control, Executor& workers, Reaper& reaper);
 
   // A message port. One with no RC is added too, so that it can say so.
   void AddPort(uint64_t handle, const Port& port, size_t engine, const Address& address);
+  void SetAddress(uint64_t handle, const Address& address);
   // The old one is in use until WaitForLetters, which is for any other thread, has returned.
   void SetMail(std::optional<Mail> mail);
   void WaitForLetters() { postmen_.Drain(); }
@@ -67,6 +64,7 @@ class RcConnector final : public engine::RcEvents {
     uint64_t serial = 0;  // Its requests up to this one are stale.
     uint32_t failures = 0;
     Time changed_at;
+    std::optional<Time> failing_since;  // With no link open in between.
     absl::Status problem;
   };
   struct Pool {
@@ -119,7 +117,7 @@ class RcConnector final : public engine::RcEvents {
   void Fail(Pool& pool, const Host& host, absl::Status problem, bool final = false);
   void Tick(Pool& pool);
 
-  const RcLimits limits_;
+  const Limits limits_;
   Ports& ports_;
   LaneDomains& domains_;
   engine::EngineGroup& engines_;

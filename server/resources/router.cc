@@ -177,16 +177,31 @@ absl::Status Router::Admit(Vector& vector, const MemberChange& member) {
   paired.followed = true;
   if (!member.problem.empty()) paired.no_pair = absl::FailedPreconditionError(member.problem);
   if (Entry* present = vector.entries.Find(member.name)) {
-    const bool returned = present->address.incarnation == paired.address.incarnation &&
-                          vector.entries.lapsed().erase(present->id) != 0;
-    if (returned) unpublished_.push_back({SpecOf(*present)});
-    if (returned || (present->address == paired.address && present->no_pair == paired.no_pair)) {
-      present->followed = true;
+    if (present->address.incarnation == paired.address.incarnation &&
+        present->address.qkey == paired.address.qkey) {
+      Renew(vector, *present, paired);
       return absl::OkStatus();
     }
     Erase(vector, *present);
   }
   return Add(vector, paired).status();
+}
+
+// The same member is back, or has moved. It keeps its peer id.
+void Router::Renew(Vector& vector, Entry& entry, const Entry& paired) {
+  const bool returned = vector.entries.lapsed().erase(entry.id) != 0;
+  const bool moved = entry.address != paired.address || entry.port != paired.port ||
+                     entry.no_pair != paired.no_pair;
+  entry.followed = true;
+  if (moved) {
+    Unroute(vector, entry);
+    vector.entries.SetAddress(entry, paired.address);
+    entry.port = paired.port;
+    entry.no_pair = paired.no_pair;
+  }
+  if (!returned && !moved) return;
+  unpublished_.push_back({SpecOf(entry)});
+  unpublished_.back().peer.moved = moved;
 }
 
 // Of message endpoints. One that was heard keeps its name for the messages that have arrived. One
@@ -387,13 +402,16 @@ void Router::SendChanges(size_t engine, uint64_t vector, std::span<const PeerCha
     changes = changes.subspan(batch.size());
     engines_[engine].Run([&](engine::Loop& loop) {
       engine::PeerTable& peers = loop.vector(vector);
+      std::vector<uint64_t> moved;
       for (const auto& [peer, removed] : batch) {
         if (removed) {
           peers.Remove(peer.id);
         } else {
           peers.Add(peer);
         }
+        if (peer.moved && peer.reachable) moved.push_back(peer.id);
       }
+      if (!moved.empty()) loop.FollowPeers(vector, moved);
     });
   }
 }

@@ -49,6 +49,7 @@ class Router {
 
   absl::StatusOr<Entry*> InsertOne(Vector& vector, const NewEntry& entry);
   absl::Status Admit(Vector& vector, const MemberChange& member);
+  void Renew(Vector& vector, Entry& entry, const Entry& paired);
   void Depart(Vector& vector, std::span<const Departure> departures);
   absl::StatusOr<Entry*> Add(Vector& vector, const Entry& paired);
   void Erase(Vector& vector, Entry& entry);

@@ -6,23 +6,14 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/os/errors.h"
 #include "dataplane/os/unix_socket.h"
+#include "server/rpc/attach_request.h"
+#include "server/rpc/connection_limit.h"
 
 namespace rdmad::rpc {
 namespace {
 
 void SetText(rings::AttachReply& reply, absl::string_view text) {
   text.copy(reply.text.data(), reply.text.size() - 1);
-}
-
-absl::Status CheckRequest(const rings::AttachRequest& request, size_t size) {
-  if (size >= sizeof request.version && request.version != rings::kVersion) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the client speaks ring version ", request.version, " and the daemon version ",
-                     rings::kVersion, "; use the client library of the daemon's release"));
-  }
-  if (size == sizeof request) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("an attach request has ", sizeof request,
-                                                 " bytes; use the client library to send one"));
 }
 
 }  // namespace
@@ -63,11 +54,18 @@ void AttachServer::Serve() {
 void AttachServer::Accept() {
   os::Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!socket.valid() && (errno == EAGAIN || errno == ECONNABORTED)) return;
-  const absl::Status status = socket.valid() ? poller_.Add(socket.get(), socket.get())
-                                             : os::LastError("cannot accept a client");
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  const bool known =
+      socket.valid() && getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
+  if (known && connections_by_uid_[peer.uid] >= MaxConnections(manager_)) return;
+  const absl::Status status =
+      known ? poller_.Add(socket.get(), socket.get()) : os::LastError("cannot accept a client");
   if (status.ok()) {
-    const int key = socket.get();
-    connections_[key].socket = std::move(socket);
+    ++connections_by_uid_[peer.uid];
+    Connection& connection = connections_[socket.get()];
+    connection.socket = std::move(socket);
+    connection.peer = peer;
     return;
   }
   spdlog::error("{}", std::string(status.message()));
@@ -76,8 +74,7 @@ void AttachServer::Accept() {
 }
 
 bool AttachServer::Answer(Connection& connection) {
-  std::array<rings::AttachRequest, 2> buffer;  // The second shows a request that is too long.
-  const rings::AttachRequest& request = buffer.front();
+  std::array<std::byte, sizeof(rings::AttachRequest) + 1> buffer;  // To see one that is too long.
   const ssize_t size = recv(connection.socket.get(), buffer.data(), sizeof buffer, 0);
   if (size <= 0) return false;
 
@@ -85,7 +82,8 @@ bool AttachServer::Answer(Connection& connection) {
   std::vector<int> descriptors;
   resources::Attachment attachment;
   const absl::Status status = [&]() -> absl::Status {
-    RDMAD_RETURN_IF_ERROR(CheckRequest(request, size));
+    RDMAD_ASSIGN_OR_RETURN(const rings::AttachRequest request,
+                           ParseAttachRequest(std::span(buffer).first(size)));
     if (request.kind == rings::AttachKind::kHello) {
       RDMAD_ASSIGN_OR_RETURN(const std::string token, Greet(connection));
       SetText(reply, token);
@@ -108,13 +106,10 @@ bool AttachServer::Answer(Connection& connection) {
 
 absl::StatusOr<std::string> AttachServer::Greet(Connection& connection) {
   if (!connection.session) {
-    ucred peer{};
-    socklen_t size = sizeof peer;
-    if (getsockopt(connection.socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
-      return os::LastError("cannot tell who the client is");
-    }
-    connection.admin = peer.uid == 0 || peer.uid == geteuid();
-    connection.session = owners_.Open(absl::StrCat("uid ", peer.uid, ", pid ", peer.pid));
+    const std::string account = absl::StrCat("uid ", connection.peer.uid);
+    RDMAD_ASSIGN_OR_RETURN(
+        connection.session,
+        owners_.Open(absl::StrCat(account, ", pid ", connection.peer.pid), account));
   }
   return connection.session->token;
 }
@@ -124,7 +119,8 @@ absl::StatusOr<resources::Attachment> AttachServer::Attach(const Connection& con
   if (!connection.session) {
     return absl::FailedPreconditionError("there is no session yet; send a hello first");
   }
-  const resources::Caller caller{connection.session->owner, connection.admin};
+  const resources::Caller caller{connection.session->owner,
+                                 connection.peer.uid == 0 || connection.peer.uid == geteuid()};
   switch (request.kind) {
     case rings::AttachKind::kMemoryRegion:
       return manager_.Attach(caller, resources::Kind::kMemoryRegion, request.handle);
@@ -142,6 +138,8 @@ absl::StatusOr<resources::Attachment> AttachServer::Attach(const Connection& con
 void AttachServer::Close(int socket) {
   poller_.Remove(socket);
   const auto node = connections_.extract(socket);
+  const uid_t uid = node.mapped().peer.uid;
+  if (--connections_by_uid_[uid] == 0) connections_by_uid_.erase(uid);
   if (!node.mapped().session) return;
   closers_.Post([this, session = *node.mapped().session] { owners_.Close(session); });
 }

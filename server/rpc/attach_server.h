@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <atomic>
 #include <memory>
 #include <optional>
@@ -25,7 +27,7 @@ class AttachServer {
   struct Connection {
     os::Descriptor socket;
     std::optional<resources::Session> session;
-    bool admin = false;
+    ucred peer{};
   };
 
   AttachServer(endpoints::Owners& owners, resources::Manager& manager)
@@ -45,6 +47,7 @@ class AttachServer {
   os::Descriptor listener_;
   os::Poller poller_;
   absl::flat_hash_map<int, Connection> connections_;
+  std::map<uid_t, uint64_t> connections_by_uid_;
   std::atomic<bool> stopping_ = false;
   resources::Executor closers_{"rdmad-session", 16};  // Ending one may wait for the directory.
   std::thread thread_;

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/text.h"
 #include "dataplane/os/errors.h"
+#include "server/rpc/connection_limit.h"
 
 namespace rdmad::rpc {
 namespace {
@@ -82,6 +83,13 @@ absl::Status ClientServer::Accept() {
     return os::LastError("cannot accept a client");
   }
   RDMAD_ASSIGN_OR_RETURN(User* const user, UserFor(peer.uid));
+  if (user->inodes.size() >= MaxConnections(backends_.manager)) {
+    for (auto each = user->inodes.begin(); each != user->inodes.end();) {
+      const auto at = each++;
+      if (SocketInode(at->first) != at->second) user->inodes.erase(at);
+    }
+    if (user->inodes.size() >= MaxConnections(backends_.manager)) return absl::OkStatus();
+  }
   const int descriptor = user->server->Adopt(connection);
   if (descriptor < 0) return os::LastError("cannot accept a client");
   user->inodes[descriptor] = SocketInode(connection.get());

@@ -31,12 +31,13 @@ class EndpointsService final : public v1::Endpoints::Service {
       grpc::ServerReaderWriter<v1::Session, v1::OpenSessionRequest>* stream) override {
     const absl::StatusOr<access::Principal> who = authenticator_.IdentifyOwner(*context);
     if (!who.ok()) return ToGrpc(who.status());
-    const resources::Session session = backends_.owners.Open("gRPC stream, " + ToString(*who));
+    const auto session = backends_.owners.Open("gRPC stream, " + ToString(*who), AccountOf(*who));
+    if (!session.ok()) return ToGrpc(session.status());
     v1::Session message;
-    message.set_token(session.token);
+    message.set_token(session->token);
     v1::OpenSessionRequest ignored;
     for (bool open = stream->Write(message); open;) open = stream->Read(&ignored);
-    backends_.owners.Close(session);
+    backends_.owners.Close(*session);
     return grpc::Status::OK;
   }
 

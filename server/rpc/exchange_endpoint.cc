@@ -25,7 +25,10 @@ absl::StatusOr<std::unique_ptr<ExchangeEndpoint>> ExchangeEndpoint::Open(
     return absl::InvalidArgumentError(
         "Exchange carries no datagrams; leave `service` out, or choose SERVICE_MESSAGES");
   }
-  std::unique_ptr<ExchangeEndpoint> self(new ExchangeEndpoint(backends, client));
+  RDMAD_ASSIGN_OR_RETURN(
+      resources::Session session,
+      backends.owners.Open("gRPC message stream, " + ToString(client), AccountOf(client)));
+  std::unique_ptr<ExchangeEndpoint> self(new ExchangeEndpoint(backends, std::move(session)));
   self->max_sends_ = SlotsFor(request.send_depth);
   self->max_receives_ = SlotsFor(request.receive_depth);
   request.send_depth = self->max_sends_ + 1;  // One is for confirming.

@@ -55,9 +55,8 @@ class ExchangeEndpoint {
   absl::Status Sleep(int event, int milliseconds);
 
  private:
-  ExchangeEndpoint(const Backends& backends, const access::Principal& client)
-      : backends_(backends),
-        session_(backends.owners.Open("gRPC message stream, " + ToString(client))) {}
+  ExchangeEndpoint(const Backends& backends, resources::Session session)
+      : backends_(backends), session_(std::move(session)) {}
 
   absl::Status Attach();
 

@@ -42,8 +42,8 @@ absl::Status RegisterMembers(Backend& backend, const Principal& caller,
     }
     RDMAD_ASSIGN_OR_RETURN(members.emplace_back(), FromProto(member));
   }
-  const auto takeover =
-      request.take_over() ? directory::Takeover::kIfEqual : directory::Takeover::kNever;
+  auto takeover = request.take_over() ? directory::Takeover::kIfEqual : directory::Takeover::kNever;
+  if (request.replace()) takeover = directory::Takeover::kIfOwn;
   RDMAD_ASSIGN_OR_RETURN(const std::vector<absl::Status> results,
                          backend.Join(request.lease(), request.group(), members, takeover));
   for (const absl::Status& result : results) *response.add_results() = ToProto(result);

@@ -149,6 +149,7 @@ class RemoteRegistry final : public directory::Backend {
       request.set_lease(lease);
       request.set_group(group);
       request.set_take_over(takeover == directory::Takeover::kIfEqual);
+      request.set_replace(takeover == directory::Takeover::kIfOwn);
       for (const Member& member : PageAt(members, start)) *request.add_members() = ToProto(member);
       const absl::StatusOr<v1::RegisterResponse> answer = Call(&Stub::Register, request);
       if (absl::IsPermissionDenied(answer.status())) {  // The group is closed; the lease is good.

@@ -82,7 +82,8 @@ absl::StatusOr<device::PortState> FakeDevice::QueryPort() {
   const Lock lock(port_->fabric->mutex);
   port_->event.Clear();
   RDMAD_RETURN_IF_ERROR(port_->TakeFailure(FakeCall::kQueryPort));
-  if (port_->removed) return absl::NotFoundError(port_->info.name + " has been removed");
+  if (port_->removed || port_->broken)
+    return absl::NotFoundError(port_->info.name + " has been removed");
   return port_->state;
 }
 
@@ -186,8 +187,49 @@ void FakeDevice::SetPort(const device::PortState& state) {
 void FakeDevice::Remove() {
   const Lock lock(port_->fabric->mutex);
   port_->removed = true;
-  port_->state.active = false;
   port_->event.Set();
+}
+
+void FakeDevice::Restore() {
+  const Lock lock(port_->fabric->mutex);
+  port_->removed = false;
+}
+
+void FakeDevice::Break() {
+  const Lock lock(port_->fabric->mutex);
+  port_->broken = true;
+}
+
+void FakeDevice::ChangeMac(bool announced) {
+  const Lock lock(port_->fabric->mutex);
+  ++port_->mac;
+  for (fake::Port* other : port_->fabric->ports) {
+    if (announced) other->moved_neighbours.push_back(port_->state.gids.entries.at(0).gid);
+  }
+}
+
+bool FakeDevice::Suspend() {
+  const Lock lock(port_->fabric->mutex);
+  return port_->suspended = true;
+}
+
+void FakeDevice::Release() {
+  const Lock lock(port_->fabric->mutex);
+  for (const auto& [number, pair] : port_->pairs) pair->Release();
+  for (const auto& [number, pair] : port_->pairs) pair->PromptSenders();
+  for (auto& [pointer, handle] : port_->handles) handle.released = true;
+}
+
+absl::Status FakeDevice::Reopen() {
+  const Lock lock(port_->fabric->mutex);
+  if (port_->removed) return absl::NotFoundError(port_->info.name + " has been removed");
+  port_->suspended = port_->broken = false;
+  return absl::OkStatus();
+}
+
+std::vector<Gid> FakeDevice::TakeMovedNeighbours() {
+  const Lock lock(port_->fabric->mutex);
+  return std::exchange(port_->moved_neighbours, {});
 }
 
 void FakeDevice::FailNext(FakeCall call, absl::Status status) {

@@ -143,6 +143,10 @@ class FakeDevice final : public device::Device {
   const device::Info& info() const override;
   device::Channel& channel(size_t engine) override;
   absl::StatusOr<device::PortState> QueryPort() override;
+  bool Suspend() override;
+  void Release() override;
+  absl::Status Reopen() override;
+  std::vector<Gid> TakeMovedNeighbours() override;
   int event_descriptor() const override;
   absl::StatusOr<std::unique_ptr<device::ProtectionDomain>> CreateProtectionDomain() override;
   absl::StatusOr<std::unique_ptr<device::CompletionQueue>> CreateCompletionQueue(
@@ -172,6 +176,11 @@ class FakeDevice final : public device::Device {
   void SetPort(const device::PortState& state);
   // Raises a port event; QueryPort then gives NOT_FOUND.
   void Remove();
+  void Restore();
+  // As Remove and Restore at once: it works again when it has been reopened.
+  void Break();
+  // Address handles that were made for it stop working. If `announced`, the others hear of it.
+  void ChangeMac(bool announced);
   // Makes the next such call fail with `status`.
   void FailNext(FakeCall call, absl::Status status);
 

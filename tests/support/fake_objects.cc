@@ -84,7 +84,10 @@ class MemoryRegion final : public device::MemoryRegion, private Parents {
 class AddressHandle final : public device::AddressHandle, private Parents {
  public:
   AddressHandle(const Parents& parents, const Route& route) : Parents(parents) {
-    port->handles[this] = {domain.get(), route};
+    Handle& handle = port->handles[this] = {domain.get(), route};
+    for (const Port* other : port->fabric->ports) {
+      if (Reaches(route, *port, *other)) handle.mac = other->mac;
+    }
     ++domain->children;
   }
   ~AddressHandle() override {

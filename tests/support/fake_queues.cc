@@ -41,9 +41,17 @@ std::shared_ptr<Grh> MakeGrh(const FakePacket& packet, LinkLayer link_layer) {
   return grh;
 }
 
+template <typename Queue>
+auto FirstNotDone(Queue& queue) {
+  return std::ranges::partition_point(queue, [](const auto& work) { return work.done; });
+}
+
+}  // namespace
+
 bool Reaches(const Route& route, const Port& from, const Port& to) {
   const GidTable& table = to.state.gids;
-  if (!from.state.active || !to.state.active || table.link_layer != from.state.gids.link_layer) {
+  if (!from.state.active || !to.state.active || from.removed || to.removed ||
+      table.link_layer != from.state.gids.link_layer) {
     return false;
   }
   if (table.link_layer == LinkLayer::kInfiniBand) return route.destination_lid == to.state.lid;
@@ -51,13 +59,6 @@ bool Reaches(const Route& route, const Port& from, const Port& to) {
     return entry.gid == route.destination && entry.protocol == route.protocol;
   });
 }
-
-template <typename Queue>
-auto FirstNotDone(Queue& queue) {
-  return std::ranges::partition_point(queue, [](const auto& work) { return work.done; });
-}
-
-}  // namespace
 
 Event::Event() : descriptor_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {}
 
@@ -156,6 +157,9 @@ size_t Pair::PostSends(std::span<const device::SendRequest> requests) {
   ++port_.counts.doorbells;
   size_t accepted = 0;
   for (const device::SendRequest& request : requests) {
+    const auto handle = port_.handles.find(request.destination);
+    if (port_.suspended || released_ || (handle != port_.handles.end() && handle->second.released))
+      break;
     if (sends_until_refusal_ && (*sends_until_refusal_)-- == 0) {
       sends_until_refusal_.reset();
       refusing_ = true;
@@ -173,6 +177,7 @@ size_t Pair::PostSends(std::span<const device::SendRequest> requests) {
 
 size_t Pair::PostReceives(std::span<const device::ReceiveRequest> requests) {
   CheckPost(requests.size());
+  if (port_.suspended || released_) return requests.size();
   // Kept a little longer, so that a caller who reads one too late finds junk and not freed memory.
   spoiled_headers_ = std::exchange(polled_headers_, {});
   for (const auto& grh : spoiled_headers_) grh->fill(kJunk);
@@ -216,6 +221,18 @@ void Pair::Reset() {
   sends_.clear();
   receives_.clear();
   halted_ = refusing_ = false;
+  if (port_.suspended || !std::exchange(released_, false)) return;
+  auto entry = port_.pairs.extract(number_);
+  entry.key() = number_ = port_.fabric->next_qpn++;
+  port_.pairs.insert(std::move(entry));
+}
+
+void Pair::Release() {
+  sends_.clear();
+  receives_.clear();
+  released_ = true;
+  queue_->entries.clear();
+  queue_->armed = false;
 }
 
 void Pair::RunSends() {
@@ -252,7 +269,7 @@ std::optional<uint8_t> Pair::TransmitReliably(const device::SendRequest& request
     Pair& other = *found->second;
     if (!other.connection_) return std::nullopt;
     const device::Connection& back = *other.connection_;
-    if (other.halted_ || back.qpn != number_ || back.mtu != connection_->mtu ||
+    if (other.halted_ || other.released_ || back.qpn != number_ || back.mtu != connection_->mtu ||
         back.first_packet != connection_->first_packet) {
       break;
     }
@@ -377,7 +394,10 @@ void Pair::Transmit(const device::SendRequest& request) {
       .global = route.global};
   for (Port* port : port_.fabric->ports) {
     const auto pair = port->pairs.find(packet.qpn);
-    if (pair != port->pairs.end() && Reaches(route, port_, *port)) pair->second->Receive(packet);
+    if (pair != port->pairs.end() && Reaches(route, port_, *port) &&
+        port->mac == port_.handles.at(request.destination).mac) {
+      pair->second->Receive(packet);
+    }
   }
 }
 
@@ -400,7 +420,7 @@ void Pair::Fail(Work<Request>& work, uint8_t status) {
 }
 
 void Pair::Violation(const std::string& what) {
-  port_.Violation(absl::StrCat("queue pair ", number_, " ", what));
+  port_.Violation(absl::StrCat("queue pair ", number(), " ", what));
 }
 
 }  // namespace rdmad::testing::fake

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <map>
@@ -62,6 +63,8 @@ struct Region {
 struct Handle {
   const Domain* domain;
   Route route;
+  uint32_t mac = 0;  // Of the destination.
+  bool released = false;
 };
 
 class Pair;
@@ -110,6 +113,7 @@ class Pair : public std::enable_shared_from_this<Pair> {
   size_t PostReceives(std::span<const device::ReceiveRequest> requests);
   bool ReclaimReceive(uint64_t id);
   void Reset();
+  void Release();
   void Connect(const device::Connection& connection);
 
   void RunSends();
@@ -149,7 +153,7 @@ class Pair : public std::enable_shared_from_this<Pair> {
   const Domain& domain_;
   const std::shared_ptr<Queue> queue_;
   const device::QueuePairOptions options_;
-  const uint32_t number_;
+  std::atomic<uint32_t> number_;
   // Every request that holds a slot, oldest first. Those that are done come before the others.
   std::deque<SendWork> sends_;
   std::deque<ReceiveWork> receives_;
@@ -161,6 +165,7 @@ class Pair : public std::enable_shared_from_this<Pair> {
   bool started_ = false;
   bool halted_ = false;
   bool refusing_ = false;
+  bool released_ = false;
 };
 
 struct Port {
@@ -175,6 +180,10 @@ struct Port {
   device::PortState state;
   Event event;
   bool removed = false;
+  bool broken = false;
+  bool suspended = false;
+  uint32_t mac = 0;
+  std::vector<Gid> moved_neighbours;
   std::optional<uint32_t> held_from_bytes;
   FakeCounts counts;
   std::deque<Channel> channels;
@@ -184,6 +193,8 @@ struct Port {
   std::map<const device::AddressHandle*, Handle> handles;
   std::map<uint32_t, std::shared_ptr<Pair>> pairs;
 };
+
+bool Reaches(const Route& route, const Port& from, const Port& to);
 
 std::unique_ptr<device::ProtectionDomain> MakeProtectionDomain(std::shared_ptr<Port> port);
 std::unique_ptr<device::CompletionQueue> MakeCompletionQueue(std::shared_ptr<Port> port,

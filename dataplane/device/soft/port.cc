@@ -108,7 +108,7 @@ absl::StatusOr<PortState> ReadPort(const LocalAddress& local) {
     const std::string what =
         absl::StrCat("cannot read interface ", local.netdev, " of ", local.device_name);
     if (error != ENODEV) return absl::ErrnoToStatus(error, what);
-    return absl::NotFoundError(what + ": it has been removed; restore it and restart the daemon");
+    return absl::NotFoundError(what + ": it has been removed; restore it");
   }
 
   PortState state{.gids = {.port_name = local.device_name}};

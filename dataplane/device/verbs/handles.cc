@@ -1,5 +1,6 @@
 #include "dataplane/device/verbs/handles.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <fstream>
@@ -33,6 +34,11 @@ absl::Status PinningError(int error, const std::string& what, size_t bytes) {
       " KiB of its memlock limit of ", limit.rlim_cur / 1024,
       " KiB; raise the daemon's limit with `ulimit -l unlimited`, LimitMEMLOCK=infinity under "
       "systemd, or `--ulimit memlock=-1` for a container"));
+}
+
+absl::Status MakeNonBlocking(int descriptor) {
+  if (fcntl(descriptor, F_SETFL, O_NONBLOCK) == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot make a verbs descriptor non-blocking");
 }
 
 absl::StatusOr<Owned<ibv_mr>> RegisterMemory(ibv_pd& pd, void* data, size_t bytes) {

@@ -44,6 +44,8 @@ Created<Object> Create(Object* (*call)(Parameters...), Arguments... arguments) {
 // For a failed call that pins memory: `bytes` of it, or 0 if only the provider knows how much.
 absl::Status PinningError(int error, const std::string& what, size_t bytes = 0);
 
+absl::Status MakeNonBlocking(int descriptor);
+
 // For local access only.
 absl::StatusOr<Owned<ibv_mr>> RegisterMemory(ibv_pd& pd, void* data, size_t bytes);
 

@@ -60,15 +60,15 @@ void AddNetdev(GidEntry& entry, uint32_t interface_index,
 }  // namespace
 
 absl::Status RemovedError(const std::string& name) {
-  return absl::NotFoundError(
-      absl::StrCat(name, " has been removed or has failed; restore it and restart the daemon"));
+  return absl::NotFoundError(absl::StrCat(
+      name, " has been removed or has failed; the daemon opens it again when it is back"));
 }
 
 absl::StatusOr<PortState> ReadPortState(ibv_context& context, uint32_t port) {
   const std::string name = absl::StrCat(ibv_get_device_name(context.device), ":", port);
   ibv_port_attr attributes{};
   if (const int error = std::abs(ibv_query_port(&context, port, &attributes)); error != 0) {
-    if (error == ENODEV || error == EIO) return RemovedError(name);
+    if (error == ENODEV || error == EIO) return RemovedError(ibv_get_device_name(context.device));
     return absl::ErrnoToStatus(error, "cannot read the state of " + name);
   }
   const LinkLayer link_layer = attributes.link_layer == IBV_LINK_LAYER_ETHERNET || IsEfa(context)

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/status.h"
 #include "dataplane/device/grh.h"
+#include "dataplane/device/verbs/port_state.h"
 
 namespace rdmad::device::verbs {
 namespace {
@@ -29,35 +30,38 @@ size_t CountAccepted(int error, const Request* first, const Request* refused, si
 
 }  // namespace
 
+absl::Status VerbsChannel::Make(ibv_context& context) {
+  auto [channel, error] = Create(ibv_create_comp_channel, &context);
+  if (error != 0) {
+    return absl::ErrnoToStatus(error, "cannot make a completion channel on " + adapter_.name());
+  }
+  channel_ = std::move(channel);
+  return MakeNonBlocking(channel_->fd);
+}
+
 void VerbsChannel::Progress(bool readable, absl::FunctionRef<void(uint64_t)> wake) noexcept {
-  for (size_t i = 0; readable && i < kMaxBurst; ++i) {
+  for (size_t i = 0; readable && !adapter_.away() && i < kMaxBurst; ++i) {
     ibv_cq* cq = nullptr;
     void* context = nullptr;
     if (ibv_get_cq_event(channel_.get(), &cq, &context) != 0) return;
-    const uint64_t cookie = VerbsCompletionQueue::Of(*cq).cookie();
+    // Destroying a queue waits for its events to be acknowledged, so it is alive until then.
+    const uint64_t cookie = static_cast<VerbsCompletionQueue*>(context)->cookie();
     ibv_ack_cq_events(cq, 1);
     wake(cookie);
   }
 }
 
-absl::StatusOr<std::unique_ptr<CompletionQueue>> VerbsCompletionQueue::Open(VerbsChannel& channel,
-                                                                            size_t engine,
-                                                                            uint32_t depth,
-                                                                            uint64_t cookie) {
-  std::unique_ptr<VerbsCompletionQueue> queue(new VerbsCompletionQueue(cookie));
-  ibv_context* context = channel.get().context;
-  const int vector = static_cast<int>(engine) % std::max(context->num_comp_vectors, 1);
-  auto [cq, error] = Create(ibv_create_cq, context, depth, queue.get(), &channel.get(), vector);
-  if (error != 0) {
-    return PinningError(error, absl::StrCat("cannot make a completion queue of depth ", depth,
-                                            " on ", ibv_get_device_name(context->device)));
-  }
-  queue->cq_ = std::move(cq);
-  return queue;
+absl::Status VerbsCompletionQueue::Make(ibv_context& context) {
+  const int vector = static_cast<int>(engine_) % std::max(context.num_comp_vectors, 1);
+  auto [cq, error] = Create(ibv_create_cq, &context, depth_, this, &channel_.get(), vector);
+  cq_ = std::move(cq);
+  if (error == 0) return absl::OkStatus();
+  return PinningError(error, absl::StrCat("cannot make a completion queue of depth ", depth_,
+                                          " on ", adapter_.name()));
 }
 
 int VerbsCompletionQueue::Poll(std::span<Completion> completions) noexcept {
-  if (broken_.load(std::memory_order_relaxed)) return -1;
+  if (adapter_.away()) return 0;
   std::array<ibv_wc, kMaxBurst> entries;
   const int limit = static_cast<int>(std::min(completions.size(), kMaxBurst));
   int filled = 0;
@@ -66,8 +70,8 @@ int VerbsCompletionQueue::Poll(std::span<Completion> completions) noexcept {
     const int wanted = limit - filled;
     const int count = ibv_poll_cq(cq_.get(), wanted, entries.data());
     if (count < 0 || count > wanted) {  // One provider returns a positive errno.
-      Break();
-      return -1;
+      adapter_.MarkBroken();
+      break;
     }
     for (const ibv_wc& wc : std::span(entries).first(count)) {
       VerbsQueuePair* queue_pair = Find(wc.qp_num);
@@ -79,48 +83,53 @@ int VerbsCompletionQueue::Poll(std::span<Completion> completions) noexcept {
 }
 
 bool VerbsCompletionQueue::Arm() noexcept {
-  if (ibv_req_notify_cq(cq_.get(), 0) != 0) Break();
-  return !broken_.load(std::memory_order_relaxed);
+  if (!adapter_.away() && ibv_req_notify_cq(cq_.get(), 0) != 0) adapter_.MarkBroken();
+  return true;
 }
 
-void VerbsCompletionQueue::Attach(VerbsQueuePair& queue_pair) {
-  queue_pairs_[queue_pair.number()] = &queue_pair;
+void VerbsCompletionQueue::Attach(uint32_t qpn, VerbsQueuePair& queue_pair) {
+  queue_pairs_[qpn] = &queue_pair;
+  last_used_ = {};
 }
 
-void VerbsCompletionQueue::Detach(VerbsQueuePair& queue_pair) {
-  queue_pairs_.erase(queue_pair.number());
-  last_used_ = nullptr;
+void VerbsCompletionQueue::Detach(uint32_t qpn, const VerbsQueuePair& queue_pair) {
+  // After a reopening, the number may be another's already.
+  if (Find(qpn) == &queue_pair) queue_pairs_.erase(qpn);
+  last_used_ = {};
 }
 
 VerbsQueuePair* VerbsCompletionQueue::Find(uint32_t qpn) noexcept {
-  if (last_used_ == nullptr || last_used_->number() != qpn) {
+  if (last_used_.first != qpn) {
     const auto found = queue_pairs_.find(qpn);
-    last_used_ = found != queue_pairs_.end() ? found->second : nullptr;
+    last_used_ = {qpn, found != queue_pairs_.end() ? found->second : nullptr};
   }
-  return last_used_;
+  return last_used_.second;
 }
 
 VerbsQueuePair::Ledger::Ledger(uint32_t depth) : ids(std::bit_ceil(depth)) {}
 
-VerbsQueuePair::VerbsQueuePair(PortId port, VerbsCompletionQueue& completions,
-                               const QueuePairOptions& options)
-    : port_(port),
+VerbsQueuePair::VerbsQueuePair(Adapter& adapter, const VerbsProtectionDomain& domain,
+                               VerbsCompletionQueue& completions, const QueuePairOptions& options)
+    : Part(adapter),
+      domain_(domain),
+      port_(domain.port()),
       options_(options),
       completions_(completions),
       sends_(options.send_depth),
       receives_(options.receive_depth),
       headers_(options.reliable ? 0 : receives_.ids.size() * kGrhBytes) {}
 
-absl::StatusOr<std::unique_ptr<QueuePair>> VerbsQueuePair::Open(ibv_pd& pd, PortId port,
-                                                                VerbsCompletionQueue& completions,
-                                                                const QueuePairOptions& options) {
-  std::unique_ptr<VerbsQueuePair> pair(new VerbsQueuePair(port, completions, options));
-  RDMAD_RETURN_IF_ERROR(pair->CreateQp(pd));
-  if (options.reliable) return pair;
-  RDMAD_ASSIGN_OR_RETURN(pair->header_region_,
-                         RegisterMemory(pd, pair->headers_.data(), pair->headers_.size()));
-  RDMAD_RETURN_IF_ERROR(pair->MakeReady());
-  return pair;
+absl::Status VerbsQueuePair::Make(ibv_context& /*context*/) {
+  RDMAD_RETURN_IF_ERROR(CreateQp(domain_.get()));
+  if (options_.reliable) return absl::OkStatus();
+  RDMAD_ASSIGN_OR_RETURN(header_region_,
+                         RegisterMemory(domain_.get(), headers_.data(), headers_.size()));
+  return MakeReady();
+}
+
+void VerbsQueuePair::Drop() {
+  qp_ = nullptr;
+  header_region_ = nullptr;
 }
 
 absl::Status VerbsQueuePair::CreateQp(ibv_pd& pd) {
@@ -138,6 +147,7 @@ absl::Status VerbsQueuePair::CreateQp(ibv_pd& pd) {
     auto [qp, error] = Create(ibv_create_qp, &pd, &attributes);
     if (error == 0) {
       qp_ = std::move(qp);
+      number_.store(qp_->qp_num, std::memory_order_relaxed);
       max_inline_bytes_ = attributes.cap.max_inline_data;
       return absl::OkStatus();
     }
@@ -157,6 +167,12 @@ absl::Status VerbsQueuePair::MakeReady() {
 }
 
 absl::Status VerbsQueuePair::Connect(const Connection& connection) {
+  return adapter_.With([&](ibv_context&) {
+    return qp_ != nullptr ? MoveToSending(connection) : RemovedError(adapter_.name());
+  });
+}
+
+absl::Status VerbsQueuePair::MoveToSending(const Connection& connection) {
   const std::string what = absl::StrCat("cannot connect to ", ToString(connection.route));
   RDMAD_ASSIGN_OR_RETURN(const ibv_ah_attr route,
                          RouteAttributes(*qp_->context, port_, connection.route, what));
@@ -200,23 +216,34 @@ absl::Status VerbsQueuePair::Modify(ibv_qp_attr attributes, int mask) {
 
 // From SQE a step straight to RTS would do, but would keep the receives that the caller takes back.
 // RESET can be reached from every state and discards everything.
+// If that fails, the queue pair does nothing until its device has been opened again.
 absl::Status VerbsQueuePair::Reset() {
-  RDMAD_RETURN_IF_ERROR(Modify({.qp_state = IBV_QPS_RESET}, 0));
+  const auto reset = [&](ibv_context& context) {
+    const bool existed = qp_ != nullptr;
+    absl::Status status = existed ? Modify({.qp_state = IBV_QPS_RESET}, 0) : Make(context);
+    if (status.ok() && existed) status = MakeReady();
+    if (status.ok()) return status;
+    Drop();
+    adapter_.MarkBroken();
+    return status;
+  };
+  adapter_.With(reset).IgnoreError();
   // Relaxed: whatever tells the engine that it may post again orders these before its posts.
   sends_.first_live_serial.store(sends_.next_serial, std::memory_order_relaxed);
   receives_.first_live_serial.store(receives_.next_serial, std::memory_order_relaxed);
-  return MakeReady();
+  return absl::OkStatus();
 }
 
 size_t VerbsQueuePair::PostSends(std::span<const SendRequest> requests) noexcept {
-  if (requests.empty()) return 0;
+  if (requests.empty() || !exists()) return 0;
   std::array<ibv_send_wr, kMaxBurst> chain;
   std::array<ibv_sge, kMaxBurst> buffers;
   for (size_t i = 0; i < requests.size(); ++i) {
     const SendRequest& request = requests[i];
     const uint64_t serial = sends_.next_serial + i;
     sends_.ids[sends_.Slot(serial)] = request.id;
-    buffers[i] = {reinterpret_cast<uintptr_t>(request.data), request.length, request.key};
+    buffers[i] = {reinterpret_cast<uintptr_t>(request.data), request.length,
+                  adapter_.DeviceKey(request.key)};
     ibv_send_wr& wr = chain[i];
     wr.wr_id = serial;
     wr.next = i + 1 < requests.size() ? &chain[i + 1] : nullptr;
@@ -229,8 +256,10 @@ size_t VerbsQueuePair::PostSends(std::span<const SendRequest> requests) noexcept
     }
     wr.imm_data = htobe32(request.immediate);
     if (options_.reliable) continue;
-    wr.wr.ud = {static_cast<const VerbsAddressHandle*>(request.destination)->ah.get(), request.qpn,
+    wr.wr.ud = {static_cast<const VerbsAddressHandle*>(request.destination)->get(), request.qpn,
                 request.qkey};
+    if (wr.wr.ud.ah == nullptr) [[unlikely]]
+      return PostSends(requests.first(i));
   }
   ibv_send_wr* refused = nullptr;
   const int error = ibv_post_send(qp_.get(), chain.data(), &refused);
@@ -240,7 +269,7 @@ size_t VerbsQueuePair::PostSends(std::span<const SendRequest> requests) noexcept
 }
 
 size_t VerbsQueuePair::PostReceives(std::span<const ReceiveRequest> requests) noexcept {
-  if (requests.empty()) return 0;
+  if (requests.empty() || !exists()) return requests.size();
   std::array<ibv_recv_wr, kMaxBurst> chain;
   std::array<std::array<ibv_sge, 2>, kMaxBurst> buffers;
   for (size_t i = 0; i < requests.size(); ++i) {
@@ -255,7 +284,7 @@ size_t VerbsQueuePair::PostReceives(std::span<const ReceiveRequest> requests) no
     }
     if (request.length != 0) {
       buffers[i][parts++] = {reinterpret_cast<uintptr_t>(request.data), request.length,
-                             request.key};
+                             adapter_.DeviceKey(request.key)};
     }
     chain[i] = {.wr_id = serial | kReceiveBit,
                 .next = i + 1 < requests.size() ? &chain[i + 1] : nullptr,

@@ -6,20 +6,14 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "dataplane/device/device.h"
-#include "dataplane/device/verbs/routes.h"
+#include "dataplane/device/verbs/domain.h"
 
 namespace rdmad::device::verbs {
 
-struct VerbsAddressHandle final : AddressHandle {
-  explicit VerbsAddressHandle(Owned<ibv_ah> handle) : ah(std::move(handle)) {}
-  const Owned<ibv_ah> ah;
-};
-
-class VerbsChannel final : public Channel {
+class VerbsChannel final : public Channel, public Part {
  public:
-  // The channel's descriptor must be non-blocking.
-  explicit VerbsChannel(Owned<ibv_comp_channel> channel) : channel_(std::move(channel)) {}
+  explicit VerbsChannel(Adapter& adapter) : Part(adapter) {}
+  ~VerbsChannel() override { Leave(); }
 
   int descriptor() const noexcept override { return channel_->fd; }
   void Progress(bool readable, absl::FunctionRef<void(uint64_t)> wake) noexcept override;
@@ -27,53 +21,54 @@ class VerbsChannel final : public Channel {
   ibv_comp_channel& get() const { return *channel_; }
 
  private:
-  const Owned<ibv_comp_channel> channel_;
+  absl::Status Make(ibv_context& context) override;
+  void Drop() override { channel_ = nullptr; }
+
+  Owned<ibv_comp_channel> channel_;
 };
 
 class VerbsQueuePair;
 
-class VerbsCompletionQueue final : public CompletionQueue {
+// One that breaks just stays empty; its device then asks to be opened again.
+class VerbsCompletionQueue final : public CompletionQueue, public Part {
  public:
-  static absl::StatusOr<std::unique_ptr<CompletionQueue>> Open(VerbsChannel& channel, size_t engine,
-                                                               uint32_t depth, uint64_t cookie);
-
-  // The queue that an event names. Destroying a queue waits for its events to be acknowledged, so
-  // it is alive until then.
-  static VerbsCompletionQueue& Of(const ibv_cq& cq) {
-    return *static_cast<VerbsCompletionQueue*>(cq.cq_context);
-  }
+  VerbsCompletionQueue(Adapter& adapter, VerbsChannel& channel, size_t engine, uint32_t depth,
+                       uint64_t cookie)
+      : Part(adapter), channel_(channel), engine_(engine), depth_(depth), cookie_(cookie) {}
+  ~VerbsCompletionQueue() override { Leave(); }
 
   int Poll(std::span<Completion> completions) noexcept override;
   bool Arm() noexcept override;
 
-  // Any thread.
   ibv_cq* get() const { return cq_.get(); }
   uint64_t cookie() const { return cookie_; }
-  void Break() { broken_.store(true, std::memory_order_relaxed); }
 
-  void Attach(VerbsQueuePair& queue_pair);
-  void Detach(VerbsQueuePair& queue_pair);
+  void Attach(uint32_t qpn, VerbsQueuePair& queue_pair);
+  void Detach(uint32_t qpn, const VerbsQueuePair& queue_pair);
 
  private:
-  explicit VerbsCompletionQueue(uint64_t cookie) : cookie_(cookie) {}
+  absl::Status Make(ibv_context& context) override;
+  void Drop() override { cq_ = nullptr; }
   VerbsQueuePair* Find(uint32_t qpn) noexcept;
 
+  const VerbsChannel& channel_;
+  const size_t engine_;
+  const uint32_t depth_;
   const uint64_t cookie_;
-  std::atomic<bool> broken_{false};
   absl::flat_hash_map<uint32_t, VerbsQueuePair*> queue_pairs_;
-  VerbsQueuePair* last_used_ = nullptr;
-  Owned<ibv_cq> cq_;  // Last, so that the other members outlive its events.
+  std::pair<uint32_t, VerbsQueuePair*> last_used_{};
+  Owned<ibv_cq> cq_;
 };
 
-class VerbsQueuePair final : public QueuePair {
+class VerbsQueuePair final : public QueuePair, public Part {
  public:
-  static absl::StatusOr<std::unique_ptr<QueuePair>> Open(ibv_pd& pd, PortId port,
-                                                         VerbsCompletionQueue& completions,
-                                                         const QueuePairOptions& options);
+  VerbsQueuePair(Adapter& adapter, const VerbsProtectionDomain& domain,
+                 VerbsCompletionQueue& completions, const QueuePairOptions& options);
+  ~VerbsQueuePair() override { Leave(); }
 
-  uint32_t number() const noexcept override { return qp_->qp_num; }
-  void Start() override { completions_.Attach(*this); }
-  void Stop() override { completions_.Detach(*this); }
+  uint32_t number() const noexcept override { return number_.load(std::memory_order_relaxed); }
+  void Start() override { completions_.Attach(started_as_ = number(), *this); }
+  void Stop() override { completions_.Detach(started_as_, *this); }
   size_t PostSends(std::span<const SendRequest> requests) noexcept override;
   size_t PostReceives(std::span<const ReceiveRequest> requests) noexcept override;
   absl::Status Connect(const Connection& connection) override;
@@ -94,11 +89,16 @@ class VerbsQueuePair final : public QueuePair {
     std::atomic<uint64_t> first_live_serial{0};
   };
 
-  VerbsQueuePair(PortId port, VerbsCompletionQueue& completions, const QueuePairOptions& options);
+  absl::Status Make(ibv_context& context) override;
+  void Drop() override;
+  bool is_remade_at_reopening() const override { return false; }
+  bool exists() const noexcept { return !adapter_.away() && qp_ != nullptr; }
   absl::Status CreateQp(ibv_pd& pd);
+  absl::Status MoveToSending(const Connection& connection);
   absl::Status MakeReady();
   absl::Status Modify(ibv_qp_attr attributes, int mask);
 
+  const VerbsProtectionDomain& domain_;
   const PortId port_;
   const QueuePairOptions options_;
   VerbsCompletionQueue& completions_;
@@ -107,7 +107,9 @@ class VerbsQueuePair final : public QueuePair {
   uint32_t max_inline_bytes_ = 0;
   std::vector<uint8_t> headers_;  // On UD, a GRH for each slot of `receives_`.
   Owned<ibv_mr> header_region_;
-  Owned<ibv_qp> qp_;  // Last, so that the device lets go of the headers before they are freed.
+  Owned<ibv_qp> qp_;
+  std::atomic<uint32_t> number_ = 0;
+  uint32_t started_as_ = 0;
 };
 
 }  // namespace rdmad::device::verbs

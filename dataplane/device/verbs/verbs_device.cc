@@ -1,15 +1,15 @@
 #include "dataplane/device/verbs/verbs_device.h"
 
-#include <fcntl.h>
+#include <sys/epoll.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/status.h"
 #include "dataplane/device/queue_limits.h"
 #include "dataplane/device/verbs/discovery.h"
+#include "dataplane/device/verbs/neighbours.h"
 #include "dataplane/device/verbs/port_state.h"
 #include "dataplane/device/verbs/queues.h"
 
@@ -21,110 +21,95 @@ constexpr uint32_t kSendsPerPeer = 256;
 // On Soft-RoCE, a long run of sends to a dead neighbour stalls the whole queue pair for seconds.
 constexpr uint32_t kSoftRoceSendsPerPeer = 32;
 
-absl::Status MakeNonBlocking(int descriptor) {
-  if (fcntl(descriptor, F_SETFL, O_NONBLOCK) == 0) return absl::OkStatus();
-  return absl::ErrnoToStatus(errno, "cannot make a verbs descriptor non-blocking");
-}
-
-class VerbsMemoryRegion final : public MemoryRegion {
- public:
-  explicit VerbsMemoryRegion(Owned<ibv_mr> region) : region_(std::move(region)) {}
-  uint32_t key() const noexcept override { return region_->lkey; }
-
- private:
-  const Owned<ibv_mr> region_;
-};
-
-class VerbsProtectionDomain final : public ProtectionDomain {
- public:
-  VerbsProtectionDomain(const Info& info, PortId port, Owned<ibv_pd> pd)
-      : info_(info), port_(port), pd_(std::move(pd)) {}
-
-  absl::StatusOr<std::unique_ptr<MemoryRegion>> Register(std::span<std::byte> memory) override {
-    RDMAD_ASSIGN_OR_RETURN(auto region, RegisterMemory(*pd_, memory.data(), memory.size()));
-    return std::make_unique<VerbsMemoryRegion>(std::move(region));
-  }
-
-  absl::StatusOr<std::unique_ptr<AddressHandle>> CreateAddressHandle(const Route& route) override {
-    const std::string what = absl::StrCat("cannot create an address handle for ", ToString(route));
-    RDMAD_RETURN_IF_ERROR(CheckHasUd(info_));
-    RDMAD_ASSIGN_OR_RETURN(ibv_ah_attr attributes,
-                           RouteAttributes(*pd_->context, port_, route, what));
-    auto [ah, error] = Create(ibv_create_ah, pd_.get(), &attributes);
-    if (error == 0) return std::make_unique<VerbsAddressHandle>(std::move(ah));
-    return RouteError(error, route, what);
-  }
-
-  absl::StatusOr<std::unique_ptr<QueuePair>> CreateQueuePair(
-      CompletionQueue& completions, const QueuePairOptions& options) override {
-    RDMAD_RETURN_IF_ERROR(ValidateQueuePair(info_, options));
-    return VerbsQueuePair::Open(*pd_, port_, static_cast<VerbsCompletionQueue&>(completions),
-                                options);
-  }
-
- private:
-  const Info& info_;
-  const PortId port_;
-  const Owned<ibv_pd> pd_;
-};
-
 class VerbsDevice final : public Device {
  public:
-  VerbsDevice(Owned<ibv_context> context, Info info, LinkLayer link_layer)
-      : context_(std::move(context)),
+  VerbsDevice(Owned<ibv_context> context, Info info, LinkLayer link_layer, Neighbours neighbours)
+      : adapter_(std::move(context)),
         info_(std::move(info)),
-        port_{static_cast<uint8_t>(info_.port), link_layer} {}
+        port_{static_cast<uint8_t>(info_.port), link_layer},
+        neighbours_(std::move(neighbours)) {}
 
-  absl::Status AddChannel() {
-    auto [channel, error] = Create(ibv_create_comp_channel, context_.get());
-    if (error != 0) {
-      return absl::ErrnoToStatus(error, "cannot make a completion channel on " + info_.name);
+  absl::Status Start(size_t engines) {
+    RDMAD_RETURN_IF_ERROR(
+        adapter_.With([&](ibv_context& context) { return WatchEvents(context); }));
+    while (channels_.size() < engines) {
+      RDMAD_ASSIGN_OR_RETURN(auto channel, adapter_.Add(std::make_unique<VerbsChannel>(adapter_)));
+      channels_.push_back(std::move(channel));
     }
-    RDMAD_RETURN_IF_ERROR(MakeNonBlocking(channel->fd));
-    channels_.push_back(std::make_unique<VerbsChannel>(std::move(channel)));
     return absl::OkStatus();
   }
 
   const Info& info() const override { return info_; }
   Channel& channel(size_t engine) override { return *channels_[engine]; }
-  int event_descriptor() const override { return context_->async_fd; }
+  int event_descriptor() const override { return events_.get(); }
 
   absl::StatusOr<PortState> QueryPort() override {
-    DrainEvents();
-    if (failed_ || IsBeingRemoved(info_.name)) return RemovedError(info_.name);
-    return ReadPortState(*context_, info_.port);
+    PortState state;
+    RDMAD_RETURN_IF_ERROR(adapter_.With([&](ibv_context& context) -> absl::Status {
+      DrainEvents(context);
+      if (adapter_.broken() || IsBeingRemoved(info_.name)) return RemovedError(info_.name);
+      RDMAD_ASSIGN_OR_RETURN(state, ReadPortState(context, info_.port));
+      return absl::OkStatus();
+    }));
+    return state;
+  }
+
+  bool Suspend() override {
+    adapter_.Suspend();
+    return true;
+  }
+  void Release() override { adapter_.Release(); }
+  absl::Status Reopen() override {
+    // Opening one that is on its way out would only hold that up.
+    if (IsBeingRemoved(info_.name)) return RemovedError(info_.name);
+    RDMAD_ASSIGN_OR_RETURN(auto context, OpenContext(info_.name, info_.port));
+    RDMAD_RETURN_IF_ERROR(WatchEvents(*context));
+    return adapter_.Reopen(std::move(context));
+  }
+  std::vector<Gid> TakeMovedNeighbours() override {
+    std::vector<Gid> moved = neighbours_.TakeMoved();
+    return port_.link_layer == LinkLayer::kEthernet ? moved : std::vector<Gid>();
   }
 
   absl::StatusOr<std::unique_ptr<ProtectionDomain>> CreateProtectionDomain() override {
-    auto [pd, error] = Create(ibv_alloc_pd, context_.get());
-    if (error != 0) return absl::ErrnoToStatus(error, "cannot make a PD on " + info_.name);
-    return std::make_unique<VerbsProtectionDomain>(info_, port_, std::move(pd));
+    return adapter_.Add(std::make_unique<VerbsProtectionDomain>(adapter_, info_, port_));
   }
 
   absl::StatusOr<std::unique_ptr<CompletionQueue>> CreateCompletionQueue(size_t engine,
                                                                          uint32_t depth,
                                                                          uint64_t cookie) override {
     RDMAD_RETURN_IF_ERROR(ValidateCompletionQueue(info_, channels_.size(), engine, depth));
-    return VerbsCompletionQueue::Open(*channels_[engine], engine, depth, cookie);
+    return adapter_.Add(std::make_unique<VerbsCompletionQueue>(adapter_, *channels_[engine], engine,
+                                                               depth, cookie));
   }
 
  private:
+  absl::Status WatchEvents(const ibv_context& context) {
+    RDMAD_RETURN_IF_ERROR(MakeNonBlocking(context.async_fd));
+    epoll_event readable{.events = EPOLLIN};
+    if (epoll_ctl(events_.get(), EPOLL_CTL_ADD, context.async_fd, &readable) == 0)
+      return absl::OkStatus();
+    return absl::ErrnoToStatus(errno, "cannot watch the events of " + info_.name);
+  }
+
   // Port events need no handling of their own, since the whole port is read afresh. A queue pair's
   // error reaches its engine as flushed work.
-  void DrainEvents() {
+  void DrainEvents(ibv_context& context) {
     ibv_async_event event;
-    while (ibv_get_async_event(context_.get(), &event) == 0) {
-      if (event.event_type == IBV_EVENT_CQ_ERR) VerbsCompletionQueue::Of(*event.element.cq).Break();
-      if (event.event_type == IBV_EVENT_DEVICE_FATAL) failed_ = true;
+    while (ibv_get_async_event(&context, &event) == 0) {
+      if (event.event_type == IBV_EVENT_CQ_ERR || event.event_type == IBV_EVENT_DEVICE_FATAL) {
+        adapter_.MarkBroken();
+      }
       ibv_ack_async_event(&event);
     }
   }
 
-  const Owned<ibv_context> context_;
+  Adapter adapter_;
   const Info info_;
   const PortId port_;
+  Neighbours neighbours_;
+  const os::Descriptor events_{epoll_create1(EPOLL_CLOEXEC)};  // It outlasts each context's own.
   std::vector<std::unique_ptr<VerbsChannel>> channels_;
-  std::atomic<bool> failed_{false};
 };
 
 absl::StatusOr<Info> ReadInfo(ibv_context& context, const std::string& name, uint32_t port) {
@@ -155,7 +140,6 @@ absl::StatusOr<std::unique_ptr<Device>> OpenVerbsDevice(const std::string& name,
                                                         const EngineCounters& counters,
                                                         LinkMode mode) {
   RDMAD_ASSIGN_OR_RETURN(auto context, verbs::OpenContext(name, port));
-  RDMAD_RETURN_IF_ERROR(verbs::MakeNonBlocking(context->async_fd));
   RDMAD_ASSIGN_OR_RETURN(Info info, verbs::ReadInfo(*context, name, port));
   if (mode != LinkMode::kUd) {
     RDMAD_ASSIGN_OR_RETURN(info.has_rc, verbs::Offers(*context, IBV_QPT_RC));
@@ -170,11 +154,10 @@ absl::StatusOr<std::unique_ptr<Device>> OpenVerbsDevice(const std::string& name,
                                                  " queue pairs to user space; leave --link out"));
   }
   RDMAD_ASSIGN_OR_RETURN(const PortState state, verbs::ReadPortState(*context, port));
+  RDMAD_ASSIGN_OR_RETURN(verbs::Neighbours neighbours, verbs::Neighbours::Open());
   auto device = std::make_unique<verbs::VerbsDevice>(std::move(context), std::move(info),
-                                                     state.gids.link_layer);
-  for (size_t engine = 0; engine < counters.size(); ++engine) {
-    RDMAD_RETURN_IF_ERROR(device->AddChannel());
-  }
+                                                     state.gids.link_layer, std::move(neighbours));
+  RDMAD_RETURN_IF_ERROR(device->Start(counters.size()));
   return device;
 }
 

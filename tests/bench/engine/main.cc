@@ -8,9 +8,9 @@
 #include <iostream>
 #include <string>
 
-#include "tests/bench/engine/bench_host.h"
+#include "tests/null_host/null_host.h"
 
-namespace rdmad::bench {
+namespace rdmad::testing {
 
 // Callgrind finds these by name.
 [[gnu::noinline]] void MeasuredSenderTurn(engine::Loop& loop, bool keep_house);
@@ -33,7 +33,7 @@ class Traffic {
       : bytes_(bytes), near_(wire_, kind == "rc"), far_(wire_, kind == "rc") {
     const bool messages = kind != "datagrams";
     if (kind == "rc") near_.ConnectRc(far_);
-    const size_t room = std::max(bytes, BenchHost::kMtu);
+    const size_t room = std::max(bytes, NullHost::kMtu);
     sender_ = &near_.Open(messages, 8 * kBatch, room);
     for (uint32_t i = 0; i < idle; ++i) near_.Open(messages, kBatch, room);
     for (uint32_t i = 0; i < peers; ++i) {
@@ -42,7 +42,7 @@ class Traffic {
         peers_.push_back(near_.AddPeer(*sender_, {.gid = NullWire::kGid, .qpn = kMaxQpn - i}));
         continue;
       }
-      BenchEndpoint& receiver = far_.Open(messages, peers > 1 ? 2 : 8 * kBatch, room);
+      NullEndpoint& receiver = far_.Open(messages, peers > 1 ? 2 : 8 * kBatch, room);
       receivers_.push_back(&receiver);
       peers_.push_back(near_.AddPeer(*sender_, receiver.address));
       if (peers == 1) far_.AddPeer(receiver, sender_->address);
@@ -88,7 +88,7 @@ class Traffic {
     sender_->rings.RingDoorbells();
   }
 
-  static void Drain(BenchEndpoint& endpoint) {
+  static void Drain(NullEndpoint& endpoint) {
     std::array<rings::Completion, kBatch> done;
     while (const size_t count = endpoint.rings.Poll(done)) {
       for (const rings::Completion& each : std::span(done).first(count)) {
@@ -97,20 +97,20 @@ class Traffic {
     }
   }
 
-  void Refill(BenchEndpoint& receiver) const {
+  void Refill(NullEndpoint& receiver) const {
     Drain(receiver);
     while (receiver.rings.Post(
-        rings::ReceiveEntry{0, receiver.region, 0, std::max(bytes_, BenchHost::kMtu)})) {
+        rings::ReceiveEntry{0, receiver.region, 0, std::max(bytes_, NullHost::kMtu)})) {
     }
     receiver.rings.RingDoorbells();
   }
 
   uint32_t bytes_;
   NullWire wire_;
-  BenchHost near_;
-  BenchHost far_;
-  BenchEndpoint* sender_ = nullptr;
-  std::vector<BenchEndpoint*> receivers_;
+  NullHost near_;
+  NullHost far_;
+  NullEndpoint* sender_ = nullptr;
+  std::vector<NullEndpoint*> receivers_;
   std::vector<uint64_t> peers_;
   uint64_t posted_ = 0;
   uint64_t turns_ = 0;
@@ -126,7 +126,7 @@ void Run(const std::vector<std::string>& words) {
   const uint32_t peers = number(3, 1);
   Traffic traffic(words.at(0), bytes, peers, number(4, 0));
   // Long enough for idle endpoints to park, and for every peer to have been used.
-  traffic.Send(bytes > BenchHost::kMtu ? kBatch : std::max(2 * peers, 1024 * kBatch), false);
+  traffic.Send(bytes > NullHost::kMtu ? kBatch : std::max(2 * peers, 1024 * kBatch), false);
   const uint64_t doorbells = traffic.Count(Counter::kDeviceDoorbells);
   const uint64_t rc_bytes = traffic.Count(Counter::kRcBytesReceived);
   traffic.Send(count, true);
@@ -143,14 +143,14 @@ void MeasuredReceiverTurn(engine::Loop& loop, bool keep_house) {
   asm volatile("");  // Or the linker could fold the two into one.
 }
 
-}  // namespace rdmad::bench
+}  // namespace rdmad::testing
 
 int main(int argc, char** argv) try {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
-  rdmad::bench::Run({argv + 1, argv + argc});
+  rdmad::testing::Run({argv + 1, argv + argc});
 } catch (const std::exception& error) {
   std::cerr << "engine_cost: " << error.what() << '\n';
   return 1;

@@ -33,6 +33,8 @@ bool IsReadable(int descriptor, int wait_milliseconds) {
 
 bool VerbsDeviceHas(bool device::Info::*ability) {
   const char* name = std::getenv("RDMAD_TEST_VERBS_DEVICE");
+  // Soft-RoCE has both. Opening it would load the providers, which a test there has to hide.
+  if (std::getenv("RDMAD_IN_GUEST") != nullptr) return name != nullptr;
   return name != nullptr && device::OpenVerbsDevice(name, 1, {}).value()->info().*ability;
 }
 

@@ -133,7 +133,7 @@ TEST_P(VerbsInGuest, CarriesIpv6) {
   EXPECT_EQ(ToString(device::ParseGrh(received.grh).source), "2001:db8::1");
 }
 
-TEST_P(VerbsInGuest, AnOverrunBreaksTheCompletionQueue) {
+TEST_P(VerbsInGuest, AfterAnOverrunTheDeviceWorksOnceItHasBeenReopened) {
   Host host(Verbs(GetParam()));
   const auto handle = host.Reach(host.address());
   Endpoint buffers(host);
@@ -141,10 +141,21 @@ TEST_P(VerbsInGuest, AnOverrunBreaksTheCompletionQueue) {
   const auto pair = host.domain->CreateQueuePair(*queue, {64, 1}).value();
   pair->Start();
   pair->PostSends(std::vector(64, buffers.MakeSend(*handle, buffers.qpn(), "x")));
-  EXPECT_TRUE(Eventually([&] { return host.device->QueryPort().ok() && !queue->Arm(); }));
-  std::array<device::Completion, 1> one;
-  EXPECT_LT(queue->Poll(one), 0);
+  EXPECT_TRUE(Eventually([&] { return absl::IsNotFound(host.device->QueryPort().status()); }));
   pair->Stop();
+  ASSERT_TRUE(host.device->Suspend());
+  host.device->Release();
+  EXPECT_FALSE(host.device->CreateProtectionDomain().ok());
+  ASSERT_EQ(host.device->Reopen(), absl::OkStatus());
+  ASSERT_EQ(buffers.pair->Reset(), absl::OkStatus());
+  buffers.pair->Stop();
+  buffers.pair->Start();
+
+  EXPECT_EQ(buffers.pair->PostSends({{buffers.MakeSend(*handle, buffers.qpn(), "stale")}}), 0U);
+  const auto fresh = host.Reach(host.address());
+  buffers.PostReceives(1);
+  buffers.Send(buffers.MakeSend(*fresh, buffers.qpn(), Pattern(1000, 1)));
+  EXPECT_THAT(buffers.AwaitPayloads(1), ElementsAre(Pattern(1000, 1)));
 }
 
 TEST_P(VerbsSpareDevice, ASilentNeighbourIsUnavailable) {

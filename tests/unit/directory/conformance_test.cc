@@ -153,6 +153,18 @@ TEST_P(Conformance, TakeoverMovesOnlyAnEqualMember) {
   EXPECT_FALSE(Has("a"));
 }
 
+TEST_P(Conformance, OnlyItsOwnLeaseReplacesAMember) {
+  const uint64_t lease = Grant();
+  Member member = NewMember("a");
+  ASSERT_TRUE(Join(lease, member).ok());
+  const std::unique_ptr<Feed> feed = WatchGroup(backend());
+  ++member.address.qpn;
+  EXPECT_TRUE(absl::IsAlreadyExists(Join(Grant(), member, "g", Takeover::kIfOwn)));
+  EXPECT_TRUE(Join(lease, member, "g", Takeover::kIfOwn).ok());
+  EXPECT_EQ(Describe(feed->Next().value().update), "+a");
+  EXPECT_EQ(backend().Resolve("g", "a").value().address, member.address);
+}
+
 TEST_P(Conformance, ALeaseEndsOnePeriodAfterItsLastRenewal) {
   const uint64_t alive = Grant(seconds(2));
   const uint64_t killed = Grant(seconds(2));

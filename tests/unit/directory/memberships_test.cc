@@ -68,6 +68,7 @@ class MockDirectory : public Directory {
   MOCK_METHOD(std::vector<absl::Status>, Join, (const std::string&, std::span<const Member>),
               (override));
   MOCK_METHOD(absl::Status, ClaimNode, (const Member&), (override));
+  MOCK_METHOD(void, Replace, (const std::string&, const Member&), (override));
   MOCK_METHOD(void, Leave, (const std::string&, std::span<const Member>), (override));
   MOCK_METHOD(Errands&, errands, (), (override));
   absl::StatusOr<Member> Resolve(const std::string&, const std::string&) override {

@@ -342,5 +342,19 @@ TEST_F(LocalDelivery, AcrossEnginesCompletesAfterTheCopyAndWaitsForAFullLink) {
   EXPECT_EQ(a.Poll().size(), 512U);
 }
 
+class Fairness : public EngineTest {};
+
+TEST_F(Fairness, AFloodGetsOneBudgetATurnAndItsNeighbourIsServedInEach) {
+  Queue &flood = Open({.send_depth = 512}), &light = Open(), &sink = Open();
+  const uint64_t flood_peer = ConnectLocally(flood, sink), light_peer = ConnectLocally(light, sink);
+  for (int i = 0; i < 512; ++i) flood.Send(flood_peer);
+  for (int turn = 0; turn < 4; ++turn) {
+    light.Send(light_peer);
+    loops_[0].Turn();
+    EXPECT_EQ(light.Poll().size(), 1U);
+    EXPECT_EQ(flood.Poll().size(), kBudget);
+  }
+}
+
 }  // namespace
 }  // namespace rdmad::engine

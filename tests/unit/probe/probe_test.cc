@@ -8,8 +8,8 @@
 #include "dataplane/probe/responder.h"
 #include "dataplane/rings/completion_writer.h"
 #include "dataplane/rings/endpoint_rings.h"
-#include "dataplane/rings/work_reader.h"
 #include "tests/support/expectations.h"
+#include "tests/support/take_one.h"
 
 namespace rdmad::probe {
 namespace {
@@ -107,13 +107,13 @@ class Probe : public ::testing::Test {
     EXPECT_TRUE(from.sends.Refresh() && to.receives.Refresh());
     const size_t count = from.sends.pending();
     while (from.sends.pending() != 0) {
-      const rings::SendEntry send = from.sends.Take();
+      const rings::SendEntry send = testing::TakeOne(from.sends);
       ++from.sent;
       if ((send.flags & rings::kSignalled) != 0) from.Complete({.retired = from.sent});
       Header header;
       std::memcpy(&header, from.buffers.mapping.data() + send.offset, sizeof header);
       if (lose_(header) || to.receives.pending() == 0) continue;
-      const rings::ReceiveEntry receive = to.receives.Take();
+      const rings::ReceiveEntry receive = testing::TakeOne(to.receives);
       std::memcpy(to.buffers.mapping.data() + receive.offset,
                   from.buffers.mapping.data() + send.offset, send.length);
       to.Complete({.user_data = receive.user_data,

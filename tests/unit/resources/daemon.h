@@ -20,8 +20,9 @@ struct TestPort {
 
 struct Daemon {
   Daemon(testing::FakeFabric& fabric, directory::Store& store, const std::string& name,
-         const std::vector<TestPort>& ports, uint64_t loopback = 1, const RcLimits& limits = {})
-      : directory(Must(directory::OpenDirectory(store, name, std::chrono::minutes(5), loopback))),
+         const std::vector<TestPort>& ports, uint64_t loopback = 1, const Limits& limits = {})
+      : ip(ports[0].ip),
+        directory(Must(directory::OpenDirectory(store, name, std::chrono::minutes(5), loopback))),
         host(fabric,
              {.name = ports[0].name,
               .gid = MakeGid(ports[0].ip),
@@ -54,6 +55,7 @@ struct Daemon {
     return Must(host.Lookup(client, name));
   }
 
+  const std::string ip;
   std::unique_ptr<directory::Directory> directory;
   Host host;
   std::vector<testing::FakeDevice*> devices;
@@ -62,7 +64,7 @@ struct Daemon {
   endpoints::Endpoints endpoints{host.manager(), *directory, memberships};
   endpoints::Benchmarks benchmarks{host.manager(), endpoints, *directory};
   endpoints::Node node;
-  Session session = owners.Open("test");
+  Session session = Must(owners.Open("test", ""));
   Caller caller{session.owner};
 };
 

@@ -58,18 +58,21 @@ struct Client : testing::RingClient {
 class Host {
  public:
   Host(testing::FakeFabric& fabric, const FakeOptions& options, const std::string& rail = "",
-       const RcLimits& limits = {}) {
+       const Limits& limits = {}) {
     const std::vector<int> cpus = os::AllowedCpus();
     manager_ = Must(Manager::Start({cpus.front(), cpus.back()}, {}, limits));
-    Must(manager_->AddPort(OpenDevice(fabric, options), "", rail));
-    manager_->AddOwner(kAlice.owner, "alice");
-    manager_->AddOwner(kBob.owner, "bob");
-    manager_->AddOwner(kOperator, "operator");
+    std::unique_ptr<device::Device> device = OpenDevice(fabric, options);
+    port_ = device.get();
+    Must(manager_->AddPort(std::move(device), "", rail));
+    Must(manager_->AddOwner(kAlice.owner, "alice"));
+    Must(manager_->AddOwner(kBob.owner, "bob"));
+    Must(manager_->AddOwner(kOperator, "operator"));
   }
 
   Manager* operator->() { return manager_.get(); }
   Manager& manager() { return *manager_; }
   testing::FakeDevice& device() { return *device_; }
+  device::Device& port() { return *port_; }
   testing::FakeDevice* fake() { return device_; }  // Null on the real device.
   uint64_t Count(const std::string& counter) { return manager_->Status().counters.at(counter); }
 
@@ -159,6 +162,7 @@ class Host {
 
   std::unique_ptr<Manager> manager_;
   testing::FakeDevice* device_ = nullptr;
+  device::Device* port_ = nullptr;
 };
 
 // Any breach of the device interface fails the test, also one while the hosts shut down.

@@ -18,7 +18,7 @@ class MessagesTest : public FabricTest, public ::testing::WithParamInterface<Lin
             .mtu = mtu};
   }
 
-  Host near_{fabric_, Port(1, 1024)};
+  Host near_{fabric_, Port(1, 1024), "", {.unreachable_after = std::chrono::milliseconds(500)}};
   Host far_{fabric_, Port(2, 512)};
   Client ann_ = OpenMessages(near_);
   Client bob_ = OpenMessages(far_);

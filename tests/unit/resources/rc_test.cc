@@ -23,7 +23,7 @@ void PrintTo(const Ends& ends, std::ostream* out) { *out << ends.name; }
 
 class RcFabric : public FabricTest {
  protected:
-  Daemon& Start(Profile profile, const RcLimits& limits = {}, size_t ports = 1) {
+  Daemon& Start(Profile profile, const Limits& limits = {}, size_t ports = 1) {
     const std::string number = std::to_string(daemons_.size() + 1);
     std::vector<TestPort> all{{"192.0.2." + number, "", 1024, profile, device_}};
     if (ports == 2) all.push_back({"198.51.100." + number, "", 1024, profile});
@@ -178,7 +178,7 @@ TEST_P(Pools, BothEndsMayConnectAtTheSameMoment) {
 }
 
 TEST_P(Pools, AnIdleLinkClosesAndComesBack) {
-  Daemon& near = Start(GetParam(), {.idle = std::chrono::milliseconds(200)});
+  Daemon& near = Start(GetParam(), {.rc_idle = std::chrono::milliseconds(200)});
   Daemon& far = Start(GetParam());
   LargeClient ann(near, "ann");
   LargeClient bob(far, "bob");
@@ -234,7 +234,7 @@ class AnyDevice : public RcFabric, public ::testing::WithParamInterface<std::str
 TEST_P(AnyDevice, SixtyFourPeersShareEightLinks) {
   constexpr uint32_t kBytes = 80'000;
   constexpr size_t kPeers = 64;
-  Daemon& hub = Start(profile_, {.links = 8});
+  Daemon& hub = Start(profile_, {.rc_links = 8});
   LargeClient centre(hub, "centre");
   std::deque<LargeClient> peers;
   for (size_t i = 0; i < kPeers; ++i) {
@@ -313,7 +313,7 @@ TEST_F(RcFabric, WithoutUdDatagramsFailWithTheReason) {
 }
 
 TEST_F(RcFabric, BadAndStaleRequestsAreRefusedAndLeakNothing) {
-  Daemon& daemon = Start(Profile::kMana, {.idle = std::chrono::milliseconds(200)});
+  Daemon& daemon = Start(Profile::kMana, {.rc_idle = std::chrono::milliseconds(200)});
   Daemon& stranger = Start(Profile::kMana);
   const LargeClient ann(daemon, "ann");
   const Gid gid = MakeGid("192.0.2.77");

@@ -280,7 +280,7 @@ TEST_F(Traffic, OnTheWayToAnotherEngineOutlivesItsSender) {
   Host host(fabric_, {.returns_receives = true});
   Client receiver = host.Open(1);
   for (OwnerId owner = 100; owner < 120; ++owner) {
-    host->AddOwner(owner, "brief");
+    Must(host->AddOwner(owner, "brief"));
     {
       Client sender = host.Open(0, {owner});
       const uint64_t peer = host.Insert(sender, receiver.address());

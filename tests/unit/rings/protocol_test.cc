@@ -113,7 +113,8 @@ void CheckWorkRing(WorkRings& rings, WorkWriter<Entry>& writer, WorkReader<Entry
       seen = rung;
     } else if (choice % 6 == 3) {
       for (uint32_t i = 0; i < count && taken < seen; ++i, ++taken) {
-        RC_ASSERT(reader.Take().user_data == taken);
+        RC_ASSERT(reader.TakeEach(1, [&](const auto& entry) { return entry.user_data == taken; }) ==
+                  1U);
       }
     } else if (choice % 6 == 4) {
       retired = std::min(retired + count, taken);

@@ -7,8 +7,8 @@
 
 #include "dataplane/os/mapping.h"
 #include "dataplane/rings/completion_writer.h"
-#include "dataplane/rings/work_reader.h"
 #include "tests/support/ring_client.h"
+#include "tests/support/take_one.h"
 
 namespace rdmad::rings {
 namespace {
@@ -73,7 +73,7 @@ class RingRace : public ::testing::Test {
           ASSERT_TRUE(engine_sleeper.Idle(may_sleep)) << "the engine was not woken";
           continue;
         }
-        const SendEntry entry = sends.Take();
+        const SendEntry entry = testing::TakeOne(sends);
         last = entry.immediate == kLast;
         writer.Push([&](Completion& completion) {
           completion.user_data = entry.user_data;

@@ -70,14 +70,14 @@ const Record& App::Submit(const Remote& to, Stream& stream, uint32_t length, boo
   sent_.push_back(&record);
   ++outstanding_;
   regions_lent_.insert(next_region_);
-  machine_.Use().Send(*endpoint_, to,
-                      {.data = record.memory.data(),
-                       .length = length,
-                       .immediate = immediate ? ~index : 0,
-                       .has_immediate = immediate,
-                       .user_data = index,
-                       .region = next_region_++,
-                       .peer = to.incarnation});
+  const Message message{.data = record.memory.data(),
+                        .length = length,
+                        .immediate = immediate ? ~index : 0,
+                        .has_immediate = immediate,
+                        .user_data = index,
+                        .region = next_region_++,
+                        .peer = to.incarnation};
+  machine_.Use().Send(*endpoint_, to, {&message, 1});
   return record;
 }
 
@@ -119,7 +119,7 @@ Buffer App::Lend(uint32_t length, bool announces, std::optional<uint32_t> claime
 
 void App::Post() {
   const uint32_t length = world_.random.Between(habits_.smallest_buffer, habits_.largest_buffer);
-  machine_.Use().Post(*endpoint_, Lend(length, world_.random.Chance(habits_.announces), {}));
+  machine_.Use().Post(*endpoint_, {{Lend(length, world_.random.Chance(habits_.announces), {})}});
 }
 
 void App::Claim() {
@@ -143,6 +143,12 @@ void App::Confirm(uint32_t count) {
   world_.Check(transport.Confirm(*endpoint_, count), "a message cannot be confirmed");
   world_.Check(!transport.Confirm(*endpoint_, unconfirmed_.size() + 1),
                "more was confirmed than had arrived");
+}
+
+void App::OnDelivered(const Remote& sender, std::span<const Delivery> deliveries) {
+  for (const Delivery& each : deliveries) {
+    OnReceived(*each.buffer, {&sender, each.length, each.immediate, each.has_immediate});
+  }
 }
 
 void App::OnReceived(const Buffer& buffer, const Arrival& arrival) {
@@ -176,7 +182,8 @@ void App::OnReceived(const Buffer& buffer, const Arrival& arrival) {
 
 void App::CheckDelivery(const Buffer& buffer, const Arrival& arrival) {
   const auto found = incoming_.find(arrival.sender->incarnation);
-  if (found == incoming_.end() || arrival.sender->host != found->second->sender->address_.host) {
+  if (found == incoming_.end() ||
+      World::IndexOf(arrival.sender->host) != found->second->sender->machine().index()) {
     return world_.Fail("a message from nobody");
   }
   if (arrival.length > buffer.length) return world_.Fail("a message is larger than its buffer");
@@ -228,6 +235,13 @@ void App::Close() {
   CheckMemory();
   machine_.Use().Close(*std::exchange(endpoint_, nullptr));
   Abandon();
+}
+
+void App::Publish(const std::vector<std::unique_ptr<App>>& others) {
+  address_.host = machine_.host();
+  for (const auto& other : others) {
+    if (other->open()) other->machine_.Use().Redirect(*other->endpoint_, address_, world_.now());
+  }
 }
 
 void App::Abandon() {

@@ -64,13 +64,18 @@ class App final : public Client {
   void Claim();
   void Confirm(uint32_t count);
   void Close();
+  // Takes its host's new address, and has `others` hear of it.
+  void Publish(const std::vector<std::unique_ptr<App>>& others);
   // Its host is about to restart.
   void Abandon();
   // The transport holds exactly what it has not given back, and has written to nothing else.
   void CheckMemory();
 
   void OnSent(const Message& message, const Verdict& verdict) override;
-  void OnReceived(const Buffer& buffer, const Arrival& arrival) override;
+  void OnDelivered(const Remote& sender, std::span<const Delivery> deliveries) override;
+  void OnEmpty(const Buffer& buffer, const Arrival& arrival) override {
+    OnReceived(buffer, arrival);
+  }
 
  private:
   // The messages from one incarnation to another. Each carries its index, in its immediate or its
@@ -92,6 +97,7 @@ class App final : public Client {
 
   const Record& Submit(const Remote& to, Stream& stream, uint32_t length, bool immediate);
   Buffer Lend(uint32_t length, bool announces, std::optional<uint32_t> claimed_length);
+  void OnReceived(const Buffer& buffer, const Arrival& arrival);
   void CheckDelivery(const Buffer& buffer, const Arrival& arrival);
   void Retire(std::vector<std::byte> memory);
   void Later(Time longest, void (*action)(App&));

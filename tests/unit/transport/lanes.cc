@@ -19,7 +19,8 @@ bool SimulatedLanes::Touches(std::span<const std::byte> memory) const {
 void SimulatedLanes::Restart() { posted_.clear(); }
 
 bool SimulatedLanes::Serves(const Host& host) const {
-  return machine_.config().min_lane_bytes != Config().min_lane_bytes && host != machine_.host();
+  return machine_.config().min_lane_bytes != Config().min_lane_bytes &&
+         World::IndexOf(host) != machine_.index();
 }
 
 Lanes::Start SimulatedLanes::Receive(const Host& host, Reach /*senders*/, Transfer& transfer,

@@ -86,22 +86,26 @@ class Credulous final : public Client {
       : world_(world),
         machine_(machine),
         endpoint_(machine.Use().Open(incarnation, *this, world.random.Chance(0.3))) {
-    for (int i = 0; i < 4; ++i) machine_.Use().Post(endpoint_, Lend(1000));
+    for (int i = 0; i < 4; ++i) machine_.Use().Post(endpoint_, {{Lend(1000)}});
   }
 
   size_t outstanding() const { return messages_.size(); }
 
   void Send(const Remote& to, uint32_t length) {
     const auto& memory = messages_[++serial_] = std::vector<std::byte>(length);
-    machine_.Use().Send(endpoint_, to,
-                        {.data = memory.data(), .length = length, .user_data = serial_});
+    const Message message{.data = memory.data(), .length = length, .user_data = serial_};
+    machine_.Use().Send(endpoint_, to, {&message, 1});
   }
 
   void OnSent(const Message& message, const Verdict& /*verdict*/) override {
     world_.Check(messages_.erase(message.user_data) == 1, "a second verdict");
   }
 
-  void OnReceived(const Buffer& buffer, const Arrival& arrival) override {
+  void OnDelivered(const Remote& sender, std::span<const Delivery> deliveries) override {
+    for (const Delivery& each : deliveries) OnEmpty(*each.buffer, {&sender, each.length});
+  }
+
+  void OnEmpty(const Buffer& buffer, const Arrival& arrival) override {
     const auto held = buffers_.extract(buffer.user_data);
     if (held.empty()) return world_.Fail("a buffer came back twice");
     world_.Check(held.mapped().back() == kScribble, "a buffer was overrun");
@@ -110,7 +114,7 @@ class Credulous final : public Client {
         "a message is larger than its buffer");
     world_.After(world_.random.UpTo(50us), [this, buffer, arrival] {
       Transport& transport = machine_.Use();
-      if (buffer.length == 1000) transport.Post(endpoint_, Lend(1000));
+      if (buffer.length == 1000) transport.Post(endpoint_, {{Lend(1000)}});
       if (arrival.announcement) transport.Claim(endpoint_, Lend(std::min(arrival.length, 8000U)));
       transport.Confirm(endpoint_, 1);
     });

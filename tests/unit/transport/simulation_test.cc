@@ -22,6 +22,7 @@ struct Kind {
   bool partitions = false;
   bool deaths = false;
   bool lanes = false;
+  bool moves = false;
 };
 
 void PrintTo(const Kind& kind, std::ostream* out) { *out << kind.name; }
@@ -50,6 +51,9 @@ class Scenario {
     if (kind_.partitions) PlanPartitions();
     if (kind_.deaths) {
       for (uint32_t i = random_.Between(1, 4); i > 0; --i) Sometime([this] { Kill(); });
+    }
+    for (uint32_t i = kind_.moves ? random_.Between(1, 3) : 0; i > 0; --i) {
+      Sometime([this] { Disturb(live_[PickPair().first]->machine()); });
     }
     cluster_.RunFor(horizon_);
     // Thousands of chunks crawl at 30% loss and a round trip of 0.2 s.
@@ -155,6 +159,9 @@ class Scenario {
     if (kind_.deaths && cluster_.now() + soon < end_of_plans_) {
       cluster_.After(soon, [this, index = random_.OneOf({from_index, to_index})] { Kill(index); });
     }
+    if (kind_.moves && cluster_.now() + soon < end_of_plans_) {
+      cluster_.After(soon, [this, app = random_.OneOf({&from, &to})] { Disturb(app->machine()); });
+    }
     if (kind_.partitions) PlanCut(soon, from.machine().index(), to.machine().index());
   }
 
@@ -186,6 +193,17 @@ class Scenario {
     cluster_.After(delay + length, [=, this] {
       change(-1);
       --cuts_to_come_;
+    });
+  }
+
+  // A new MTU, or a new address that the directory spreads a little later.
+  void Disturb(Machine& machine) {
+    if (random_.Chance(0.5)) return machine.SetMtu(random_.Between(kMinMtu, machine.config().mtu));
+    machine.Move();
+    cluster_.After(random_.UpTo(std::min<Time>(1s, horizon_)), [this, &machine] {
+      for (const auto& app : cluster_.apps()) {
+        if (&app->machine() == &machine) app->Publish(cluster_.apps());
+      }
     });
   }
 
@@ -273,6 +291,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Kind{.name = "Partitions", .partitions = true},
                     Kind{.name = "ClosesAndRestarts", .deaths = true},
                     Kind{.name = "Lanes", .huge_messages = true, .lanes = true},
+                    Kind{.name = "MovesAndMtus", .lanes = true, .moves = true},
                     Kind{.name = "Everything",
                          .huge_messages = true,
                          .partitions = true,

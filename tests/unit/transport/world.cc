@@ -10,6 +10,7 @@ namespace rdmad::transport::sim {
 namespace {
 
 constexpr uint32_t kFirstQpn = 100;
+constexpr uint32_t kQpnsForEachMove = 1 << 16;
 // Far more than any test needs: past it, something spins.
 constexpr uint64_t kMaxEvents = 5'000'000;
 
@@ -28,7 +29,21 @@ Machine::Machine(World& world, size_t index, const Config& config)
   Restart();
 }
 
-Host Machine::host() const { return World::HostOf(index_); }
+Host Machine::host() const {
+  Host host = World::HostOf(index_);
+  host.qpn += moves_ * kQpnsForEachMove;
+  return host;
+}
+
+void Machine::Move() {
+  ++moves_;
+  Use().OnMoved(world_.now());
+}
+
+void Machine::SetMtu(uint32_t mtu) {
+  mtu_ = mtu;
+  Use().SetMtus([&](const Host&) { return mtu; });
+}
 
 bool Machine::HoldsNothing() const {
   const Usage held = usage();
@@ -56,13 +71,13 @@ void Machine::Restart() {
 
 uint32_t Machine::OpenLink(LinkId link, const Host& host) {
   const size_t to = World::IndexOf(host);
-  world_.Check(routes_.emplace(link, Route{.to = to}).second, "a link was opened twice");
+  world_.Check(routes_.emplace(link, Route{.to = host}).second, "a link was opened twice");
   if (to >= world_.machine_count()) {
     AnswerLater(link, 0);
   } else {
     AnswerLater(link, world_.weather.scarce_paths ? world_.random.Between(1, kPaths) : kPaths);
   }
-  return config_.mtu;
+  return mtu_;
 }
 
 void Machine::AnswerLater(LinkId link, uint8_t paths) {
@@ -89,12 +104,17 @@ void Machine::SendPacket(LinkId link, uint8_t path, size_t bytes) {
   if (route == routes_.end() || path >= route->second.paths) {
     return world_.Fail("a packet was sent on a path that does not exist");
   }
-  if (!std::exchange(has_room_, false) || bytes > next_packet_.size()) {
+  if (!std::exchange(has_room_, false) || bytes > mtu_) {
     return world_.Fail("a packet was sent without room for it");
   }
   const auto packet = std::span(next_packet_).first(bytes);
   world_.Check(!HoldsScribble(packet), "a message was read after the transport gave it back");
-  world_.Carry({index_, route->second.to, path, {packet.begin(), packet.end()}});
+  world_.Carry({index_,
+                World::IndexOf(route->second.to),
+                path,
+                {packet.begin(), packet.end()},
+                host(),
+                route->second.to});
 }
 
 void Machine::SchedulePoll() {
@@ -119,7 +139,7 @@ Host World::HostOf(size_t index) {
           .qpn = static_cast<uint32_t>(kFirstQpn + index)};
 }
 
-size_t World::IndexOf(const Host& host) { return host.qpn - kFirstQpn; }
+size_t World::IndexOf(const Host& host) { return host.qpn % kQpnsForEachMove - kFirstQpn; }
 
 void World::After(Time delay, std::function<void()> action) {
   events_.push_back({now_ + delay, events_made_++, std::move(action)});
@@ -170,7 +190,7 @@ void World::Carry(Packet packet) {
   Machine& from = machine(packet.from);
   Machine& to = machine(packet.to);
   if (intercept && intercept(packet)) return;
-  if (packet.bytes.size() > to.config().mtu || random.Chance(weather.loss)) return;
+  if (packet.bytes.size() > to.mtu() || random.Chance(weather.loss)) return;
   if (from.burst_left_ == 0 && random.Chance(weather.bursts)) {
     from.burst_left_ = random.Between(2, 12);
   }
@@ -195,7 +215,8 @@ void World::DeliverAfter(Time delay, Packet packet) {
   if (weather.jitter > Time::zero()) delay += random.UpTo(weather.jitter);
   if (random.Chance(weather.stragglers)) delay += random.UpTo(weather.straggle);
   After(delay, [this, packet = std::move(packet)] {
-    machine(packet.to).Receive(HostOf(packet.from), packet.bytes);
+    Machine& to = machine(packet.to);
+    if (to.host() == packet.destination) to.Receive(packet.source, packet.bytes);
   });
 }
 

@@ -64,6 +64,8 @@ struct Packet {
   size_t to = 0;
   uint8_t path = 0;
   std::vector<std::byte> bytes;
+  Host source;
+  Host destination;
 };
 
 class World;
@@ -87,6 +89,10 @@ class Machine final : public Network {
   void Receive(const Host& from, std::span<const std::byte> packet);
   // Forgets everything and keeps its address. Abandon its applications first.
   void Restart();
+  // Packets for its old address are lost from now on.
+  void Move();
+  void SetMtu(uint32_t mtu);
+  uint32_t mtu() const { return mtu_; }
 
   uint32_t OpenLink(LinkId link, const Host& host) override;
   void CloseLink(LinkId link) override;
@@ -97,7 +103,7 @@ class Machine final : public Network {
   friend class World;
 
   struct Route {
-    size_t to = 0;
+    Host to;
     uint8_t paths = 0;
   };
 
@@ -111,6 +117,8 @@ class Machine final : public Network {
   std::vector<std::byte> next_packet_;
   bool has_room_ = false;
   uint32_t restarts_ = 0;
+  uint32_t moves_ = 0;
+  uint32_t mtu_ = config_.mtu;
   Time next_poll_ = kNever;
   uint32_t burst_left_ = 0;
   Time port_free_at_{};

@@ -4,31 +4,31 @@
 #include <optional>
 
 #include "dataplane/engine/loop.h"
-#include "dataplane/os/mapping.h"
 #include "dataplane/rings/endpoint_rings.h"
-#include "tests/bench/engine/null_device.h"
+#include "tests/null_host/null_device.h"
 
-namespace rdmad::bench {
+namespace rdmad::testing {
 
-struct BenchEndpoint {
+struct NullEndpoint {
   rings::EndpointRings rings;
   Address address;
   uint64_t vector = 0;
   uint64_t region = 0;
+  std::array<std::span<std::byte>, 2> ring_memory;
 };
 
 // A real engine loop on the null device, and the little of a control plane that it needs.
-class BenchHost final : engine::Events, engine::MessagePortEvents, engine::RcEvents {
+class NullHost final : engine::Events, engine::MessagePortEvents, engine::RcEvents {
  public:
   static constexpr uint32_t kMtu = 4096;
 
-  BenchHost(NullWire& wire, bool with_rc);
-  ~BenchHost() override;
+  NullHost(NullWire& wire, bool with_rc);
+  ~NullHost() override;
 
   // Its region has `bytes`, and its rings `depth`.
-  BenchEndpoint& Open(bool messages, uint32_t depth, size_t bytes);
-  uint64_t AddPeer(const BenchEndpoint& from, const Address& to);
-  void ConnectRc(BenchHost& other);
+  NullEndpoint& Open(bool messages, uint32_t depth, size_t bytes);
+  uint64_t AddPeer(const NullEndpoint& from, const Address& to);
+  void ConnectRc(NullHost& other);
 
   engine::Loop& loop() { return *loop_; }
   // Answers what the engine has asked for.
@@ -57,11 +57,11 @@ class BenchHost final : engine::Events, engine::MessagePortEvents, engine::RcEve
   NullWire& wire_;
   NullChannel channel_;
   engine::Alarm alarm_;
-  std::deque<os::Mapping> memory_;
+  std::vector<std::shared_ptr<std::byte>> memory_;
   std::deque<NullCompletions> completions_;
-  std::deque<std::pair<os::Descriptor, os::Descriptor>> sockets_;
+  std::vector<os::Descriptor> sockets_;
   std::optional<engine::Loop> loop_;
-  std::deque<BenchEndpoint> endpoints_;
+  std::deque<NullEndpoint> endpoints_;
   std::vector<uint64_t> queues_;
   std::vector<transport::LinkId> wanted_links_;
   uint64_t message_port_ = 0;
@@ -70,4 +70,4 @@ class BenchHost final : engine::Events, engine::MessagePortEvents, engine::RcEve
   uint32_t peers_ = 0;
 };
 
-}  // namespace rdmad::bench
+}  // namespace rdmad::testing

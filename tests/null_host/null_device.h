@@ -12,7 +12,7 @@
 #include "dataplane/device/grh.h"
 #include "dataplane/os/descriptor.h"
 
-namespace rdmad::bench {
+namespace rdmad::testing {
 
 class NullChannel final : public device::Channel {
  public:
@@ -84,4 +84,4 @@ class NullWire {
   std::array<uint8_t, device::kGrhBytes> grh_{};
 };
 
-}  // namespace rdmad::bench
+}  // namespace rdmad::testing

@@ -1,12 +1,15 @@
-#include "tests/bench/engine/bench_host.h"
+#include "tests/null_host/null_host.h"
+
+#include <sys/un.h>
 
 #include "dataplane/engine/messenger.h"
+#include "dataplane/os/errors.h"
 #include "dataplane/os/unix_socket.h"
 
-namespace rdmad::bench {
+namespace rdmad::testing {
 namespace {
 
-constexpr uint64_t kBenchDomain = 1;
+constexpr uint64_t kNullDomain = 1;
 
 template <typename Object>
 std::shared_ptr<Object> Borrow(Object& object) {
@@ -17,9 +20,22 @@ void Require(const absl::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.ToString());
 }
 
+// It takes half the descriptors of a pair, which matters with ten thousand endpoints.
+os::Descriptor SocketToItself() {
+  os::Descriptor made(socket(AF_UNIX, SOCK_DGRAM, 0));
+  sockaddr_un name{.sun_family = AF_UNIX};
+  auto* address = reinterpret_cast<sockaddr*>(&name);
+  socklen_t size = sizeof name;
+  if (bind(made.get(), address, sizeof name.sun_family) != 0 ||
+      getsockname(made.get(), address, &size) != 0 || connect(made.get(), address, size) != 0) {
+    Require(os::LastError("cannot make a wake-up socket"));
+  }
+  return made;
+}
+
 }  // namespace
 
-BenchHost::BenchHost(NullWire& wire, bool with_rc) : wire_(wire) {
+NullHost::NullHost(NullWire& wire, bool with_rc) : wire_(wire) {
   alarm_.poller = os::Poller::Create().value();
   loop_.emplace(0, static_cast<Events&>(*this), alarm_, std::span<engine::HandoffLink*>(),
                 std::span<engine::HandoffLink*>());
@@ -40,13 +56,13 @@ BenchHost::BenchHost(NullWire& wire, bool with_rc) : wire_(wire) {
   loop_->AddMessagePort(std::move(spec));
 }
 
-BenchHost::~BenchHost() {
+NullHost::~NullHost() {
   for (const uint64_t queue : queues_) loop_->RemoveQueuePair(queue);
 }
 
-BenchEndpoint& BenchHost::Open(bool messages, uint32_t depth, size_t bytes) {
+NullEndpoint& NullHost::Open(bool messages, uint32_t depth, size_t bytes) {
   engine::QueuePairSpec spec{.handle = NewHandle(),
-                             .domain = kBenchDomain,
+                             .domain = kNullDomain,
                              .completion_queue = NewHandle(),
                              .vector = NewHandle(),
                              .address = address_};
@@ -54,10 +70,10 @@ BenchEndpoint& BenchHost::Open(bool messages, uint32_t depth, size_t bytes) {
   spec.rings = NewMemory(spec.shape.bytes());
   const rings::CompletionShape shape{1, 4 * depth};
   const std::shared_ptr<std::byte> ring = NewMemory(shape.bytes());
-  const auto& [ours, theirs] = sockets_.emplace_back(os::MakeWakeSockets().value());
+  const int wake_socket = sockets_.emplace_back(SocketToItself()).get();
   const auto completions = NewCompletions(spec.completion_queue);
   Require(
-      loop_->AddCompletionQueue({spec.completion_queue, 0, ring, shape, ours.get(), completions}));
+      loop_->AddCompletionQueue({spec.completion_queue, 0, ring, shape, wake_socket, completions}));
   spec.address.incarnation = NewIncarnation();
   if (messages) {
     spec.message_port = message_port_;
@@ -70,17 +86,18 @@ BenchEndpoint& BenchHost::Open(bool messages, uint32_t depth, size_t bytes) {
   queues_.push_back(spec.handle);
 
   const uint64_t region = NewHandle();
-  loop_->AddRegion({region, kBenchDomain, {NewMemory(bytes).get(), bytes}});
+  loop_->AddRegion({region, kNullDomain, {NewMemory(bytes).get(), bytes}});
   loop_->SetLaneKey(region, 0, {.registration = std::make_shared<int>()});
   return endpoints_.emplace_back(
-      BenchEndpoint{{spec.rings.get(), spec.shape, ring.get(), shape,
-                     [socket = theirs.get()] { os::SendWakeup(socket); }},
-                    spec.address,
-                    spec.vector,
-                    region});
+      NullEndpoint{{spec.rings.get(), spec.shape, ring.get(), shape,
+                    [wake_socket] { os::SendWakeup(wake_socket); }},
+                   spec.address,
+                   spec.vector,
+                   region,
+                   {{{spec.rings.get(), spec.shape.bytes()}, {ring.get(), shape.bytes()}}}});
 }
 
-uint64_t BenchHost::AddPeer(const BenchEndpoint& from, const Address& to) {
+uint64_t NullHost::AddPeer(const NullEndpoint& from, const Address& to) {
   const uint64_t id = engine::MakeHandle(1, peers_++);
   engine::PeerTable& peers = loop_->vector(from.vector);
   peers.Add({id, to});
@@ -88,10 +105,10 @@ uint64_t BenchHost::AddPeer(const BenchEndpoint& from, const Address& to) {
   return id;
 }
 
-void BenchHost::ConnectRc(BenchHost& other) {
+void NullHost::ConnectRc(NullHost& other) {
   std::array<engine::RcLinkSpec, 2> specs;
   std::array<std::vector<NullPair*>, 2> pairs;
-  const std::array<BenchHost*, 2> hosts{this, &other};
+  const std::array<NullHost*, 2> hosts{this, &other};
   for (size_t end = 0; end < 2; ++end) {
     specs[end] = {.handle = hosts[end]->NewHandle(),
                   .id = 1,
@@ -109,25 +126,26 @@ void BenchHost::ConnectRc(BenchHost& other) {
   }
 }
 
-void BenchHost::Serve() {
+void NullHost::Serve() {
   for (; !wanted_links_.empty(); wanted_links_.pop_back()) {
     loop_->SetLink(wanted_links_.back(),
                    {transport::kPaths, std::make_shared<device::AddressHandle>()});
   }
 }
 
-uint64_t BenchHost::NewHandle() {
+uint64_t NullHost::NewHandle() {
   ++handles_;
   return engine::MakeHandle(handles_, handles_);
 }
 
-std::shared_ptr<std::byte> BenchHost::NewMemory(size_t bytes) {
-  return Borrow(
-      *memory_.emplace_back(os::SharedMemory::Create("bench", bytes).value().mapping).data());
+std::shared_ptr<std::byte> NullHost::NewMemory(size_t bytes) {
+  constexpr std::align_val_t kAlignment{rings::kApart};
+  return memory_.emplace_back(new (kAlignment) std::byte[bytes](),
+                              [](std::byte* memory) { operator delete[](memory, kAlignment); });
 }
 
-std::shared_ptr<NullCompletions> BenchHost::NewCompletions(uint64_t cookie) {
+std::shared_ptr<NullCompletions> NullHost::NewCompletions(uint64_t cookie) {
   return Borrow(completions_.emplace_back(channel_, cookie));
 }
 
-}  // namespace rdmad::bench
+}  // namespace rdmad::testing

@@ -1,9 +1,9 @@
-#include "tests/bench/engine/null_device.h"
+#include "tests/null_host/null_device.h"
 
 #include <algorithm>
 #include <utility>
 
-namespace rdmad::bench {
+namespace rdmad::testing {
 namespace {
 
 constexpr uint32_t kFirstNullQpn = 2;
@@ -81,4 +81,4 @@ void NullWire::Carry() {
   sending_.clear();
 }
 
-}  // namespace rdmad::bench
+}  // namespace rdmad::testing

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "server/resources/manager.h"
+
+namespace rdmad::rpc {
+
+// Of one uid to one socket; more are closed at once. It leaves room to be told of the session
+// quota.
+inline uint64_t MaxConnections(const resources::Manager& manager) {
+  constexpr uint64_t kSpare = 1024;
+  return std::min(manager.quota(resources::Quota::kSessions), UINT64_MAX - kSpare) + kSpare;
+}
+
+}  // namespace rdmad::rpc

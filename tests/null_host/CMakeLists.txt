@@ -1,0 +1,1 @@
+rdmad_library(rdmad_null_host . rdmad_engine)
