@@ -101,8 +101,8 @@ class Client:
         self.end_session()
 
     def open_endpoint(self, group="", name="", **fields):
-        return self.endpoints.OpenEndpoint(group=group, name=name, service="SERVICE_DATAGRAMS",
-                                           **fields)
+        return self.endpoints.OpenEndpoint(group=group, name=name,
+                                           **{"service": "SERVICE_DATAGRAMS"} | fields)
 
     def new_vector(self, **fields):
         """Returns a reference to an address vector in a protection domain of its own."""
