@@ -1,0 +1,70 @@
+// RDMAD_FUZZ_TARGET chooses the parser. `./dev fuzz` runs each.
+#include <map>
+#include <string>
+
+#include "dataplane/address/address_list.h"
+#include "dataplane/address/gid_table_text.h"
+#include "server/resources/rc_signal.h"
+#include "server/rpc/attach_request.h"
+#include "tests/fuzz/targets.h"
+
+namespace rdmad::fuzz {
+namespace {
+
+void RequirePrintable(const absl::Status& status) {
+  const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7f; };
+  Require(std::none_of(status.message().begin(), status.message().end(), is_control),
+          "an error carries a control character of the input");
+}
+
+void FuzzAddresses(Input input) {
+  const std::string_view text = input.Text();
+  RequirePrintable(ParseAddressList(text, Names::kOptional).status());
+  RequirePrintable(ParseAddressList(text, Names::kRequired).status());
+  const absl::StatusOr<Address> address = ParseAddress(text);
+  RequirePrintable(address.status());
+  if (!address.ok()) return;
+  const absl::StatusOr<Address> again = ParseAddress(ToString(*address));
+  Require(again.ok() && ToString(*again) == ToString(*address), "an address does not read back");
+}
+
+void FuzzGidTables(Input input) {
+  const auto tables = ParseGidTables(input.Text());
+  RequirePrintable(tables.status());
+  for (const GidTable& table : tables.value_or(std::vector<GidTable>())) {
+    RequirePrintable(ChooseGid(table, {}).chosen.status());
+  }
+}
+
+void FuzzControl(Input input) {
+  const std::span<const std::byte> bytes = input.Bytes();
+  const auto request = rpc::ParseAttachRequest(bytes);
+  Require(!request.ok() || (bytes.size() == sizeof *request && request->version == rings::kVersion),
+          "a bad attach request passed");
+  const auto signal = resources::RcSignal::Parse(bytes);
+  Require(!signal || std::equal(bytes.begin(), bytes.end(), signal->bytes().begin(),
+                                signal->bytes().end()),
+          "a signal does not read back");
+}
+
+}  // namespace
+}  // namespace rdmad::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  namespace fuzz = rdmad::fuzz;
+  static const auto target = [] {
+    const std::map<std::string, void (*)(fuzz::Input)> targets = {
+        {"addresses", fuzz::FuzzAddresses},
+        {"control", fuzz::FuzzControl},
+        {"gid-tables", fuzz::FuzzGidTables},
+        {"rings", fuzz::FuzzRings},
+        {"roce", fuzz::FuzzRoce},
+        {"transport", fuzz::FuzzTransport}};
+    const char* name = std::getenv("RDMAD_FUZZ_TARGET");
+    fuzz::Require(name != nullptr && targets.contains(name),
+                  "set RDMAD_FUZZ_TARGET, or use ./dev fuzz");
+    return targets.at(name);
+  }();
+  target(fuzz::Input(std::as_bytes(std::span(data, size))));
+  return 0;
+}

@@ -1,0 +1,111 @@
+// Changes to the packets of a live exchange, and packets out of nowhere.
+#include "dataplane/transport/transport.h"
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "tests/fuzz/targets.h"
+
+namespace rdmad::fuzz {
+namespace {
+
+using Packets = std::deque<std::vector<std::byte>>;
+
+// Its messages and buffers are on the heap, where AddressSanitizer guards them.
+class End final : public transport::Network, public transport::Client {
+ public:
+  explicit End(uint32_t number)
+      : address{{.qpn = number}, number},
+        transport({.mtu = transport::kMinMtu, .flow_slots = 2, .stash_slots = 4, .seed = number},
+                  *this),
+        endpoint_(transport.Open(number, *this)) {}
+
+  void Send(const End& to, uint32_t length) {
+    const transport::Message message{.data = Lend(length), .length = length, .user_data = serial_};
+    transport.Send(endpoint_, to.address, {&message, 1});
+  }
+  void Offer(uint32_t length) {
+    const transport::Buffer buffer{Lend(length), length, length % 2 != 0, serial_};
+    if (!transport.Claim(endpoint_, buffer)) transport.Post(endpoint_, {&buffer, 1});
+  }
+  void Poll(transport::Time now) {
+    for (const transport::LinkId link : std::exchange(new_links_, {}))
+      transport.SetLinkPaths(link, 2);
+    transport.Poll(now);
+  }
+
+  uint32_t OpenLink(transport::LinkId link, const transport::Host& /*host*/) override {
+    new_links_.push_back(link);
+    return transport::kMinMtu;
+  }
+  void CloseLink(transport::LinkId /*link*/) override {}
+  std::span<std::byte> NextPacket(transport::LinkId /*link*/) override { return packet_; }
+  void SendPacket(transport::LinkId /*link*/, uint8_t /*path*/, size_t bytes) override {
+    sent.emplace_back(packet_.data(), packet_.data() + bytes);
+  }
+  void OnSent(const transport::Message& message, const transport::Verdict& /*verdict*/) override {
+    TakeBack(message.user_data);
+  }
+  void OnDelivered(const transport::Remote& /*sender*/,
+                   std::span<const transport::Delivery> all) override {
+    for (const transport::Delivery& each : all) {
+      Require(each.length <= each.buffer->length, "a message is larger than its buffer");
+      TakeBack(each.buffer->user_data);
+    }
+  }
+  void OnEmpty(const transport::Buffer& buffer, const transport::Arrival& /*arrival*/) override {
+    TakeBack(buffer.user_data);
+  }
+
+  const transport::Remote address;
+  transport::Transport transport;
+  Packets sent;
+
+ private:
+  std::byte* Lend(uint32_t length) {
+    return (lent_[++serial_] = std::vector<std::byte>(length)).data();
+  }
+  void TakeBack(uint64_t serial) { Require(lent_.erase(serial) == 1, "memory came back twice"); }
+
+  transport::Endpoint& endpoint_;
+  std::vector<std::byte> packet_ = std::vector<std::byte>(transport::kMinMtu);
+  std::vector<transport::LinkId> new_links_;
+  std::map<uint64_t, std::vector<std::byte>> lent_;
+  uint64_t serial_ = 0;
+};
+
+}  // namespace
+
+void FuzzTransport(Input input) {
+  std::array<End, 2> ends{End(1), End(2)};
+  transport::Time now{};
+  while (!input.empty()) {
+    const auto choice = input.Get<uint8_t>();
+    End& from = ends[choice % 2];
+    End& to = ends[1 - choice % 2];
+    const int step = choice / 2 % 8;
+    if (step == 0) {
+      from.Send(to, 4 * input.Get<uint8_t>());
+    } else if (step == 1) {
+      from.Offer(5 * input.Get<uint8_t>());
+    } else if (step == 2) {
+      now += std::chrono::microseconds(1 << input.Get<uint8_t>() % 26);
+    } else if (step == 3) {
+      const auto bytes = input.Bytes(input.Get<uint8_t>());
+      from.sent.emplace_front(bytes.begin(), bytes.end());
+    } else if (step == 4 && !from.sent.empty() && !from.sent.front().empty()) {
+      std::vector<std::byte>& packet = from.sent.front();
+      packet[input.Get<uint8_t>() % packet.size()] ^= input.Get<std::byte>();
+    } else if (step == 5 && !from.sent.empty()) {
+      from.sent.push_back(from.sent.front());
+      if (choice / 16 % 2 != 0) from.sent.pop_front();
+    } else {
+      for (const auto& packet : std::exchange(from.sent, {}))
+        to.transport.Receive(from.address.host, packet, now);
+    }
+    for (End& end : ends) end.Poll(now);
+  }
+}
+
+}  // namespace rdmad::fuzz
