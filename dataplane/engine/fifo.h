@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cassert>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace rdmad::engine {
@@ -22,6 +24,11 @@ class Fifo {
   Item& operator[](uint32_t index) noexcept { return items_[index & mask_]; }
   const Item& operator[](uint32_t index) const noexcept { return items_[index & mask_]; }
   Item& front() noexcept { return (*this)[head_]; }
+
+  // As many of `count` items as come before the end of the storage.
+  std::span<Item> Contiguous(uint32_t index, uint32_t count) noexcept {
+    return {&(*this)[index], std::min(count, mask_ + 1 - (index & mask_))};
+  }
 
   // For loops. Being a copy, it need not be read again after each store.
   struct View {

@@ -82,9 +82,9 @@ class PeerTable {
     return found->second;
   }
 
-  // The device has finished so many sends on `path`.
-  void Release(Path* path, uint32_t sends) noexcept {
-    if ((path->in_flight -= sends) == 0 && path->abandoned) [[unlikely]]
+  // The device has finished a send on `path`.
+  void Release(Path* path) noexcept {
+    if (--path->in_flight == 0 && path->abandoned) [[unlikely]]
       abandoned_.erase(path);
   }
 

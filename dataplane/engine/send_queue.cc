@@ -40,12 +40,12 @@ size_t SendQueue::Transmit() noexcept {
 }
 
 [[gnu::noinline]] uint32_t SendQueue::Accept() noexcept {
-  const uint32_t count =
-      owner_.completions().Reserve(std::min({ring_.pending(), sends_.room(), kBudget}));
+  const std::span<Send> room =
+      sends_.Contiguous(sends_.tail(), std::min({ring_.pending(), sends_.room(), kBudget}));
+  const uint32_t count = owner_.completions().Reserve(room.size());
   ring_.Prefetch(count);
   RegionResolver resolve(context_.regions, owner_.spec().domain);
-  const auto shadow = sends_.view();
-  uint32_t tail = sends_.tail();
+  Send* next = room.data();
   const uint32_t taken = ring_.TakeEach(count, [&](const rings::SendEntry entry) {
     if (entry.opcode != rings::Opcode::kSend ||
         (entry.flags & ~(rings::kSignalled | rings::kHasImmediate)) != 0) [[unlikely]] {
@@ -53,7 +53,7 @@ size_t SendQueue::Transmit() noexcept {
     }
     const Buffer buffer = resolve(entry.region, entry.offset, entry.length);
     __builtin_prefetch(buffer.data);
-    Send& send = shadow[tail++];
+    Send& send = *next++;
     send = {.user_data = entry.user_data,
             .peer = entry.peer,
             .region = entry.region,
@@ -76,45 +76,46 @@ size_t SendQueue::Transmit() noexcept {
 }
 
 [[gnu::noinline]] uint32_t SendQueue::BatchWhileReady(uint32_t first, uint32_t end) noexcept {
-  const auto shadow = sends_.view();
   const std::span<Peer> peers = owner_.peers().all();
   const PortSpec& port = owner_.completions().port().spec;
-  const uint32_t longest = port.unordered_sends ? 1 : kBudget;
+  const uint32_t most_in_flight = port.max_sends_per_peer;
   uint64_t id = next_device_id_;
   device::SendRequest* request = context_.batch.data() + context_.batch_size;
-  uint32_t index = first;
-  // Each round takes a run of sends to one peer.
-  while (index != end) {
-    const uint32_t run = index;
-    const Send* send = &shadow[index];
-    const Peer* peer = PeerTable::Find(peers, send->peer);
-    if (peer == nullptr || peer->path == nullptr) [[unlikely]]
-      break;
-    Path* const path = peer->path.get();
-    const uint32_t mtu = std::min(peer->mtu, port.mtu);
-    const uint32_t room =
-        port.max_sends_per_peer - std::min(path->in_flight, port.max_sends_per_peer);
-    const uint32_t stop = index + std::min({room, end - index, longest});
-    for (; index != stop && send->peer == peer->id && !send->done && send->length <= mtu;
-         send = &shadow[++index]) {
-      *request++ = {.id = std::exchange(id, id + kRequestStep),
-                    .data = send->data,
-                    .length = send->length,
-                    .key = send->key,
-                    .destination = path->address_handle.get(),
-                    .qpn = peer->qpn,
-                    .qkey = peer->qkey,
-                    .immediate = send->immediate,
-                    .has_immediate = (send->flags & rings::kHasImmediate) != 0,
-                    .signalled = false};
-    }
-    if (index == run) break;
-    path->in_flight += index - run;
-    on_device_.Push() = {run, index - run, path};
+  const Peer* peer = nullptr;
+  Path* path = nullptr;
+  uint32_t mtu = 0;
+  const auto turn_to = [&](uint64_t peer_id) {
+    peer = PeerTable::Find(peers, peer_id);
+    if (peer == nullptr) return false;
+    path = peer->path.get();
+    mtu = std::min(peer->mtu, port.mtu);
+    return path != nullptr;
+  };
+  if (!turn_to(sends_[first].peer)) return first;
+  for (Send& send : sends_.Contiguous(first, end - first)) {
+    if (send.peer != peer->id && !turn_to(send.peer)) break;
+    if (send.done || send.length > mtu || path->in_flight >= most_in_flight) break;
+    ++path->in_flight;
+    send.path = path;
+    *request++ = {.id = std::exchange(id, id + kRequestStep),
+                  .data = send.data,
+                  .length = send.length,
+                  .key = send.key,
+                  .destination = path->address_handle.get(),
+                  .qpn = peer->qpn,
+                  .qkey = peer->qkey,
+                  .immediate = send.immediate,
+                  .has_immediate = (send.flags & rings::kHasImmediate) != 0,
+                  .signalled = false};
   }
-  next_device_id_ = id;
-  context_.batch_size += index - first;
-  return index;
+  const auto count =
+      static_cast<uint32_t>((id - std::exchange(next_device_id_, id)) / kRequestStep);
+  const uint32_t length = port.unordered_sends ? 1 : count;
+  for (uint32_t index = first; index != first + count; index += length) {
+    on_device_.Push() = {index, length};
+  }
+  context_.batch_size += count;
+  return first + count;
 }
 
 size_t SendQueue::StartDeferred() noexcept {
@@ -218,15 +219,14 @@ void SendQueue::PostBatch() noexcept {
 }
 
 size_t SendQueue::Retire() noexcept {
-  const auto shadow = sends_.view();
   const uint32_t first = sends_.head();
-  const uint32_t end = first + std::min(sends_.size(), kBudget);
-  uint32_t index = first;
+  const std::span<const Send> oldest = sends_.Contiguous(first, std::min(sends_.size(), kBudget));
+  auto next = oldest.begin();
   uint32_t reported = 0;
   uint32_t failed = 0;
   uint64_t bytes = 0;
-  for (; index != end && shadow[index].done; ++index) {
-    const Send& send = shadow[index];
+  for (; next != oldest.end() && next->done; ++next) {
+    const Send& send = *next;
     if (send.status == device::kSuccess) [[likely]] {
       bytes += send.length;
       if ((send.flags & rings::kSignalled) == 0) continue;
@@ -240,13 +240,13 @@ size_t SendQueue::Retire() noexcept {
       completion.length = send.length;
       completion.detail = send.detail;
       completion.queue = owner_.spec().shape.id;
-      completion.retired = index + 1;
+      completion.retired = first + (next - oldest.begin()) + 1;
       completion.opcode = rings::Opcode::kSend;
       completion.status = send.status;
       completion.cause = send.cause;
     });
   }
-  const uint32_t count = index - first;
+  const uint32_t count = next - oldest.begin();
   const uint32_t sent = count - failed;
   sends_.MarkPopped(count);
   owner_.completions().ring().Release(count - reported);
@@ -269,6 +269,7 @@ bool SendQueue::Complete(const device::Completion& completion) noexcept {
     Run& alone = on_device_[on_device_.head() + earlier];
     if (std::exchange(alone.finished, true)) return false;
     finish(sends_[alone.index]);
+    sends_[alone.index].done = false;  // Or its slot could be reused while `on_device_` names it.
     while (!on_device_.empty() && on_device_.front().finished) PopFromDevice(1);
   }
   owner_.peers().waiters().WakeAll();
@@ -305,8 +306,8 @@ void SendQueue::ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const {
 std::vector<std::shared_ptr<const void>> SendQueue::Abandon() {
   std::vector<std::shared_ptr<const void>> address_handles;
   while (!on_device_.empty()) {
-    address_handles.push_back(on_device_.front().path->address_handle);
-    PopFromDevice(on_device_.front().count);
+    address_handles.push_back(sends_[on_device_.front().index].path->address_handle);
+    PopFromDevice(1);
   }
   owner_.peers().waiters().Remove(this);
   owner_.peers().waiters().WakeAll();
@@ -324,20 +325,20 @@ void SendQueue::Finish(Send& send, uint8_t status, Cause cause, uint32_t detail)
 }
 
 SendQueue::Send& SendQueue::PopFromDevice(uint32_t count) noexcept {
-  const auto shadow = sends_.view();
+  PeerTable& peers = owner_.peers();
   oldest_device_id_ += count * kRequestStep;
-  uint32_t end = 0;
-  while (count != 0) {
+  for (;;) {
     Run& run = on_device_.front();
     const uint32_t taken = std::min(count, run.count);
-    end = run.index + taken;
-    for (uint32_t index = std::exchange(run.index, end); index != end; ++index)
-      shadow[index].done = true;
-    count -= taken;
+    const std::span<Send> sends = sends_.Contiguous(run.index, taken);
+    run.index += taken;
     if ((run.count -= taken) == 0) on_device_.Pop();
-    owner_.peers().Release(run.path, taken);
+    for (Send& send : sends) {
+      send.done = true;
+      peers.Release(send.path);
+    }
+    if ((count -= taken) == 0) return sends.back();
   }
-  return shadow[end - 1];
 }
 
 }  // namespace rdmad::engine

@@ -51,6 +51,7 @@ class SendQueue {
     uint64_t peer;
     uint64_t region;
     const std::byte* data;
+    Path* path;  // While it is on the device.
     uint32_t length;
     uint32_t key;
     uint32_t immediate;
@@ -61,11 +62,10 @@ class SendQueue {
     bool done;
   };
 
-  // Neighbours in the ring that went to one peer. Where sends complete in any order, each is alone.
+  // Neighbours in memory that left together. Where sends complete in any order, each is alone.
   struct Run {
     uint32_t index;
     uint32_t count;
-    Path* path;
     bool finished = false;  // Before an earlier one.
   };
 

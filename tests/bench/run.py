@@ -12,6 +12,7 @@ import engines
 import mesh
 import messages
 import monitoring
+import neighbours
 import report
 import sdks
 import subjects
@@ -49,8 +50,9 @@ def publish(service: str, rounds: int, rows: list[str]) -> None:
 
 def main() -> None:
     services = {"messages": message_rows, "datagrams": datagrams.rows, "guest": guest_rows,
-                "engine": engines.rows, "directory": directories.rows, "sdks": sdks.rows,
-                "monitoring": monitoring.rows, "mesh": mesh.rows}
+                "engine": engines.rows, "neighbours": neighbours.rows,
+                "directory": directories.rows, "sdks": sdks.rows, "monitoring": monitoring.rows,
+                "mesh": mesh.rows}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=7, choices=range(1, 16), metavar="1..15")
     parser.add_argument("--only", choices=services, help="measure one part")

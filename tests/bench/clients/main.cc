@@ -9,6 +9,7 @@
 //   message_clients sink RUN_DIR             receives as bench/sink, for ever
 //   message_clients pour RUN_DIR SECONDS     prints the bytes a second to it, in 1 MiB messages
 //   message_clients batch RUN_DIR SECONDS    prints the rate of the batch interface
+//   message_clients beside RUN_DIR BYTES     prints a round trip's p99 beside a flood of that size
 #include <grpcpp/grpcpp.h>
 #include <unistd.h>
 
@@ -18,11 +19,17 @@
 #include "dataplane/probe/histogram.h"
 #include "rdmad/endpoint.h"
 #include "tests/bench/clients/batch.h"
+#include "tests/bench/clients/neighbours.h"
 
 namespace rdmad {
 namespace {
 
 constexpr size_t kPayloadBytes = 64;
+
+absl::Status Print(const absl::StatusOr<double>& figure) {
+  if (figure.ok()) std::cout << *figure << '\n';
+  return figure.status();
+}
 
 absl::Status PrintMedian(double seconds, const std::function<absl::Status()>& round_trip) {
   probe::Histogram times;
@@ -33,8 +40,7 @@ absl::Status PrintMedian(double seconds, const std::function<absl::Status()>& ro
     const auto now = os::Clock::now();
     times.Add(now - std::exchange(start, now));
   }
-  std::cout << times.Microseconds(0.5) << '\n';
-  return absl::OkStatus();
+  return Print(times.Microseconds(0.5));
 }
 
 absl::Status Answer(Endpoint& endpoint) {
@@ -66,8 +72,7 @@ absl::Status Pour(Endpoint& endpoint, double seconds) {
     RDMAD_RETURN_IF_ERROR(endpoint.Post("sink", payload));
   }
   RDMAD_RETURN_IF_ERROR(endpoint.Flush());
-  std::cout << bytes / elapsed() << '\n';
-  return absl::OkStatus();
+  return Print(bytes / elapsed());
 }
 
 // The least that a gRPC server can do: it sends 64 bytes back.
@@ -131,10 +136,10 @@ absl::Status Run(const std::string& mode, const std::string& place, double numbe
   if (mode == "hold" || mode == "visit") {
     return RunCrowd(client, mode == "visit", static_cast<int>(number));
   }
-  if (mode == "batch") {
-    RDMAD_ASSIGN_OR_RETURN(const double rate, MeasureBatchRate(client, number));
-    std::cout << rate << '\n';
-    return absl::OkStatus();
+  if (mode == "batch") return Print(MeasureBatchRate(client, number));
+  if (mode == "beside") {
+    RDMAD_ASSIGN_OR_RETURN(const Client heavy, Client::Connect({.run_directory = place}));
+    return Print(MeasureBesideFlood(client, heavy, static_cast<uint32_t>(number)));
   }
   RDMAD_ASSIGN_OR_RETURN(const auto endpoint, Endpoint::Open(client, "bench/" + mode));
   if (mode == "sink") return Sink(*endpoint);
