@@ -71,7 +71,7 @@ def main(programs: Path, output: Path) -> None:
     texts = {
         "rdmad": "serve this host's RDMA devices to applications\n"
         + Help(programs / "rdmad").opening() + from_docs("daemon.md", "As a service")
-        + from_docs("daemon.md", "Sockets and trust"),
+        + from_docs("reliability.md", "Trust") + from_docs("reliability.md", "Quotas"),
         "rdmad.toml": "the config file of rdmad\n" + from_docs("config.md"),
         "rdmactl": "control and test the RDMA daemon\n" + rdmactl.opening()
         + from_docs("cli.md", "Conventions") + describe_commands(rdmactl)}
