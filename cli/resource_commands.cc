@@ -35,7 +35,7 @@ absl::Status Show(const Context& context, const Client& client, const v1::Addres
 // Adds `create` and returns it, for the options of its kind. `fill` turns those into the request.
 template <typename Request, typename Object, typename Fill>
 Command AddCreate(Command kind, const Context& context,
-                  Client::Method<Resources, Request, Object> method, Fill fill) {
+                  Client::Method<Resources, Request, Object> method, const Fill& fill) {
   const Command create = kind.Add("create", "Make one; it lasts until deleted or the daemon stops");
   auto name = std::make_shared<std::string>();
   create.Text("NAME", *name, "Its name").Required();

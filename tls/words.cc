@@ -43,7 +43,7 @@ std::optional<std::string> NormalHost(std::string_view text) {
   if (text.starts_with('[') && text.ends_with(']')) {
     return NormalAddress(std::string(text.substr(1, text.size() - 2)));
   }
-  const std::string host = absl::AsciiStrToLower(std::string(text));
+  std::string host = absl::AsciiStrToLower(std::string(text));
   if (auto address = NormalAddress(host)) return address;
   const std::vector<absl::string_view> labels = absl::StrSplit(absl::StripSuffix(host, "."), '.');
   // One that ends in a number is a mistyped address.

@@ -134,7 +134,8 @@ bool Generator::SendData() {
   // Whole bursts only: a trickle would cost a doorbell, or a system call, for every few datagrams.
   if (burst == 0 || room < std::min(burst, station_.layout().send_slots / 2)) return false;
   for (uint32_t i = 0; i < std::min(burst, room); ++i) {
-    const bool ask = (++result_.sent & (per_query - 1)) == 0 || result_.sent == plan_.count;
+    ++result_.sent;
+    const bool ask = (result_.sent & (per_query - 1)) == 0 || result_.sent == plan_.count;
     Send(ask ? Type::kDataAndQuery : Type::kData, plan_.size);
   }
   return true;

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
+#include <type_traits>
 
 #include "dataplane/rings/entries.h"
 
@@ -46,6 +48,15 @@ struct QueuePairShape {
   }
   ReceiveEntry* receives(std::byte* memory) const {
     return reinterpret_cast<ReceiveEntry*>(sends(memory) + send_depth);
+  }
+
+  template <typename Entry>
+  auto ring(std::byte* memory) const {
+    if constexpr (std::is_same_v<Entry, ReceiveEntry>) {
+      return std::tuple(&header(memory)->receive_doorbell, receives(memory), receive_depth);
+    } else {
+      return std::tuple(&header(memory)->send_doorbell, sends(memory), send_depth);
+    }
   }
 };
 

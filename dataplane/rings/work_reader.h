@@ -17,15 +17,7 @@ class WorkReader {
  public:
   // Sets the ring up, so it must come before the client maps the memory.
   WorkReader(std::byte* memory, const QueuePairShape& shape) : queue_(shape.id) {
-    if constexpr (kReceives) {
-      doorbell_ = &shape.header(memory)->receive_doorbell;
-      entries_ = shape.receives(memory);
-      depth_ = shape.receive_depth;
-    } else {
-      doorbell_ = &shape.header(memory)->send_doorbell;
-      entries_ = shape.sends(memory);
-      depth_ = shape.send_depth;
-    }
+    std::tie(doorbell_, entries_, depth_) = shape.ring<Entry>(memory);
     head_ = tail_ = FirstIndex(depth_);
     word_ = Doorbell{queue_, 0, tail_}.Pack();
     doorbell_->store(word_, std::memory_order_relaxed);
@@ -61,7 +53,8 @@ class WorkReader {
   void Prefetch(uint32_t count) const noexcept {
     const Entry* const first = &entries_[head_ & (depth_ - 1)];
     const Entry* const end = first + std::min<size_t>(count, entries_ + depth_ - first);
-    for (const Entry* at = first; at < end; at += 64 / sizeof(Entry)) __builtin_prefetch(at);
+    constexpr size_t kPerLine = 64 / sizeof(Entry);
+    for (const Entry* at = first; at < end; at += kPerLine) __builtin_prefetch(at);
   }
 
   // Takes `count` pending entries and calls `use` with each. It stops after one for which that

@@ -17,15 +17,7 @@ class WorkWriter {
  public:
   WorkWriter(std::byte* memory, const QueuePairShape& shape)
       : parked_(&shape.header(memory)->parked), queue_(shape.id) {
-    if constexpr (kReceives) {
-      doorbell_ = &shape.header(memory)->receive_doorbell;
-      entries_ = shape.receives(memory);
-      depth_ = shape.receive_depth;
-    } else {
-      doorbell_ = &shape.header(memory)->send_doorbell;
-      entries_ = shape.sends(memory);
-      depth_ = shape.send_depth;
-    }
+    std::tie(doorbell_, entries_, depth_) = shape.ring<Entry>(memory);
     tail_ = rung_ = retired_ = FirstIndex(depth_);
   }
 

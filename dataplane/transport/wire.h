@@ -21,9 +21,8 @@ inline constexpr uint8_t kVersion = 1;
 
 struct Header {
   static constexpr uint8_t kAckNow = 1;
-  static constexpr uint8_t kHasLanes =
-      2;  // Its sender knows LaneStatus, Signal and offers with a reach.
-  static constexpr uint8_t kMoved = 4;  // Answer to this packet's source from now on.
+  static constexpr uint8_t kHasLanes = 2;  // Its sender has RC, and knows its frames.
+  static constexpr uint8_t kMoved = 4;     // Answer to this packet's source from now on.
 
   uint8_t version = kVersion;
   uint8_t flags = 0;

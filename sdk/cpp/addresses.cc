@@ -4,22 +4,11 @@
 
 #include "dataplane/base/status.h"
 #include "dataplane/base/text.h"
+#include "proto/address_message.h"
 
 namespace rdmad {
 
-v1::Address ToMessage(const Address& address) {
-  v1::Address message;
-  message.set_gid(ToString(address.gid));
-  message.set_protocol(static_cast<v1::Protocol>(address.protocol));
-  message.set_lid(address.lid);
-  message.set_qpn(address.qpn);
-  message.set_qkey(address.qkey);
-  message.set_pkey(address.pkey);
-  message.set_sl(address.service_level);
-  message.set_mtu(address.mtu);
-  message.set_incarnation(address.incarnation);
-  return message;
-}
+v1::Address ToMessage(const Address& address) { return AddressMessage(address); }
 
 Address FromMessage(const v1::Address& message) {
   Address address{.protocol = static_cast<Protocol>(message.protocol()),

@@ -183,7 +183,7 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
 
 absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& ref) {
   const Caller owner{caller.owner};
-  RDMAD_ASSIGN_OR_RETURN(const auto endpoint, manager_.Get<resources::Endpoint>(owner, ref));
+  RDMAD_ASSIGN_OR_RETURN(auto endpoint, manager_.Get<resources::Endpoint>(owner, ref));
   if (endpoint.member.empty()) {
     return absl::FailedPreconditionError(
         "the endpoint has no name to join under; open it with a group and a name");

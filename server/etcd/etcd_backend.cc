@@ -251,7 +251,7 @@ class EtcdBackend final : public directory::Backend {
     }
     if (!page.more() || page.kvs().empty()) return keys_.Contests();
 
-    const std::string rest = After(page.kvs().rbegin()->key());
+    std::string rest = After(page.kvs().rbegin()->key());
     if (groups.size() == before || keys_.GroupEnd(groups.back().name) < rest) return rest;
     // The page ends within a group. Unless that had the page to itself, the next starts with it.
     const std::string cut = groups.back().name;

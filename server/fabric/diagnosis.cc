@@ -140,6 +140,7 @@ std::vector<Loss> MergePorts(const Measurements& measurements, const std::vector
 
 std::vector<Fault> Diagnose(const Measurements& measurements) {
   std::vector<Fault> faults;
+  faults.reserve(measurements.absent.size());
   for (const auto& [node, problem] : measurements.absent) {
     faults.push_back(FaultOfProblem(
         {.kind = "absent", .node = node, .summary = node + " took no part"}, problem));

@@ -57,12 +57,12 @@ absl::StatusOr<uint64_t> Maker::Make(config::ObjectKind kind, const std::string&
 }
 
 absl::StatusOr<std::string> Maker::PortFor(const config::Declaration& object) const {
-  const std::string device = object.Text("device");
+  std::string device = object.Text("device");
   if (device.empty()) return device;
   std::string unusable;
   std::vector<std::string> names;
   for (const resources::PortReport& port : manager_.ListPorts()) {
-    const std::string name = resources::PortName(port.info);
+    std::string name = resources::PortName(port.info);
     names.push_back(port.rail.empty() ? name : absl::StrCat(name, " (rail=", port.rail, ")"));
     if (!resources::NamesPort(device, port)) continue;
     if (port.problem.ok()) return name;
@@ -79,7 +79,7 @@ absl::StatusOr<uint64_t> Maker::MakeVector(const std::string& name, const resour
   RDMAD_ASSIGN_OR_RETURN(
       const resources::VectorInfo vector,
       endpoints_.CreateVector(kAsOperator, name, domain, object.Text("follow"), object.route()));
-  const absl::Status filled = InsertEntries(manager_, vector.handle, object.entries);
+  absl::Status filled = InsertEntries(manager_, vector.handle, object.entries);
   if (filled.ok()) return vector.handle;
   manager_.Destroy(resources::Kind::kAddressVector, vector.handle);
   return filled;

@@ -71,7 +71,7 @@ absl::StatusOr<CompletionQueueInfo> Manager::CreateCompletionQueue(
   return control_.Call([&]() -> absl::StatusOr<CompletionQueueInfo> {
     RDMAD_ASSIGN_OR_RETURN(CompletionQueue * added, Add(caller, request.name, std::move(queue)));
     info.shape.id = engine::SlotOf(info.handle);
-    const absl::Status status = engines()[info.engine].Run([&](engine::Loop& loop) {
+    absl::Status status = engines()[info.engine].Run([&](engine::Loop& loop) {
       return loop.AddCompletionQueue({added->cookie, added->port->index, BytesOf(added->ring),
                                       info.shape, added->engine_socket.get(), added->device});
     });

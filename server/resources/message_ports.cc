@@ -101,6 +101,7 @@ void MessagePorts::CloseAll() {
   retries_.reset();
   connector_.Stop();
   std::vector<engine::Remains> remains;
+  remains.reserve(engines_.size());
   for (size_t i = 0; i < engines_.size(); ++i) {
     remains.push_back(engines_[i].Run(&engine::Loop::RemoveMessagePorts));
   }

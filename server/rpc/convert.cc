@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/status.h"
+#include "proto/address_message.h"
 
 namespace rdmad::rpc {
 
@@ -27,19 +28,7 @@ absl::Status FromProto(const v1::ItemStatus& status) {
   return {static_cast<absl::StatusCode>(status.code()), status.message()};
 }
 
-v1::Address ToProto(const Address& address) {
-  v1::Address proto;
-  proto.set_gid(ToString(address.gid));
-  proto.set_protocol(static_cast<v1::Protocol>(address.protocol));
-  proto.set_lid(address.lid);
-  proto.set_qpn(address.qpn);
-  proto.set_qkey(address.qkey);
-  proto.set_pkey(address.pkey);
-  proto.set_sl(address.service_level);
-  proto.set_mtu(address.mtu);
-  proto.set_incarnation(address.incarnation);
-  return proto;
-}
+v1::Address ToProto(const Address& address) { return AddressMessage(address); }
 
 absl::StatusOr<Address> FromProto(const v1::Address& address) {
   if (address.gid().empty() && address.lid() == 0) {

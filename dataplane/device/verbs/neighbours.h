@@ -1,5 +1,7 @@
 #pragma once
 
+#include <linux/netlink.h>
+
 #include <string>
 #include <utility>
 #include <vector>
@@ -8,8 +10,6 @@
 #include "absl/status/statusor.h"
 #include "dataplane/address/gid.h"
 #include "dataplane/os/descriptor.h"
-
-struct nlmsghdr;
 
 namespace rdmad::device::verbs {
 

@@ -196,6 +196,7 @@ TEST_P(VerbsSpareDevice, FollowsTheLinkAndNoticesRemoval) {
   auto removal = std::async(std::launch::async, Shell, "rdma link delete rxe1");
   EXPECT_TRUE(Eventually([&] { return absl::IsNotFound(host_->device->QueryPort().status()); }));
   host_.reset();
+  removal.get();
 }
 
 std::vector<std::string> GuestDevices() {

@@ -92,6 +92,7 @@ TEST_F(LeasedDirectoryTest, GroupsPastADaemonsLimitsAreRefused) {
   for (size_t i = 0; i < kMaxJoinedGroups; ++i) {
     ASSERT_TRUE(AllOk(directory->Join(std::to_string(i), {&member, 1})));
   }
+  subscriptions.reserve(kMaxWatchedGroups);
   for (size_t i = 0; i < kMaxWatchedGroups; ++i) {
     subscriptions.push_back(directory->Subscribe(std::to_string(i), [](const auto&) {}));
   }

@@ -10,6 +10,7 @@ class SeveralPorts : public FabricTest {
  protected:
   static std::vector<bool> Used(const Daemon& daemon) {
     std::vector<bool> used;
+    used.reserve(daemon.devices.size());
     for (auto* device : daemon.devices) used.push_back(device->counts().sends != 0);
     return used;
   }
