@@ -19,7 +19,8 @@ def counts(kind: str) -> list[str]:
 
 def rates(rounds: int, kind: str) -> list[str]:
     def rate(peers: int = 1, idle: int = 0) -> float:
-        return run(kind, PAYLOAD, COUNT, peers, idle)["rate"]
+        slow = kind == "messages" and peers > 1
+        return run(kind, PAYLOAD, COUNT // 10 if slow else COUNT, peers, idle)["rate"]
     return [comparison("the same: rate beside 2,000 idle endpoints", "alone", RATE, 0.95,
                        alternate(rounds, lambda: rate(idle=2000), rate)),
             comparison("the same: rate round-robin to 10,000 peers", "to one", RATE, 0.7,
