@@ -6,6 +6,7 @@
 
 int main(int argc, char** argv) {
   namespace cli = rdmad::cli;
+  rdmad::tls::KeepOpenSslAtExit();
   std::signal(SIGPIPE, SIG_IGN);         // A closed pipe ends a command cleanly.
   rdmad::tls::RedirectGrpcLog(nullptr);  // Our own errors say why a connection failed.
 

@@ -40,6 +40,7 @@ rdmad::os::Descriptor CatchStopSignals() {
 }  // namespace
 
 int main(int argc, char** argv) {
+  rdmad::tls::KeepOpenSslAtExit();
   rdmad::server::StartLogging();
   const auto parsed = rdmad::server::ParseOptions(argc, argv);
   if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;

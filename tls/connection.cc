@@ -5,6 +5,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
+#include <openssl/crypto.h>
 
 #include <atomic>
 #include <chrono>
@@ -163,6 +164,8 @@ std::shared_ptr<grpc::Channel> OpenChannel(const HostPort& where, const Files& f
   return grpc::CreateCustomChannel("dns:///" + ToString(where), api::TlsCredentials(options),
                                    arguments);
 }
+
+void KeepOpenSslAtExit() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
 
 void RedirectGrpcLog(void (*sink)(const std::string& line)) {
   log_sink = sink;

@@ -17,6 +17,9 @@ class ServerCredentials;
 
 namespace rdmad::tls {
 
+// For a program's start. gRPC's threads outlive main, so OpenSSL must not clean up under them.
+void KeepOpenSslAtExit();
+
 struct HostPort {
   std::string host;  // A name or an address, without brackets.
   uint16_t port = 0;

@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "absl/strings/numbers.h"
 #include "dataplane/base/text.h"
 #include "rdmad/v1/resources.grpc.pb.h"
@@ -220,8 +222,9 @@ class ResourcesService final : public v1::Resources::Service {
         inputs.push_back(*std::move(input));
         places.push_back(place);
       }
+      // GCC 12's UBSan miscompiles `.*` on a member here.
       RDMAD_ASSIGN_OR_RETURN(const auto results,
-                             (manager_.*apply)(caller, FromProto(vector), inputs));
+                             std::invoke(apply, manager_, caller, FromProto(vector), inputs));
       for (size_t i = 0; i < results.size(); ++i) {
         *places[i]->mutable_status() = ToProto(results[i].status());
         if (results[i].ok()) *places[i]->mutable_entry() = ToProto(*results[i]);

@@ -14,6 +14,7 @@ void* operator new(size_t size) {
   ++allocations;
   return std::malloc(size);
 }
+void* operator new(size_t size, const std::nothrow_t&) noexcept { return operator new(size); }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 
