@@ -1,5 +1,4 @@
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 
 #include <csignal>
@@ -8,21 +7,12 @@
 
 #include "absl/synchronization/mutex.h"
 #include "dataplane/os/descriptor.h"
+#include "dataplane/os/limits.h"
 #include "server/daemon.h"
 #include "server/logging.h"
 #include "tls/connection.h"
 
 namespace {
-
-// Every endpoint takes descriptors, and on a verbs device pinned memory.
-void RaiseSoftLimits() {
-  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
-    rlimit limit{};
-    getrlimit(resource, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(resource, &limit);
-  }
-}
 
 // Call it before any thread starts, since threads inherit the signal mask.
 rdmad::os::Descriptor CatchStopSignals() {
@@ -58,7 +48,7 @@ int main(int argc, char** argv) {
   }
   // Debian's Abseil otherwise keeps a graph of the order of all gRPC's locks, under one lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  RaiseSoftLimits();
+  rdmad::os::RaiseSoftLimits();
   const rdmad::os::Descriptor stop = CatchStopSignals();
   const absl::Status status = rdmad::server::RunDaemon(options, stop.get());
   if (status.ok()) return 0;

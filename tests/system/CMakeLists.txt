@@ -11,5 +11,6 @@ add_test(NAME guest.system COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/run --timeo
                                    --env RDMAD_TEST_DEVICE=rxe0 ${pytest} ${CMAKE_CURRENT_SOURCE_DIR})
 # The longest start first, so that none runs alone at the end.
 set_tests_properties(system guest.system PROPERTIES COST 400)
+set_tests_properties(cluster PROPERTIES COST 150)
 set_tests_properties(system cluster guest.system PROPERTIES TIMEOUT 1500)
 set_tests_properties(guest.system PROPERTIES LABELS guest)

@@ -19,6 +19,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "verbs_only: needs RDMAD_TEST_DEVICE")
 
 
+def pytest_ignore_collect(collection_path):
+    """Importing a module only to deselect it is slow in an emulated guest."""
+    if TEST_DEVICE and collection_path.match("test_*.py"):
+        return "\npytestmark = pytest.mark.host_only\n" in collection_path.read_text() or None
+
+
 def pytest_collection_modifyitems(config, items):
     unfit = "host_only" if TEST_DEVICE else "verbs_only"
     config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(unfit)])

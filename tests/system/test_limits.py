@@ -1,6 +1,6 @@
 """Each limit, just within and just past, on a daemon under a memory cap.
 
-The quotas are made small, unless RDMAD_DEFAULT_QUOTAS is set; that takes some minutes.
+The quotas are made small, unless RDMAD_FULL_SIZE is set; that takes some minutes.
 """
 
 import os
@@ -24,7 +24,7 @@ DEFAULTS = {"endpoints": 4096, "vector_entries": 2_000_000, "address_handles": 4
 @pytest.fixture
 def with_quota(start_daemon, new_client):
     def start(name):
-        small = "RDMAD_DEFAULT_QUOTAS" not in os.environ
+        small = "RDMAD_FULL_SIZE" not in os.environ
         daemon = start_daemon(prefix=MEMORY_CAP, flags=["--quota", f"{name}=5"] if small else [])
         return daemon, new_client(daemon), 5 if small else DEFAULTS[name]
     return start

@@ -6,6 +6,7 @@ This boots two guests, on a bridge in a private namespace.
 import collections
 import contextlib
 import json
+import os
 import random
 import select
 import signal
@@ -26,6 +27,7 @@ pytestmark = pytest.mark.host_only
 
 HOST = "192.0.2.100"
 GUEST_SECONDS = 900  # The first run downloads a kernel.
+HUGE_MIB = 256 if "RDMAD_FULL_SIZE" in os.environ else 32
 INPUTS = {"file": (lambda: random.Random(1).randbytes(3 << 20), []),
           "lines": (lambda: numbered_lines(30_000), ["--lines"]),
           # Each size around the smaller MTU, and some around the larger.
@@ -35,7 +37,8 @@ INPUTS = {"file": (lambda: random.Random(1).randbytes(3 << 20), []),
           # Each size around the start of the RC lane, one piece of a transfer, and one window.
           "large sizes": (lambda: b"".join(bytes([65 + i]) * size + b"\n" for i, size in enumerate(
               [0, 4095, 65534, 65535, 65536, (512 << 10) - 1, 512 << 10, 4 << 20])), ["--lines"]),
-          "huge": (lambda: b"".join(random.Random(i).randbytes(1 << 20) for i in range(256)), [])}
+          "huge": (lambda: b"".join(random.Random(i).randbytes(1 << 20) for i in range(HUGE_MIB)),
+                   [])}
 # RC's opcodes, in the byte after the UDP header, are those below 32.
 END_RC_AFTER_8_MIB = """table bridge cut {
   chain forward {

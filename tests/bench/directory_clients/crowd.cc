@@ -1,6 +1,5 @@
 // Daemons without devices or servers: all that they do with the directory is the real code.
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <condition_variable>
@@ -10,6 +9,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "dataplane/base/status.h"
+#include "dataplane/os/limits.h"
 #include "server/rpc/directory_host.h"
 #include "tests/bench/directory_clients/measures.h"
 #include "tls/connection.h"
@@ -89,10 +89,7 @@ absl::StatusOr<double> ColdStart(const std::string& where, const std::string& ce
                                  size_t count) {
   spdlog::set_level(spdlog::level::err);  // Standard output is for the figure.
   tls::RedirectGrpcLog(nullptr);
-  rlimit descriptors{};
-  getrlimit(RLIMIT_NOFILE, &descriptors);
-  descriptors.rlim_cur = descriptors.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &descriptors);
+  os::RaiseSoftLimits();
 
   const auto agreement = std::make_shared<Agreement>(count);
   const auto go = std::make_shared<std::latch>(1);

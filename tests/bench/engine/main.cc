@@ -3,11 +3,11 @@
 // Steps two engines on the null device, while one's client sends COUNT payloads to the other's in
 // batches of 32. It prints, as JSON, the sending engine's rate and device doorbells. Under
 // callgrind, collect in MeasuredSenderTurn or MeasuredReceiverTurn, which leave out the warming up.
-#include <sys/resource.h>
 
 #include <iostream>
 #include <string>
 
+#include "dataplane/os/limits.h"
 #include "tests/null_host/null_host.h"
 
 namespace rdmad::testing {
@@ -146,10 +146,7 @@ void MeasuredReceiverTurn(engine::Loop& loop, bool keep_house) {
 }  // namespace rdmad::testing
 
 int main(int argc, char** argv) try {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
+  rdmad::os::RaiseSoftLimits();
   rdmad::testing::Run({argv + 1, argv + argc});
 } catch (const std::exception& error) {
   std::cerr << "engine_cost: " << error.what() << '\n';

@@ -1,6 +1,7 @@
 // RC links, on real engines and the strict fake.
 #include <deque>
 
+#include "dataplane/os/limits.h"
 #include "server/directory/errands.h"
 #include "tests/unit/resources/large.h"
 
@@ -234,6 +235,7 @@ class AnyDevice : public RcFabric, public ::testing::WithParamInterface<std::str
 TEST_P(AnyDevice, SixtyFourPeersShareEightLinks) {
   constexpr uint32_t kBytes = 80'000;
   constexpr size_t kPeers = 64;
+  os::RaiseSoftLimits();
   Daemon& hub = Start(profile_, {.rc_links = 8});
   LargeClient centre(hub, "centre");
   std::deque<LargeClient> peers;
