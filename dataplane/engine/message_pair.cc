@@ -151,7 +151,7 @@ bool MessagePair::Confirm(uint64_t user_data, uint32_t count, bool signalled) no
     refuse(device::kGeneralError, rings::Cause::kUnreachable);
   } else {
     peer->in_touch = true;
-    transport_.Send(*endpoint_, peer->remote(), messages);
+    transport_.Send(*endpoint_, peer->remote(), messages, peer->stream);
   }
 }
 

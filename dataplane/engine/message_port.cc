@@ -149,9 +149,8 @@ void MessagePort::Deliver(const device::Completion& completion, transport::Time 
       .qpn = completion.source_qpn, .lid = completion.source_lid, .port = self_.port};
   if (completion.grh != nullptr) {
     const device::GrhAddresses addresses = device::ParseGrh(completion.grh);
-    const std::vector<Gid>& ours = port_.spec.gids;
-    if (addresses.destination != spec_.address.gid &&
-        std::find(ours.begin(), ours.end(), addresses.destination) == ours.end()) [[unlikely]] {
+    if (addresses.destination != spec_.address.gid && !port_.spec.Has(addresses.destination))
+        [[unlikely]] {
       return context_.counters.Add(Counter::kDropWrongDestination);
     }
     from.gid = addresses.source.bytes;

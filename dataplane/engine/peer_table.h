@@ -42,6 +42,7 @@ struct alignas(64) Peer {
   bool lapsed = false;        // The directory has lost it.
   // When Events::PeerFailed may next be called, in seconds of os::Clock. It fits the padding.
   uint32_t next_report = 0;
+  transport::StreamHint stream;
 
   transport::Remote remote() const noexcept { return {{gid.bytes, qpn, lid, port}, incarnation}; }
 };

@@ -99,7 +99,8 @@ size_t ReceiveQueue::Complete(std::span<const device::Completion> completions) n
                           .opcode = rings::Opcode::kReceive};
   if (first.grh != nullptr) [[likely]] {
     const device::GrhAddresses addresses = device::ParseGrh(first.grh);
-    if (!IsOurs(addresses.destination)) [[unlikely]] {
+    if (addresses.destination != owner_.spec().address.gid &&
+        !owner_.completions().port().spec.Has(addresses.destination)) [[unlikely]] {
       // A switch that floods can hand us another host's datagram.
       context_.counters.Add(Counter::kDropWrongDestination);
       const Receive receive = Pop();
@@ -211,13 +212,6 @@ device::ReceiveRequest ReceiveQueue::Record(const Receive& receive) noexcept {
 ReceiveQueue::Receive ReceiveQueue::Pop() noexcept {
   oldest_device_id_ += kRequestStep;
   return receives_.Pop();
-}
-
-bool ReceiveQueue::IsOurs(const Gid& destination) noexcept {
-  if (destination == owner_.spec().address.gid) [[likely]]
-    return true;
-  const std::vector<Gid>& gids = owner_.completions().port().spec.gids;
-  return std::find(gids.begin(), gids.end(), destination) != gids.end();
 }
 
 [[gnu::noinline]] void ReceiveQueue::PushFailure(uint64_t user_data, uint8_t status, Cause cause,

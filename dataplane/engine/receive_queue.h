@@ -49,7 +49,6 @@ class ReceiveQueue {
   Receive Pop() noexcept;
   uint32_t CountRun(std::span<const device::Completion> completions) const noexcept;
   bool ReclaimOldest() noexcept;
-  bool IsOurs(const Gid& destination) noexcept;
   void PushFailure(uint64_t user_data, uint8_t status, rings::Cause cause,
                    uint32_t detail) noexcept;
   template <typename Fill>

@@ -2,6 +2,7 @@
 // it has finished with the object, so deleters must not block.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -25,6 +26,8 @@ struct PortSpec {
   std::vector<Gid> gids;         // A datagram for any other GID is dropped.
   bool unordered_sends = false;  // As in device::Info.
   bool hides_senders = false;
+
+  bool Has(const Gid& gid) const { return std::find(gids.begin(), gids.end(), gid) != gids.end(); }
 };
 
 // A region as the RC links of one port know it.

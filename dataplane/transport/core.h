@@ -60,8 +60,7 @@ struct Endpoint {
   Client* client = nullptr;
   bool confirms = false;
   std::map<uint64_t, Sender*> senders;  // By the other's incarnation.
-  Sender* last_sender = nullptr;
-  Ring<Buffer> buffers;  // Empty whenever a stream is waiting.
+  Ring<Buffer> buffers;                 // Empty whenever a stream is waiting.
   std::deque<Receiver*> waiting;
   Ring<Announced> announced;
   Ring<Unconfirmed> unconfirmed;

@@ -364,7 +364,6 @@ void Sender::Destroy(std::optional<Result> result) {
   if (receiver_ != 0) link_->Queue({wire::Type::kClose, 0, receiver_});
   link_->RemoveStream();
   endpoint_.senders.erase(remote_.incarnation);
-  if (endpoint_.last_sender == this) endpoint_.last_sender = nullptr;
   core_.senders.Remove(ticket_);
 }
 

@@ -18,6 +18,7 @@ class Sender {
   Sender(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const Remote& remote);
 
   Ticket ticket() const { return ticket_; }
+  const Endpoint& endpoint() const { return endpoint_; }
   const Remote& remote() const { return remote_; }
   const Link& link() const { return *link_; }
 

@@ -72,10 +72,13 @@ void Transport::Close(Endpoint& endpoint) {
   core_->endpoints.erase(incarnation);
 }
 
-void Transport::Send(Endpoint& endpoint, const Remote& to, std::span<const Message> messages) {
-  Sender*& stream = endpoint.last_sender;
-  if (stream == nullptr || stream->remote().incarnation != to.incarnation) [[unlikely]] {
+void Transport::Send(Endpoint& endpoint, const Remote& to, std::span<const Message> messages,
+                     StreamHint& hint) {
+  Sender* stream = core_->senders.At(hint.slot);
+  if (stream == nullptr || &stream->endpoint() != &endpoint ||
+      stream->remote().incarnation != to.incarnation) [[unlikely]] {
     stream = StreamTo(*core_, endpoint, to);
+    if (stream != nullptr) hint.slot = Slab<Sender>::SlotOf(stream->ticket());
   }
   if (stream != nullptr) [[likely]]
     return stream->Add(messages);

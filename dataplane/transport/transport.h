@@ -27,7 +27,8 @@ class Transport {
 
   // These may call the client before they return. Packets leave in the next Poll. `to.host` counts
   // only while there is no stream to that incarnation.
-  void Send(Endpoint& endpoint, const Remote& to, std::span<const Message> messages);
+  void Send(Endpoint& endpoint, const Remote& to, std::span<const Message> messages,
+            StreamHint& hint);
   void Post(Endpoint& endpoint, std::span<const Buffer> buffers);
   // For the oldest announcement that has had no claim; false if there is none. If the buffer is too
   // small, the message is refused.

@@ -47,6 +47,12 @@ struct Remote {
   uint64_t incarnation = 0;
 };
 
+// Where a peer's stream was last found. Keeping one for each peer saves a search; any value is
+// safe.
+struct StreamHint {
+  uint32_t slot = 0;
+};
+
 // The transport reads `data` until OnSent, and only passes on the last four fields.
 struct Message {
   const std::byte* data = nullptr;

@@ -23,7 +23,8 @@ class End final : public transport::Network, public transport::Client {
 
   void Send(const End& to, uint32_t length) {
     const transport::Message message{.data = Lend(length), .length = length, .user_data = serial_};
-    transport.Send(endpoint_, to.address, {&message, 1});
+    StreamHint hint;
+    transport.Send(endpoint_, to.address, {&message, 1}, hint);
   }
   void Offer(uint32_t length) {
     const transport::Buffer buffer{Lend(length), length, length % 2 != 0, serial_};

@@ -77,7 +77,7 @@ const Record& App::Submit(const Remote& to, Stream& stream, uint32_t length, boo
                         .user_data = index,
                         .region = next_region_++,
                         .peer = to.incarnation};
-  machine_.Use().Send(*endpoint_, to, {&message, 1});
+  machine_.Use().Send(*endpoint_, to, {&message, 1}, machine_.shared_hint());
   return record;
 }
 

@@ -94,7 +94,7 @@ class Credulous final : public Client {
   void Send(const Remote& to, uint32_t length) {
     const auto& memory = messages_[++serial_] = std::vector<std::byte>(length);
     const Message message{.data = memory.data(), .length = length, .user_data = serial_};
-    machine_.Use().Send(endpoint_, to, {&message, 1});
+    machine_.Use().Send(endpoint_, to, {&message, 1}, machine_.shared_hint());
   }
 
   void OnSent(const Message& message, const Verdict& /*verdict*/) override {

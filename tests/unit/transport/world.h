@@ -83,6 +83,8 @@ class Machine final : public Network {
   Usage usage() const { return transport_->usage(); }
   SimulatedLanes& lanes() { return lanes_; }
   bool HoldsNothing() const;
+  // All its senders use this one, so it is often another stream's, or stale.
+  StreamHint& shared_hint() { return shared_hint_; }
 
   // For a call from outside: looks at the deadline again afterwards.
   Transport& Use();
@@ -122,6 +124,7 @@ class Machine final : public Network {
   Time next_poll_ = kNever;
   uint32_t burst_left_ = 0;
   Time port_free_at_{};
+  StreamHint shared_hint_;
   SimulatedLanes lanes_{world_, *this};
   std::unique_ptr<Transport> transport_;
 };
