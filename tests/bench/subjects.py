@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import random
 import socket
@@ -154,15 +155,21 @@ def libfabric_round_trip(size: int, iterations: int) -> float:
     return 2 * float(lines[-1].split()[-2])  # The mean time of a transfer.
 
 
+def perftest(command: Sequence[object], size: int, column: int) -> float:
+    """It prints 0 or inf where it fails to calibrate its clock, as it may on a busy machine."""
+    for _ in range(8):
+        rows = map(str.split, client_and_server([*command, "-s", size, "-F"]))
+        figure = float(next(row for row in rows if row[:1] == [str(size)])[column])
+        if 0 < figure < math.inf:
+            return figure
+    raise RuntimeError(f"{command[0]} cannot calibrate its clock; run on an idle machine")
+
+
 def perftest_round_trip(device: str, gid_index: int) -> float:
-    lines = client_and_server(["ib_send_lat", "-c", "UD", "-d", device, "-x", gid_index,
-                               "-s", PAYLOAD, "-n", 3000, "-F"])
-    row = next(row for row in map(str.split, lines) if row[:1] == [str(PAYLOAD)])
-    return 2 * float(row[4])  # t_typical, the median.
+    command = ["ib_send_lat", "-c", "UD", "-d", device, "-x", gid_index, "-n", 3000]
+    return 2 * perftest(command, PAYLOAD, 4)  # t_typical, the median.
 
 
 def perftest_bandwidth(device: str, gid_index: int, count: int) -> float:
-    lines = client_and_server(["ib_send_bw", "-c", "RC", "-d", device, "-x", gid_index,
-                               "-s", MIB, "-n", count, "-F"])
-    row = next(row for row in map(str.split, lines) if row[:1] == [str(MIB)])
-    return float(row[3]) * MIB  # The average, which it gives in MiB/s.
+    command = ["ib_send_bw", "-c", "RC", "-d", device, "-x", gid_index, "-n", count]
+    return perftest(command, MIB, 3) * MIB  # The average, which it gives in MiB/s.
