@@ -91,6 +91,11 @@ class Process:
     def returncode(self):
         return self.popen.poll()
 
+    def memory(self, field="VmRSS"):
+        """In bytes."""
+        status = Path(f"/proc/{self.popen.pid}/status").read_text()
+        return int(status.split(field + ":")[1].split()[0]) << 10
+
     def wait_for(self, condition, what):
         """As wait_until, but fails at once if the program ends first."""
         def check():

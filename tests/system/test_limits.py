@@ -140,6 +140,11 @@ def test_sizes_and_depths(start_daemon, closing):
         attempt(limit)
         with refused(Code.INVALID_ARGUMENT):
             attempt(limit + 1)
+    letters = (4 << 20) - 5  # With its tag and length, the name fills a gRPC message.
+    with refused(Code.INVALID_ARGUMENT, "name"):
+        resources.CreateProtectionDomain(name="n" * letters)
+    with refused(Code.RESOURCE_EXHAUSTED, 4 << 20):
+        resources.CreateProtectionDomain(name="n" * (letters + 1))
 
 
 @pytest.mark.parametrize("text, phrase", [("memory=1", "pinned_bytes"), ("sessions", "NAME=AMOUNT"),

@@ -13,7 +13,6 @@ import subprocess
 import sys
 import termios
 import zlib
-from pathlib import Path
 
 import pytest
 
@@ -53,11 +52,6 @@ def saved(tmp_path, data):
 def delivered(stderr):
     """How many lines a failed `send --lines` says were delivered."""
     return int(re.search(r"with (\d+) delivered", stderr)[1])
-
-
-def memory(process, field="VmRSS"):
-    status = Path(f"/proc/{process.popen.pid}/status").read_text()
-    return int(re.search(field + r":\s*(\d+) kB", status)[1]) * KIB
 
 
 def wait_for_full_pipe(pipe):
@@ -152,9 +146,9 @@ def test_a_gibibyte_from_pipe_to_pipe_is_held_once_at_each_end(alpha, beta, path
         intact = recv.popen.stdout.read(MIB) == i.to_bytes(4, "big") + block
         assert intact, f"mebibyte {i}"
         if i == GIB // MIB - 8:  # Both still run, because the message is not confirmed yet.
-            assert max(memory(send, "VmHWM"), memory(recv, "VmHWM")) < 1.25 * GIB
+            assert max(send.memory("VmHWM"), recv.memory("VmHWM")) < 1.25 * GIB
     assert send.wait() == 0
-    wait_until(lambda: memory(recv) + memory(beta.process) < GIB / 2, "the buffer to be freed")
+    wait_until(lambda: recv.memory() + beta.process.memory() < GIB / 2, "the buffer to be freed")
     assert recv.stop() == 0 and recv.popen.stdout.read() == b""
 
 
@@ -326,7 +320,7 @@ def test_a_receiver_that_never_reads_stalls_only_its_own_senders(start_daemon, p
     near = start_daemon()
     far = start_daemon(directory=near)
     transfer_lines(near, far, path + "0", numbered_lines(20_000))  # Touches the fixed pools.
-    before = [memory(daemon.process) for daemon in (near, far)]
+    before = [daemon.process.memory() for daemon in (near, far)]
 
     line = b"x" * 999 + b"\n"
     stuck = start_recv(far, path, stdout=subprocess.PIPE)
@@ -337,7 +331,7 @@ def test_a_receiver_that_never_reads_stalls_only_its_own_senders(start_daemon, p
     transfer_lines(near, far, path + "2", numbered_lines(20_000))
     assert flood.returncode is None
     for daemon, size in zip((near, far), before):
-        assert memory(daemon.process) - size < 20 * MIB  # The flood is 100 MB.
+        assert daemon.process.memory() - size < 20 * MIB  # The flood is 100 MB.
 
     for _ in range(100):
         intact = stuck.popen.stdout.read(1000 * len(line)) == 1000 * line
