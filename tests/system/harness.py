@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("RDMAD_BIN", ROOT / "build" / "bin")).resolve()
 # A verbs device for every daemon to share. Without one, each gets a soft device of its own.
 TEST_DEVICE = os.environ.get("RDMAD_TEST_DEVICE")
+# Sanitized programs reserve terabytes of private memory, and keep a shadow of what they use.
+SANITIZED = "SANITIZED" in os.environ
 # Only a failing test waits this long.
 TIMEOUT = 90 if TEST_DEVICE else 30
 

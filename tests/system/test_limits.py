@@ -9,14 +9,13 @@ import pytest
 
 from api import MAX_BATCH, Client, Code, address, codes, ref, refused
 from authority import Authority
-from harness import failed, random_loopback, run, unique, wait_until
+from harness import SANITIZED, failed, random_loopback, run, unique, wait_until
 from rings import HELLO, Attachment
 
 pytest_plugins = ["api_fixtures"]
 pytestmark = pytest.mark.host_only
 
-# Of private memory. Sanitizers reserve terabytes of that.
-MEMORY_CAP = [] if "SANITIZED" in os.environ else ["prlimit", f"--data={2 << 30}"]
+MEMORY_CAP = [] if SANITIZED else ["prlimit", f"--data={2 << 30}"]
 DEFAULTS = {"endpoints": 4096, "vector_entries": 2_000_000, "address_handles": 4096,
             "sessions": 1024, "objects": 65_536}
 

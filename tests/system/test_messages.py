@@ -16,7 +16,7 @@ import zlib
 
 import pytest
 
-from harness import failed, unique, wait_until
+from harness import SANITIZED, failed, unique, wait_until
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 host_only = pytest.mark.host_only
@@ -145,7 +145,8 @@ def test_a_gibibyte_from_pipe_to_pipe_is_held_once_at_each_end(alpha, beta, path
     for i in range(GIB // MIB):
         intact = recv.popen.stdout.read(MIB) == i.to_bytes(4, "big") + block
         assert intact, f"mebibyte {i}"
-        if i == GIB // MIB - 8:  # Both still run, because the message is not confirmed yet.
+        # Both still run, because the message is not confirmed yet.
+        if i == GIB // MIB - 8 and not SANITIZED:
             assert max(send.memory("VmHWM"), recv.memory("VmHWM")) < 1.25 * GIB
     assert send.wait() == 0
     wait_until(lambda: recv.memory() + beta.process.memory() < GIB / 2, "the buffer to be freed")
