@@ -31,6 +31,10 @@ if(RDMAD_SANITIZER)
   add_compile_options(-fsanitize=${RDMAD_SANITIZER} -fno-sanitize-recover=all -g1 -O1 -UNDEBUG)
   # ThreadSanitizer does not model the fences of arming; the rings' race tests cover those.
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+  if(RDMAD_SANITIZER STREQUAL thread)
+    # Protobuf's headers would lay out maps otherwise than its library does. libstdc++ must still know.
+    add_compile_options(-U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
+  endif()
   add_link_options(-fsanitize=${RDMAD_SANITIZER})
 endif()
 

@@ -22,11 +22,12 @@
 namespace rdmad::tls {
 namespace {
 
-// gRPC asks it before each handshake of one port, under a lock of its own.
+// gRPC asks it before each handshake of one port.
 struct ConfigFetcher {
   static grpc_ssl_certificate_config_reload_status Fetch(
       void* self, grpc_ssl_server_certificate_config** config) {
-    auto& [files, in_use] = *static_cast<ConfigFetcher*>(self);
+    auto& [files, in_use, mutex] = *static_cast<ConfigFetcher*>(self);
+    const std::lock_guard lock(mutex);
     Files current = files->Current();
     if (current == in_use) return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     in_use = std::move(current);
@@ -37,6 +38,7 @@ struct ConfigFetcher {
 
   std::shared_ptr<WatchedFiles> files;
   Files in_use;
+  std::mutex mutex;
 };
 
 // gRPC's own file watcher polls, and gives up the last good files when it meets broken ones.

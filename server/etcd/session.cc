@@ -10,14 +10,16 @@ Session::~Session() {
   tick_.Cancel();
   queue_.Shutdown();
   void* tag = nullptr;
-  for (bool ok = false; queue_.Next(&tag, &ok);) delete static_cast<Handler*>(tag);
+  for (bool ok = false; queue_.Next(&tag, &ok);) {
+    if (tag != &wake_) delete static_cast<Handler*>(tag);
+  }
 }
 
 void Session::Post(std::function<void()> task) {
   const std::lock_guard lock(mutex_);
   posted_.push_back(std::move(task));
   if (posted_.size() > 1) return;
-  wake_.Set(&queue_, gpr_inf_past(GPR_CLOCK_MONOTONIC), Tag([this](bool) { RunPosted(); }));
+  wake_.Set(&queue_, gpr_inf_past(GPR_CLOCK_MONOTONIC), &wake_);
 }
 
 void Session::RunPosted() {
@@ -47,6 +49,7 @@ void Session::Step() {
   void* tag = nullptr;
   bool ok = false;
   queue_.Next(&tag, &ok);
+  if (tag == &wake_) return RunPosted();
   const std::unique_ptr<Handler> handler(static_cast<Handler*>(tag));
   (*handler)(ok);
 }

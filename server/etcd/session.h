@@ -81,7 +81,7 @@ class Session {
 
   std::mutex mutex_;
   std::vector<std::function<void()>> posted_;
-  grpc::Alarm wake_;  // Set while posted_ is not empty.
+  grpc::Alarm wake_;  // Set while posted_ is not empty. It is its own tag.
 };
 
 }  // namespace rdmad::etcd
