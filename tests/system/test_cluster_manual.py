@@ -42,7 +42,8 @@ def test_the_manual_leads_from_one_host_to_etcd(hosts, tmp_path_factory):
         process = Process([*host.prefix, "bash", "-o", "pipefail", "-c", f"{SCP}; {line}"],
                           cwd=homes / host.address,
                           env={"PATH": f"{BIN}:{os.environ['PATH']}", "NAME": name,
-                               "ADDRESS": host.address, "RDMAD_RUN_DIR": homes / name})
+                               "ADDRESS": host.address, "RDMAD_RUN_DIR": homes / name,
+                               "TSAN_OPTIONS": os.environ.get("TSAN_OPTIONS", "")})
         stack.callback(process.kill)
         return process
 

@@ -242,7 +242,8 @@ def scribble(endpoint):
         (send_entry, {"flags": 0x80}, Failure.BAD_ENTRY, False),
         (ring_completions, {"ahead": 5}, Failure.BAD_COMPLETION_DOORBELL, False),
         (ring_completions, {"extra": 2}, Failure.BAD_COMPLETION_DOORBELL, False),
-        (scribble, {}, Failure.BAD_DOORBELL, False)]])
+        # Whichever the engine happens to read first.
+        (scribble, {}, (Failure.BAD_DOORBELL, Failure.BAD_COMPLETION_DOORBELL), False)]])
 def test_corruption_costs_that_endpoint_and_nothing_else(alpha, operator, neighbours, new_session,
                                                          corrupt, fields, failure):
     near, far = neighbours
@@ -255,7 +256,8 @@ def test_corruption_costs_that_endpoint_and_nothing_else(alpha, operator, neighb
         victim.wake_engine()
         exchange(near, far)
 
-        assert wait_until(victim.failure, "the failure word") == failure
+        allowed = failure if corrupt is scribble else [failure]
+        assert wait_until(victim.failure, "the failure word") in allowed
         victim.sleep()
         wait_until(lambda: operator.members(group) == ["far", "near", "sibling"], "it to leave")
         queue = session.client.resources.GetQueuePair(**ref(victim.info.queue_pair))
