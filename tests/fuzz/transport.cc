@@ -23,7 +23,7 @@ class End final : public transport::Network, public transport::Client {
 
   void Send(const End& to, uint32_t length) {
     const transport::Message message{.data = Lend(length), .length = length, .user_data = serial_};
-    StreamHint hint;
+    transport::StreamHint hint;
     transport.Send(endpoint_, to.address, {&message, 1}, hint);
   }
   void Offer(uint32_t length) {
