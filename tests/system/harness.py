@@ -17,6 +17,8 @@ BIN = Path(os.environ.get("RDMAD_BIN", ROOT / "build" / "bin")).resolve()
 TEST_DEVICE = os.environ.get("RDMAD_TEST_DEVICE")
 # Sanitized programs reserve terabytes of private memory, and keep a shadow of what they use.
 SANITIZED = "SANITIZED" in os.environ
+# Tries the real limits and sizes, which takes too long for CI.
+FULL_SIZE = "RDMAD_FULL_SIZE" in os.environ
 # Only a failing test waits this long.
 TIMEOUT = 90 if TEST_DEVICE else 30
 
@@ -24,6 +26,11 @@ TIMEOUT = 90 if TEST_DEVICE else 30
 def random_loopback():
     """An address whose UDP port 4791 no other test run is likely to hold."""
     return "127." + ".".join(str(random.SystemRandom().randint(2, 254)) for _ in range(3))
+
+
+def memory_cap(gibibytes):
+    """A prefix that caps a program's private memory."""
+    return [] if SANITIZED else ["prlimit", f"--data={gibibytes << 30}"]
 
 
 def unique(prefix):

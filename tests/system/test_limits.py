@@ -9,13 +9,13 @@ import pytest
 
 from api import MAX_BATCH, Client, Code, address, codes, ref, refused
 from authority import Authority
-from harness import SANITIZED, failed, random_loopback, run, unique, wait_until
+from harness import FULL_SIZE, failed, memory_cap, random_loopback, run, unique, wait_until
 from rings import HELLO, Attachment
 
 pytest_plugins = ["api_fixtures"]
 pytestmark = pytest.mark.host_only
 
-MEMORY_CAP = [] if SANITIZED else ["prlimit", f"--data={2 << 30}"]
+MEMORY_CAP = memory_cap(2)
 DEFAULTS = {"endpoints": 4096, "vector_entries": 2_000_000, "address_handles": 4096,
             "sessions": 1024, "objects": 65_536}
 
@@ -23,7 +23,7 @@ DEFAULTS = {"endpoints": 4096, "vector_entries": 2_000_000, "address_handles": 4
 @pytest.fixture
 def with_quota(start_daemon, new_client):
     def start(name):
-        small = "RDMAD_FULL_SIZE" not in os.environ
+        small = not FULL_SIZE
         daemon = start_daemon(prefix=MEMORY_CAP, flags=["--quota", f"{name}=5"] if small else [])
         return daemon, new_client(daemon), 5 if small else DEFAULTS[name]
     return start

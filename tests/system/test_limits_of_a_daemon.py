@@ -6,19 +6,15 @@ import queue
 import pytest
 
 from api import MAX_BATCH, Client, Code, codes, member, refused
-from harness import failed, run, succeeded, wait_until
+from harness import FULL_SIZE, failed, memory_cap, run, succeeded, wait_until
 
 pytest_plugins = ["api_fixtures"]
 pytestmark = pytest.mark.host_only
-if "RDMAD_FULL_SIZE" not in os.environ:
+if not FULL_SIZE:
     pytest.skip("needs RDMAD_FULL_SIZE=1", allow_module_level=True)
 
 GIB = 1 << 30
 HOUR_MS = 3_600_000
-
-
-def capped(gibibytes):
-    return ["prlimit", f"--data={gibibytes * GIB}"]
 
 
 def batches(count, **fields):
@@ -27,7 +23,7 @@ def batches(count, **fields):
 
 
 def test_objects(start_daemon, closing):
-    operator = closing(Client(start_daemon(prefix=capped(2)).admin_socket))
+    operator = closing(Client(start_daemon(prefix=memory_cap(2)).admin_socket))
     counts = operator.objects()
     present = sum(counts.values()) - counts["sessions"]
     for _ in range((1 << 20) - present):
@@ -39,7 +35,7 @@ def test_objects(start_daemon, closing):
 
 
 def test_members(start_daemon, new_client):
-    directory = new_client(start_daemon(prefix=capped(2))).directory
+    directory = new_client(start_daemon(prefix=memory_cap(2))).directory
     for members in batches(1_000_000):
         assert set(codes(directory.Join(group="g", members=members))) == {Code.OK}
     assert codes(directory.Join(group="g", members=[member("late")])) == [Code.RESOURCE_EXHAUSTED]
@@ -50,7 +46,7 @@ def test_members(start_daemon, new_client):
 @pytest.fixture
 def holder(start_daemon, closing):
     """Its own name takes one lease, one group and one member."""
-    return closing(Client(start_daemon(prefix=capped(4)).admin_socket))
+    return closing(Client(start_daemon(prefix=memory_cap(4)).admin_socket))
 
 
 def register(holder, lease, group, members):
@@ -109,7 +105,8 @@ def test_streams(start_daemon, closing, kind):
 def test_a_config_file(tmp_path):
     path = tmp_path / "rdmad.toml"
     path.write_text(("#" * 63 + "\n") * (4 << 20))
-    succeeded(run("rdmad", "--check-config", "--config", path, prefix=capped(2)))
+    succeeded(run("rdmad", "--check-config", "--config", path, prefix=memory_cap(2)))
     with path.open("a") as file:
         file.write("\n")
-    failed(run("rdmad", "--check-config", "--config", path, prefix=capped(2)), "256 MiB", code=2)
+    failed(run("rdmad", "--check-config", "--config", path, prefix=memory_cap(2)), "256 MiB",
+           code=2)

@@ -6,7 +6,6 @@ This boots two guests, on a bridge in a private namespace.
 import collections
 import contextlib
 import json
-import os
 import random
 import select
 import signal
@@ -19,7 +18,7 @@ import pytest
 
 import station
 from authority import Authority
-from harness import BIN, ROOT, Daemon, Process, wait_until
+from harness import BIN, FULL_SIZE, ROOT, Daemon, Process, wait_until
 from namespace import Namespace
 from station import RemoteStation, Station, numbered_lines, transfer
 
@@ -27,7 +26,7 @@ pytestmark = pytest.mark.host_only
 
 HOST = "192.0.2.100"
 GUEST_SECONDS = 900  # The first run downloads a kernel.
-HUGE_MIB = 256 if "RDMAD_FULL_SIZE" in os.environ else 32
+HUGE_MIB = 256 if FULL_SIZE else 32
 INPUTS = {"file": (lambda: random.Random(1).randbytes(3 << 20), []),
           "lines": (lambda: numbered_lines(30_000), ["--lines"]),
           # Each size around the smaller MTU, and some around the larger.
