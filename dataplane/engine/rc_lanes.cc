@@ -10,7 +10,8 @@ using transport::Reach;
 using transport::Time;
 
 constexpr Time kBetweenAsks = std::chrono::milliseconds(100);
-constexpr size_t kMaxWaitingPackets = 8;
+// By then the end that asked has either connected or given up.
+constexpr Time kLongestWaitForGreeting = std::chrono::seconds(5);
 // Waiting for room makes the engine spin, so after this long packets are dropped instead.
 constexpr Time kLongestWaitForRoom = std::chrono::milliseconds(20);
 
@@ -44,13 +45,8 @@ void RcLanes::Add(RcLinkSpec spec) {
   context_.counters.Add(Counter::kRcLinksOpened);
   StartPolling(*link);
 
-  const auto want = wants_.extract(host);
-  if (want.empty() || link->packets() == nullptr) return;
-  for (const std::vector<std::byte>& packet : want.mapped().packets) {
-    std::ranges::copy(packet, link->packets()->Next().begin());
-    link->packets()->Send(packet.size());
-  }
-  link->FlushPackets();
+  if (const auto want = wants_.extract(host)) link->waiting() = std::move(want.mapped().packets);
+  link->Greet();
 }
 
 void RcLanes::Close(const Host& host, uint64_t id) {
@@ -75,15 +71,18 @@ void RcLanes::Forget(uint64_t handle) {
   link->FailTransfers(TransportNow());
 }
 
-void RcLanes::Trim(uint16_t port, Time idle, size_t room, Time tenure) {
+void RcLanes::Trim(uint16_t port, Time idle, size_t room, Time shortest_turn) {
   const Time now = TransportNow();
   std::vector<RcLink*> candidates;
   for (const auto& [handle, link] : links_) {
     if (link->host().port != port) continue;
-    if (now - link->used_at() >= idle) link->Retire();
+    const Time unused = now - link->used_at();
+    if (unused >= idle || (link->awaits_greeting() && unused >= kLongestWaitForGreeting)) {
+      link->Retire();
+    }
     if (link->closed() || link->retiring()) {
       room -= room != 0 ? 1 : 0;
-    } else if (now - link->opened_at() >= tenure) {
+    } else if (link->HadItsTurn(now, shortest_turn)) {
       candidates.push_back(link.get());
     }
   }
@@ -135,10 +134,12 @@ void RcLanes::SendPacket(const Host& host, size_t bytes) noexcept {
     if (!packets->has_unflushed()) unflushed_.push_back(packet_link_);
     return packets->Send(bytes);
   }
-  if (LinkTo(host) != nullptr) return;
-  auto& waiting = Ask(host).packets;
-  if (waiting.size() == kMaxWaitingPackets) waiting.pop_front();
-  waiting.emplace_back(spare_packet_.data(), spare_packet_.data() + bytes);
+  const auto packet = std::span(spare_packet_).first(bytes);
+  if (RcLink* link = LinkTo(host); link == nullptr) {
+    Ask(host).packets.Add(packet);
+  } else if (link->awaits_greeting()) {
+    link->waiting().Add(packet);
+  }
 }
 
 void RcLanes::Flush() noexcept {

@@ -26,8 +26,8 @@ class RcLanes final : public transport::Lanes {
   // Its queue pairs have been destroyed. An unknown handle is ignored.
   void Forget(uint64_t handle);
   // Closes the port's links that have been unused for `idle`. Then it sees to it that `room` are on
-  // their way out, taking the least recently used of those that have been open for `tenure`.
-  void Trim(uint16_t port, transport::Time idle, size_t room, transport::Time tenure);
+  // their way out, taking the least recently used of those that have had their turn.
+  void Trim(uint16_t port, transport::Time idle, size_t room, transport::Time shortest_turn);
   // A device may still touch memory of a transfer that has been cancelled.
   bool draining() const;
   size_t size() const { return links_.size(); }
@@ -61,7 +61,7 @@ class RcLanes final : public transport::Lanes {
   };
   struct Want {
     transport::Time asked_at{};
-    std::deque<std::vector<std::byte>> packets;
+    WaitingPackets packets;
   };
 
   // Null unless it is open.

@@ -12,6 +12,7 @@ using Start = transport::Lanes::Start;
 constexpr uint32_t kMinPieceBytes = 256 << 10;
 constexpr uint32_t kMaxPieceBytes = 1 << 20;
 constexpr int kStripeBits = 8;  // A piece's id is its transfer's slot, above its stripe.
+constexpr transport::Time kLongestTurn = std::chrono::seconds(1);
 
 // Reported when the fault is seen here, and not by the device.
 constexpr device::Completion kRefusedWork{.status = device::kLocalOperationError};
@@ -21,13 +22,14 @@ constexpr device::Completion kBrokenQueue{.status = device::kGeneralError};
 }  // namespace
 
 RcLink::RcLink(Owner owner, RcLinkSpec spec, std::deque<Port>& ports, transport::Time now)
-    : owner_(owner), spec_(std::move(spec)), opened_at_(now), used_at_(now) {
+    : owner_(owner), spec_(std::move(spec)), usable_at_(now), used_at_(now) {
   for (const RcLegSpec& leg : spec_.legs) {
     ports_.push_back(&ports[leg.port]);
     for (const auto& queue : leg.stripes) queue->Start();
   }
   active_.reserve(2 * stripes());
   if (spec_.packets.queue == nullptr) return;
+  awaits_greeting_ = spec_.accepted;
   if (!packets_.emplace(std::move(spec_.packets)).Start()) Close(kRefusedWork);
 }
 
@@ -122,6 +124,32 @@ void RcLink::FlushPackets() noexcept {
   if (!packets_->Flush()) Close(kRefusedWork);
 }
 
+void RcLink::Greet() noexcept {
+  if (packets() == nullptr) return;
+  packets_->Next().front() = {};
+  packets_->Send(1);
+  SendWaiting();
+}
+
+void RcLink::OnGreeting(transport::Time now) noexcept {
+  awaits_greeting_ = false;
+  spec_.set_up += now - std::exchange(usable_at_, now);
+  SendWaiting();
+}
+
+void RcLink::SendWaiting() noexcept {
+  for (const std::vector<std::byte>& packet : waiting_.Take()) {
+    std::ranges::copy(packet, packets_->Next().begin());
+    packets_->Send(packet.size());
+  }
+  FlushPackets();
+}
+
+bool RcLink::HadItsTurn(transport::Time now, transport::Time shortest) const noexcept {
+  return !awaits_greeting_ &&
+         now - usable_at_ >= std::max(shortest, std::min(spec_.set_up, kLongestTurn));
+}
+
 size_t RcLink::PollDevice() noexcept {
   size_t moved = 0;
   std::array<device::Completion, kBudget> completions;
@@ -144,7 +172,9 @@ void RcLink::OnCompletion(const device::Completion& completion, transport::Time 
   if (completion.status != device::kSuccess) return Close(completion);
   if ((completion.id & RcPackets::kSendBit) != 0) return packets_->OnSent(completion.id);
   if ((completion.id & RcPackets::kReceiveBit) == 0) return OnPiece(completion, now);
-  owner_.transport.Receive(spec_.host, packets_->OnReceived(completion.length), now);
+  const std::span<const std::byte> packet = packets_->OnReceived(completion.length);
+  if (awaits_greeting_) return OnGreeting(now);
+  owner_.transport.Receive(spec_.host, packet, now);
 }
 
 void RcLink::OnPiece(const device::Completion& completion, transport::Time now) noexcept {

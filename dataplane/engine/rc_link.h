@@ -30,7 +30,6 @@ class RcLink {
   const transport::Host& host() const noexcept { return spec_.host; }
   size_t legs() const noexcept { return ports_.size(); }
   size_t port_of(size_t leg) const noexcept { return spec_.legs[leg].port; }
-  transport::Time opened_at() const noexcept { return opened_at_; }
   transport::Time used_at() const noexcept { return used_at_; }
   bool closed() const noexcept { return closed_; }
   bool retiring() const noexcept { return retiring_; }
@@ -42,9 +41,19 @@ class RcLink {
                                   transport::Lane& lane) noexcept;
   bool Send(uint64_t stripes, const transport::Transfer& transfer) noexcept;
 
-  // Null unless it is open and has a queue pair for them.
-  RcPackets* packets() noexcept { return packets_ && !closed_ ? &*packets_ : nullptr; }
+  // Null unless it can send them now.
+  RcPackets* packets() noexcept {
+    return packets_ && !closed_ && !awaits_greeting_ ? &*packets_ : nullptr;
+  }
   void FlushPackets() noexcept;
+  // A send to an end that has not connected soon fails. So where there are packets, the end that
+  // asked sends the first, a greeting. Waiting packets follow that, in both directions.
+  void Greet() noexcept;
+  bool awaits_greeting() const noexcept { return awaits_greeting_; }
+  WaitingPackets& waiting() noexcept { return waiting_; }
+
+  // A turn starts when both ends can use the link, and is longer for one that was slow to make.
+  bool HadItsTurn(transport::Time now, transport::Time shortest) const noexcept;
 
   // It takes no more receives, and closes when its transfers have ended.
   void Retire() noexcept;
@@ -75,6 +84,8 @@ class RcLink {
   size_t stripes() const noexcept { return legs() * kStripesPerLeg; }
   bool Post(uint64_t stripes, const transport::Transfer& transfer) noexcept;
   void OnCompletion(const device::Completion& completion, transport::Time now) noexcept;
+  void OnGreeting(transport::Time now) noexcept;
+  void SendWaiting() noexcept;
   void OnPiece(const device::Completion& completion, transport::Time now) noexcept;
   void StopPolling() noexcept;
 
@@ -82,12 +93,14 @@ class RcLink {
   RcLinkSpec spec_;
   std::vector<Port*> ports_;
   std::optional<RcPackets> packets_;
+  WaitingPackets waiting_;
   std::array<Stripe, kMaxStripes> stripes_{};
   std::vector<Active> active_;
   size_t transfers_ = 0;
-  transport::Time opened_at_;
+  transport::Time usable_at_;
   transport::Time used_at_;
   IdleTimer idle_;
+  bool awaits_greeting_ = false;
   bool polled_ = false;
   bool retiring_ = false;
   bool closed_ = false;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <utility>
 #include <vector>
@@ -8,6 +9,20 @@
 #include "dataplane/engine/rc_specs.h"
 
 namespace rdmad::engine {
+
+// The last few packets that had no link to take. The transport sends the others again.
+class WaitingPackets {
+ public:
+  void Add(std::span<const std::byte> packet) {
+    if (packets_.size() == kMost) packets_.pop_front();
+    packets_.emplace_back(packet.begin(), packet.end());
+  }
+  auto Take() { return std::exchange(packets_, {}); }
+
+ private:
+  static constexpr size_t kMost = 8;
+  std::deque<std::vector<std::byte>> packets_;
+};
 
 // Carries the transport's packets over an RC queue pair, in buffers of its own. Engine thread only.
 class RcPackets {

@@ -49,6 +49,8 @@ struct RcLinkSpec {
   transport::Host host;
   std::vector<RcLegSpec> legs;  // The first is on the port of `host`.
   RcPacketsSpec packets;
+  bool accepted = false;             // This end answered, so the other has yet to connect.
+  transport::Time set_up{};          // How long making it has taken.
   std::shared_ptr<Remains> remains;  // Outlives the queue pairs.
 };
 

@@ -16,17 +16,24 @@ using std::chrono::milliseconds;
 constexpr milliseconds kBusyTick{25};
 constexpr milliseconds kQuietTick{1000};
 constexpr milliseconds kSetUpPatience{4000};
+constexpr milliseconds kFirstRepeatWithUd{100};
+constexpr milliseconds kSlowestRepeat{1000};
 // Longer than a letter lasts, so that none can come again after its serial has been forgotten.
 constexpr std::chrono::seconds kPeerMemory{60};
-// How long a link is safe from one that waits. With UD, the others lose only speed by waiting.
-constexpr milliseconds kTenureWithoutUd{100};
-constexpr milliseconds kTenureWithUd{1000};
+// The least time that a link is safe from one that waits. With UD, that one loses only speed.
+constexpr milliseconds kTurnWithoutUd{100};
+constexpr milliseconds kTurnWithUd{1000};
 // After so many, a link leaves out the further ports, one of which may be the cause.
 constexpr uint32_t kFailuresBeforeOneLeg = 2;
 constexpr size_t kMaxBacklog = 1024;
 
 milliseconds PauseAfter(uint32_t failures) {
   return failures == 0 ? milliseconds(0) : milliseconds(125 << std::min(failures, 8U));
+}
+
+milliseconds RepeatAfter(bool by_letter, uint32_t repeats) {
+  return by_letter ? kSlowestRepeat
+                   : std::min(kFirstRepeatWithUd * (1 << std::min(repeats, 4U)), kSlowestRepeat);
 }
 
 }  // namespace
@@ -148,6 +155,7 @@ void RcConnector::StartQueued(Pool& pool) {
     if (pool.held >= limits_.rc_links || (!attempt->theirs && 2 * asking++ >= limits_.rc_links)) {
       return false;
     }
+    attempt->left_queue_at = os::Clock::now();
     Build(pool, host, NewDraft(pool, host, id),
           [theirs = attempt->theirs](RcDraft& draft, RcSignal& ours) {
             return theirs ? draft.Accept(*theirs, ours) : draft.Offer(ours);
@@ -208,11 +216,15 @@ void RcConnector::OnBuilt(Pool& pool, const Host& host, const std::shared_ptr<Rc
   if (connected) {
     peer.problem = absl::OkStatus();
     peer.failing_since.reset();
+    engine::RcLinkSpec spec = draft->Take();
+    spec.accepted = attempt.theirs.has_value();
+    spec.set_up = attempt.since - attempt.left_queue_at;
     engines_[pool.engine].Run(
-        [&](engine::Loop& loop) { loop.messenger()->lanes().Add(draft->Take()); });
+        [&](engine::Loop& loop) { loop.messenger()->lanes().Add(std::move(spec)); });
     StartQueued(pool);
   } else {
     attempt.draft = draft;
+    attempt.repeat_at = attempt.since + RepeatAfter(pool.NeedsPackets(host), 0);
   }
   if (attempt.theirs || !connected) Send(pool, host, ours);
 }
@@ -261,7 +273,6 @@ void RcConnector::Tick(Pool& pool) {
     if (!peer.attempt || peer.attempt->phase == Attempt::Phase::kOpen) continue;
     Attempt& attempt = *peer.attempt;
     busy = true;
-    const milliseconds first_pause(pool.NeedsPackets(host) ? 1000 : 100);
     const bool asked = attempt.phase == Attempt::Phase::kAsked;
     if (asked && now - attempt.since >= kSetUpPatience) {
       Send(pool, host, Blank(pool, host, RcSignal::Kind::kClose, attempt.ours.link));
@@ -270,8 +281,8 @@ void RcConnector::Tick(Pool& pool) {
                pool.NeedsPackets(host)
                    ? "it did not answer; check that its daemon runs and reaches the same directory"
                    : "it did not answer"));
-    } else if (asked && now - attempt.since >= first_pause * (1 << attempt.repeats)) {
-      ++attempt.repeats;
+    } else if (asked && now >= attempt.repeat_at) {
+      attempt.repeat_at = now + RepeatAfter(pool.NeedsPackets(host), ++attempt.repeats);
       Send(pool, host, attempt.ours);
     } else if (attempt.phase == Attempt::Phase::kQueued && now - attempt.since >= kPeerMemory) {
       Abandon(pool, host);
@@ -287,7 +298,7 @@ void RcConnector::Tick(Pool& pool) {
     });
     engines_[pool.engine].Run([&](engine::Loop& loop) {
       loop.messenger()->lanes().Trim(pool.port->index, limits_.rc_idle, room,
-                                     urgent ? kTenureWithoutUd : kTenureWithUd);
+                                     urgent ? kTurnWithoutUd : kTurnWithUd);
     });
   }
   if (pool.peers.empty()) return;

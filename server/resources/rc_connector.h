@@ -54,7 +54,9 @@ class RcConnector final : public engine::RcEvents {
     RcSignal ours;                   // A request, or the answer to...
     std::optional<RcSignal> theirs;  // ...this one.
     Phase phase = Phase::kQueued;
-    Time since;  // In this phase.
+    Time since;  // In this phase, or last told to wait.
+    Time left_queue_at;
+    Time repeat_at;
     uint32_t repeats = 0;
     std::shared_ptr<RcDraft> draft;  // In kAsked.
   };

@@ -13,6 +13,8 @@ using SignalKind = RcSignal::Kind;
 constexpr size_t kMaxRcPeers = 16'384;
 // A letter waits for a directory that is away.
 constexpr size_t kMaxLettersUnderWay = 256;
+// A request holds room in the pool, so no peer may keep it waiting for ever.
+constexpr uint32_t kMostRepeatsWhileWaiting = 16;
 
 std::string BoxOf(const std::array<uint8_t, 16>& gid, uint16_t lid) {
   if (lid != 0) return absl::StrCat("lid-", lid);
@@ -91,7 +93,14 @@ void RcConnector::OnSignal(Pool& pool, const Host& from, const RcSignal& signal)
   }
   if (signal.kind == SignalKind::kRequest) return OnRequest(pool, from, signal);
   if (signal.kind == SignalKind::kAccept) return OnAccept(pool, from, signal);
-  if (pool.Find(from, signal.link) == nullptr) return;
+  Attempt* attempt = pool.Find(from, signal.link);
+  if (attempt == nullptr) return;
+  if (signal.kind == SignalKind::kWait) {
+    if (attempt->phase == Attempt::Phase::kAsked && attempt->repeats < kMostRepeatsWhileWaiting) {
+      attempt->since = os::Clock::now();
+    }
+    return;
+  }
   if (signal.kind == SignalKind::kClose) return Abandon(pool, from);
   if (signal.kind == SignalKind::kFailed) {
     return Fail(pool, from, absl::UnavailableError("the other end has the reason in its log"));
@@ -104,13 +113,14 @@ void RcConnector::OnSignal(Pool& pool, const Host& from, const RcSignal& signal)
 }
 
 void RcConnector::OnRequest(Pool& pool, const Host& host, const RcSignal& request) {
-  const auto refuse = [&](SignalKind kind) {
+  const auto reply = [&](SignalKind kind) {
     Send(pool, host, Blank(pool, host, kind, request.link));
   };
-  if (!pool.port->info.has_rc) return refuse(SignalKind::kNoRc);
+  if (!pool.port->info.has_rc) return reply(SignalKind::kNoRc);
   if (const Attempt* same = pool.Find(host, request.link)) {
-    if (same->theirs && same->phase == Attempt::Phase::kOpen) Send(pool, host, same->ours);
-    return;
+    if (!same->theirs) return;
+    return same->phase == Attempt::Phase::kOpen ? Send(pool, host, same->ours)
+                                                : reply(SignalKind::kWait);
   }
   if (pool.peers.size() >= kMaxRcPeers && !pool.peers.contains(host)) {
     ++refused_;
@@ -119,7 +129,7 @@ void RcConnector::OnRequest(Pool& pool, const Host& host, const RcSignal& reques
   Peer& peer = pool.peers[host];
   if (request.incarnation == peer.incarnation && request.serial <= peer.serial) {
     ++refused_;
-    return refuse(SignalKind::kClose);
+    return reply(SignalKind::kClose);
   }
   peer.incarnation = request.incarnation;
   peer.serial = request.serial;

@@ -25,7 +25,7 @@ std::optional<RcSignal> RcSignal::Parse(std::span<const std::byte> bytes) {
   if (bytes.size() != sizeof signal) return std::nullopt;
   std::memcpy(&signal, bytes.data(), sizeof signal);
   const bool has_legs = signal.kind == Kind::kRequest || signal.kind == Kind::kAccept;
-  if (signal.version != kVersion || signal.kind < Kind::kRequest || signal.kind > Kind::kNoRc ||
+  if (signal.version != kVersion || signal.kind < Kind::kRequest || signal.kind > Kind::kWait ||
       signal.link == 0 || signal.packet_qpn > kMaxQpn || signal.legs[0].used() != has_legs ||
       !std::all_of(signal.legs.begin(), signal.legs.end(), IsPlausible)) {
     return std::nullopt;

@@ -20,6 +20,7 @@ struct RcSignal {
     kClose,   // Also refuses a stale request.
     kFailed,  // The link broke, or could not be made.
     kNoRc,
+    kWait,  // Answers a repeated request whose link waits for room, or is being made.
   };
 
   // One end of a leg. In an answer, all zeros leaves that leg out.

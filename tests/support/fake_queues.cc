@@ -204,7 +204,6 @@ bool Pair::ReclaimReceive(uint64_t id) {
 void Pair::Connect(const device::Connection& connection) {
   if (!reliable() || started_ || connection_) Violation("was connected out of turn");
   connection_ = connection;
-  PromptSenders();
 }
 
 void Pair::PromptSenders() const {
@@ -267,7 +266,7 @@ std::optional<uint8_t> Pair::TransmitReliably(const device::SendRequest& request
     const auto found = port->pairs.find(connection_->qpn);
     if (found == port->pairs.end() || !Reaches(connection_->route, port_, *port)) continue;
     Pair& other = *found->second;
-    if (!other.connection_) return std::nullopt;
+    if (!other.connection_) break;  // A device retries only briefly.
     const device::Connection& back = *other.connection_;
     if (other.halted_ || other.released_ || back.qpn != number_ || back.mtu != connection_->mtu ||
         back.first_packet != connection_->first_packet) {

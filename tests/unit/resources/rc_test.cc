@@ -3,12 +3,10 @@
 
 #include "dataplane/os/limits.h"
 #include "server/directory/errands.h"
-#include "tests/unit/resources/large.h"
+#include "tests/unit/resources/rc_fabric.h"
 
 namespace rdmad::resources {
 namespace {
-
-using testing::Profile;
 
 constexpr uint32_t kMiB = 1 << 20;
 // Holding sends from this size on stops the stripes, and lets packets pass.
@@ -21,29 +19,6 @@ struct Ends {
 };
 
 void PrintTo(const Ends& ends, std::ostream* out) { *out << ends.name; }
-
-class RcFabric : public FabricTest {
- protected:
-  Daemon& Start(Profile profile, const Limits& limits = {}, size_t ports = 1) {
-    const std::string number = std::to_string(daemons_.size() + 1);
-    std::vector<TestPort> all{{"192.0.2." + number, "", 1024, profile, device_}};
-    if (ports == 2) all.push_back({"198.51.100." + number, "", 1024, profile});
-    return daemons_.emplace_back(fabric_, store_, "n" + number, all, daemons_.size() + 1, limits);
-  }
-
-  // A first large message is copied while its link is being made.
-  static void Link(Daemon& near, LargeClient& from, uint64_t peer, LargeClient& to) {
-    const uint64_t before = near.host.Count("rc_bytes_sent");
-    ASSERT_TRUE(Eventually([&] {
-      EXPECT_TRUE(Passes(from, peer, to, 128 << 10));
-      return near.host.Count("rc_bytes_sent") != before || HasFailure();
-    }));
-  }
-
-  std::string device_ = "fake0";
-  directory::Store store_;
-  std::deque<Daemon> daemons_;
-};
 
 class Pairs : public RcFabric, public ::testing::WithParamInterface<Ends> {
  protected:
@@ -150,11 +125,9 @@ TEST_P(Linked, ABufferWhoseSenderClosedGoesToTheNextMessage) {
 INSTANTIATE_TEST_SUITE_P(Profiles, Linked, ::testing::Values(kBoth, kMana, kMixed),
                          ::testing::PrintToStringParamName());
 
-class Pools : public RcFabric, public ::testing::WithParamInterface<Profile> {};
-
-TEST_P(Pools, BothEndsMayConnectAtTheSameMoment) {
-  Daemon& near = Start(GetParam());
-  Daemon& far = Start(GetParam());
+TEST_F(RcFabric, BothEndsMayConnectAtTheSameMoment) {
+  Daemon& near = Start(Profile::kUdAndRc);
+  Daemon& far = Start(Profile::kUdAndRc);
   LargeClient ann(near, "ann");
   LargeClient bob(far, "bob");
   // Neither can finish until both have begun.
@@ -177,6 +150,8 @@ TEST_P(Pools, BothEndsMayConnectAtTheSameMoment) {
     return near.host.Count("open_rc_links") == 1 && far.host.Count("open_rc_links") == 1;
   }));
 }
+
+class Pools : public RcFabric, public ::testing::WithParamInterface<Profile> {};
 
 TEST_P(Pools, AnIdleLinkClosesAndComesBack) {
   Daemon& near = Start(GetParam(), {.rc_idle = std::chrono::milliseconds(200)});
