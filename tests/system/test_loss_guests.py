@@ -7,6 +7,7 @@ import collections
 import contextlib
 import json
 import random
+import re
 import select
 import signal
 import socket
@@ -20,7 +21,7 @@ import station
 from authority import Authority
 from harness import BIN, FULL_SIZE, ROOT, Daemon, Process, wait_until
 from namespace import Namespace
-from station import RemoteStation, Station, numbered_lines, transfer
+from station import TRANSFER_SECONDS, RemoteStation, Station, numbered_lines, transfer
 
 pytestmark = pytest.mark.host_only
 
@@ -38,10 +39,15 @@ INPUTS = {"file": (lambda: random.Random(1).randbytes(3 << 20), []),
               [0, 4095, 65534, 65535, 65536, (512 << 10) - 1, 512 << 10, 4 << 20])), ["--lines"]),
           "huge": (lambda: b"".join(random.Random(i).randbytes(1 << 20) for i in range(HUGE_MIB)),
                    [])}
-# RC's opcodes, in the byte after the UDP header, are those below 32.
-END_RC_AFTER_8_MIB = """table bridge cut {
-  chain forward {
+# RC's opcodes, in the byte after the UDP header, are those below 32. The loss is counted out, since
+# so little of it at random would often be none.
+RC_FAULTS = """table bridge faults {
+  chain loss {
     type filter hook forward priority 0
+    udp dport 4791 @th,64,8 < 32 numgen inc mod 3000 == 500 counter drop
+  }
+  chain cut {
+    type filter hook forward priority 1
     udp dport 4791 @th,64,8 < 32 quota over 8 mbytes drop
   }
 }
@@ -89,7 +95,7 @@ def network(tmp_path_factory):
                 return select.select([orders], [], [], 0.2)[0]
             wait_until(called, "a guest", timeout=GUEST_SECONDS)
             connection, (address, _) = orders.accept()
-            return keep(RemoteStation(keep(connection), guests[address]))
+            return address, keep(RemoteStation(keep(connection), guests[address]))
 
         namespace = keep(Namespace())
         # The guests' large packets cross the bridge. The host's own end has an ordinary MTU.
@@ -102,7 +108,8 @@ def network(tmp_path_factory):
             "--tls-dir", authority.issue("host", folder / "host", "--host", HOST)]))
         orders = listen(station.ORDERS_PORT)
         guests = {f"192.0.2.{number}": boot(number) for number in (1, 2)}
-        stations = [accept() for _ in guests]
+        # They call in whichever order they have booted.
+        stations = [each for _, each in sorted(accept() for _ in guests)]
         daemon.ok("group", "wait", "nodes", "--members", 3, "--timeout", 25)
         yield Network(Station(daemon), stations, folder, namespace)
 
@@ -146,17 +153,27 @@ def use_link(network, link):
 
 def test_a_huge_message_outlives_loss_and_the_death_of_its_link(network):
     sender, receiver = network.guests
-    path, data = "huge/sink", (network.folder / "huge").read_bytes()
+    nft = network.namespace.nft
+
+    def linked():
+        sender.ask("bench", "bandwidth", "guest2", "--size", "128KiB", "--seconds", 1)
+        return sender.counters()["rc_bytes_sent"]
+
+    def recovered():
+        return receiver.counters()["flows_recovered"]
+
+    wait_until(linked, "a link", timeout=TRANSFER_SECONDS)  # Until then, messages are copied.
+    path, data, before = "huge/sink", (network.folder / "huge").read_bytes(), recovered()
     receiver.listen(path)
-    with loss(network, 0.02):
-        network.namespace.nft("-f", "-", rules=END_RC_AFTER_8_MIB)
+    nft("-f", "-", rules=RC_FAULTS)
+    try:
         sender.send(path, str(network.folder / "huge"))
-        try:
-            wait_until(lambda: "RETRY_EXC_ERR" in sender.log(), "the link to fail", timeout=300)
-        finally:
-            network.namespace.nft("delete table bridge cut")
+        wait_until(lambda: recovered() > before, "the link to fail", timeout=TRANSFER_SECONDS)
+        nft("flush chain bridge faults cut")
         sender.await_sent()
-    assert receiver.counters()["flows_recovered"] > 0
+        assert int(re.search(r"packets (\d+)", nft("list chain bridge faults loss"))[1]) > 0
+    finally:
+        nft("delete table bridge faults")
     assert receiver.received(len(data)) == zlib.crc32(data)
 
 
