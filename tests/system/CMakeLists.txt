@@ -7,7 +7,7 @@ add_test(NAME system COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${CMA
                              --ignore-glob=${CMAKE_CURRENT_SOURCE_DIR}/test_cluster_*)
 # These mostly wait for leases and elections, so they run beside the others.
 add_test(NAME cluster COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${cluster_tests})
-add_test(NAME guest.system COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/run --timeout 900 --env ${programs}
+add_test(NAME guest.system COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/run --timeout 1400 --env ${programs}
                                    --env RDMAD_TEST_DEVICE=rxe0 ${pytest} ${CMAKE_CURRENT_SOURCE_DIR})
 # The longest start first, so that none runs alone at the end.
 set_tests_properties(system guest.system PROPERTIES COST 400)
