@@ -294,7 +294,9 @@ void Loop::FinishReset(uint64_t handle, bool succeeded) {
 
 void Loop::AddMessagePort(MessagePortSpec spec) {
   if (messenger_ == nullptr) {
-    messenger_ = std::make_unique<Messenger>(context_, ports_, spec.address.incarnation);
+    messenger_ = std::make_unique<Messenger>(
+        context_, ports_,
+        transport::Config{.timeout = spec.timeout, .seed = spec.address.incarnation});
   }
   Port& port = ports_[spec.port];
   messenger_->AddPort(context_, port, std::move(spec));

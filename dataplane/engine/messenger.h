@@ -15,8 +15,8 @@ namespace rdmad::engine {
 // any of them. Engine thread only.
 class Messenger final : private transport::Network {
  public:
-  Messenger(Context& context, std::deque<Port>& ports, uint64_t seed)
-      : lanes_(context, transport_, ports), transport_({.seed = seed}, *this, &lanes_) {}
+  Messenger(Context& context, std::deque<Port>& ports, const transport::Config& config)
+      : lanes_(context, transport_, ports), transport_(config, *this, &lanes_) {}
 
   RcLanes& lanes() noexcept { return lanes_; }
   transport::Transport& transport() noexcept { return transport_; }

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "dataplane/os/spin_wait.h"
+#include "dataplane/transport/types.h"
 #include "server/resources/quotas.h"
 
 namespace rdmad::resources {
@@ -11,6 +12,7 @@ namespace rdmad::resources {
 struct Limits {
   size_t rc_links = 64;  // For each engine on each port.
   os::Clock::duration rc_idle = std::chrono::seconds(60);
+  transport::Time message_timeout = transport::Config().timeout;
   // How long a host with no route or link is tried before its messages fail. It is just under their
   // time-out, so that they fail with the better reason.
   os::Clock::duration unreachable_after = std::chrono::milliseconds(8500);

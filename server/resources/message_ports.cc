@@ -15,7 +15,8 @@ namespace rdmad::resources {
 MessagePorts::MessagePorts(const Limits& limits, engine::EngineGroup& engines,
                            AddressHandleCache& cache, RcConnector& connector, Executor& control,
                            Executor& workers, Reaper& reaper, std::function<void()> renumbered)
-    : patience_(limits.unreachable_after),
+    : message_timeout_(limits.message_timeout),
+      patience_(limits.unreachable_after),
       engines_(engines),
       cache_(cache),
       connector_(connector),
@@ -53,7 +54,8 @@ absl::StatusOr<MessagePorts::Identity> MessagePorts::Create(const Port& port, si
                                .send_depth = std::min(128U, limit),
                                // An adapter drops what finds no buffer. Software devices queue it
                                // in the kernel, or are slow.
-                               .receive_depth = std::min(port.info.hardware ? 512U : 256U, limit)};
+                               .receive_depth = std::min(port.info.hardware ? 512U : 256U, limit),
+                               .timeout = message_timeout_};
   Record record{.port = &port, .engine = engine, .remains = std::make_shared<engine::Remains>()};
   for (uint32_t& label : record.flow_labels) label = WithFlowLabel({}).flow_label;
 

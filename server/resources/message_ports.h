@@ -77,6 +77,7 @@ class MessagePorts : private engine::MessagePortEvents {
   void Resolve(uint64_t port, Record& record, transport::LinkId id);
   void OnSettled(Record& record, transport::LinkId id, uint32_t attempt);
 
+  const transport::Time message_timeout_;
   const os::Clock::duration patience_;
   engine::EngineGroup& engines_;
   AddressHandleCache& cache_;

@@ -211,14 +211,18 @@ TEST_P(AnyDevice, SixtyFourPeersShareEightLinks) {
   constexpr uint32_t kBytes = 80'000;
   constexpr size_t kPeers = 64;
   os::RaiseSoftLimits();
-  Daemon& hub = Start(profile_, {.rc_links = 8});
+  // An emulated guest that runs all 65 daemons makes few links a second, and fewer on a busy host.
+  const size_t at_once = device_ == kRealDevice ? 16 : kPeers;
+  const Limits limits{.rc_links = 8,
+                      .message_timeout = testing::kPatience,
+                      .unreachable_after = testing::kPatience};
+  Daemon& hub = Start(profile_, limits);
   LargeClient centre(hub, "centre");
   std::deque<LargeClient> peers;
   for (size_t i = 0; i < kPeers; ++i) {
-    peers.emplace_back(Start(profile_), "p" + std::to_string(i), kBytes).ReceiveBytes(kBytes);
+    peers.emplace_back(Start(profile_, limits), "p" + std::to_string(i), kBytes)
+        .ReceiveBytes(kBytes);
   }
-  // An emulated guest makes ten links a second, too few to serve all within a message's time-out.
-  const size_t at_once = device_ == kRealDevice ? 16 : kPeers;
   for (size_t first = 0; first < kPeers && !HasFailure(); first += at_once) {
     for (size_t i = first; i < first + at_once; ++i) {
       centre.ReceiveBytes(kBytes, i * kBytes);
