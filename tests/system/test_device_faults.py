@@ -5,12 +5,14 @@ import subprocess
 
 import pytest
 
-from harness import TIMEOUT, Daemon, wait_until
+from harness import TIMEOUT, Daemon, random_loopback, wait_until
+from metrics import scrape
 from namespace import ip
 
 pytestmark = pytest.mark.verbs_only
 
 ADDRESS = "198.51.100.1"
+METRICS = f"{random_loopback()}:9471"
 
 
 def rdma(command):
@@ -66,7 +68,8 @@ def traffic():
            "link set near up", f"address add {ADDRESS}/24 dev near")
         stack.callback(ip, "link delete near")
         rdma("add rxe1 type rxe netdev near")
-        near = stack.enter_context(contextlib.closing(Daemon("one", device="rxe1")))
+        near = stack.enter_context(contextlib.closing(
+            Daemon("one", device="rxe1", flags=["--metrics", METRICS])))
         far = stack.enter_context(contextlib.closing(Daemon("two", device="rxe1", directory=near)))
         running = Traffic(near, far)
         running.check()
@@ -74,11 +77,15 @@ def traffic():
 
 
 def test_a_link_flap_that_puts_a_queue_pair_in_error(traffic):
-    resets = traffic.near.counters()["queue_resets"]
+    def resets():
+        """Starting rdmactl in a slow guest would keep the link down past the messages' time-out."""
+        return scrape(METRICS)["rdmad_queue_resets_total"]
+
+    before = resets()
     with traffic.noticing("is down"):
         ip("link set near down")
     traffic.post()
-    wait_until(lambda: traffic.near.counters()["queue_resets"] > resets, "a reset", timeout=8)
+    wait_until(lambda: resets() > before, "a reset")
     ip("link set near up")
     traffic.check()
 

@@ -7,30 +7,18 @@ import socket
 import subprocess
 import time
 import urllib.parse
-import urllib.request
 
 import pytest
 
 from authority import Authority
 from harness import (ROOT, TEST_DEVICE, TIMEOUT, Daemon, Process, failed, random_loopback, run,
                      unique, wait_until)
+from metrics import get, scrape
 
 RULES = ROOT / "deploy/prometheus/rdmad-alerts.yml"
 DASHBOARD = ROOT / "deploy/grafana/rdmad.json"
 # Only verbs ports have these.
 FROM_SYSFS = re.compile(r"rdmad_port_(stat|hw_stat|sent_bytes|received_bytes)_total")
-HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def get(address, path):
-    with HTTP.open(f"http://{address}{path}", timeout=TIMEOUT) as response:
-        return response.read().decode()
-
-
-def scrape(address):
-    """Each series, as it is written, with its value."""
-    lines = [line.rsplit(" ", 1) for line in get(address, "/metrics").splitlines()]
-    return {series: float(value) for series, value in lines if series.startswith("rdmad_")}
 
 
 def promtool(*args, text=""):

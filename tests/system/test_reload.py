@@ -5,12 +5,12 @@ import os
 import signal
 import socket
 import subprocess
-import urllib.request
 
 import pytest
 
 from api import Client, Code, member, refused
 from harness import failed, random_loopback, wait_until
+from metrics import scrape
 from namespace import Namespace
 
 pytest_plugins = ["api_fixtures"]
@@ -202,9 +202,7 @@ def test_a_reload_starts_and_stops_the_metrics(start, config):
     daemon, host = start(""), random_loopback()
     config.write_text(f'metrics = "{host}:9471"')
     daemon.ok("reload")
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://{host}:9471/metrics", timeout=30) as page:
-        assert b"rdmad_" in page.read()
+    assert scrape(f"{host}:9471")
     config.write_text("")
     daemon.ok("reload")
     with pytest.raises(ConnectionRefusedError):
