@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 
 import pytest
 
@@ -81,7 +80,7 @@ def test_groups_and_stubs(daemon, group):
 
 def test_the_loop_runs_while_the_daemon_is_suspended_or_dead(own_daemon, way, group):
     async def scenario(client, a, b):
-        own_daemon.process.popen.send_signal(signal.SIGSTOP)
+        own_daemon.process.freeze()
         calls = [asyncio.ensure_future(call) for call in (
             a.send("b", bytes(100_000)), a.recv(), b.recv(), client.members(group),
             client.open(f"{group}/c"), client.wait("none"))]

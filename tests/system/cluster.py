@@ -45,7 +45,7 @@ class Node(Daemon):
 
 @contextlib.contextmanager
 def frozen(process):
-    process.popen.send_signal(signal.SIGSTOP)
+    process.freeze()
     try:
         yield
     finally:

@@ -129,6 +129,11 @@ class Process:
     def kill(self):
         self.stop(signal.SIGKILL)
 
+    def freeze(self):
+        """Its threads run on for a moment after the signal, so this waits for them all."""
+        self.popen.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.popen.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
 
 class Daemon:
     """One rdmad, started and ready. `directory` is the Daemon whose directory it uses.

@@ -156,8 +156,7 @@ def test_recv_ends_cleanly_when_its_reader_does(alpha, path):
 @pytest.mark.host_only
 def test_a_slow_receiver_loses_datagrams_and_they_are_counted(alpha, path):
     recv = alpha.recv(path, "--depth", 16, "--count", 16)
-    recv.popen.send_signal(signal.SIGSTOP)
-    os.waitpid(recv.popen.pid, os.WUNTRACED)
+    recv.freeze()
     before = alpha.counters()["drop_no_receive_buffer"]
     alpha.ok("send", path, "--datagram", "--lines", stdin=numbered_lines(100))
     assert alpha.counters()["drop_no_receive_buffer"] - before == 84

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import signal
 import subprocess
 
 import pytest
@@ -142,7 +141,7 @@ def test_the_cluster_has_one_odd_host_and_then_a_silent_one(host, start_daemon):
     assert [each["nodes"] for each in result["findings"]
             if each["check"]["name"] == "shared_subnet"] == [["n3"]]
 
-    odd.process.popen.send_signal(signal.SIGSTOP)
+    odd.process.freeze()
     text = failed(first.run("doctor", "--cluster", "--timeout", 1), "did not answer").stdout
     odd.kill()
     assert "SILENT n3" in text

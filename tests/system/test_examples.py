@@ -92,7 +92,7 @@ def test_the_cache_follows_its_shards(alpha, beta, example):
     assert cache.hits() == stayed
     cache.fill("second")
 
-    second.popen.send_signal(signal.SIGSTOP)
+    second.freeze()
     assert not cache.hit(min(set(KEYS) - stayed))
     second.kill()
     cache.wait_for_shards("a")
@@ -110,7 +110,7 @@ def test_a_shard_that_lapses_and_returns_has_no_old_values(start_daemon, example
     cache.wait_for_shards("a", "b")
     cache.fill("first")
 
-    far.process.popen.send_signal(signal.SIGSTOP)
+    far.process.freeze()
     try:
         cache.wait_for_shards("a")
         cache.fill("second")

@@ -294,7 +294,7 @@ def test_a_peer_that_went_between_two_lines(alpha, beta, path, fate):
 def test_a_silent_daemon_times_its_senders_out_and_a_stalled_reader_does_not(
         alpha, beta, start_daemon, path):
     stalled = start_recv(beta, path + "2", "--count", 1)
-    stalled.popen.send_signal(signal.SIGSTOP)
+    stalled.freeze()
     patient = start_line_sender(alpha, path + "2")
     patient.popen.stdin.write(b"x" * 10000)
     patient.popen.stdin.close()

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import random
-import signal
 import socket
 import struct
 import sys
@@ -293,8 +292,7 @@ def test_a_client_killed_with_work_posted_loses_only_its_own(alpha, operator, ne
             peer = far.peer("victim")
             far.send(peer, b"alive?")
             assert far.receive().data == b"alive?"
-            victim.popen.send_signal(signal.SIGSTOP)
-            os.waitpid(victim.popen.pid, os.WUNTRACED)
+            victim.freeze()
             for _ in range(8):  # Half its receives complete unread, and half stay posted.
                 far.send(peer, b"unread")
         finally:

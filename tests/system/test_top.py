@@ -71,8 +71,15 @@ def test_a_sample_has_rates_rings_and_drops(start_daemon, closing):
 
 
 def test_a_spinning_engine_is_not_working(start_daemon):
-    engine = sample(start_daemon(flags=["--spin", "always"]))["engines"][0]
-    assert engine["spinning"] > 0.99 and engine["sleeping"] == 0
+    daemon = start_daemon(flags=["--spin", "always"])
+
+    def spinning():
+        engine = sample(daemon)["engines"][0]
+        assert engine["sleeping"] == 0
+        return engine["spinning"]
+
+    # Time for which the engine loses its CPU in the midst of work counts as work.
+    wait_until(lambda: spinning() > 0.99, "a sample of nothing but spinning")
 
 
 def test_a_client_sees_its_own_endpoints_and_a_sample_stays_small(start_daemon, closing):
