@@ -225,6 +225,7 @@ void RcConnector::OnBuilt(Pool& pool, const Host& host, const std::shared_ptr<Rc
   } else {
     attempt.draft = draft;
     attempt.repeat_at = attempt.since + RepeatAfter(pool.NeedsPackets(host), 0);
+    alarm_->RingWithin(attempt.repeat_at - attempt.since);
   }
   if (attempt.theirs || !connected) Send(pool, host, ours);
 }
@@ -265,14 +266,13 @@ void RcConnector::Fail(Pool& pool, const Host& host, absl::Status problem, bool 
 
 void RcConnector::Tick(Pool& pool) {
   const Time now = os::Clock::now();
-  bool busy = false;
+  Time next = now + std::min<os::Clock::duration>(kQuietTick, limits_.rc_idle);
   std::erase_if(pool.peers, [&](const auto& entry) {
     return !entry.second.attempt && now - entry.second.changed_at >= kPeerMemory;
   });
   for (auto& [host, peer] : pool.peers) {
     if (!peer.attempt || peer.attempt->phase == Attempt::Phase::kOpen) continue;
     Attempt& attempt = *peer.attempt;
-    busy = true;
     const bool asked = attempt.phase == Attempt::Phase::kAsked;
     if (asked && now - attempt.since >= kSetUpPatience) {
       Send(pool, host, Blank(pool, host, RcSignal::Kind::kClose, attempt.ours.link));
@@ -287,6 +287,7 @@ void RcConnector::Tick(Pool& pool) {
     } else if (attempt.phase == Attempt::Phase::kQueued && now - attempt.since >= kPeerMemory) {
       Abandon(pool, host);
     }
+    if (asked && peer.attempt) next = std::min(next, attempt.repeat_at);
   }
   std::erase_if(pool.queue,
                 [&](const auto& entry) { return !pool.Find(entry.first, entry.second); });
@@ -302,7 +303,7 @@ void RcConnector::Tick(Pool& pool) {
     });
   }
   if (pool.peers.empty()) return;
-  alarm_->RingWithin(busy ? kBusyTick : std::min<os::Clock::duration>(kQuietTick, limits_.rc_idle));
+  alarm_->RingWithin(pool.queue.empty() ? next - now : kBusyTick);
 }
 
 }  // namespace rdmad::resources
