@@ -16,9 +16,12 @@ constexpr size_t kMaxLettersUnderWay = 256;
 // A request holds room in the pool, so no peer may keep it waiting for ever.
 constexpr uint32_t kMostRepeatsWhileWaiting = 16;
 
-std::string BoxOf(const std::array<uint8_t, 16>& gid, uint16_t lid) {
-  if (lid != 0) return absl::StrCat("lid-", lid);
-  return absl::BytesToHexString({reinterpret_cast<const char*>(gid.data()), gid.size()});
+// One for each message port, so that a letter wakes no other engine or daemon at that address.
+std::string BoxOf(const std::array<uint8_t, 16>& gid, uint16_t lid, uint32_t qpn) {
+  const std::string port =
+      lid != 0 ? absl::StrCat("lid-", lid)
+               : absl::BytesToHexString({reinterpret_cast<const char*>(gid.data()), gid.size()});
+  return absl::StrCat(port, "-", absl::Hex(qpn));
 }
 
 }  // namespace
@@ -31,17 +34,18 @@ void RcConnector::SetMail(std::optional<Mail> mail) {
 void RcConnector::Listen(Pool& pool) {
   pool.mailbox = nullptr;
   if (!mail_) return;
-  const auto read = [this, handle = pool.handle, qpn = pool.address.qpn,
+  const auto read = [this, handle = pool.handle,
                      port = static_cast<uint16_t>(pool.port->index)](const std::string& letter) {
     const auto bytes = std::as_bytes(std::span(letter));
     const std::optional<RcSignal> signal = RcSignal::Parse(bytes);
     if (!signal) {
       ++refused_;
-    } else if (signal->target_qpn == qpn) {  // The port's other engines read the same box.
+    } else {
       RcSignalled(handle, {signal->gid, signal->qpn, signal->lid, port}, bytes);
     }
   };
-  pool.mailbox = mail_->listen(BoxOf(pool.address.gid.bytes, pool.address.lid), read);
+  pool.mailbox =
+      mail_->listen(BoxOf(pool.address.gid.bytes, pool.address.lid, pool.address.qpn), read);
 }
 
 RcSignal RcConnector::Blank(const Pool& pool, const Host& to, SignalKind kind, uint64_t id) {
@@ -63,7 +67,7 @@ void RcConnector::Send(const Pool& pool, const Host& to, const RcSignal& signal)
   }
   if (!mail_ || letters_under_way_ >= kMaxLettersUnderWay) return;
   ++letters_under_way_;
-  postmen_.Post([this, send = mail_->send, box = BoxOf(to.gid, to.lid), signal] {
+  postmen_.Post([this, send = mail_->send, box = BoxOf(to.gid, to.lid, to.qpn), signal] {
     // A request is repeated, and fails in the end with the directory as its remedy.
     send(box, {reinterpret_cast<const char*>(&signal), sizeof signal}).IgnoreError();
     --letters_under_way_;

@@ -1,6 +1,7 @@
 // RC links, on real engines and the strict fake.
 #include <deque>
 
+#include "absl/strings/str_cat.h"
 #include "dataplane/os/limits.h"
 #include "server/directory/errands.h"
 #include "tests/unit/resources/rc_fabric.h"
@@ -307,8 +308,10 @@ TEST_F(RcFabric, BadAndStaleRequestsAreRefusedAndLeakNothing) {
                 .packet_qpn = 6};
   good.legs[0] = {
       .gid = gid.bytes, .qpns = {1, 2, 3, 4}, .mtu = 1024, .protocol = Protocol::kRoceV2};
+  const std::string box =
+      absl::StrCat("00000000000000000000ffffc0000201-", absl::Hex(ann.address().qpn));
   const auto post = [&](const RcSignal& signal, size_t bytes = sizeof(RcSignal)) {
-    Must(stranger.directory->errands().SendLetter("00000000000000000000ffffc0000201",
+    Must(stranger.directory->errands().SendLetter(box,
                                                   {reinterpret_cast<const char*>(&signal), bytes}));
   };
   // The first letter may come before the daemon reads its box.
