@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+import applications
 import datagrams
 import directories
 import engines
@@ -49,7 +50,8 @@ def publish(service: str, rounds: int, rows: list[str]) -> None:
 
 
 def main() -> None:
-    services = {"messages": message_rows, "datagrams": datagrams.rows, "guest": guest_rows,
+    services = {"applications": applications.rows, "messages": message_rows,
+                "datagrams": datagrams.rows, "guest": guest_rows,
                 "engine": engines.rows, "neighbours": neighbours.rows,
                 "directory": directories.rows, "sdks": sdks.rows, "monitoring": monitoring.rows,
                 "mesh": mesh.rows}

@@ -8,6 +8,7 @@
 //   message_clients visit RUN_DIR COUNT      greets each of those from as many endpoints, and stays
 //   message_clients sink RUN_DIR             receives as bench/sink, for ever
 //   message_clients pour RUN_DIR SECONDS     prints the bytes a second to it, in 1 MiB messages
+//   message_clients spray RUN_DIR SECONDS    prints the messages a second to it, of 64 bytes
 //   message_clients batch RUN_DIR SECONDS    prints the rate of the batch interface
 //   message_clients beside RUN_DIR BYTES     prints a round trip's p99 beside a flood of that size
 #include <grpcpp/grpcpp.h>
@@ -60,19 +61,27 @@ absl::Status Sink(Endpoint& endpoint) {
   for (;;) RDMAD_RETURN_IF_ERROR(endpoint.Receive().status());
 }
 
-absl::Status Pour(Endpoint& endpoint, double seconds) {
-  const std::string payload(1 << 20, 'x');
+// Gives the messages a second.
+absl::StatusOr<double> Stream(Endpoint& endpoint, size_t size, double seconds) {
+  const std::string payload(size, 'x');
+  const size_t between_clock_reads = size == kPayloadBytes ? 256 : 1;
   RDMAD_RETURN_IF_ERROR(endpoint.Send("sink", payload));
   const auto start = os::Clock::now();
   const auto elapsed = [&] {
     return std::chrono::duration<double>(os::Clock::now() - start).count();
   };
-  double bytes = 0;
-  for (; elapsed() < seconds; bytes += static_cast<double>(payload.size())) {
+  size_t count = 0;
+  for (; count % between_clock_reads != 0 || elapsed() < seconds; ++count) {
     RDMAD_RETURN_IF_ERROR(endpoint.Post("sink", payload));
   }
   RDMAD_RETURN_IF_ERROR(endpoint.Flush());
-  return Print(bytes / elapsed());
+  return static_cast<double>(count) / elapsed();
+}
+
+absl::Status Pour(Endpoint& endpoint, double seconds) {
+  constexpr size_t kBytes = 1 << 20;
+  RDMAD_ASSIGN_OR_RETURN(const double rate, Stream(endpoint, kBytes, seconds));
+  return Print(rate * kBytes);
 }
 
 // The least that a gRPC server can do: it sends 64 bytes back.
@@ -144,6 +153,7 @@ absl::Status Run(const std::string& mode, const std::string& place, double numbe
   RDMAD_ASSIGN_OR_RETURN(const auto endpoint, Endpoint::Open(client, "bench/" + mode));
   if (mode == "sink") return Sink(*endpoint);
   if (mode == "pour") return Pour(*endpoint, number);
+  if (mode == "spray") return Print(Stream(*endpoint, kPayloadBytes, number));
   if (mode == "echo") return Answer(*endpoint);
   return PrintMedian(number, [&] { return Ask(*endpoint, "echo"); });
 }
