@@ -7,10 +7,18 @@ add_test(NAME system COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${CMA
                              --ignore-glob=${CMAKE_CURRENT_SOURCE_DIR}/test_cluster_*)
 # These mostly wait for leases and elections, so they run beside the others.
 add_test(NAME cluster COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${cluster_tests})
-add_test(NAME guest.system COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/run --timeout 1400 --env ${programs}
-                                   --env RDMAD_TEST_DEVICE=rxe0 ${pytest} ${CMAKE_CURRENT_SOURCE_DIR})
+
+# The same tests on Soft-RoCE: a few for every run, and the rest among the slow ones.
+set(in_guest ${PROJECT_SOURCE_DIR}/tests/guest/run --timeout 1400 --env ${programs}
+             --env RDMAD_TEST_DEVICE=rxe0 ${pytest})
+set(short ${CMAKE_CURRENT_SOURCE_DIR}/test_probe.py)
+list(TRANSFORM short PREPEND --ignore= OUTPUT_VARIABLE without_short)
+add_test(NAME guest.short COMMAND ${in_guest} ${short})
+add_test(NAME guest.system COMMAND ${in_guest} ${CMAKE_CURRENT_SOURCE_DIR} ${without_short})
+
 # The longest start first, so that none runs alone at the end.
-set_tests_properties(system guest.system PROPERTIES COST 400)
-set_tests_properties(cluster PROPERTIES COST 150)
-set_tests_properties(system cluster guest.system PROPERTIES TIMEOUT 1500)
-set_tests_properties(guest.system PROPERTIES LABELS guest)
+set_tests_properties(system PROPERTIES COST 400)
+set_tests_properties(cluster PROPERTIES LABELS slow COST 150)
+set_tests_properties(guest.short PROPERTIES LABELS guest COST 150)
+set_tests_properties(guest.system PROPERTIES LABELS "guest;slow" COST 400)
+set_tests_properties(system cluster guest.short guest.system PROPERTIES TIMEOUT 1500)
