@@ -7,8 +7,8 @@
 #include "cli/support/input.h"
 #include "cli/support/numbers.h"
 #include "cli/support/output.h"
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 
 namespace rdmad::cli {
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dataplane/address/address_list.h"
+#include "common/address/address_list.h"
 #include "rdmad/v1/common.pb.h"
 
 namespace rdmad::cli {

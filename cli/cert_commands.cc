@@ -3,9 +3,9 @@
 
 #include "cli/commands.h"
 #include "cli/context.h"
-#include "tls/authority.h"
-#include "tls/inspect.h"
-#include "tls/words.h"
+#include "common/tls/authority.h"
+#include "common/tls/inspect.h"
+#include "common/tls/words.h"
 
 namespace rdmad::cli {
 namespace {

@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "cli/local_examination.h"
-#include "doctor/findings.h"
+#include "common/doctor/findings.h"
 #include "rdmad/v1/doctor.grpc.pb.h"
 
 namespace rdmad::cli {

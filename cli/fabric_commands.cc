@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "cli/commands.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "rdmad/v1/fabric.grpc.pb.h"
 
 namespace rdmad::cli {

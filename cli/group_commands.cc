@@ -14,7 +14,7 @@
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "cli/support/stop_watcher.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "rdmad/addresses.h"
 
 namespace rdmad::cli {

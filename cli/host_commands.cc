@@ -7,8 +7,8 @@
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "cli/support/input.h"
-#include "dataplane/address/gid_table_text.h"
-#include "doctor/gid_report.h"
+#include "common/address/gid_table_text.h"
+#include "common/doctor/gid_report.h"
 #include "rdmad/addresses.h"
 
 namespace rdmad::cli {

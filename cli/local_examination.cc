@@ -4,12 +4,12 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/doctor/gather.h"
+#include "common/doctor/judge.h"
+#include "common/os/cpus.h"
 #include "dataplane/device/soft/port.h"
-#include "dataplane/os/cpus.h"
-#include "doctor/gather.h"
-#include "doctor/judge.h"
 #include "server/config/config.h"
 #include "server/device_selection.h"
 

@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/context.h"
-#include "tls/connection.h"
+#include "common/tls/connection.h"
 
 int main(int argc, char** argv) {
   namespace cli = rdmad::cli;

@@ -16,7 +16,7 @@
 #include "cli/full_screen.h"
 #include "cli/support/stop_watcher.h"
 #include "cli/top_screen.h"
-#include "dataplane/os/errors.h"
+#include "common/os/errors.h"
 #include "rdmad/v1/monitor.grpc.pb.h"
 
 namespace rdmad::cli {

@@ -5,7 +5,7 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/context.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "rdmad/addresses.h"
 
 namespace rdmad::cli {

@@ -1,7 +1,7 @@
 #include "cli/transfer.h"
 
 #include "cli/arguments.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 
 namespace rdmad::cli {
 

@@ -15,7 +15,8 @@ function(rdmad_install_sdk)
   endforeach()
   install(TARGETS rdmad_c EXPORT c-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(TARGETS ${ARGN} EXPORT client-targets
-          INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} ${CMAKE_INSTALL_INCLUDEDIR}/rdmad/internal)
+          INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} ${CMAKE_INSTALL_INCLUDEDIR}/rdmad/internal
+                               ${CMAKE_INSTALL_INCLUDEDIR}/rdmad/internal/common)
   install(EXPORT c-targets NAMESPACE rdmad:: DESTINATION ${package})
   install(EXPORT client-targets NAMESPACE rdmad:: DESTINATION ${package})
   write_basic_package_version_file(${made}/rdmad-config-version.cmake COMPATIBILITY SameMinorVersion)

@@ -1,11 +1,3 @@
-rdmad_library(rdmad_rings rings)
-rdmad_library(rdmad_base base absl::status absl::statusor absl::strings absl::str_format)
-rdmad_library(rdmad_os os rdmad_base Threads::Threads)
-rdmad_library(rdmad_address address rdmad_base absl::hash absl::random_random)
-if(NOT RDMAD_BUILD_DAEMON)
-  return()
-endif()
-
 rdmad_library(rdmad_transport transport)
 rdmad_library(rdmad_device device rdmad_address absl::function_ref)
 rdmad_library(rdmad_soft device/soft rdmad_device rdmad_os absl::flat_hash_map PkgConfig::isal)

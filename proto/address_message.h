@@ -1,7 +1,7 @@
 // For the daemon and the SDK, which share no library that knows the API.
 #pragma once
 
-#include "dataplane/address/address.h"
+#include "common/address/address.h"
 #include "rdmad/v1/common.pb.h"
 
 namespace rdmad {

@@ -2,7 +2,9 @@ add_subdirectory(c)
 
 rdmad_library(rdmad_client cpp rdmad_c rdmad_proto rdmad_rings rdmad_os rdmad_address rdmad_tls
               absl::flat_hash_map absl::time)
-target_include_directories(rdmad_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/cpp/include>)
+# The manual offers "tls/connection.h".
+target_include_directories(rdmad_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/cpp/include>
+                                               $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/common>)
 target_compile_features(rdmad_client PUBLIC cxx_std_20)
 add_library(rdmad::client ALIAS rdmad_client)
 add_library(rdmad::rdmad ALIAS rdmad_client)

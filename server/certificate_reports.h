@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "doctor/gather.h"
+#include "common/doctor/gather.h"
 #include "server/certificates.h"
 #include "server/monitor/monitor.h"
 #include "server/options.h"

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "tls/files.h"
-#include "tls/identity.h"
+#include "common/tls/files.h"
+#include "common/tls/identity.h"
 
 namespace rdmad::server {
 

@@ -5,9 +5,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
-#include "dataplane/base/text.h"
-#include "dataplane/os/errors.h"
-#include "dataplane/os/run_directory.h"
+#include "common/base/text.h"
+#include "common/os/errors.h"
+#include "common/os/run_directory.h"
 #include "server/certificate_reports.h"
 #include "server/endpoints/node.h"
 #include "server/fabric/agent.h"

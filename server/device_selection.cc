@@ -13,8 +13,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 #include "dataplane/device/interfaces.h"
 
 namespace rdmad::server {

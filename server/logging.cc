@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "dataplane/os/run_directory.h"
+#include "common/os/run_directory.h"
 
 namespace rdmad::server {
 namespace {

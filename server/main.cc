@@ -6,11 +6,11 @@
 #include <iostream>
 
 #include "absl/synchronization/mutex.h"
-#include "dataplane/os/descriptor.h"
-#include "dataplane/os/limits.h"
+#include "common/os/descriptor.h"
+#include "common/os/limits.h"
+#include "common/tls/connection.h"
 #include "server/daemon.h"
 #include "server/logging.h"
-#include "tls/connection.h"
 
 namespace {
 

@@ -8,12 +8,12 @@
 #include <variant>
 #include <vector>
 
+#include "common/os/spin_wait.h"
+#include "common/tls/connection.h"
 #include "dataplane/device/device.h"
-#include "dataplane/os/spin_wait.h"
 #include "server/access/group_rules.h"
 #include "server/config/config.h"
 #include "server/resources/limits.h"
-#include "tls/connection.h"
 
 namespace rdmad::server {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "common/os/cpus.h"
 #include "dataplane/device/soft/soft_device.h"
-#include "dataplane/os/cpus.h"
 
 namespace rdmad::server {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "dataplane/os/poller.h"
+#include "common/os/poller.h"
 #include "server/device_selection.h"
 #include "server/resources/manager.h"
 

@@ -8,8 +8,8 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
-#include "dataplane/os/run_directory.h"
+#include "common/base/text.h"
+#include "common/os/run_directory.h"
 
 namespace rdmad::server {
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "dataplane/os/descriptor.h"
+#include "common/os/descriptor.h"
 
 namespace rdmad::server {
 

@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cli/support/output.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 
 namespace rdmad::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "dataplane/os/descriptor.h"
+#include "common/os/descriptor.h"
 
 namespace rdmad::cli {
 

@@ -2,7 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/time/time.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 
 namespace rdmad::cli {
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "dataplane/base/numbers.h"
+#include "common/base/numbers.h"
 
 namespace rdmad::cli {
 

@@ -7,7 +7,7 @@
 
 #include "absl/strings/escaping.h"
 #include "cli/support/output.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 
 namespace rdmad::cli {
 namespace {

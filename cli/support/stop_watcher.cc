@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <csignal>
 
-#include "dataplane/os/errors.h"
+#include "common/os/errors.h"
 
 namespace rdmad::cli {
 namespace {

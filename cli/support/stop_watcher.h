@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
-#include "dataplane/os/descriptor.h"
+#include "common/os/descriptor.h"
 
 namespace rdmad::cli {
 

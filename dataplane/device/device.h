@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dataplane/address/route.h"
+#include "common/address/route.h"
 #include "dataplane/device/burst.h"
 #include "dataplane/device/counters.h"
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "dataplane/address/gid.h"
+#include "common/address/gid.h"
 
 namespace rdmad::device {
 

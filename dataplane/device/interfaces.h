@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dataplane/address/gid.h"
+#include "common/address/gid.h"
 
 namespace rdmad::device {
 

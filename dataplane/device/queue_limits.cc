@@ -1,7 +1,7 @@
 #include "dataplane/device/queue_limits.h"
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 
 namespace rdmad::device {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "common/os/unix_socket.h"
 #include "dataplane/engine/datagram_pair.h"
-#include "dataplane/os/unix_socket.h"
 
 namespace rdmad::engine {
 

@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/rings/completion_writer.h"
 #include "dataplane/engine/context.h"
-#include "dataplane/rings/completion_writer.h"
 
 namespace rdmad::engine {
 

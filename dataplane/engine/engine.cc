@@ -2,8 +2,8 @@
 
 #include <pthread.h>
 
-#include "dataplane/base/status.h"
-#include "dataplane/os/cpus.h"
+#include "common/base/status.h"
+#include "common/os/cpus.h"
 
 namespace rdmad::engine {
 namespace {

@@ -10,11 +10,11 @@
 #include <utility>
 #include <vector>
 
-#include "dataplane/address/gid.h"
+#include "common/address/gid.h"
+#include "common/os/poller.h"
+#include "common/rings/layout.h"
 #include "dataplane/engine/fifo.h"
 #include "dataplane/engine/wait_list.h"
-#include "dataplane/os/poller.h"
-#include "dataplane/rings/layout.h"
 
 namespace rdmad::engine {
 

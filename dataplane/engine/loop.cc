@@ -4,11 +4,11 @@
 #include <bit>
 #include <cassert>
 
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
+#include "common/os/unix_socket.h"
 #include "dataplane/engine/datagram_pair.h"
 #include "dataplane/engine/message_pair.h"
 #include "dataplane/engine/messenger.h"
-#include "dataplane/os/unix_socket.h"
 
 namespace rdmad::engine {
 

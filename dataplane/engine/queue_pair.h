@@ -3,10 +3,10 @@
 #include <memory>
 #include <vector>
 
+#include "common/rings/work_reader.h"
 #include "dataplane/engine/completion_queue.h"
 #include "dataplane/engine/context.h"
 #include "dataplane/engine/peer_table.h"
-#include "dataplane/rings/work_reader.h"
 
 namespace rdmad::engine {
 

@@ -4,9 +4,9 @@
 #include <array>
 #include <cstring>
 
+#include "common/rings/prefetch.h"
 #include "dataplane/device/grh.h"
 #include "dataplane/engine/datagram_pair.h"
-#include "dataplane/rings/prefetch.h"
 
 namespace rdmad::engine {
 

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
+#include "common/rings/work_reader.h"
 #include "dataplane/engine/context.h"
 #include "dataplane/engine/fifo.h"
-#include "dataplane/rings/work_reader.h"
 
 namespace rdmad::engine {
 

@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <vector>
 
+#include "common/rings/work_reader.h"
 #include "dataplane/engine/context.h"
 #include "dataplane/engine/fifo.h"
 #include "dataplane/engine/peer_table.h"
-#include "dataplane/rings/work_reader.h"
 
 namespace rdmad::engine {
 

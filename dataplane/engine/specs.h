@@ -10,11 +10,11 @@
 #include <span>
 #include <vector>
 
-#include "dataplane/address/address.h"
+#include "common/address/address.h"
+#include "common/os/spin_wait.h"
+#include "common/rings/layout.h"
 #include "dataplane/device/burst.h"
 #include "dataplane/engine/rc_specs.h"
-#include "dataplane/os/spin_wait.h"
-#include "dataplane/rings/layout.h"
 #include "dataplane/transport/types.h"
 
 namespace rdmad::engine {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "dataplane/os/spin_wait.h"
+#include "common/os/spin_wait.h"
 
 namespace rdmad::engine {
 

@@ -10,9 +10,9 @@
 #include <span>
 #include <vector>
 
+#include "common/rings/client_rings.h"
+#include "common/rings/prefetch.h"
 #include "dataplane/probe/layout.h"
-#include "dataplane/rings/client_rings.h"
-#include "dataplane/rings/prefetch.h"
 
 namespace rdmad::probe {
 

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "rdmad/direct.h"
 
 #define RETURN_IF_FI_ERROR(call) RDMAD_RETURN_IF_ERROR(FabricStatus(call, #call))

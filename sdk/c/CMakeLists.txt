@@ -6,8 +6,8 @@ target_include_directories(rdmad_c_objects PRIVATE ${root} include)
 target_compile_options(rdmad_c_objects PRIVATE -fno-semantic-interposition)
 set_target_properties(rdmad_c_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
-add_library(rdmad_c SHARED $<TARGET_OBJECTS:rdmad_c_objects> ${root}/dataplane/os/spin_wait.cc
-                           ${root}/dataplane/rings/entries.cc)
+add_library(rdmad_c SHARED $<TARGET_OBJECTS:rdmad_c_objects> ${root}/common/os/spin_wait.cc
+                           ${root}/common/rings/entries.cc)
 add_library(rdmad::c ALIAS rdmad_c)
 target_include_directories(rdmad_c PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE ${root})
 target_link_options(rdmad_c PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map

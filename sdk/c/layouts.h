@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "dataplane/rings/entries.h"
+#include "common/rings/entries.h"
 #include "rdmad/rings.h"
 
 namespace rdmad::c {

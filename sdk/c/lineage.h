@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "dataplane/os/descriptor.h"
+#include "common/os/descriptor.h"
 
 namespace rdmad::c {
 

@@ -5,9 +5,9 @@
 #include <cstring>
 #include <new>
 
-#include "dataplane/os/spin_wait.h"
-#include "dataplane/os/wakeups.h"
-#include "dataplane/rings/endpoint_rings.h"
+#include "common/os/spin_wait.h"
+#include "common/os/wakeups.h"
+#include "common/rings/endpoint_rings.h"
 #include "sdk/c/error.h"
 #include "sdk/c/layouts.h"
 #include "sdk/c/session.h"

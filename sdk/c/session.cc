@@ -9,7 +9,7 @@
 #include <new>
 #include <string>
 
-#include "dataplane/os/run_directory.h"
+#include "common/os/run_directory.h"
 #include "sdk/c/error.h"
 
 namespace rdmad::c {

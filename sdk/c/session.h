@@ -8,8 +8,8 @@
 #include <memory>
 #include <mutex>
 
-#include "dataplane/os/descriptor.h"
-#include "dataplane/rings/attach.h"
+#include "common/os/descriptor.h"
+#include "common/rings/attach.h"
 #include "rdmad/rings.h"
 #include "sdk/c/lineage.h"
 

@@ -2,8 +2,8 @@
 
 #include <arpa/inet.h>
 
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 #include "proto/address_message.h"
 
 namespace rdmad {

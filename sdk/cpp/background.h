@@ -13,8 +13,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "dataplane/os/descriptor.h"
-#include "dataplane/os/errors.h"
+#include "common/os/descriptor.h"
+#include "common/os/errors.h"
 
 namespace rdmad::sdk {
 

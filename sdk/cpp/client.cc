@@ -11,9 +11,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "dataplane/base/text.h"
-#include "dataplane/os/run_directory.h"
-#include "dataplane/rings/attach.h"
+#include "common/base/text.h"
+#include "common/os/run_directory.h"
+#include "common/rings/attach.h"
 #include "sdk/cpp/explain.h"
 #include "sdk/cpp/process.h"
 #include "sdk/cpp/remote_link.h"

@@ -3,7 +3,7 @@
 #include <thread>
 #include <utility>
 
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "sdk/cpp/datagram_endpoint.h"
 #include "sdk/cpp/explain.h"
 #include "sdk/cpp/message_endpoint.h"

@@ -4,7 +4,7 @@
 #include <array>
 #include <tuple>
 
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "rdmad/groups.h"
 #include "sdk/cpp/background.h"
 #include "sdk/cpp/group_tracker.h"

@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "rdmad/addresses.h"
 #include "sdk/cpp/background.h"
 #include "sdk/cpp/process.h"

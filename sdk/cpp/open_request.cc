@@ -1,6 +1,6 @@
 #include "sdk/cpp/open_request.h"
 
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "rdmad/addresses.h"
 
 namespace rdmad::sdk {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "sdk/cpp/explain.h"
 
 namespace rdmad::sdk {

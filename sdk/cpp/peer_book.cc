@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "rdmad/addresses.h"
 
 namespace rdmad::sdk {

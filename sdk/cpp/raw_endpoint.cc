@@ -4,7 +4,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "rdmad/addresses.h"
 #include "sdk/cpp/explain.h"
 #include "sdk/cpp/open_request.h"
@@ -142,7 +142,7 @@ absl::Status RawEndpoint::CheckBatch(std::span<const Request> requests, uint32_t
                request.offset > size || request.length > size - request.offset) {
       problem = " reaches outside its buffer; keep offset + length within its size";
     } else if (!HasKnownFlags(request)) {
-      problem = " has an unknown flag; use those of its kind in dataplane/rings/entries.h";
+      problem = " has an unknown flag; use those of its kind in common/rings/entries.h";
     }
     if (problem == nullptr) [[likely]]
       continue;

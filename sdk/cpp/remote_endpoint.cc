@@ -9,8 +9,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "dataplane/base/text.h"
-#include "dataplane/os/errors.h"
+#include "common/base/text.h"
+#include "common/os/errors.h"
 #include "rdmad/addresses.h"
 
 namespace rdmad::sdk {

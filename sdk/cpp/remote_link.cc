@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/os/errors.h"
+#include "common/os/errors.h"
+#include "common/tls/identity.h"
 #include "rdmad/client.h"
-#include "tls/identity.h"
 
 namespace rdmad::sdk {
 namespace {

@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
-#include "dataplane/os/descriptor.h"
-#include "tls/connection.h"
+#include "common/os/descriptor.h"
+#include "common/tls/connection.h"
 
 namespace rdmad::sdk {
 

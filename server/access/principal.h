@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "tls/identity.h"
+#include "common/tls/identity.h"
 
 namespace rdmad::access {
 

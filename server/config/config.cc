@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 #include "server/config/entry.h"
 #include "server/config/object_tables.h"
 #include "server/config/text_file.h"

@@ -10,8 +10,8 @@
 #include <variant>
 #include <vector>
 
-#include "dataplane/address/address_list.h"
-#include "dataplane/address/route.h"
+#include "common/address/address_list.h"
+#include "common/address/route.h"
 
 namespace rdmad::config {
 

@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "server/config/text_file.h"
 
 namespace rdmad::config {

@@ -1,6 +1,6 @@
 #include "server/config/entry_index.h"
 
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 
 namespace rdmad::config {
 

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
-#include "dataplane/address/address_list.h"
+#include "common/address/address_list.h"
 
 namespace rdmad::config {
 

@@ -6,9 +6,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "dataplane/address/pasted_text.h"
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/address/pasted_text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 
 namespace rdmad::config {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "dataplane/address/pasted_text.h"
-#include "dataplane/base/text.h"
+#include "common/address/pasted_text.h"
+#include "common/base/text.h"
 
 namespace rdmad::config {
 namespace {

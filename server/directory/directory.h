@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dataplane/address/pairing.h"
+#include "common/address/pairing.h"
 
 namespace rdmad::directory {
 

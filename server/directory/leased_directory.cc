@@ -3,8 +3,8 @@
 #include <optional>
 #include <utility>
 
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 #include "server/directory/errand_board.h"
 #include "server/directory/node_claim.h"
 #include "server/directory/registration.h"

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 #include "server/directory/validation.h"
 
 namespace rdmad::directory {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "server/directory/backoff.h"
 
 namespace rdmad::directory {

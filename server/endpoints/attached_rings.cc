@@ -1,6 +1,6 @@
 #include "server/endpoints/attached_rings.h"
 
-#include "dataplane/os/unix_socket.h"
+#include "common/os/unix_socket.h"
 
 namespace rdmad::endpoints {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "dataplane/rings/endpoint_rings.h"
+#include "common/rings/endpoint_rings.h"
 #include "server/resources/manager.h"
 
 namespace rdmad::endpoints {

@@ -3,7 +3,7 @@
 #include <future>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "dataplane/probe/limits.h"
 #include "server/endpoints/member_path.h"
 #include "server/endpoints/probe_endpoint.h"

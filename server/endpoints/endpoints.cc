@@ -5,7 +5,7 @@
 #include <future>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "server/directory/errands.h"
 #include "server/directory/validation.h"
 #include "server/endpoints/member_path.h"

@@ -9,8 +9,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "dataplane/address/address.h"
-#include "dataplane/base/text.h"
+#include "common/address/address.h"
+#include "common/base/text.h"
 #include "server/directory/validation.h"
 
 namespace rdmad::etcd {

@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
+#include "common/tls/files.h"
 #include "server/etcd/urls.h"
 #include "server/etcd/wire.pb.h"
-#include "tls/files.h"
 
 namespace rdmad::etcd {
 

@@ -7,8 +7,8 @@
 #include <unordered_set>
 #include <utility>
 
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 #include "server/directory/validation.h"
 #include "server/etcd/cluster.h"
 #include "server/etcd/feed.h"

@@ -9,7 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "server/directory/validation.h"
 #include "server/etcd/mirror.h"
 #include "server/etcd/session.h"

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 
 namespace rdmad::etcd {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/etcd/session.h"
 
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 
 namespace rdmad::etcd {
 

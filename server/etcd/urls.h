@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tls/connection.h"
+#include "common/tls/connection.h"
 
 namespace rdmad::etcd {
 

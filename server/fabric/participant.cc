@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "dataplane/device/vendor_errors.h"
 #include "dataplane/probe/limits.h"
 #include "server/endpoints/member_path.h"

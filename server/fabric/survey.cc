@@ -4,7 +4,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "dataplane/probe/limits.h"
 #include "server/fabric/participant.h"
 

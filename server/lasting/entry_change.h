@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "dataplane/address/address_list.h"
+#include "common/address/address_list.h"
 #include "server/resources/manager.h"
 
 namespace rdmad::lasting {

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "server/lasting/entry_change.h"
 #include "server/lasting/live_objects.h"
 #include "server/resources/ports.h"

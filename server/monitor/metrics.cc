@@ -6,7 +6,7 @@
 #include <exception>
 #include <utility>
 
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "server/monitor/monitor.h"
 #include "server/monitor/port_counters.h"
 

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "dataplane/os/spin_wait.h"
+#include "common/os/spin_wait.h"
 #include "server/resources/ports.h"
 #include "server/resources/reaper.h"
 

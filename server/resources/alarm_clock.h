@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "dataplane/os/spin_wait.h"
+#include "common/os/spin_wait.h"
 
 namespace rdmad::resources {
 

@@ -1,7 +1,7 @@
 #include "server/resources/entries.h"
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 
 namespace rdmad::resources {
 

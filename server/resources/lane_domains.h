@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "server/resources/ports.h"
 #include "server/resources/reaper.h"
 

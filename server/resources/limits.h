@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstddef>
 
-#include "dataplane/os/spin_wait.h"
+#include "common/os/spin_wait.h"
 #include "dataplane/transport/types.h"
 #include "server/resources/quotas.h"
 

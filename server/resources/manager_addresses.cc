@@ -1,7 +1,7 @@
 // Address handles and address vectors.
 #include <future>
 
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "dataplane/device/queue_limits.h"
 #include "server/resources/manager.h"
 

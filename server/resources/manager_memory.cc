@@ -2,7 +2,7 @@
 #include <fcntl.h>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/os/errors.h"
+#include "common/os/errors.h"
 #include "server/resources/manager.h"
 
 namespace rdmad::resources {

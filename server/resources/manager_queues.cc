@@ -5,7 +5,7 @@
 #include <bit>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/os/unix_socket.h"
+#include "common/os/unix_socket.h"
 #include "server/resources/manager.h"
 
 namespace rdmad::resources {

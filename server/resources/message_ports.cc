@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
+#include "common/os/mapping.h"
 #include "dataplane/engine/message_port.h"
-#include "dataplane/os/mapping.h"
 #include "server/resources/slots.h"
 
 namespace rdmad::resources {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 
 namespace rdmad::resources {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "server/resources/objects.h"
 #include "server/resources/slots.h"
 

@@ -7,8 +7,8 @@
 #include <set>
 #include <vector>
 
+#include "common/os/mapping.h"
 #include "dataplane/engine/loop.h"
-#include "dataplane/os/mapping.h"
 #include "server/resources/entries.h"
 #include "server/resources/ports.h"
 #include "server/resources/types.h"

@@ -8,9 +8,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "dataplane/base/numbers.h"
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/numbers.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 
 namespace rdmad::resources {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/os/mapping.h"
+#include "common/os/mapping.h"
 
 namespace rdmad::resources {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "dataplane/address/address.h"
+#include "common/address/address.h"
 #include "dataplane/engine/rc_specs.h"
 
 namespace rdmad::resources {

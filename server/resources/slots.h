@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "dataplane/address/address.h"
+#include "common/address/address.h"
 #include "dataplane/engine/handle.h"
 
 namespace rdmad::resources {

@@ -9,12 +9,12 @@
 #include <variant>
 #include <vector>
 
-#include "dataplane/address/pairing.h"
-#include "dataplane/address/route.h"
+#include "common/address/pairing.h"
+#include "common/address/route.h"
+#include "common/rings/layout.h"
 #include "dataplane/device/device.h"
 #include "dataplane/engine/specs.h"
 #include "dataplane/engine/timesheet.h"
-#include "dataplane/rings/layout.h"
 #include "server/resources/sessions.h"
 
 namespace rdmad::resources {

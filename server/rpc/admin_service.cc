@@ -1,8 +1,8 @@
 #include <unistd.h>
 
 #include "absl/strings/str_cat.h"
+#include "common/doctor/gid_report.h"
 #include "dataplane/probe/limits.h"
-#include "doctor/gid_report.h"
 #include "rdmad/v1/admin.grpc.pb.h"
 #include "server/rpc/authenticator.h"
 #include "server/rpc/convert.h"

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "dataplane/rings/attach.h"
+#include "common/rings/attach.h"
 
 namespace rdmad::rpc {
 

@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/os/errors.h"
-#include "dataplane/os/unix_socket.h"
+#include "common/os/errors.h"
+#include "common/os/unix_socket.h"
 #include "server/rpc/attach_request.h"
 #include "server/rpc/connection_limit.h"
 

@@ -9,13 +9,13 @@
 #include <thread>
 
 #include "absl/container/flat_hash_map.h"
-#include "dataplane/os/poller.h"
-#include "dataplane/rings/attach.h"
+#include "common/os/poller.h"
+#include "common/rings/attach.h"
 #include "server/endpoints/owners.h"
 
 namespace rdmad::rpc {
 
-// Serves attach.sock; see dataplane/rings/attach.h. Stopping it ends its sessions.
+// Serves attach.sock; see common/rings/attach.h. Stopping it ends its sessions.
 class AttachServer {
  public:
   static absl::StatusOr<std::unique_ptr<AttachServer>> Start(const std::string& path,

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
-#include "dataplane/rings/attach.h"
+#include "common/base/status.h"
+#include "common/rings/attach.h"
 #include "server/rpc/convert.h"
 
 namespace rdmad::rpc {

@@ -6,8 +6,8 @@
 #include <sys/un.h>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/text.h"
-#include "dataplane/os/errors.h"
+#include "common/base/text.h"
+#include "common/os/errors.h"
 #include "server/rpc/connection_limit.h"
 
 namespace rdmad::rpc {

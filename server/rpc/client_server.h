@@ -8,7 +8,7 @@
 #include <string>
 #include <thread>
 
-#include "dataplane/os/poller.h"
+#include "common/os/poller.h"
 #include "server/rpc/grpc_server.h"
 
 namespace rdmad::rpc {

@@ -5,8 +5,8 @@
 #include <grpcpp/support/status.h>
 
 #include "absl/status/statusor.h"
-#include "dataplane/address/address.h"
-#include "dataplane/address/route.h"
+#include "common/address/address.h"
+#include "common/address/route.h"
 #include "rdmad/v1/common.pb.h"
 
 namespace rdmad::rpc {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "rdmad/v1/directory.pb.h"
 #include "server/directory/directory.h"
 #include "server/rpc/paging.h"

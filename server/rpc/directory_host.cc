@@ -2,8 +2,8 @@
 
 #include <grpc/grpc.h>
 
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 #include "server/directory/leased_directory.h"
 #include "server/directory/store.h"
 #include "server/rpc/directory_location.h"

@@ -5,11 +5,11 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/tls/files.h"
 #include "server/access/group_rules.h"
 #include "server/directory/backend.h"
 #include "server/directory/directory.h"
 #include "server/etcd/etcd_backend.h"
-#include "tls/files.h"
 
 namespace grpc {
 class Service;

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "tls/connection.h"
+#include "common/tls/connection.h"
 
 namespace rdmad::rpc {
 

@@ -5,8 +5,8 @@
 #include <unordered_set>
 #include <utility>
 
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 #include "server/directory/loopback.h"
 #include "server/directory/queued_feed.h"
 #include "server/rpc/convert.h"

@@ -3,9 +3,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "doctor/compare.h"
-#include "doctor/gather.h"
-#include "doctor/judge.h"
+#include "common/doctor/compare.h"
+#include "common/doctor/gather.h"
+#include "common/doctor/judge.h"
 #include "server/directory/errands.h"
 
 namespace rdmad::rpc {

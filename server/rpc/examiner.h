@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "doctor/facts.h"
+#include "common/doctor/facts.h"
 #include "rdmad/v1/doctor.pb.h"
 #include "server/access/group_rules.h"
 #include "server/directory/directory.h"

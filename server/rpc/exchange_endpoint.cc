@@ -6,7 +6,7 @@
 #include <array>
 #include <utility>
 
-#include "dataplane/os/unix_socket.h"
+#include "common/os/unix_socket.h"
 
 namespace rdmad::rpc {
 namespace {

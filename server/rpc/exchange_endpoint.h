@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "dataplane/rings/endpoint_rings.h"
+#include "common/rings/endpoint_rings.h"
 #include "server/endpoints/attached_rings.h"
 #include "server/rpc/services.h"
 

@@ -11,7 +11,7 @@
 #include <mutex>
 
 #include "absl/strings/str_replace.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "server/rpc/authenticator.h"
 #include "server/rpc/directory_service.h"
 

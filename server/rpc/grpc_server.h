@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "dataplane/os/descriptor.h"
+#include "common/os/descriptor.h"
+#include "common/tls/connection.h"
 #include "server/rpc/identify.h"
 #include "server/rpc/services.h"
-#include "tls/connection.h"
 
 namespace grpc {
 class Server;

@@ -8,7 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 
 namespace rdmad::rpc {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <deque>
 
-#include "dataplane/os/errors.h"
+#include "common/os/errors.h"
 #include "rdmad/v1/messages.grpc.pb.h"
 #include "server/rpc/authenticator.h"
 #include "server/rpc/convert.h"

@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 
 namespace rdmad::rpc {
 

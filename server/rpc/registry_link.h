@@ -5,8 +5,8 @@
 #include <mutex>
 #include <string>
 
+#include "common/tls/connection.h"
 #include "rdmad/v1/registry.grpc.pb.h"
-#include "tls/connection.h"
 
 namespace rdmad::rpc {
 

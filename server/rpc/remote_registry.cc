@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "server/rpc/convert.h"
 #include "server/rpc/directory_convert.h"
 #include "server/rpc/paging.h"

@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "common/tls/connection.h"
 #include "server/directory/backend.h"
-#include "tls/connection.h"
 
 namespace rdmad::rpc {
 

@@ -1,7 +1,7 @@
 #include <functional>
 
 #include "absl/strings/numbers.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "rdmad/v1/resources.grpc.pb.h"
 #include "server/rpc/authenticator.h"
 #include "server/rpc/convert.h"

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "server/directory/directory.h"
 #include "server/rpc/paging.h"
 

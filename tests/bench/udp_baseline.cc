@@ -16,8 +16,8 @@
 #include <thread>
 #include <vector>
 
-#include "dataplane/os/cpus.h"
-#include "dataplane/os/descriptor.h"
+#include "common/os/cpus.h"
+#include "common/os/descriptor.h"
 #include "dataplane/probe/histogram.h"
 
 namespace {

@@ -2,8 +2,8 @@
 #include <map>
 #include <string>
 
-#include "dataplane/address/address_list.h"
-#include "dataplane/address/gid_table_text.h"
+#include "common/address/address_list.h"
+#include "common/address/gid_table_text.h"
 #include "server/resources/rc_signal.h"
 #include "server/rpc/attach_request.h"
 #include "tests/fuzz/targets.h"

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/os/descriptor.h"
 #include "dataplane/device/soft/icrc.h"
 #include "dataplane/device/soft/soft_device.h"
-#include "dataplane/os/descriptor.h"
 #include "tests/fuzz/targets.h"
 
 namespace rdmad::fuzz {

@@ -8,9 +8,9 @@
 #include <deque>
 #include <vector>
 
+#include "common/os/descriptor.h"
 #include "dataplane/device/burst.h"
 #include "dataplane/device/grh.h"
-#include "dataplane/os/descriptor.h"
 
 namespace rdmad::testing {
 

@@ -2,9 +2,9 @@
 
 #include <sys/un.h>
 
+#include "common/os/errors.h"
+#include "common/os/unix_socket.h"
 #include "dataplane/engine/messenger.h"
-#include "dataplane/os/errors.h"
-#include "dataplane/os/unix_socket.h"
 
 namespace rdmad::testing {
 namespace {

@@ -3,8 +3,8 @@
 #include <deque>
 #include <optional>
 
+#include "common/rings/endpoint_rings.h"
 #include "dataplane/engine/loop.h"
-#include "dataplane/rings/endpoint_rings.h"
 #include "tests/null_host/null_device.h"
 
 namespace rdmad::testing {

@@ -1,7 +1,7 @@
 #include "tests/support/fake_device.h"
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "dataplane/device/queue_limits.h"
 #include "tests/support/fake_state.h"
 

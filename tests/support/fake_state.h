@@ -10,8 +10,8 @@
 #include <mutex>
 #include <span>
 
+#include "common/os/descriptor.h"
 #include "dataplane/device/grh.h"
-#include "dataplane/os/descriptor.h"
 #include "tests/support/fake_device.h"
 
 namespace rdmad::testing::fake {

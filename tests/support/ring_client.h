@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "dataplane/os/unix_socket.h"
-#include "dataplane/rings/endpoint_rings.h"
+#include "common/os/unix_socket.h"
+#include "common/rings/endpoint_rings.h"
 #include "tests/support/expectations.h"
 
 namespace rdmad::testing {

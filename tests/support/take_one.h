@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dataplane/rings/work_reader.h"
+#include "common/rings/work_reader.h"
 
 namespace rdmad::testing {
 

@@ -1,4 +1,4 @@
-"""A second client of attach.sock and the rings, which shares no code with dataplane/rings.
+"""A second client of attach.sock and the rings, which shares no code with common/rings.
 
 It fails if the layout changes, which is when the ring version must rise.
 """

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "common/os/descriptor.h"
 #include "dataplane/device/soft/wire.h"
-#include "dataplane/os/descriptor.h"
 
 namespace rdmad::device::soft {
 

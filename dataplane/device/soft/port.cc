@@ -12,10 +12,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/os/descriptor.h"
 #include "dataplane/device/soft/wire.h"
-#include "dataplane/os/descriptor.h"
 
 namespace rdmad::device::soft {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/random/random.h"
-#include "dataplane/address/address.h"
+#include "common/address/address.h"
 
 namespace rdmad::device::soft {
 

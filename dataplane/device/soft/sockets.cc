@@ -8,7 +8,7 @@
 #include <cerrno>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "dataplane/device/soft/wire.h"
 
 namespace rdmad::device::soft {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/os/descriptor.h"
 #include "dataplane/device/soft/port.h"
-#include "dataplane/os/descriptor.h"
 
 namespace rdmad::device::soft {
 

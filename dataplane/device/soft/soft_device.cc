@@ -1,7 +1,7 @@
 #include "dataplane/device/soft/soft_device.h"
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "dataplane/device/queue_limits.h"
 #include "dataplane/device/soft/queues.h"
 

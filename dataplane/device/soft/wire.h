@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "dataplane/address/gid.h"
+#include "common/address/gid.h"
 #include "dataplane/device/grh.h"
 
 namespace rdmad::device::soft {

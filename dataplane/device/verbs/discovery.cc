@@ -11,11 +11,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "dataplane/base/status.h"
-#include "dataplane/base/text.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/os/descriptor.h"
 #include "dataplane/device/verbs/port_state.h"
 #include "dataplane/device/verbs/verbs_device.h"
-#include "dataplane/os/descriptor.h"
 
 namespace rdmad::device {
 namespace verbs {

@@ -1,7 +1,7 @@
 #include "dataplane/device/verbs/domain.h"
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "dataplane/device/queue_limits.h"
 #include "dataplane/device/verbs/queues.h"
 

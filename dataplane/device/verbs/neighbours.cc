@@ -6,7 +6,7 @@
 #include <array>
 #include <cstring>
 
-#include "dataplane/os/errors.h"
+#include "common/os/errors.h"
 
 namespace rdmad::device::verbs {
 

@@ -8,8 +8,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "dataplane/address/gid.h"
-#include "dataplane/os/descriptor.h"
+#include "common/address/gid.h"
+#include "common/os/descriptor.h"
 
 namespace rdmad::device::verbs {
 

@@ -8,7 +8,7 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "dataplane/device/interfaces.h"
 
 namespace rdmad::device::verbs {

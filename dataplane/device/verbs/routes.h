@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "dataplane/address/route.h"
+#include "common/address/route.h"
 #include "dataplane/device/verbs/handles.h"
 
 namespace rdmad::device::verbs {

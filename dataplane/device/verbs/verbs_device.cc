@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "dataplane/device/queue_limits.h"
 #include "dataplane/device/verbs/discovery.h"
 #include "dataplane/device/verbs/neighbours.h"

@@ -21,9 +21,9 @@ ROOT = Path(__file__).resolve().parents[3]
 VERSION = re.findall(r"project\(rdmad VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[0]
 NAME = f"rdmad-{VERSION}"
 # As in sdk/c/CMakeLists.txt.
-LIBRARY_SOURCES = ["sdk/c/*.cc", "dataplane/os/spin_wait.cc", "dataplane/rings/entries.cc"]
+LIBRARY_SOURCES = ["sdk/c/*.cc", "common/os/spin_wait.cc", "common/rings/entries.cc"]
 SDIST = ["pyproject.toml", "CMakeLists.txt", "README.md", "proto", "sdk/c", "sdk/python",
-         "dataplane/os", "dataplane/rings"]
+         "common/os", "common/rings"]
 
 
 def _metadata(protobuf: str) -> str:

@@ -5,8 +5,8 @@
 #include <array>
 #include <cstring>
 
-#include "dataplane/os/cpus.h"
-#include "dataplane/rings/prefetch.h"
+#include "common/os/cpus.h"
+#include "common/rings/prefetch.h"
 #include "rdmad/raw_endpoint.h"
 
 namespace rdmad {

@@ -8,11 +8,11 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "dataplane/base/status.h"
-#include "dataplane/os/limits.h"
+#include "common/base/status.h"
+#include "common/os/limits.h"
+#include "common/tls/connection.h"
 #include "server/rpc/directory_host.h"
 #include "tests/bench/directory_clients/measures.h"
-#include "tls/connection.h"
 
 namespace rdmad::bench {
 namespace {

@@ -7,11 +7,11 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "common/tls/connection.h"
 #include "dataplane/probe/histogram.h"
 #include "rdmad/client.h"
 #include "server/etcd/wire.pb.h"
 #include "tests/bench/directory_clients/measures.h"
-#include "tls/connection.h"
 
 namespace rdmad::bench {
 namespace {

@@ -7,7 +7,7 @@
 #include <iostream>
 #include <string>
 
-#include "dataplane/os/limits.h"
+#include "common/os/limits.h"
 #include "tests/null_host/null_host.h"
 
 namespace rdmad::testing {

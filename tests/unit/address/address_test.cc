@@ -1,4 +1,4 @@
-#include "dataplane/address/address.h"
+#include "common/address/address.h"
 
 #include <random>
 

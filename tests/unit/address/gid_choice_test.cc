@@ -1,4 +1,4 @@
-#include "dataplane/address/gid_choice.h"
+#include "common/address/gid_choice.h"
 
 #include <google/protobuf/struct.pb.h>
 #include <google/protobuf/util/json_util.h>

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "dataplane/address/gid_choice.h"
+#include "common/address/gid_choice.h"
 
 namespace rdmad {
 

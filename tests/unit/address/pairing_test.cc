@@ -1,4 +1,4 @@
-#include "dataplane/address/pairing.h"
+#include "common/address/pairing.h"
 
 #include <gmock/gmock.h>
 

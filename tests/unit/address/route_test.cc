@@ -1,4 +1,4 @@
-#include "dataplane/address/route.h"
+#include "common/address/route.h"
 
 #include <array>
 

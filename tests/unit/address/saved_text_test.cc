@@ -1,6 +1,6 @@
 #include "absl/strings/str_replace.h"
-#include "dataplane/address/address_list.h"
-#include "dataplane/address/gid_table_text.h"
+#include "common/address/address_list.h"
+#include "common/address/gid_table_text.h"
 #include "tests/unit/address/helpers.h"
 
 namespace rdmad {

@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "doctor/compare.h"
-#include "doctor/judge.h"
+#include "common/doctor/compare.h"
+#include "common/doctor/judge.h"
 
 namespace rdmad::doctor {
 namespace {

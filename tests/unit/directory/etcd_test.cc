@@ -3,7 +3,7 @@
 #include <spdlog/sinks/ringbuffer_sink.h>
 #include <spdlog/spdlog.h>
 
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "server/directory/leased_directory.h"
 #include "tests/unit/directory/etcd_server.h"
 

@@ -8,7 +8,7 @@
 #include <memory>
 #include <string>
 
-#include "dataplane/address/address.h"
+#include "common/address/address.h"
 
 namespace rdmad::directory {
 

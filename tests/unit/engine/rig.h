@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/os/mapping.h"
 #include "dataplane/engine/loop.h"
-#include "dataplane/os/mapping.h"
 #include "tests/support/fake_device.h"
 #include "tests/support/ring_client.h"
 

@@ -6,11 +6,11 @@
 #include <filesystem>
 #include <thread>
 
-#include "dataplane/os/cpus.h"
-#include "dataplane/os/mapping.h"
-#include "dataplane/os/poller.h"
-#include "dataplane/os/spin_wait.h"
-#include "dataplane/os/unix_socket.h"
+#include "common/os/cpus.h"
+#include "common/os/mapping.h"
+#include "common/os/poller.h"
+#include "common/os/spin_wait.h"
+#include "common/os/unix_socket.h"
 #include "tests/support/expectations.h"
 
 namespace rdmad::os {

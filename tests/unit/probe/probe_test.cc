@@ -2,12 +2,12 @@
 
 #include <functional>
 
-#include "dataplane/os/mapping.h"
+#include "common/os/mapping.h"
+#include "common/rings/completion_writer.h"
+#include "common/rings/endpoint_rings.h"
 #include "dataplane/probe/generator.h"
 #include "dataplane/probe/limits.h"
 #include "dataplane/probe/responder.h"
-#include "dataplane/rings/completion_writer.h"
-#include "dataplane/rings/endpoint_rings.h"
 #include "tests/support/expectations.h"
 #include "tests/support/take_one.h"
 

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/os/cpus.h"
 #include "dataplane/device/verbs/verbs_device.h"
-#include "dataplane/os/cpus.h"
 #include "server/resources/manager.h"
 #include "tests/support/fake_device.h"
 #include "tests/support/ring_client.h"

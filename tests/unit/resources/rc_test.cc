@@ -2,7 +2,7 @@
 #include <deque>
 
 #include "absl/strings/str_cat.h"
-#include "dataplane/os/limits.h"
+#include "common/os/limits.h"
 #include "server/directory/errands.h"
 #include "tests/unit/resources/rc_fabric.h"
 

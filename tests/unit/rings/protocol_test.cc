@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <vector>
 
-#include "dataplane/rings/completion_writer.h"
-#include "dataplane/rings/endpoint_rings.h"
-#include "dataplane/rings/work_reader.h"
+#include "common/rings/completion_writer.h"
+#include "common/rings/endpoint_rings.h"
+#include "common/rings/work_reader.h"
 
 namespace rdmad::rings {
 namespace {

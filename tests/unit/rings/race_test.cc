@@ -5,8 +5,8 @@
 #include <random>
 #include <thread>
 
-#include "dataplane/os/mapping.h"
-#include "dataplane/rings/completion_writer.h"
+#include "common/os/mapping.h"
+#include "common/rings/completion_writer.h"
 #include "tests/support/ring_client.h"
 #include "tests/support/take_one.h"
 

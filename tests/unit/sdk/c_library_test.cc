@@ -6,8 +6,8 @@
 #include <cstring>
 #include <future>
 
-#include "dataplane/os/unix_socket.h"
-#include "dataplane/rings/attach.h"
+#include "common/os/unix_socket.h"
+#include "common/rings/attach.h"
 #include "rdmad/rings.h"
 #include "tests/unit/sdk/test_daemon.h"
 

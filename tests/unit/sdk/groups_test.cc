@@ -9,10 +9,10 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "common/tls/authority.h"
 #include "rdmad/direct.h"
 #include "sdk/cpp/group_tracker.h"
 #include "tests/unit/sdk/test_daemon.h"
-#include "tls/authority.h"
 
 namespace rdmad {
 namespace {

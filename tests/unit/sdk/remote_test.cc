@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "common/tls/authority.h"
 #include "rdmad/endpoint.h"
 #include "tests/unit/sdk/test_daemon.h"
-#include "tls/authority.h"
 
 namespace rdmad {
 namespace {

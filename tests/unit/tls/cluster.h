@@ -9,7 +9,7 @@
 #include <string>
 
 #include "absl/time/clock.h"
-#include "tls/format.h"
+#include "common/tls/format.h"
 
 namespace rdmad::tls {
 

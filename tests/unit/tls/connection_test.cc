@@ -1,4 +1,4 @@
-#include "tls/connection.h"
+#include "common/tls/connection.h"
 
 #include <grpcpp/grpcpp.h>
 

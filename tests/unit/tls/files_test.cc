@@ -1,4 +1,4 @@
-#include "tls/files.h"
+#include "common/tls/files.h"
 
 #include <sys/stat.h>
 

@@ -1,6 +1,6 @@
 // tests/data/certificates was written by the first release that had certificates. Every later one
 // must read it, so add samples and never replace these.
-#include "tls/format.h"
+#include "common/tls/format.h"
 
 #include <gmock/gmock.h>
 

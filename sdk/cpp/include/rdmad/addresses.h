@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "dataplane/address/address.h"
+#include "common/address/address.h"
 #include "rdmad/v1/common.pb.h"
 
 namespace rdmad {

@@ -11,7 +11,7 @@
 #include <type_traits>
 
 #include "absl/status/statusor.h"
-#include "dataplane/base/status.h"
+#include "common/base/status.h"
 #include "rdmad/rings.h"
 #include "rdmad/v1/admin.grpc.pb.h"
 #include "rdmad/v1/directory.grpc.pb.h"

@@ -13,7 +13,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "dataplane/base/text.h"
+#include "common/base/text.h"
 #include "rdmad/addresses.h"
 #include "rdmad/groups.h"
 

@@ -13,7 +13,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "dataplane/address/address.h"
+#include "common/address/address.h"
 #include "rdmad/client.h"
 #include "rdmad/endpoint_options.h"
 #include "rdmad/raw_endpoint.h"

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "dataplane/os/spin_wait.h"
-#include "dataplane/rings/entries.h"
+#include "common/os/spin_wait.h"
+#include "common/rings/entries.h"
 #include "rdmad/v1/endpoints.pb.h"
 
 namespace rdmad {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dataplane/address/address.h"
+#include "common/address/address.h"
 #include "rdmad/client.h"
 
 namespace rdmad {

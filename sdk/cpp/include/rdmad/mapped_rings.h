@@ -1,11 +1,11 @@
-// The C library's rings, with the entries of dataplane/rings/entries.h.
+// The C library's rings, with the entries of common/rings/entries.h.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <span>
 
-#include "dataplane/rings/client_rings.h"
+#include "common/rings/client_rings.h"
 #include "rdmad/rings.h"
 
 namespace rdmad {

@@ -9,9 +9,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "dataplane/address/address.h"
-#include "dataplane/os/mapping.h"
-#include "dataplane/os/spin_wait.h"
+#include "common/address/address.h"
+#include "common/os/mapping.h"
+#include "common/os/spin_wait.h"
 #include "rdmad/client.h"
 #include "rdmad/endpoint_options.h"
 #include "rdmad/mapped_rings.h"

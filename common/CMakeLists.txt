@@ -1,0 +1,8 @@
+rdmad_library(rdmad_rings rings)
+rdmad_library(rdmad_base base absl::status absl::statusor absl::strings absl::str_format)
+rdmad_library(rdmad_os os rdmad_base Threads::Threads)
+rdmad_library(rdmad_address address rdmad_base absl::hash absl::random_random)
+rdmad_library(rdmad_tls tls rdmad_os OpenSSL::SSL gRPC::grpc++ absl::time)
+if(RDMAD_BUILD_DAEMON)
+  rdmad_library(rdmad_doctor doctor rdmad_proto rdmad_verbs rdmad_tls absl::time)
+endif()

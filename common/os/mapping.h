@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "common/os/descriptor.h"
+
+namespace rdmad::os {
+
+// Owns one shared, writable mapping.
+class Mapping {
+ public:
+  static absl::StatusOr<Mapping> Create(const Descriptor& file, size_t bytes);
+
+  Mapping() = default;
+  // Takes over what mmap has returned.
+  explicit Mapping(std::span<std::byte> bytes) : bytes_(bytes) {}
+  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping& operator=(Mapping other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Mapping();
+
+  std::byte* data() const { return bytes_.data(); }
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+// Zeroed memory that can be passed to another process. It is sealed against resizing, because a
+// file that shrinks under a mapping raises SIGBUS.
+struct SharedMemory {
+  static absl::StatusOr<SharedMemory> Create(const char* label, size_t bytes);
+
+  Descriptor file;
+  Mapping mapping;
+};
+
+}  // namespace rdmad::os

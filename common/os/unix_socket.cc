@@ -1,0 +1,78 @@
+#include "common/os/unix_socket.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cassert>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/os/errors.h"
+
+namespace rdmad::os {
+namespace {
+
+constexpr size_t kMaxDescriptors = 2;
+
+struct alignas(cmsghdr) ControlBuffer {
+  std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes{};
+};
+
+absl::StatusOr<sockaddr_un> SocketAddress(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.size() >= sizeof address.sun_path) {
+    return absl::InvalidArgumentError(absl::StrCat("socket path ", Quote(path), " is longer than ",
+                                                   sizeof address.sun_path - 1,
+                                                   " bytes; choose a shorter run directory"));
+  }
+  std::memcpy(address.sun_path, path.data(), path.size());
+  return address;
+}
+
+}  // namespace
+
+absl::StatusOr<Descriptor> ListenOnPacketSocket(const std::string& path) {
+  RDMAD_ASSIGN_OR_RETURN(const sockaddr_un address, SocketAddress(path));
+  unlink(path.c_str());
+  Descriptor listener(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!listener.valid() ||
+      bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      listen(listener.get(), SOMAXCONN) != 0) {
+    return LastError("cannot listen on " + Quote(path));
+  }
+  return listener;
+}
+
+absl::Status SendPacket(const Descriptor& socket, std::span<const std::byte> bytes,
+                        std::span<const int> descriptors) {
+  assert(descriptors.size() <= kMaxDescriptors);
+  iovec data{const_cast<std::byte*>(bytes.data()), bytes.size()};
+  ControlBuffer control;
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
+  if (!descriptors.empty()) {
+    message.msg_control = control.bytes.data();
+    message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(descriptors.size_bytes());
+    std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
+  }
+  if (sendmsg(socket.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
+    return LastError("cannot write to the attach socket");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::pair<Descriptor, Descriptor>> MakeWakeSockets() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return LastError("cannot make a wake-up socket");
+  }
+  return std::pair(Descriptor(ends[0]), Descriptor(ends[1]));
+}
+
+}  // namespace rdmad::os

@@ -1,0 +1,25 @@
+// SOCK_SEQPACKET sockets that carry descriptors, and the wake-up sockets of completion queues.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "common/os/descriptor.h"
+#include "common/os/wakeups.h"
+
+namespace rdmad::os {
+
+// Replaces any file at `path`. The socket does not block.
+absl::StatusOr<Descriptor> ListenOnPacketSocket(const std::string& path);
+
+// Never blocks.
+absl::Status SendPacket(const Descriptor& socket, std::span<const std::byte> bytes,
+                        std::span<const int> descriptors = {});
+
+// Unlike a shared eventfd, neither end of a socket pair can make the other block.
+absl::StatusOr<std::pair<Descriptor, Descriptor>> MakeWakeSockets();
+
+}  // namespace rdmad::os

@@ -1,0 +1,87 @@
+// Where things are in shared memory. Both sides keep their own copy of a shape: the engine trusts
+// nothing that it reads from this memory.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <tuple>
+#include <type_traits>
+
+#include "common/rings/entries.h"
+
+namespace rdmad::rings {
+
+// Two cache lines, because processors fetch lines in pairs.
+inline constexpr size_t kApart = 128;
+
+struct QueuePairHeader {
+  alignas(kApart) std::atomic<uint64_t> send_doorbell;
+  alignas(kApart) std::atomic<uint64_t> receive_doorbell;
+  alignas(kApart) std::atomic<uint32_t> parked;  // The engine has stopped polling the doorbells.
+  std::atomic<Failure> failure;
+};
+
+struct CompletionHeader {
+  alignas(kApart) std::atomic<uint64_t> doorbell;
+  alignas(kApart) std::atomic<uint32_t> parked;  // The engine waits for credit and is not polling.
+  // The arm bit that was last answered. The ring is armed while the doorbell's differs from it.
+  std::atomic<uint32_t> answered;
+  std::atomic<Failure> failure;
+};
+
+// Depths are powers of two.
+struct QueuePairShape {
+  uint32_t id = 0;
+  uint32_t send_depth = 0;
+  uint32_t receive_depth = 0;
+
+  size_t bytes() const {
+    return sizeof(QueuePairHeader) + send_depth * sizeof(SendEntry) +
+           receive_depth * sizeof(ReceiveEntry);
+  }
+  static QueuePairHeader* header(std::byte* memory) {
+    return reinterpret_cast<QueuePairHeader*>(memory);
+  }
+  static SendEntry* sends(std::byte* memory) {
+    return reinterpret_cast<SendEntry*>(memory + sizeof(QueuePairHeader));
+  }
+  ReceiveEntry* receives(std::byte* memory) const {
+    return reinterpret_cast<ReceiveEntry*>(sends(memory) + send_depth);
+  }
+
+  template <typename Entry>
+  auto ring(std::byte* memory) const {
+    if constexpr (std::is_same_v<Entry, ReceiveEntry>) {
+      return std::tuple(&header(memory)->receive_doorbell, receives(memory), receive_depth);
+    } else {
+      return std::tuple(&header(memory)->send_doorbell, sends(memory), send_depth);
+    }
+  }
+};
+
+struct CompletionShape {
+  uint32_t id = 0;
+  uint32_t depth = 0;
+
+  size_t bytes() const { return sizeof(CompletionHeader) + depth * sizeof(Completion); }
+  static CompletionHeader* header(std::byte* memory) {
+    return reinterpret_cast<CompletionHeader*>(memory);
+  }
+  static Completion* entries(std::byte* memory) {
+    return reinterpret_cast<Completion*>(memory + sizeof(CompletionHeader));
+  }
+};
+
+// Client side of parking, after a doorbell store. True: the caller must wake the engine.
+inline bool TakeParked(std::atomic<uint32_t>& parked) noexcept {
+  // Pairs with the engine's store of `parked` and re-read of the doorbell: we see the flag, or it
+  // sees our doorbell.
+  if (parked.load(std::memory_order_seq_cst) == 0) [[likely]]
+    return false;
+  // One wake-up is enough. The engine sets the flag afresh after each one that finds no work.
+  parked.store(0, std::memory_order_relaxed);
+  return true;
+}
+
+}  // namespace rdmad::rings

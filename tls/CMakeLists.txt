@@ -1,1 +1,0 @@
-rdmad_library(rdmad_tls . rdmad_os OpenSSL::SSL gRPC::grpc++ absl::time)
