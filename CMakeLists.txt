@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 
+set(RDMAD_VERSION 0.1.0)
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
-  project(rdmad VERSION 0.1.0 LANGUAGES C CXX)
+  project(rdmad VERSION ${RDMAD_VERSION} LANGUAGES C CXX)
   option(RDMAD_BUILD_DAEMON "Build rdmad and rdmactl, and not only the SDK" ON)
   option(RDMAD_BUILD_TESTS "Build the tests, examples and benchmarks" ${RDMAD_BUILD_DAEMON})
   set(RDMAD_SANITIZER "" CACHE STRING "Value for -fsanitize=")

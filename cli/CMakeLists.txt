@@ -6,4 +6,5 @@ target_sources(rdmactl PRIVATE ${PROJECT_SOURCE_DIR}/server/device_selection.cc)
 target_link_libraries(rdmactl PRIVATE rdmad_doctor rdmad_config rdmad_soft)
 # With the C library inside it, it is one file that runs from anywhere.
 target_sources(rdmactl PRIVATE $<TARGET_OBJECTS:rdmad_c_objects>)
+target_link_libraries(rdmactl PRIVATE rdmad_core)
 install(TARGETS rdmactl)

@@ -19,6 +19,14 @@ function(rdmad_library name folder)
   target_link_libraries(${name} ${scope} ${ARGN})
 endfunction()
 
+# They can go into a shared object, and without interposition they inline as they would otherwise.
+function(rdmad_position_independent)
+  foreach(target ${ARGN})
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+    target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  endforeach()
+endfunction()
+
 # rdmad_program(NAME FOLDER [DEPENDENCY...])
 function(rdmad_program name folder)
   rdmad_folder_sources(sources ${folder})

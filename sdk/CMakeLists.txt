@@ -1,3 +1,8 @@
+# It links nothing but the standard libraries. Whoever uses it adds common/os/spin_wait.cc and
+# common/rings/entries.cc, or the libraries that have those.
+rdmad_library(rdmad_core core)
+target_include_directories(rdmad_core PUBLIC c/include)
+rdmad_position_independent(rdmad_core)
 add_subdirectory(c)
 
 rdmad_library(rdmad_client cpp rdmad_c rdmad_proto rdmad_rings rdmad_os rdmad_address rdmad_tls
@@ -11,11 +16,7 @@ add_library(rdmad::rdmad ALIAS rdmad_client)
 
 # The static libraries of the C++ SDK, in the order of linking.
 set(archives rdmad_client rdmad_proto rdmad_tls rdmad_address rdmad_os rdmad_rings rdmad_base)
-# They can go into a shared object, and without interposition they inline as they would otherwise.
-foreach(archive ${archives})
-  set_target_properties(${archive} PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_compile_options(${archive} PRIVATE -fno-semantic-interposition)
-endforeach()
+rdmad_position_independent(${archives})
 
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(python)

@@ -7,7 +7,7 @@ rdmad_library(rdmad_monitor monitor rdmad_resources rdmad_directory absl::time P
 rdmad_library(rdmad_lasting lasting rdmad_config rdmad_endpoints)
 rdmad_library(rdmad_fabric fabric rdmad_endpoints rdmad_proto)
 add_subdirectory(etcd)
-rdmad_library(rdmad_rpc rpc rdmad_proto rdmad_fabric rdmad_doctor rdmad_monitor rdmad_endpoints rdmad_access rdmad_etcd gRPC::grpc++_reflection)
+rdmad_library(rdmad_rpc rpc rdmad_core rdmad_proto rdmad_fabric rdmad_doctor rdmad_monitor rdmad_endpoints rdmad_access rdmad_etcd gRPC::grpc++_reflection)
 
 rdmad_program(rdmad . rdmad_rpc rdmad_lasting rdmad_soft rdmad_verbs CLI11::CLI11 absl::cleanup)
 target_link_libraries(rdmad PRIVATE PkgConfig::systemd absl::synchronization)

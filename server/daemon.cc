@@ -18,6 +18,7 @@
 #include "server/reloader.h"
 #include "server/rpc/attach_server.h"
 #include "server/rpc/client_server.h"
+#include "server/rpc/connection_limit.h"
 #include "server/rpc/directory_host.h"
 #include "server/rpc/directory_service.h"
 #include "server/rpc/examiner.h"
@@ -135,6 +136,18 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
                                 .rules = [&] { return rules.Current(); }},
                                *manager, directory);
 
+  const std::string& folder = options.run_directory;
+  const absl::Cleanup remove_sockets = [&] {
+    for (const char* name : {os::kAdminSocket, os::kClientSocket, os::kAttachSocket}) {
+      unlink((folder + name).c_str());
+    }
+  };
+  RDMAD_ASSIGN_OR_RETURN(
+      const auto attach,
+      rpc::AttachServer::Start(folder + os::kAttachSocket, owners, {*manager, endpoints, rules},
+                               rpc::MaxConnections(*manager)));
+  RDMAD_RETURN_IF_ERROR(OpenToGroup(folder + os::kAttachSocket));
+
   rpc::OpenStreams watches(
       rpc::kMaxWatchStreams,
       "Watch and Wait calls, its limit; end some, or follow the group with an address vector");
@@ -155,13 +168,8 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
       .endpoints = endpoints,
       .benchmarks = benchmarks,
       .monitor = &observer,
-      .examiner = &examiner};
-  const std::string& folder = options.run_directory;
-  const absl::Cleanup remove_sockets = [&] {
-    for (const char* name : {os::kAdminSocket, os::kClientSocket, os::kAttachSocket}) {
-      unlink((folder + name).c_str());
-    }
-  };
+      .examiner = &examiner,
+      .attach = *attach};
   std::unique_ptr<rpc::GrpcServer> tcp;
   if (options.listen) {
     RDMAD_ASSIGN_OR_RETURN(tcp, rpc::GrpcServer::OnTcp(*options.listen, options.tls, backends,
@@ -169,9 +177,6 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
     spdlog::info("listening on {}, with mutual TLS", backends.listen);
   }
   // admin.sock comes last, so that a daemon which answers there is ready.
-  RDMAD_ASSIGN_OR_RETURN(const auto attach,
-                         rpc::AttachServer::Start(folder + os::kAttachSocket, owners, *manager));
-  RDMAD_RETURN_IF_ERROR(OpenToGroup(folder + os::kAttachSocket));
   RDMAD_ASSIGN_OR_RETURN(const auto clients,
                          rpc::ClientServer::Start(folder + os::kClientSocket, backends));
   RDMAD_RETURN_IF_ERROR(OpenToGroup(folder + os::kClientSocket));
@@ -182,6 +187,7 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   spdlog::info("node {} is ready in {}, with engines on CPU {}", options.node, Quote(folder),
                absl::StrJoin(cpus, ","));
   Supervision supervision(options.node, *manager, directory.health());
+  const absl::Cleanup begin_stop = [&] { manager->BeginStop(); };
   RDMAD_RETURN_IF_ERROR(FollowPorts(events, *manager, directory, node, announced, certificates,
                                     supervision, observer));
   spdlog::info("stopping");

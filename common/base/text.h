@@ -1,20 +1,17 @@
 #pragma once
 
-#include <cstddef>
 #include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "common/base/names.h"
 
 namespace rdmad {
 
-inline constexpr size_t kMaxNameBytes = 128;
-
-// Users' text made safe for a message, log line or terminal: quoted, escaped and cut short.
-std::string Quote(std::string_view text);
-
-// Names of nodes, groups, members and objects share one alphabet, which needs no escaping in a
-// terminal, a log or a key. `what` starts the message, as in "group name".
-absl::Status ValidateName(const std::string& what, std::string_view name);
+// `what` starts the message, as in "group name".
+inline absl::Status ValidateName(const std::string& what, std::string_view name) {
+  return IsValidName(name) ? absl::OkStatus()
+                           : absl::InvalidArgumentError(InvalidNameMessage(what, name));
+}
 
 }  // namespace rdmad

@@ -1,25 +1,51 @@
-// The messages of attach.sock, a SOCK_SEQPACKET socket. Each request gets one reply. The connection
-// is the session: when either side closes it or dies, the session ends.
+// The messages of attach.sock, a SOCK_SEQPACKET socket. Each request gets one reply, and replies
+// come in any order. The connection is the session: when either side closes it or dies, the session
+// ends. So does a request that is malformed.
 #pragma once
 
 #include <array>
 #include <cstdint>
 
 #include "common/rings/entries.h"
+#include "common/rings/peer_record.h"
 
 namespace rdmad::rings {
 
+// Each comment says what the request's `handle` names, and what the reply brings.
 enum class AttachKind : uint32_t {
   kHello = 1,            // Comes first. The reply's text is the session's token.
-  kMemoryRegion = 2,     // Descriptors: the memory.
-  kCompletionQueue = 3,  // Descriptors: the ring, then the wake-up socket. Only once.
-  kQueuePair = 4,        // Descriptors: the rings. Only once.
+  kMemoryRegion = 2,     // A region. Descriptors: the memory.
+  kCompletionQueue = 3,  // A queue, once. Descriptors: the ring, then the wake-up socket.
+  kQueuePair = 4,        // A queue pair, once. Descriptors: the rings.
+
+  // The client core's requests.
+  // An OpenRequest follows. An OpenReply and a serialized rdmad.v1.Endpoint follow the reply.
+  // Descriptors: the memory, the work rings, the completion ring and the wake-up socket.
+  kOpen = 5,
+  kJoin = 6,   // An endpoint.
+  kLeave = 7,  // An endpoint.
+  kClose = 8,  // An endpoint.
+  // A vector, and a PeerRecord follows. The reply has a peer id as its handle, and a PeerRecord.
+  // With a name, this finds the member, and does not believe the vector if that still has the
+  // record's incarnation. With none, it inserts the address.
+  kFindPeer = 9,
+  kPeerProblem = 10,  // A vector; `argument` is a peer id. The text says why it is unreachable.
+  kRemovePeer = 11,   // A vector; `argument` is a peer id.
+  kAllocate = 12,     // A domain; `argument` is a size. The reply is as to kMemoryRegion.
+  kFree = 13,         // A region.
 };
+
+// More requests than these without a reply are malformed.
+inline constexpr size_t kMaxAttachRequests = 64;
+inline constexpr size_t kMaxAttachDescriptors = 4;
+inline constexpr size_t kMaxAttachReplyBytes = 8192;
 
 struct AttachRequest {
   uint32_t version = kVersion;  // Stays first in every version.
   AttachKind kind = AttachKind::kHello;
   uint64_t handle = 0;
+  uint64_t id = 0;  // Comes back in the reply.
+  uint64_t argument = 0;
 };
 
 struct AttachReply {
@@ -30,7 +56,48 @@ struct AttachReply {
   uint32_t depth = 0;  // Of the completion ring or the send ring.
   uint32_t receive_depth = 0;
   uint32_t reserved = 0;
+  uint64_t id = 0;
+  uint64_t handle = 0;  // Of what was made or found.
 };
+
+// The fields mean what they do in endpoints.proto, and a negative one is unset. A message endpoint
+// joins at once, and a datagram endpoint with kJoin.
+struct OpenRequest {
+  FixedText<kMaxNameBytes> group;
+  FixedText<kMaxNameBytes> name;
+  FixedText<256> device;
+  FixedText<1024> blob;
+  uint64_t memory_size = 0;
+  int64_t qkey = -1;
+  int64_t completion_vector = -1;
+  uint32_t send_depth = 0;
+  uint32_t receive_depth = 0;
+  uint32_t datagrams = 0;
+  uint32_t confirm_receives = 0;
+
+  // Of rdmad.v1.RouteOptions.
+  int64_t service_level = -1;
+  int64_t gid_index = -1;
+  int32_t global = -1;
+  uint32_t flow_label = 0;
+  uint32_t traffic_class = 0;
+  uint32_t hop_limit = 0;
+  uint32_t path_bits = 0;
+  uint32_t static_rate = 0;
+};
+
+// The reply's own fields have the endpoint's handle, its memory's size and its queue pair's shape.
+struct OpenReply {
+  uint64_t domain = 0;
+  uint64_t region = 0;
+  uint64_t vector = 0;
+  uint32_t completion_queue_id = 0;
+  uint32_t completion_depth = 0;
+  PackedAddress address;
+};
+
+static_assert(std::has_unique_object_representations_v<OpenRequest> &&
+              std::has_unique_object_representations_v<OpenReply>);
 
 // The gRPC metadata key that carries the token.
 inline constexpr char kSessionMetadataKey[] = "rdmad-session";

@@ -17,6 +17,14 @@ namespace rdmad::rings {
 // if TakeWakeRequest() says so.
 class CompletionReader {
  public:
+  struct Watched {
+    // Only a hint to poll, so it orders nothing.
+    bool changed() const noexcept { return Owner(*entry).load(std::memory_order_relaxed) != empty; }
+
+    Completion* entry;
+    uint8_t empty;
+  };
+
   CompletionReader(std::byte* memory, const CompletionShape& shape)
       : header_(shape.header(memory)),
         entries_(shape.entries(memory)),
@@ -62,6 +70,12 @@ class CompletionReader {
     if (owner != ((expected - 1) & kOwnerMask)) [[unlikely]]
       corrupt_ = true;
     return false;
+  }
+
+  // For a thread that spins while others may poll: it changes when the next completion comes.
+  Watched next_entry() const noexcept {
+    return {&entries_[head_ & (depth_ - 1)],
+            static_cast<uint8_t>((OwnerBits(head_, depth_) - 1) & kOwnerMask)};
   }
 
   [[nodiscard]] bool TakeWakeRequest() noexcept { return std::exchange(wake_engine_, false); }

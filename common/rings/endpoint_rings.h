@@ -57,6 +57,7 @@ class EndpointRings final : public ClientRings {
   }
 
   bool Ready() noexcept { return completions_.Ready(); }
+  CompletionReader::Watched next_entry() const noexcept { return completions_.next_entry(); }
 
   // See CompletionReader::Arm(). A failure sends a wake-up whether or not the ring is armed.
   [[nodiscard]] bool Arm() {

@@ -22,7 +22,8 @@ const char* Describe(Failure failure) {
     case Failure::kDeleted:
       return "the queue was deleted; open the endpoint again";
     case Failure::kUnanswered:
-      return "more than 65,536 received messages were neither confirmed nor claimed; answer them "
+      return "more than 65,536 received messages were neither confirmed nor claimed, or too many "
+             "sends were outstanding; answer messages "
              "as they come, and open the endpoint again";
     case Failure::kBadOwnerBits:
       break;

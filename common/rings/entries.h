@@ -7,7 +7,7 @@
 namespace rdmad::rings {
 
 // Rises with every change to the layout or meaning of shared memory or of attach.h.
-inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kVersion = 2;
 
 enum class Opcode : uint8_t {
   kSend = 1,
@@ -15,6 +15,13 @@ enum class Opcode : uint8_t {
   // On the send ring of an endpoint opened with `confirm_receives`: the oldest `length` received
   // messages have been dealt with, and their senders may hear of success. It completes like a send.
   kConfirm = 3,
+
+  // The rest are for managed message queue pairs. The first two go on the send ring.
+  kCancel = 4,         // Fails the outstanding sends to the incarnation in `peer`.
+  kStopReceiving = 5,  // No message is delivered after its completion.
+  // A completion that nothing asked for: the incarnation in `peer` has gone, and never read
+  // `length` of the messages that were delivered to it.
+  kUnread = 6,
 };
 
 // A successful send without kSignalled gives no completion; a later one frees its slot.
@@ -31,8 +38,13 @@ inline constexpr uint8_t kClaim = 2;
 inline constexpr uint8_t kAnnouncement = 4;    // A message of `length` bytes waits for a kClaim.
 inline constexpr uint8_t kMaybeDelivered = 8;  // Without it, a failed message was not delivered.
 inline constexpr uint8_t kStranger = 16;  // The sender has no peer id; `peer` is its incarnation.
+// On a managed queue pair: the sender differs from the last one, and its PeerRecord has been
+// written.
+inline constexpr uint8_t kNewSender = 32;
 
 inline constexpr uint32_t kMaxMessageBytes = 1U << 30;
+// How many sends a managed queue pair may have outstanding, beyond one for each peer.
+inline constexpr uint32_t kMaxManagedSends = 1U << 16;
 
 // Names no peer. A datagram from a sender that is not in the address vector carries it.
 inline constexpr uint64_t kNoPeer = 0;
@@ -72,6 +84,7 @@ enum class Cause : uint8_t {
   kPeerClosed = 11,     // The other endpoint has closed, or its daemon does not know it.
   kTimedOut = 12,       // Nothing moved for `detail` milliseconds.
   kOverloaded = 13,     // The engine has reached its limit of peers.
+  kCancelled = 14,
 };
 
 struct alignas(64) Completion {

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "common/rings/entries.h"
+#include "common/rings/peer_record.h"
 
 namespace rdmad::rings {
 
@@ -35,10 +36,24 @@ struct QueuePairShape {
   uint32_t id = 0;
   uint32_t send_depth = 0;
   uint32_t receive_depth = 0;
+  bool managed = false;  // By the client core; docs/rings.md says what that adds.
 
   size_t bytes() const {
+    return managed ? managed_offset() + kApart + receive_depth * sizeof(PeerRecord) : ring_bytes();
+  }
+  size_t ring_bytes() const {
     return sizeof(QueuePairHeader) + send_depth * sizeof(SendEntry) +
            receive_depth * sizeof(ReceiveEntry);
+  }
+  size_t managed_offset() const { return (ring_bytes() + kApart - 1) / kApart * kApart; }
+  // How many messages the client has handed to its application, modulo 2^32.
+  std::atomic<uint32_t>& messages_read(std::byte* memory) const {
+    return *reinterpret_cast<std::atomic<uint32_t>*>(memory + managed_offset());
+  }
+  // Where the engine describes the sender of the receive that has this user data.
+  PeerRecord& sender(std::byte* memory, uint64_t user_data) const {
+    auto* const records = reinterpret_cast<PeerRecord*>(memory + managed_offset() + kApart);
+    return records[user_data & (receive_depth - 1)];
   }
   static QueuePairHeader* header(std::byte* memory) {
     return reinterpret_cast<QueuePairHeader*>(memory);

@@ -45,6 +45,7 @@ struct Port {
 struct Context {
   size_t index = 0;
   Events* events = nullptr;
+  bool stopping = false;  // The whole daemon is.
   Counters counters;
   RegionTable regions;
   std::vector<std::optional<HandoffSender>> handoffs;  // By receiving engine.

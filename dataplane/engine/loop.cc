@@ -224,6 +224,16 @@ void Loop::FollowPeers(uint64_t vector, std::span<const uint64_t> peers) {
   }
 }
 
+void Loop::FailPeer(uint64_t queue, uint64_t incarnation) {
+  const auto found = queue_pairs_.find(queue);
+  if (found != queue_pairs_.end()) found->second->OnPeerReplaced(incarnation);
+}
+
+void Loop::NameQueuePair(uint64_t handle, std::string_view name) {
+  const auto found = queue_pairs_.find(handle);
+  if (found != queue_pairs_.end()) found->second->OnJoined(name);
+}
+
 void Loop::SetLaneKey(uint64_t region, size_t port, const LaneKey& key) {
   if (LaneKey* slot = context_.regions.FindLaneKey(region, port)) *slot = key;
 }

@@ -58,9 +58,14 @@ class Loop {
   PeerTable& vector(uint64_t handle);
   // Messages on their way to these peers, which have moved, follow them.
   void FollowPeers(uint64_t vector, std::span<const uint64_t> peers);
+  // Messages on their way to that incarnation fail, since another has taken its name.
+  void FailPeer(uint64_t queue, uint64_t incarnation);
   void RemoveVector(uint64_t handle) { vectors_.erase(handle); }
 
   void AddQueuePair(QueuePairSpec spec);
+  // Its messages carry the name from now on.
+  void NameQueuePair(uint64_t handle, std::string_view name);
+  void BeginStop() { context_.stopping = true; }
   // For a datagram queue pair or a message port.
   void FinishReset(uint64_t handle, bool succeeded);
   // True: the queue pairs of closed RC links must be destroyed before RemoveQueuePair, which tells

@@ -7,6 +7,8 @@ namespace {
 
 // What a client that never claims or confirms can make the engine remember.
 constexpr size_t kMaxUnanswered = 1 << 16;
+// Beyond one for each peer. Each send may be followed by a cancel.
+constexpr size_t kMaxUnreserved = 2 * size_t{rings::kMaxManagedSends};
 constexpr uint32_t kSecondsBetweenReports = 10;
 
 static_assert(rings::kMaxMessageBytes == transport::kMaxMessageBytes);
@@ -33,6 +35,8 @@ void SetFailure(rings::Completion& completion, transport::Result result) {
       return set(device::kGeneralError, rings::Cause::kUnreachable);
     case transport::Result::kOverloaded:
       return set(device::kGeneralError, rings::Cause::kOverloaded);
+    case transport::Result::kCancelled:
+      return set(device::kFlushed, rings::Cause::kCancelled);
   }
 }
 
@@ -44,12 +48,15 @@ MessagePair::MessagePair(Context& context, CompletionQueue& completions, PeerTab
     : QueuePair(context, completions, peers, std::move(description)),
       transport_(transport),
       lanes_(lanes),
-      endpoint_(&transport.Open(spec().address.incarnation, *this, spec().confirms)),
+      endpoint_(&transport.Open(spec().address.incarnation, *this,
+                                {spec().confirms, spec().shape.managed})),
       send_ring_(spec().rings.get(), spec().shape),
       receive_ring_(spec().rings.get(), spec().shape),
       sends_{rings::FirstIndex(send_ring_.depth()), rings::FirstIndex(send_ring_.depth())},
       receives_{rings::FirstIndex(receive_ring_.depth()),
-                rings::FirstIndex(receive_ring_.depth())} {}
+                rings::FirstIndex(receive_ring_.depth())} {
+  transport_.SetName(*endpoint_, spec().group, {});
+}
 
 uint32_t MessagePair::AcceptableSends() const noexcept {
   return std::min(send_ring_.pending(), send_ring_.depth() - sends_.outstanding());
@@ -79,10 +86,35 @@ size_t MessagePair::Service() noexcept {
     }
   }
   if (send_ring_.pending() == 0) send_ring_.Prefetch(1);  // See DatagramPair::Service().
-  const uint32_t sends = Reserve(sends_, AcceptableSends());
+  const uint32_t sends =
+      spec().shape.managed ? TakeUnreserved() : Reserve(sends_, AcceptableSends());
   if (sends != 0 && !AcceptSends(sends)) [[unlikely]]
     Fail(rings::Failure::kBadEntry);
-  return receives + sends;
+  return receives + sends + (backlog_.empty() ? 0 : FlushBacklog());
+}
+
+uint32_t MessagePair::TakeUnreserved() noexcept {
+  if (send_ring_.pending() == 0 || failed()) return 0;
+  const uint32_t count = std::min(send_ring_.pending(), kMessageBudget);
+  if (unreserved_ + count > kMaxUnreserved + peers().all().size()) {
+    Fail(rings::Failure::kUnanswered);
+    return 0;
+  }
+  unreserved_ += count;
+  sends_.retired = sends_.accepted += count;
+  idle().Reset();
+  return count;
+}
+
+uint32_t MessagePair::FlushBacklog() noexcept {
+  const uint32_t count = failed() ? 0 : completions().Reserve(backlog_.size());
+  for (uint32_t i = 0; i < count; ++i) {
+    rings::Completion& completion = backlog_.Pop();
+    if (completion.opcode != rings::Opcode::kUnread) --unreserved_;
+    completion.retired = sends_.retired;
+    completions().PushRun(completion, 1, [](rings::Completion&, uint32_t) {});
+  }
+  return count;
 }
 
 [[gnu::noinline]] bool MessagePair::AcceptSends(uint32_t count) noexcept {
@@ -93,13 +125,15 @@ size_t MessagePair::Service() noexcept {
   };
   RegionResolver resolve(context_.regions, spec().domain);
   send_ring_.Prefetch(std::min(count, kBudget));
+  const uint8_t required_flags = spec().shape.managed ? rings::kSignalled : 0;
+  const uint8_t checked_flags = ~(rings::kSignalled | rings::kHasImmediate) | required_flags;
   const uint32_t taken = send_ring_.TakeEach(count, [&](const rings::SendEntry entry) {
-    if ((entry.flags & ~(rings::kSignalled | rings::kHasImmediate)) != 0) [[unlikely]]
+    if ((entry.flags & checked_flags) != required_flags) [[unlikely]]
       return false;
     if (entry.opcode != rings::Opcode::kSend) [[unlikely]] {
       flush();
-      return entry.opcode == rings::Opcode::kConfirm &&
-             Confirm(entry.user_data, entry.length, (entry.flags & rings::kSignalled) != 0);
+      return Control(
+          {entry.user_data, 0, 0, entry.peer, entry.length, 0, entry.opcode, entry.flags});
     }
     const Buffer buffer = resolve(entry.region, entry.offset, entry.length);
     __builtin_prefetch(buffer.data);
@@ -128,10 +162,18 @@ size_t MessagePair::Service() noexcept {
   return taken == count;
 }
 
-bool MessagePair::Confirm(uint64_t user_data, uint32_t count, bool signalled) noexcept {
-  if (!transport_.Confirm(*endpoint_, count)) return false;
-  if (signalled) {
-    Push(rings::Opcode::kConfirm, user_data, [](rings::Completion&) {});
+[[gnu::noinline]] bool MessagePair::Control(const rings::SendEntry& entry) noexcept {
+  const bool managed = spec().shape.managed;
+  if (managed && entry.opcode == rings::Opcode::kCancel) {
+    transport_.Fail(*endpoint_, entry.peer, transport::Result::kCancelled);
+  } else if (managed && entry.opcode == rings::Opcode::kStopReceiving) {
+    transport_.StopReceiving(*endpoint_);
+  } else if (entry.opcode != rings::Opcode::kConfirm ||
+             !transport_.Confirm(*endpoint_, entry.length)) {
+    return false;
+  }
+  if ((entry.flags & rings::kSignalled) != 0) {
+    Push(entry.opcode, entry.user_data, [](rings::Completion&) {});
   } else {
     RetireQuietly();
   }
@@ -169,10 +211,12 @@ bool MessagePair::Confirm(uint64_t user_data, uint32_t count, bool signalled) no
       return true;
     }
     flush();
-    // A claim that names no memory still answers its announcement, and refuses the message.
+    // A claim that names no memory still answers its announcement, and refuses the message. A
+    // managed one's length is the limit that the sender hears of.
     if (entry.flags == rings::kClaim) {
-      return transport_.Claim(*endpoint_, {memory.data, usable ? entry.length : 0, false,
-                                           entry.user_data, entry.region});
+      return transport_.Claim(
+          *endpoint_, {memory.data, usable || spec().shape.managed ? entry.length : 0, false,
+                       entry.user_data, entry.region});
     }
     if (entry.flags > rings::kAnnounce) return false;
     RefuseReceive(entry.user_data, memory.refusal);
@@ -192,15 +236,25 @@ void MessagePair::RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept
 
 template <typename Fill>
 void MessagePair::Push(rings::Opcode opcode, uint64_t user_data, Fill&& fill) noexcept {
-  Tally& tally = opcode == rings::Opcode::kReceive ? receives_ : sends_;
-  completions().Push([&](rings::Completion& completion) {
+  const auto write = [&](rings::Completion& completion, uint32_t retired) {
     completion.user_data = user_data;
     completion.queue = spec().shape.id;
-    completion.retired = ++tally.retired;
+    completion.retired = retired;
     completion.opcode = opcode;
     fill(completion);
-  });
+  };
   Activate();
+  const bool reserved = opcode == rings::Opcode::kReceive || !spec().shape.managed;
+  Tally& tally = opcode == rings::Opcode::kReceive ? receives_ : sends_;
+  if (reserved) {
+    ++tally.retired;
+  } else if (backlog_.empty() && completions().ring().Reserve(1) == 1) {
+    if (opcode != rings::Opcode::kUnread) --unreserved_;
+  } else {
+    backlog_.Push({});
+    return write(backlog_[backlog_.tail() - 1], 0);
+  }
+  completions().Push([&](rings::Completion& completion) { write(completion, tally.retired); });
 }
 
 void MessagePair::RetireQuietly() noexcept {
@@ -235,7 +289,8 @@ void MessagePair::OnSent(const transport::Message& message, const transport::Ver
 
 [[gnu::noinline]] void MessagePair::ReportSend(const transport::Message& message,
                                                const transport::Verdict& verdict) noexcept {
-  if (verdict.result != transport::Result::kOk && verdict.result != transport::Result::kRefused) {
+  if (verdict.result != transport::Result::kOk && verdict.result != transport::Result::kRefused &&
+      verdict.result != transport::Result::kCancelled) {
     OnPeerLost(message.peer, verdict.result);
   }
   Push(rings::Opcode::kSend, message.user_data, [&](rings::Completion& completion) {
@@ -273,9 +328,21 @@ rings::Completion MessagePair::ReceiveFrom(const transport::Remote& sender) noex
           .flags = peer == rings::kNoPeer ? rings::kStranger : uint8_t{0}};
 }
 
-void MessagePair::OnDelivered(const transport::Remote& sender,
+void MessagePair::OnDelivered(const transport::Remote& sender, std::string_view name,
                               std::span<const transport::Delivery> deliveries) {
-  const rings::Completion model = ReceiveFrom(sender);
+  rings::Completion model = ReceiveFrom(sender);
+  if (IsNewSender(model.peer)) [[unlikely]] {
+    DescribeSender(model, deliveries.front().buffer->user_data, name);
+    model.flags |= rings::kNewSender;
+    PushDeliveries(model, deliveries.first(1));
+    model.flags &= ~rings::kNewSender;
+    deliveries = deliveries.subspan(1);
+  }
+  PushDeliveries(model, deliveries);
+}
+
+inline void MessagePair::PushDeliveries(const rings::Completion& model,
+                                        std::span<const transport::Delivery> deliveries) noexcept {
   const uint32_t count = deliveries.size();
   const uint32_t retired = std::exchange(receives_.retired, receives_.retired + count);
   uint64_t bytes = 0;
@@ -310,18 +377,44 @@ void MessagePair::OnEmpty(const transport::Buffer& buffer, const transport::Arri
   Activate();
 }
 
+void MessagePair::OnUnread(uint64_t incarnation, uint32_t count) {
+  if (!spec().shape.managed || backlog_.size() >= kMaxUnreserved) return;
+  Push(rings::Opcode::kUnread, 0, [&](rings::Completion& completion) {
+    completion.peer = incarnation;
+    completion.length = count;
+  });
+}
+
+uint32_t MessagePair::MessagesRead() const {
+  // The client's last store comes before its request to close, or its death.
+  return spec().shape.managed
+             ? spec().shape.messages_read(spec().rings.get()).load(std::memory_order_relaxed)
+             : 0;
+}
+
+void MessagePair::OnJoined(std::string_view name) {
+  if (endpoint_ != nullptr) transport_.SetName(*endpoint_, spec().group, name);
+}
+
+void MessagePair::OnPeerReplaced(uint64_t incarnation) {
+  if (endpoint_ != nullptr) transport_.Fail(*endpoint_, incarnation, transport::Result::kClosed);
+}
+
 void MessagePair::OnPeerMoved(const Peer& peer) {
+  QueuePair::OnPeerMoved(peer);
   if (endpoint_ != nullptr) transport_.Redirect(*endpoint_, peer.remote(), TransportNow());
 }
 
 bool MessagePair::TryParkRings() noexcept {
-  const bool backlogged = AcceptableSends() != 0 || AcceptableReceives() != 0;
+  const bool backlogged = AcceptableSends() != 0 || AcceptableReceives() != 0 || !backlog_.empty();
+  if (spec().shape.managed && send_ring_.pending() != 0) return false;
   return (!backlogged || completions().ring().TryPark()) &&
          rings::TryPark(header_, send_ring_, receive_ring_);
 }
 
 bool MessagePair::OnFailed() noexcept {
-  transport_.Close(*std::exchange(endpoint_, nullptr));
+  // A client outlives its daemon's stop, and can still read what it has.
+  transport_.Close(*std::exchange(endpoint_, nullptr), /*report_unread=*/!context_.stopping);
   return !lanes_.draining();
 }
 

@@ -2,6 +2,7 @@
 
 #include "dataplane/engine/queue_pair.h"
 #include "dataplane/engine/rc_lanes.h"
+#include "dataplane/transport/containers.h"
 
 namespace rdmad::engine {
 
@@ -12,12 +13,14 @@ class MessagePair final : public QueuePair, private transport::Client {
               QueuePairSpec description, transport::Transport& transport, const RcLanes& lanes);
 
   Load load() noexcept override {
-    return {traffic(), send_ring_.pending() + sends_.outstanding(),
+    return {traffic(), send_ring_.pending() + sends_.outstanding() + unreserved_,
             receive_ring_.pending() + receives_.outstanding()};
   }
 
   size_t Service() noexcept override;
   void OnPeerMoved(const Peer& peer) override;
+  void OnPeerReplaced(uint64_t incarnation) override;
+  void OnJoined(std::string_view name) override;
 
  private:
   // Requests complete in any order, so each ring counts instead of keeping a shadow.
@@ -33,9 +36,11 @@ class MessagePair final : public QueuePair, private transport::Client {
   std::vector<std::shared_ptr<const void>> Abandon() override;
 
   void OnSent(const transport::Message& message, const transport::Verdict& verdict) override;
-  void OnDelivered(const transport::Remote& sender,
+  void OnDelivered(const transport::Remote& sender, std::string_view name,
                    std::span<const transport::Delivery> deliveries) override;
   void OnEmpty(const transport::Buffer& buffer, const transport::Arrival& arrival) override;
+  void OnUnread(uint64_t incarnation, uint32_t count) override;
+  uint32_t MessagesRead() const override;
 
   uint32_t AcceptableSends() const noexcept;
   uint32_t AcceptableReceives() const noexcept;
@@ -43,7 +48,12 @@ class MessagePair final : public QueuePair, private transport::Client {
   // Each takes that many entries, and is false if one is corrupt.
   bool AcceptSends(uint32_t count) noexcept;
   bool AcceptReceives(uint32_t count) noexcept;
-  bool Confirm(uint64_t user_data, uint32_t count, bool signalled) noexcept;
+  // For an entry of the send ring that is no send.
+  bool Control(const rings::SendEntry& entry) noexcept;
+  uint32_t TakeUnreserved() noexcept;
+  uint32_t FlushBacklog() noexcept;
+  void PushDeliveries(const rings::Completion& model,
+                      std::span<const transport::Delivery> deliveries) noexcept;
   void RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept;
   // They are all for one peer.
   void Send(std::span<const transport::Message> messages) noexcept;
@@ -63,6 +73,11 @@ class MessagePair final : public QueuePair, private transport::Client {
   rings::ReceiveReader receive_ring_;
   Tally sends_;
   Tally receives_;
+
+  // A managed queue pair's sends hold neither a ring entry nor a completion slot while they wait,
+  // so that stuck peers cannot use those up. Completions that find no room wait in the backlog.
+  uint32_t unreserved_ = 0;  // Taken from the ring, and not yet in the completion ring.
+  transport::Ring<rings::Completion> backlog_;
 };
 
 }  // namespace rdmad::engine

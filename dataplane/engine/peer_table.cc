@@ -31,7 +31,11 @@ void PeerTable::Add(const PeerSpec& spec) {
         .incarnation = address.incarnation,
         .port = spec.port,
         .in_touch = in_touch,
-        .heard = heard};
+        .heard = heard,
+        .pkey = address.pkey,
+        .service_level = address.service_level,
+        .protocol = address.protocol,
+        .name = spec.name};
   }
   peers_[slot].lapsed = false;
   if (address.qkey == kTransportQkey) {

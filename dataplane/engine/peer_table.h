@@ -44,8 +44,21 @@ struct alignas(64) Peer {
   uint32_t next_report = 0;
   transport::StreamHint stream;
 
+  // Only to describe it as a sender.
+  uint16_t pkey = 0;
+  uint8_t service_level = 0;
+  Protocol protocol = Protocol::kUnspecified;
+  std::string name;
+
+  Address address() const noexcept {
+    return {gid,        protocol, lid,           qpn,
+            qkey,       pkey,     service_level, mtu <= kMaxAddressMtu ? mtu : 0,
+            incarnation};
+  }
   transport::Remote remote() const noexcept { return {{gid.bytes, qpn, lid, port}, incarnation}; }
 };
+
+static_assert(sizeof(Peer) == 128);
 
 // One engine's copy of an address vector. Engine thread only.
 class PeerTable {

@@ -1,5 +1,7 @@
 #include "dataplane/engine/queue_pair.h"
 
+#include "common/address/packed.h"
+
 namespace rdmad::engine {
 
 using rings::Failure;
@@ -25,6 +27,22 @@ bool QueuePair::TryPark() noexcept {
   if (!failed_ && !TryParkRings()) return false;
   if (std::exchange(active_, false)) context_.counters.Add(Counter::kQueueParks);
   return true;
+}
+
+[[gnu::noinline]] void QueuePair::DescribeSender(const rings::Completion& receive,
+                                                 uint64_t user_data,
+                                                 std::string_view name) noexcept {
+  described_sender_ = receive.peer;
+  const bool stranger = (receive.flags & rings::kStranger) != 0;
+  const Peer* peer = stranger ? nullptr : peers_.Find(receive.peer);
+  rings::PeerRecord& record = spec_.shape.sender(spec_.rings.get(), user_data);
+  record.name.Set(peer != nullptr && !peer->name.empty() ? peer->name : name);
+  record.address = Pack(peer != nullptr ? peer->address()
+                                        : Address{.gid = {receive.source_gid},
+                                                  .lid = receive.source_lid,
+                                                  .qpn = receive.source_qpn,
+                                                  .qkey = spec_.address.qkey,
+                                                  .incarnation = receive.peer});
 }
 
 [[gnu::noinline]] void QueuePair::Fail(Failure failure) noexcept {

@@ -42,7 +42,19 @@ class QueuePair {
   bool TryPark() noexcept;
 
   // Its vector has a new address for that peer.
-  virtual void OnPeerMoved(const Peer& /*peer*/) {}
+  virtual void OnPeerMoved(const Peer& /*peer*/) { described_sender_ = rings::kNoPeer; }
+  // Another incarnation has taken the name of that one.
+  virtual void OnPeerReplaced(uint64_t /*incarnation*/) {}
+  virtual void OnJoined(std::string_view /*name*/) {}
+
+  // Whether the client must be told who `sender`, the `peer` of a receive's completion, is.
+  bool IsNewSender(uint64_t sender) const noexcept {
+    return spec_.shape.managed && sender != described_sender_;
+  }
+  // For that receive, which must then have the flag kNewSender. `name` is for one that the vector
+  // has no name for.
+  void DescribeSender(const rings::Completion& receive, uint64_t user_data,
+                      std::string_view name = {}) noexcept;
 
   // Stops for good.
   void Fail(rings::Failure failure) noexcept;
@@ -94,6 +106,7 @@ class QueuePair {
   bool active_ = false;
   IdleTimer idle_;
   Traffic traffic_;
+  uint64_t described_sender_ = rings::kNoPeer;
 };
 
 }  // namespace rdmad::engine

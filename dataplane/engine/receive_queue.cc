@@ -112,9 +112,14 @@ size_t ReceiveQueue::Complete(std::span<const device::Completion> completions) n
   } else {
     model.peer = owner_.peers().Identify(first.source_lid, first.source_qpn);
   }
-  const uint32_t count = CountRun(completions);
   const auto shadow = receives_.view();
   const uint32_t head = receives_.head();
+  if (owner_.IsNewSender(model.peer)) [[unlikely]] {
+    owner_.DescribeSender(model, shadow[head].user_data);
+    model.flags = rings::kNewSender;
+    completions = completions.first(1);
+  }
+  const uint32_t count = CountRun(completions);
   const uint32_t retired = std::exchange(retired_, retired_ + count);
   uint64_t bytes = 0;
   owner_.completions().PushRun(model, count, [&](rings::Completion& entry, uint32_t i) {
@@ -126,7 +131,7 @@ size_t ReceiveQueue::Complete(std::span<const device::Completion> completions) n
     entry.length = completion.length;
     bytes += completion.length;
     if (!completion.has_immediate) return;
-    entry.flags = rings::kHasImmediate;
+    entry.flags = model.flags | rings::kHasImmediate;
     entry.immediate = completion.immediate;
   });
   receives_.MarkPopped(count);
@@ -154,13 +159,19 @@ void ReceiveQueue::Deliver(const LocalDatagram& datagram) noexcept {
   // A queue pair may send to itself, from the very buffer that it posted.
   std::memmove(receive.data, datagram.data, datagram.length);
   const uint64_t peer = owner_.peers().Identify(datagram.source, datagram.source_qpn);
+  uint8_t flags = 0;
+  if (owner_.IsNewSender(peer)) [[unlikely]] {
+    owner_.DescribeSender({.peer = peer}, receive.user_data);
+    flags = rings::kNewSender;
+  }
   Push(receive.user_data, [&](rings::Completion& entry) {
     entry.peer = peer;
+    entry.flags = flags;
     entry.source_gid = datagram.source.bytes;
     entry.source_qpn = datagram.source_qpn;
     entry.length = datagram.length;
     if ((datagram.flags & rings::kHasImmediate) != 0) {
-      entry.flags = rings::kHasImmediate;
+      entry.flags = flags | rings::kHasImmediate;
       entry.immediate = datagram.immediate;
     }
   });

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "common/address/address.h"
@@ -66,6 +67,7 @@ struct QueuePairSpec {
   std::shared_ptr<device::QueuePair> device;  // For datagrams.
   uint64_t message_port = 0;                  // For messages.
   bool confirms = false;
+  std::string group;  // That of its vector.
 };
 
 // One for each of a link's paths.
@@ -111,6 +113,7 @@ struct PeerSpec {
   uint16_t port = 0;  // Ours, for messages to it.
   bool reachable = true;
   bool moved = false;  // The id is known already, at another address.
+  std::string name;
 };
 
 // How to reach a peer.

@@ -7,12 +7,14 @@
 #include <map>
 #include <memory>
 #include <random>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "dataplane/transport/pools.h"
 #include "dataplane/transport/receiver.h"
 #include "dataplane/transport/sender.h"
+#include "dataplane/transport/unread_log.h"
 
 namespace rdmad::transport {
 
@@ -57,13 +59,17 @@ struct Endpoint {
   }
 
   uint64_t incarnation = 0;
-  Client* client = nullptr;
-  bool confirms = false;
+  Client* client = nullptr;  // Null once it has closed, while senders are told of unread messages.
+  EndpointOptions options;
+  bool receiving = true;
+  uint64_t group = 0;  // As in wire::Open.
+  std::string name;
   std::map<uint64_t, Sender*> senders;  // By the other's incarnation.
   Ring<Buffer> buffers;                 // Empty whenever a stream is waiting.
   std::deque<Receiver*> waiting;
   Ring<Announced> announced;
   Ring<Unconfirmed> unconfirmed;
+  UnreadLog unread;
 };
 
 struct Core {
@@ -114,6 +120,7 @@ struct Core {
 
   Ring<Ticket> ready_links;
   std::vector<Ticket> started_senders;
+  std::vector<uint64_t> closed_endpoints;  // They stay until their last stream has ended.
   std::vector<Ticket> timed_links;
   std::vector<Ticket> timed_senders;
   Time next_timer = kNever;

@@ -30,7 +30,7 @@ class Dispatcher {
       case wire::Type::kAck:
         return Read<wire::Ack>();
       case wire::Type::kOpen:
-        return Read<wire::Open>();
+        return ReadOpen();
       case wire::Type::kStatus:
         return Read<wire::Status>();
       case wire::Type::kLaneStatus:
@@ -44,6 +44,14 @@ class Dispatcher {
       default:
         return false;
     }
+  }
+
+  bool ReadOpen() {
+    wire::Open open;
+    std::string_view name;
+    if (!reader_.Get(open) || !reader_.GetName(open.name_bytes, name)) return false;
+    On(open, name);
+    return true;
   }
 
   bool ReadSignal() {
@@ -72,7 +80,7 @@ class Dispatcher {
     if (link != nullptr && link->name() == ack.link) link->OnAck(ack);
   }
 
-  void On(const wire::Open& open) {
+  void On(const wire::Open& open, std::string_view name) {
     if (open.mtu < kMinMtu || open.sender == 0 || open.source == 0) {
       ++core_.statistics.drop_malformed;
       return;
@@ -94,13 +102,23 @@ class Dispatcher {
     }
     const auto endpoint = core_.endpoints.find(open.destination);
     if (endpoint == core_.endpoints.end()) return Reset(open.sender, 0);
+    Endpoint& target = endpoint->second;
+    // One that is closing still wants to hear what became of its messages.
+    if (open.unread != 0 ? target.client == nullptr : !target.receiving) {
+      return Reset(open.sender, 0);
+    }
     Link* link = core_.has_room_for_stream() ? core_.LinkTo(from_) : nullptr;
     if (link == nullptr) {
       ++core_.statistics.drop_stale_stream;
       return;
     }
-    Receiver& stream = core_.receivers.Add(core_, endpoint->second, *link, open);
+    Receiver& stream =
+        core_.receivers.Add(core_, target, *link, open, open.group == target.group ? name : "");
     core_.receivers_by_pair[pair] = &stream;
+    if (open.unread != 0) {
+      target.client->OnUnread(open.source, open.unread);
+      stream.Orphan();
+    }
     Answer(stream);
   }
 

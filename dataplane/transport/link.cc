@@ -24,6 +24,11 @@ void SetBit(wire::Ack& ack, uint32_t number, bool value) {
   word = (word & ~(uint64_t{1} << (number % 64))) | uint64_t{value} << (number % 64);
 }
 
+// A Probe may leave as an Open.
+bool IsQuestion(const Control& control) {
+  return control.type == wire::Type::kOpen || control.type == wire::Type::kProbe;
+}
+
 }  // namespace
 
 Link::Link(Ticket ticket, Core& core, const Host& host)
@@ -116,8 +121,7 @@ bool Link::SendOne(std::byte* packet) {
 
 void Link::WriteFrames(wire::Writer& writer, wire::Header& header) {
   // A stream's own questions try our paths; answers go back on the path that is known to work.
-  const bool asks = !controls_.empty() && (controls_.front().type == wire::Type::kOpen ||
-                                           controls_.front().type == wire::Type::kProbe);
+  const bool asks = !controls_.empty() && IsQuestion(controls_.front());
   // The peer's MTU may have fallen, and only the answer to a small packet can tell us.
   const bool small = asks && silences_ > 1;
   WriteControls(writer, small ? kMinMtu : mtu_);
@@ -131,7 +135,10 @@ void Link::WriteControls(wire::Writer& writer, uint32_t room) {
     writer.PutFrame(ack_);
     ack_due_ = ack_owed_ = false;
   }
-  while (!controls_.empty() && writer.size() + wire::kFrameBytes<wire::LaneStatus> <= room) {
+  while (!controls_.empty()) {
+    const size_t most =
+        IsQuestion(controls_.front()) ? wire::kMaxOpenBytes : wire::kFrameBytes<wire::LaneStatus>;
+    if (writer.size() + most > room) break;
     WriteControl(controls_.Pop(), writer);
   }
 }

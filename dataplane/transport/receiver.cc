@@ -25,13 +25,14 @@ bool WellFormed(const wire::Messages& frame, std::span<const std::byte> records,
 }  // namespace
 
 Receiver::Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link,
-                   const wire::Open& open)
+                   const wire::Open& open, std::string_view name)
     : ticket_(ticket),
       sender_(open.sender),
       core_(core),
       endpoint_(&endpoint),
       link_(&link),
       remote_{link.host(), open.source},
+      name_(name),
       destination_(open.destination),
       mtu_(std::min(open.mtu, link.own_mtu())),
       received_(open.first),
@@ -255,7 +256,7 @@ bool Receiver::Offer(const Buffer& buffer) {
 }
 
 void Receiver::Claim(const Buffer& buffer) {
-  if (head_.length <= buffer.length) return Hold(buffer, true);
+  if (buffer.data != nullptr && head_.length <= buffer.length) return Hold(buffer, true);
   Refuse(buffer.length);
   Arrival arrival = Describe(head_);
   arrival.result = Result::kRefused;
@@ -297,12 +298,16 @@ void Receiver::Deliver(const Buffer& buffer, const wire::Record& record) {
 }
 
 void Receiver::HandOver(std::span<const Delivery> deliveries) {
-  for (uint32_t i = 0; endpoint_->confirms && i < deliveries.size(); ++i) {
-    endpoint_->unconfirmed.Push({ticket_, received_ + i});
-    ++unconfirmed_;
+  if (endpoint_->options.confirms) {
+    for (uint32_t i = 0; i < deliveries.size(); ++i) {
+      endpoint_->unconfirmed.Push({ticket_, received_ + i});
+    }
+    unconfirmed_ += deliveries.size();
+  } else if (endpoint_->options.tracks_reads) {
+    endpoint_->unread.Add(remote_, deliveries.size(), *endpoint_->client);
   }
   Advance(deliveries.size());
-  endpoint_->client->OnDelivered(remote_, deliveries);
+  endpoint_->client->OnDelivered(remote_, name_, deliveries);
 }
 
 void Receiver::Advance(uint32_t count) {
@@ -423,6 +428,7 @@ void Receiver::LeaveQueues() {
 void Receiver::Orphan() {
   if (state_ == State::kClosed) return;
   LeaveQueues();
+  if (state_ == State::kOnLane) core_.cancelled[ticket_] = {destination_, buffer_};
   state_ = State::kClosed;
   endpoint_ = nullptr;
   Report();

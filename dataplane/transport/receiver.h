@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "dataplane/transport/link.h"
@@ -15,14 +16,14 @@ struct Endpoint;
 // sender back, and has it sent again.
 class Receiver {
  public:
-  Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const wire::Open& open);
+  Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const wire::Open& open,
+           std::string_view name);
 
   Ticket ticket() const { return ticket_; }
   Ticket sender() const { return sender_; }
+  // Its host is where the stream was opened from, also if the sender has moved since.
+  const Remote& remote() const { return remote_; }
   Link& link() { return *link_; }
-  const Host& first_host() const {
-    return remote_.host;
-  }  // Its link's, unless the sender has moved.
   // The one that it holds, if any.
   const Buffer* buffer() const;
 
@@ -107,6 +108,7 @@ class Receiver {
   Endpoint* endpoint_;
   Link* link_;
   Remote remote_;
+  std::string name_;  // The sender's.
   Time pinned_until_ = Time::min();
   uint64_t destination_;
   uint32_t mtu_;

@@ -31,6 +31,10 @@ void Sender::Add(std::span<const Message> messages) {
   Wake();
 }
 
+void Sender::ReportUnread(uint32_t count) {
+  if (std::exchange(unread_, unread_ + count) == 0) core_.started_senders.push_back(ticket_);
+}
+
 void Sender::Start() {
   progress_at_ = asked_at_ = core_.now;
   silences_ = 0;
@@ -69,7 +73,9 @@ void Sender::WriteQuestion(wire::Writer& writer) {
   if (receiver_ != 0 && !oversize()) return writer.PutFrame(wire::Probe{receiver_, ticket_});
   served_at_ = core_.now;
   writer.PutFrame(wire::Open{ticket_, endpoint_.incarnation, remote_.incarnation, queue_.head(),
-                             link_->own_mtu()});
+                             link_->own_mtu(), endpoint_.group, unread_,
+                             static_cast<uint32_t>(endpoint_.name.size())});
+  writer.Bytes(endpoint_.name.data(), endpoint_.name.size());
 }
 
 void Sender::Wake() {
@@ -214,6 +220,8 @@ bool Sender::Plausible(const wire::Status& status, const Lane& lane) const {
 void Sender::OnStatus(const wire::Status& status, const Lane& lane, const wire::Header& header,
                       const Host& from) {
   if (ending_) return;
+  // It sends no Close, so the other end keeps the stream and knows a late copy of the Open.
+  if (unread_ != 0) return Destroy(std::nullopt);
   if (receiver_ != 0 && (status.receiver != receiver_ || !Before(serial_, status.serial))) {
     ++core_.statistics.drop_duplicate;
     return;
@@ -316,7 +324,7 @@ inline void Sender::Complete(const Verdict& verdict) {
 }
 
 Time Sender::RunTimers() {
-  if (queue_.empty() || ending_) {
+  if ((queue_.empty() && unread_ == 0) || ending_) {
     timed_ = false;
     return kNever;
   }

@@ -23,6 +23,8 @@ class Sender {
   const Link& link() const { return *link_; }
 
   void Add(std::span<const Message> messages);
+  // Has the Open say that so many more messages were never read. The stream ends with its answer.
+  void ReportUnread(uint32_t count);
   // Starts the clock, for a stream that Add put on the core's list of started ones.
   void Start();
 
@@ -120,6 +122,7 @@ class Sender {
   Time asked_at_{};
   Time served_at_{};  // Its last Open, or turn on the link.
   uint32_t silences_ = 0;
+  uint32_t unread_ = 0;
   std::optional<Result> ending_;  // It only waits for its transfers.
   bool blocked_ = false;
   bool awake_ = false;

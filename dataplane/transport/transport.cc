@@ -27,6 +27,9 @@ void RunTimers(Core& core, const Slab<Object>& objects, std::vector<Ticket>& tim
 void Sweep(Core& core) {
   core.senders.ForEach([](Sender& stream) { stream.Sweep(); });
   core.receivers.ForEach([](Receiver& stream) { stream.Sweep(); });
+  std::erase_if(core.closed_endpoints, [&](uint64_t incarnation) {
+    return core.endpoints.at(incarnation).senders.empty() && core.endpoints.erase(incarnation) != 0;
+  });
   core.links.ForEach([&](Link& link) {
     if (link.Sweep()) core.RemoveLink(link);
   });
@@ -41,7 +44,8 @@ Sender* StreamTo(Core& core, Endpoint& endpoint, Remote to) {
   // A stranger's address does not tell which of our ports reaches it, or that it has moved, but its
   // messages do.
   if (const auto heard = core.receivers_by_pair.find({endpoint.incarnation, to.incarnation});
-      heard != core.receivers_by_pair.end() && heard->second->first_host().SameQueuePair(to.host)) {
+      heard != core.receivers_by_pair.end() &&
+      heard->second->remote().host.SameQueuePair(to.host)) {
     to.host = heard->second->link().host();
   }
   Link* link = core.has_room_for_stream() ? core.LinkTo(to.host) : nullptr;
@@ -56,20 +60,44 @@ Transport::Transport(const Config& config, Network& network, Lanes* lanes)
 
 Transport::~Transport() = default;
 
-Endpoint& Transport::Open(uint64_t incarnation, Client& client, bool confirms) {
+Endpoint& Transport::Open(uint64_t incarnation, Client& client, const EndpointOptions& options) {
   Endpoint& endpoint = core_->endpoints[incarnation];
   endpoint.incarnation = incarnation;
   endpoint.client = &client;
-  endpoint.confirms = confirms;
+  endpoint.options = options;
   return endpoint;
 }
 
-void Transport::Close(Endpoint& endpoint) {
-  while (!endpoint.senders.empty()) endpoint.senders.begin()->second->Destroy(std::nullopt);
+void Transport::SetName(Endpoint& endpoint, std::string_view group, std::string_view name) {
+  // FNV-1a, which is the same on every host.
+  endpoint.group = 0xcbf29ce484222325;
+  for (const uint8_t byte : group) endpoint.group = (endpoint.group ^ byte) * 0x100000001b3;
+  endpoint.name = name;
+}
+
+void Transport::StopReceiving(Endpoint& endpoint) {
+  endpoint.receiving = false;
   endpoint.waiting.clear();
   core_->ForEachReceiverOf(endpoint, [](Receiver& stream) { stream.Orphan(); });
+}
+
+void Transport::Close(Endpoint& endpoint, bool report_unread) {
+  while (!endpoint.senders.empty()) endpoint.senders.begin()->second->Destroy(std::nullopt);
+  StopReceiving(endpoint);
+  if (report_unread) {
+    endpoint.unread.Drain(*endpoint.client, [&](const Remote& sender, uint32_t count) {
+      if (sender.incarnation == 0) return;  // See Confirm().
+      core_->statistics.messages_unread += count;
+      if (Sender* stream = StreamTo(*core_, endpoint, sender)) stream->ReportUnread(count);
+    });
+  }
+  endpoint.client = nullptr;
   const uint64_t incarnation = endpoint.incarnation;
-  core_->endpoints.erase(incarnation);
+  if (endpoint.senders.empty()) {
+    core_->endpoints.erase(incarnation);
+  } else {
+    core_->closed_endpoints.push_back(incarnation);
+  }
 }
 
 void Transport::Send(Endpoint& endpoint, const Remote& to, std::span<const Message> messages,
@@ -85,6 +113,11 @@ void Transport::Send(Endpoint& endpoint, const Remote& to, std::span<const Messa
   for (const Message& message : messages) endpoint.client->OnSent(message, {Result::kOverloaded});
 }
 
+void Transport::Fail(Endpoint& endpoint, uint64_t incarnation, Result result) {
+  const auto found = endpoint.senders.find(incarnation);
+  if (found != endpoint.senders.end()) found->second->Destroy(result);
+}
+
 void Transport::Post(Endpoint& endpoint, std::span<const Buffer> buffers) {
   while (!buffers.empty() && endpoint.OfferToWaiting(buffers.front())) buffers = buffers.subspan(1);
   endpoint.buffers.PushAll(buffers);
@@ -93,7 +126,8 @@ void Transport::Post(Endpoint& endpoint, std::span<const Buffer> buffers) {
 bool Transport::Claim(Endpoint& endpoint, const Buffer& buffer) {
   if (endpoint.announced.empty()) return false;
   const Endpoint::Announced announced = endpoint.announced.Pop();
-  if (Receiver* stream = core_->receivers.Find(announced.stream)) {
+  Receiver* stream = core_->receivers.Find(announced.stream);
+  if (stream != nullptr && endpoint.receiving) {
     stream->Claim(buffer);
   } else {
     endpoint.client->OnEmpty(
@@ -107,7 +141,12 @@ bool Transport::Confirm(Endpoint& endpoint, uint32_t count) {
   if (count > endpoint.unconfirmed.size()) return false;
   for (; count != 0; --count) {
     const Endpoint::Unconfirmed& oldest = endpoint.unconfirmed.Pop();
-    if (Receiver* stream = core_->receivers.Find(oldest.stream)) stream->Confirm(oldest.sequence);
+    Receiver* stream = endpoint.receiving ? core_->receivers.Find(oldest.stream) : nullptr;
+    if (stream != nullptr) stream->Confirm(oldest.sequence);
+    // With no stream it has not succeeded, but it must still take its place in the count.
+    if (endpoint.options.tracks_reads) {
+      endpoint.unread.Add(stream != nullptr ? stream->remote() : Remote(), 1, *endpoint.client);
+    }
   }
   return true;
 }
@@ -186,11 +225,14 @@ void Transport::EndTransfer(const TransferId& id, bool whole, Time now) {
       if (Receiver* stream = core.receivers.Find(waiting.Pop())) stream->OnLaneFree();
     }
   }
-  if (Receiver* stream = core.receivers.Find(id.stream)) return stream->OnTransferEnd(whole);
-  const auto node = core.cancelled.extract(id.stream);
-  if (node.empty()) return;
-  const auto endpoint = core.endpoints.find(node.mapped().endpoint);
-  if (endpoint != core.endpoints.end()) endpoint->second.TakeBack(node.mapped());
+  if (const auto node = core.cancelled.extract(id.stream)) {
+    const auto endpoint = core.endpoints.find(node.mapped().endpoint);
+    if (endpoint != core.endpoints.end() && endpoint->second.receiving) {
+      endpoint->second.TakeBack(node.mapped());
+    }
+  } else if (Receiver* stream = core.receivers.Find(id.stream)) {
+    stream->OnTransferEnd(whole);
+  }
 }
 
 void Transport::Receive(const Host& from, std::span<const std::byte> packet, Time now) {

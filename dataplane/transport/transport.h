@@ -19,16 +19,21 @@ class Transport {
   Transport(const Config& config, Network& network, Lanes* lanes = nullptr);
   ~Transport();
 
-  // With `confirms`, a sender hears of success only after Confirm.
-  Endpoint& Open(uint64_t incarnation, Client& client, bool confirms = false);
+  Endpoint& Open(uint64_t incarnation, Client& client, const EndpointOptions& options = {});
+  // Streams that open from now on carry the name, to endpoints of the same group. It may be empty.
+  void SetName(Endpoint& endpoint, std::string_view group, std::string_view name);
+  // Nothing more is delivered. Senders learn which of their messages arrived.
+  void StopReceiving(Endpoint& endpoint);
   // The client hears nothing more, and its memory is free once the transfers that this cancels have
-  // ended. Senders to it still learn which of their messages arrived.
-  void Close(Endpoint& endpoint);
+  // ended. With `report_unread`, senders hear of messages that were delivered and not read.
+  void Close(Endpoint& endpoint, bool report_unread = true);
 
   // These may call the client before they return. Packets leave in the next Poll. `to.host` counts
   // only while there is no stream to that incarnation.
   void Send(Endpoint& endpoint, const Remote& to, std::span<const Message> messages,
             StreamHint& hint);
+  // Ends the outstanding messages to that incarnation with `result`.
+  void Fail(Endpoint& endpoint, uint64_t incarnation, Result result);
   void Post(Endpoint& endpoint, std::span<const Buffer> buffers);
   // For the oldest announcement that has had no claim; false if there is none. If the buffer is too
   // small, the message is refused.

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <tuple>
 
 namespace rdmad::transport {
@@ -82,6 +83,7 @@ enum class Result : uint8_t {
   kTimedOut,     // Nothing moved for Config::timeout.
   kUnreachable,  // The network has no path to that host.
   kOverloaded,   // Config::max_streams or max_links has been reached.
+  kCancelled,    // By Transport::Fail.
 };
 
 struct Verdict {
@@ -114,9 +116,21 @@ class Client {
   virtual ~Client() = default;
   // Once for each message; for one incarnation, in the order of sending.
   virtual void OnSent(const Message& message, const Verdict& verdict) = 0;
-  // Each buffer that has been used comes back through one of these, once.
-  virtual void OnDelivered(const Remote& sender, std::span<const Delivery> deliveries) = 0;
+  // Each buffer that has been used comes back through one of these, once. `name` is empty unless
+  // the sender is a member of this endpoint's group.
+  virtual void OnDelivered(const Remote& sender, std::string_view name,
+                           std::span<const Delivery> deliveries) = 0;
   virtual void OnEmpty(const Buffer& buffer, const Arrival& arrival) = 0;
+  // That endpoint has gone, and never read `count` of the messages that succeeded.
+  virtual void OnUnread(uint64_t /*incarnation*/, uint32_t /*count*/) {}
+  // For EndpointOptions::tracks_reads: how many delivered messages the application has read, modulo
+  // 2^32. Untrusted.
+  virtual uint32_t MessagesRead() const { return 0; }
+};
+
+struct EndpointOptions {
+  bool confirms = false;      // A sender hears of success only after Transport::Confirm.
+  bool tracks_reads = false;  // At its close, senders hear of their messages that are unread.
 };
 
 // Never reused.
@@ -222,6 +236,7 @@ struct Statistics {
   uint64_t paths_avoided = 0;
   uint64_t peer_timeouts = 0;
   uint64_t bytes_copied = 0;
+  uint64_t messages_unread = 0;
 };
 
 // What a transport holds now.

@@ -11,13 +11,14 @@
 #include <span>
 #include <type_traits>
 
+#include "common/base/names.h"
 #include "dataplane/transport/types.h"
 
 namespace rdmad::transport::wire {
 
 static_assert(std::endian::native == std::endian::little);
 
-inline constexpr uint8_t kVersion = 1;
+inline constexpr uint8_t kVersion = 2;
 
 struct Header {
   static constexpr uint8_t kAckNow = 1;
@@ -56,6 +57,7 @@ struct Ack {
 };
 
 // In the frames below, `sender` and `receiver` are the two ends' tickets for one stream.
+// The source's name follows an Open.
 struct Open {
   static constexpr Type kType = Type::kOpen;
   uint64_t sender;
@@ -63,6 +65,11 @@ struct Open {
   uint64_t destination;
   uint32_t first;  // Sequence number.
   uint32_t mtu;
+  uint64_t group;  // A hash of the name of the source's group.
+  // If not zero, the source has gone and never read so many of the destination's messages. The
+  // stream then carries nothing else.
+  uint32_t unread;
+  uint32_t name_bytes;
 };
 
 inline constexpr int kGenerationBits = 20;
@@ -151,6 +158,8 @@ constexpr uint32_t MaxInlineBytes(uint32_t mtu) {
 constexpr uint32_t ChunksIn(uint32_t bytes, uint32_t mtu) {
   return (bytes + ChunkBytes(mtu) - 1) / ChunkBytes(mtu);
 }
+inline constexpr size_t kMaxOpenBytes = kFrameBytes<Open> + kMaxNameBytes;
+static_assert(sizeof(Header) + kFrameBytes<Ack> + kMaxOpenBytes <= kMinMtu);
 static_assert(sizeof(Header) + kFrameBytes<Chunk> <= 32);
 static_assert(sizeof(Header) + sizeof(Type) + kMaxSignalBytes <= kMinMtu);
 
@@ -207,6 +216,13 @@ class Reader {
     std::memcpy(&value, rest_.data(), sizeof value);
     rest_ = rest_.subspan(sizeof value);
     return true;
+  }
+
+  bool GetName(size_t bytes, std::string_view& name) {
+    if (bytes > std::min(rest_.size(), kMaxNameBytes)) return false;
+    name = {reinterpret_cast<const char*>(rest_.data()), bytes};
+    rest_ = rest_.subspan(bytes);
+    return name.empty() || IsValidName(name);
   }
 
   bool GetRecord(Record& record) {

@@ -1,43 +1,43 @@
 #include "sdk/c/error.h"
 
 #include <array>
-#include <cerrno>
-#include <cstring>
 
 namespace rdmad::c {
 namespace {
 
-thread_local std::array<char, 1024> last_error;
+struct LastError {
+  std::array<char, 2048> text;
+  bool maybe_delivered;
+  uint64_t unread;
+};
+
+thread_local LastError last_error;
 
 }  // namespace
 
-int Fail(rdmad_status status, std::initializer_list<std::string_view> parts) noexcept {
-  constexpr size_t kMaxPartBytes = 512;  // So that a long path leaves room for the remedy.
+int Fail(rdmad_status status, std::string_view text) noexcept {
+  LastError& last = last_error;
   size_t size = 0;
-  for (const std::string_view part : parts) {
-    for (const char c : part.substr(0, kMaxPartBytes)) {
-      if (size + 1 < last_error.size()) last_error[size++] = c >= ' ' && c <= '~' ? c : '?';
-    }
+  for (const char c : text.substr(0, last.text.size() - 1)) {
+    last.text[size++] = c >= ' ' && c <= '~' ? c : '?';
   }
-  last_error[size] = '\0';
+  last.text[size] = '\0';
+  last.maybe_delivered = false;
+  last.unread = 0;
   return status;
 }
 
-int FailForResources(std::string_view what) noexcept {
-  return Fail(RDMAD_NO_RESOURCES, {"cannot ", what, ": ", std::strerror(errno),
-                                   "; raise this process's limits (ulimit -n and -v)"});
-}
-
-int FailForked() noexcept {
-  return Fail(RDMAD_FORKED, {"this was opened before fork(), and belongs to the parent process; "
-                             "connect again in the child"});
-}
-
-int FailDaemonGone(std::string_view run_directory) noexcept {
-  return Fail(RDMAD_DAEMON_GONE, {"the daemon in \"", run_directory,
-                                  "\" has stopped; start it again, then reconnect"});
+int Fail(const core::Error& error) noexcept {
+  Fail(error.status, error.text);
+  last_error.maybe_delivered = error.maybe_delivered;
+  last_error.unread = error.unread;
+  return error.status;
 }
 
 }  // namespace rdmad::c
 
-const char* rdmad_last_error() { return rdmad::c::last_error.data(); }
+const char* rdmad_last_error() { return rdmad::c::last_error.text.data(); }
+
+int rdmad_last_maybe_delivered() { return rdmad::c::last_error.maybe_delivered ? 1 : 0; }
+
+uint64_t rdmad_last_unread() { return rdmad::c::last_error.unread; }

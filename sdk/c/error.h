@@ -1,19 +1,15 @@
 #pragma once
 
-#include <initializer_list>
 #include <string_view>
 
-#include "rdmad/rings.h"
+#include "sdk/core/error.h"
 
 namespace rdmad::c {
 
-// Makes the parts this thread's last error, without allocating, and returns `status`.
-int Fail(rdmad_status status, std::initializer_list<std::string_view> parts) noexcept;
+// These make it this thread's last error, without allocating, and return its status.
+int Fail(rdmad_status status, std::string_view text) noexcept;
+int Fail(const core::Error& error) noexcept;
 
-// For a system call that has just failed for want of something.
-int FailForResources(std::string_view what) noexcept;
-
-int FailForked() noexcept;
-int FailDaemonGone(std::string_view run_directory) noexcept;
+inline int Report(const core::Error& error) noexcept { return error ? Fail(error) : RDMAD_OK; }
 
 }  // namespace rdmad::c

@@ -11,11 +11,13 @@
 #include "sdk/c/error.h"
 #include "sdk/c/layouts.h"
 #include "sdk/c/session.h"
+#include "sdk/core/deadline.h"
+#include "sdk/core/explain.h"
 
 struct rdmad_rings {
   rdmad_rings(const rdmad_session& session, rdmad::c::Attached queue_part,
               rdmad::c::Attached completion_part, rdmad::os::Clock::duration spin_limit)
-      : run_directory(session.run_directory),
+      : run_directory(session.session->run_directory()),
         queue(std::move(queue_part)),
         completions(std::move(completion_part)),
         ends(queue.memory.get(),
@@ -24,11 +26,11 @@ struct rdmad_rings {
              [socket = completions.wake_socket.get()] { rdmad::os::SendWakeup(socket); }),
         spin(spin_limit) {}
 
-  rdmad::c::PathText run_directory;
+  std::string run_directory;
   rdmad::c::Attached queue;
   rdmad::c::Attached completions;
   rdmad::os::Descriptor interrupt{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  rdmad::c::Lineage lineage;
+  rdmad::core::Lineage lineage;
   std::atomic<bool> closed = false;
   bool daemon_gone = false;
   rdmad::rings::EndpointRings ends;
@@ -38,15 +40,16 @@ struct rdmad_rings {
 namespace rdmad::c {
 namespace {
 
+using core::Deadline;
 using os::Clock;
 
 constexpr auto kLookAroundInterval = std::chrono::milliseconds(5);  // While a wait spins.
 constexpr uint32_t kPollsPerClockRead = 64;
 
 [[gnu::cold]] int FailUnusable(const rdmad_rings* rings) {
-  if (rings == nullptr) return Fail(RDMAD_INVALID_ARGUMENT, {"the rings are null; open them"});
-  if (rings->lineage.inherited()) return FailForked();
-  return Fail(RDMAD_CLOSED, {"the endpoint is closed; open another"});
+  if (rings == nullptr) return Fail(RDMAD_INVALID_ARGUMENT, "the rings are null; open them");
+  if (rings->lineage.inherited()) return Fail(core::ForkedError());
+  return Fail(core::ClosedError());
 }
 
 int CheckOpen(const rdmad_rings* rings) {
@@ -56,11 +59,8 @@ int CheckOpen(const rdmad_rings* rings) {
 }
 
 [[gnu::cold]] int FailStopped(const rdmad_rings& rings, rings::Failure failure) {
-  if (failure == rings::Failure::kNone) return FailDaemonGone(rings.run_directory.data());
-  if (failure != rings::Failure::kDeleted) return Fail(RDMAD_RINGS_FAILED, {Describe(failure)});
-  return Fail(RDMAD_DAEMON_GONE,
-              {"the endpoint was deleted, by an operator or because the daemon has stopped; check "
-               "`rdmactl status`, then open it again"});
+  return Fail(failure == rings::Failure::kNone ? core::DaemonGoneError(rings.run_directory)
+                                               : core::RingsFailedError(failure));
 }
 
 int CheckWorking(const rdmad_rings* rings) {
@@ -83,15 +83,17 @@ int Post(rdmad_rings* rings, const Request* requests, size_t count, uint32_t fla
   const uint32_t room = std::is_same_v<Entry, rings::SendEntry> ? rings->ends.send_room()
                                                                 : rings->ends.receive_room();
   if (count > room) [[unlikely]] {
-    return Fail(RDMAD_RING_FULL, {"the ring has no room for these requests, and none was posted; "
-                                  "take completions first, or open a deeper endpoint"});
+    return Fail(RDMAD_RING_FULL,
+                "the ring has no room for these requests, and none was posted; "
+                "take completions first, or open a deeper endpoint");
   }
   // The engine would stop the rings for such an entry, and with them every other request.
   if ((requests == nullptr && count != 0) || (flags & ~RDMAD_MORE) != 0 ||
       !std::all_of(requests, requests + count, [](const Request& each) { return IsValid(each); }))
       [[unlikely]] {
-    return Fail(RDMAD_INVALID_ARGUMENT, {"a request is null, or has an unknown opcode or flag, and "
-                                         "none was posted; use the constants of rdmad/rings.h"});
+    return Fail(RDMAD_INVALID_ARGUMENT,
+                "a request is null, or has an unknown opcode or flag, and "
+                "none was posted; use the constants of rdmad/rings.h");
   }
   for (const Request& request : std::span(requests, count)) {
     Entry entry;
@@ -103,22 +105,6 @@ int Post(rdmad_rings* rings, const Request* requests, size_t count, uint32_t fla
 }
 
 enum class Spun : uint8_t { kReady, kSleep, kLookAround };
-
-// It counts from its first use, so that a wait which ends at once reads no clock.
-class Deadline {
- public:
-  explicit Deadline(int64_t timeout_ns) : timeout_(timeout_ns) {}
-
-  Clock::duration Left(Clock::time_point now) {
-    if (timeout_.count() < 0) return Clock::duration::max();
-    start_ = std::min(start_, now);
-    return timeout_ - (now - start_);
-  }
-
- private:
-  std::chrono::nanoseconds timeout_;
-  Clock::time_point start_ = Clock::time_point::max();
-};
 
 Spun Spin(rdmad_rings& rings, Deadline& deadline) {
   Clock::time_point look_at = Clock::time_point::max();
@@ -135,8 +121,7 @@ Spun Spin(rdmad_rings& rings, Deadline& deadline) {
 void Sleep(const rdmad_rings& rings, Clock::duration timeout) {
   std::array<pollfd, 2> watched{
       {{rings.completions.wake_socket.get(), POLLIN}, {rings.interrupt.get(), POLLIN}}};
-  const auto seconds = std::chrono::floor<std::chrono::seconds>(timeout);
-  const timespec limit{seconds.count(), (timeout - seconds).count()};
+  const timespec limit = core::ToTimespec(timeout);
   ppoll(watched.data(), watched.size(), &limit, nullptr);  // The caller looks again in every case.
 }
 
@@ -151,12 +136,12 @@ int AwaitCompletion(rdmad_rings& rings, int64_t timeout_ns) {
     if (rings.ends.Ready()) return RDMAD_OK;  // What landed before a failure is still delivered.
     if (status != RDMAD_OK) return status;
     if (eventfd_t count = 0; eventfd_read(rings.interrupt.get(), &count) == 0) {
-      return Fail(RDMAD_INTERRUPTED, {"the wait was interrupted"});
+      return Fail(RDMAD_INTERRUPTED, "the wait was interrupted");
     }
 
     const Clock::duration left = deadline.Left(Clock::now());
     if ((spun == Spun::kLookAround && left.count() > 0) || !rings.ends.Arm()) continue;
-    if (left.count() <= 0) return Fail(RDMAD_TIMED_OUT, {"nothing arrived before the deadline"});
+    if (left.count() <= 0) return Fail(RDMAD_TIMED_OUT, "nothing arrived before the deadline");
     Sleep(rings, left);
   }
 }
@@ -168,7 +153,7 @@ int rdmad_rings_open(rdmad_session* session, uint64_t queue_pair, uint64_t compl
                      int64_t spin_ns, rdmad_rings** rings) {
   namespace c = rdmad::c;
   using Kind = rdmad::rings::AttachKind;
-  if (rings == nullptr) return c::Fail(RDMAD_INVALID_ARGUMENT, {"give a place for the rings"});
+  if (rings == nullptr) return c::Fail(RDMAD_INVALID_ARGUMENT, "give a place for the rings");
   *rings = nullptr;
   c::Attached completions;
   if (const int status =
@@ -180,7 +165,8 @@ int rdmad_rings_open(rdmad_session* session, uint64_t queue_pair, uint64_t compl
   std::unique_ptr<rdmad_rings> opened(new (std::nothrow) rdmad_rings(
       *session, std::move(queue), std::move(completions),
       spin_ns < 0 ? rdmad::os::Clock::duration::max() : std::chrono::nanoseconds(spin_ns)));
-  if (opened == nullptr || !opened->interrupt.valid()) return c::FailForResources("open the rings");
+  if (opened == nullptr || !opened->interrupt.valid())
+    return c::Fail(rdmad::core::ResourcesError("open the rings"));
   *rings = opened.release();
   return RDMAD_OK;
 }
@@ -221,7 +207,7 @@ int rdmad_post_receives(rdmad_rings* rings, const rdmad_receive* receives, size_
 int rdmad_poll(rdmad_rings* rings, rdmad_completion* completions, size_t capacity) {
   if (const int status = rdmad::c::CheckOpen(rings)) return status;
   if (completions == nullptr && capacity != 0) {
-    return rdmad::c::Fail(RDMAD_INVALID_ARGUMENT, {"give a place for the completions"});
+    return rdmad::c::Fail(RDMAD_INVALID_ARGUMENT, "give a place for the completions");
   }
   return static_cast<int>(rings->ends.PollInto(std::span(completions, capacity)));
 }
@@ -252,4 +238,18 @@ int rdmad_rings_check(const rdmad_rings* rings) { return rdmad::c::CheckWorking(
 
 uint32_t rdmad_rings_failure(const rdmad_rings* rings) {
   return rings != nullptr ? static_cast<uint32_t>(rings->ends.failure()) : 0;
+}
+
+int rdmad_completion_explain(const rdmad_completion* completion, int of_messages,
+                             const char* problem) {
+  namespace core = rdmad::core;
+  if (completion == nullptr) return rdmad::c::Fail(RDMAD_INVALID_ARGUMENT, "give a completion");
+  if (completion->status == 0 && completion->cause == RDMAD_CAUSE_NONE) return RDMAD_OK;
+  const core::Error error =
+      completion->cause == RDMAD_CAUSE_UNREACHABLE
+          ? core::UnreachableError("the peer", problem != nullptr ? problem : "")
+          : core::ExplainCompletion(std::bit_cast<rdmad::rings::Completion>(*completion),
+                                    of_messages != 0, "the peer");
+  const bool message = of_messages != 0 && completion->opcode == RDMAD_OP_SEND;
+  return rdmad::c::Fail(message ? error.OfMessage(error.maybe_delivered) : error);
 }

@@ -1,43 +1,29 @@
 #pragma once
 
-#include <sys/socket.h>
-#include <sys/un.h>
-
-#include <array>
-#include <atomic>
 #include <memory>
-#include <mutex>
+#include <string>
 
-#include "common/os/descriptor.h"
-#include "common/rings/attach.h"
-#include "rdmad/rings.h"
-#include "sdk/c/lineage.h"
+#include "sdk/core/session.h"
+
+struct rdmad_session {
+  std::shared_ptr<rdmad::core::Session> session;
+};
 
 namespace rdmad::c {
 
-using PathText = std::array<char, sizeof(sockaddr_un::sun_path)>;
+// RDMAD_OK unless it is null, inherited or has ended.
+int CheckUsable(const rdmad_session* session);
 
-struct Unmapper {
-  void operator()(std::byte* memory) const noexcept { rdmad_region_unmap(memory, size); }
-  size_t size = 0;
-};
+// A null or empty one means the default.
+std::string RunDirectoryOr(const char* run_directory);
 
 // One of the daemon's objects, mapped.
 struct Attached {
   rings::AttachReply reply;
-  std::unique_ptr<std::byte, Unmapper> memory;
+  core::Mapping memory;
   os::Descriptor wake_socket;  // A completion queue's.
 };
 
 int Attach(rdmad_session* session, rings::AttachKind kind, uint64_t handle, Attached& attached);
 
 }  // namespace rdmad::c
-
-struct rdmad_session {
-  rdmad::c::Lineage lineage;
-  rdmad::c::PrivateSocket socket{AF_UNIX, SOCK_SEQPACKET};
-  rdmad::c::PathText run_directory{};
-  decltype(rdmad::rings::AttachReply::text) token{};
-  std::atomic<bool> closed = false;
-  std::mutex mutex;  // Keeps each reply with its request.
-};

@@ -8,13 +8,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/base/text.h"
 #include "common/os/run_directory.h"
 #include "common/rings/attach.h"
-#include "sdk/cpp/explain.h"
+#include "sdk/cpp/c_types.h"
 #include "sdk/cpp/process.h"
 #include "sdk/cpp/remote_link.h"
 #include "sdk/cpp/retry.h"
@@ -32,7 +33,10 @@ absl::Status CheckDaemon(const std::string& directory) {
   return sdk::FromC(rdmad_daemon_check(directory.c_str()));
 }
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& path) {
+std::shared_ptr<grpc::Channel> OpenLocalChannel(const std::string& directory) {
+  const std::string admin = directory + os::kAdminSocket;
+  const bool may_administer = faccessat(AT_FDCWD, admin.c_str(), W_OK, AT_EACCESS) == 0;
+  const std::string path = may_administer ? admin : directory + os::kClientSocket;
   std::string target = "unix:";  // A URI, in which a path's own % ? and # would mean something.
   for (const char c : path) absl::StrAppendFormat(&target, "%%%02x", static_cast<uint8_t>(c));
   grpc::ChannelArguments arguments;
@@ -50,8 +54,11 @@ struct Client::Connection {
   std::unique_ptr<sdk::RemoteLink> remote;  // If set, there is no run directory and no `session`.
   std::unique_ptr<rdmad_session, decltype(&rdmad_session_free)> session{nullptr,
                                                                         rdmad_session_free};
-  std::shared_ptr<grpc::Channel> channel;
   std::string token;
+  pid_t process = getpid();
+
+  std::once_flag grpc_started;
+  std::shared_ptr<grpc::Channel> channel;
   Stubs stubs;
 };
 
@@ -86,19 +93,31 @@ absl::StatusOr<ClientOptions> CompleteOptions(ClientOptions options) {
   return options;
 }
 
+Client::Client(const ClientOptions& options)
+    : connection_(new Connection{options}, [](const Connection* connection) {
+        if (connection->process == getpid()) delete connection;
+      }) {}
+
 absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
   RDMAD_ASSIGN_OR_RETURN(const ClientOptions complete, CompleteOptions(options));
-  RDMAD_RETURN_IF_ERROR(sdk::StartGrpc());
-  Client client;
-  client.connection_.reset(new Connection{complete}, [](const Connection* connection) {
-    if (!sdk::Forked()) delete connection;
-  });
-  RDMAD_RETURN_IF_ERROR(complete.server.empty() ? client.ConnectLocally(complete)
-                                                : client.ConnectRemotely(complete));
-  Connection& connection = *client.connection_;
-  connection.stubs = {
-      v1::Admin::NewStub(connection.channel), v1::Directory::NewStub(connection.channel),
-      v1::Endpoints::NewStub(connection.channel), v1::Resources::NewStub(connection.channel)};
+  Client client(complete);
+  if (!complete.server.empty()) {
+    RDMAD_RETURN_IF_ERROR(client.ConnectRemotely());
+  } else if (complete.session) {
+    rdmad_session* session = nullptr;
+    RDMAD_RETURN_IF_ERROR(sdk::FromC(rdmad_session_open(complete.run_directory.c_str(), &session)));
+    return client.WithSession(session);
+  } else {
+    RDMAD_RETURN_IF_ERROR(
+        CheckDaemon(complete.run_directory));  // It tells causes apart, and gRPC does not.
+  }
+  return client;
+}
+
+Client Client::WithSession(rdmad_session* session) const {
+  Client client(connection_->options);
+  client.connection_->session.reset(session);
+  client.connection_->token = rdmad_session_token(session);
   return client;
 }
 
@@ -117,40 +136,35 @@ absl::StatusOr<Client> Client::Reconnect(Deadline deadline) const {
   }
 }
 
-absl::Status Client::ConnectLocally(const ClientOptions& options) {
+absl::Status Client::ConnectRemotely() {
+  RDMAD_RETURN_IF_ERROR(sdk::StartGrpc());
   Connection& connection = *connection_;
-  const std::string& directory = options.run_directory;
-  if (options.session) {
-    rdmad_session* session = nullptr;
-    RDMAD_RETURN_IF_ERROR(sdk::FromC(rdmad_session_open(directory.c_str(), &session)));
-    connection.session.reset(session);
-    connection.token = rdmad_session_token(session);
-  } else {
-    RDMAD_RETURN_IF_ERROR(CheckDaemon(directory));  // It tells causes apart, and gRPC does not.
-  }
-
-  const std::string admin = directory + os::kAdminSocket;
-  const bool may_administer = faccessat(AT_FDCWD, admin.c_str(), W_OK, AT_EACCESS) == 0;
-  connection.channel = OpenChannel(may_administer ? admin : directory + os::kClientSocket);
-  return absl::OkStatus();
-}
-
-absl::Status Client::ConnectRemotely(const ClientOptions& options) {
-  Connection& connection = *connection_;
+  const ClientOptions& options = connection.options;
   RDMAD_ASSIGN_OR_RETURN(connection.remote,
                          sdk::RemoteLink::Connect(options.server, options.tls_directory));
-  connection.channel = connection.remote->channel();
   if (options.session) {
     RDMAD_ASSIGN_OR_RETURN(connection.token, connection.remote->OpenSession());
   }
   return absl::OkStatus();
 }
 
+const Client::Connection& Client::WithGrpc() const {
+  Connection& connection = *connection_;
+  std::call_once(connection.grpc_started, [&] {
+    sdk::StartGrpc().IgnoreError();  // Calls have checked, and stubs are the caller's risk.
+    connection.channel =
+        remote() ? connection.remote->channel() : OpenLocalChannel(run_directory());
+    connection.stubs = {
+        v1::Admin::NewStub(connection.channel), v1::Directory::NewStub(connection.channel),
+        v1::Endpoints::NewStub(connection.channel), v1::Resources::NewStub(connection.channel)};
+  });
+  return connection;
+}
+
 std::unique_ptr<grpc::ClientContext> Client::NewContext(Deadline deadline) const {
+  const std::string& token = WithGrpc().token;
   auto context = std::make_unique<grpc::ClientContext>();
-  if (!connection_->token.empty()) {
-    context->AddMetadata(rings::kSessionMetadataKey, connection_->token);
-  }
+  if (!token.empty()) context->AddMetadata(rings::kSessionMetadataKey, token);
   if (deadline != kNoDeadline) {
     context->set_deadline(std::chrono::system_clock::now() + (deadline - Deadline::clock::now()));
   }
@@ -165,7 +179,7 @@ absl::Status Client::Translate(const grpc::Status& status) const {
   }
   // The daemon uses these codes too, but then it is still there.
   if ((code == grpc::UNAVAILABLE || code == grpc::CANCELLED) &&
-      (connection_->channel->GetState(false) != GRPC_CHANNEL_READY ||
+      (WithGrpc().channel->GetState(false) != GRPC_CHANNEL_READY ||
        !(link ? link->Diagnose() : CheckDaemon(run_directory())).ok())) {
     return DaemonGoneError();
   }
@@ -184,9 +198,15 @@ int Client::session_descriptor() const {
   return std::max(-1, rdmad_session_descriptor(connection_->session.get()));
 }
 
-absl::Status Client::CheckProcess() { return sdk::CheckNotForked(); }
+absl::Status Client::CheckProcess() const {
+  if (connection_->process == getpid()) return sdk::CheckNotForked();
+  return absl::FailedPreconditionError(
+      "this client was connected before the process forked, and belongs to the parent; connect "
+      "again "
+      "in the child");
+}
 
-const Client::Stubs& Client::stubs() const { return connection_->stubs; }
+const Client::Stubs& Client::stubs() const { return WithGrpc().stubs; }
 
 absl::Status Client::DaemonGoneError() const {
   if (remote()) return connection_->remote->GoneError();
@@ -196,7 +216,7 @@ absl::Status Client::DaemonGoneError() const {
 
 bool Client::remote() const { return connection_->remote != nullptr; }
 
-std::shared_ptr<grpc::ChannelInterface> Client::channel() const { return connection_->channel; }
+std::shared_ptr<grpc::ChannelInterface> Client::channel() const { return WithGrpc().channel; }
 
 const std::string& Client::run_directory() const { return connection_->options.run_directory; }
 

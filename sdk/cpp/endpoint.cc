@@ -1,43 +1,57 @@
 #include "rdmad/endpoint.h"
 
-#include <thread>
+#include <unistd.h>
+
+#include <cstdio>
 #include <utility>
 
-#include "common/base/text.h"
-#include "sdk/cpp/datagram_endpoint.h"
-#include "sdk/cpp/explain.h"
-#include "sdk/cpp/message_endpoint.h"
+#include "absl/strings/str_replace.h"
+#include "sdk/core/status_codes.h"
+#include "sdk/cpp/c_types.h"
 #include "sdk/cpp/open_request.h"
-#include "sdk/cpp/process.h"
-#include "sdk/cpp/remote_endpoint.h"
-#include "sdk/cpp/retry.h"
+#include "sdk/cpp/relay.h"
 
 namespace rdmad {
 namespace {
 
-auto CopyOf(std::string_view data) {
-  return [data](std::span<char> buffer) { data.copy(buffer.data(), buffer.size()); };
+constexpr std::chrono::seconds kDatagramLinger{2};
+
+// A C string would end at a NUL, and so name something else. This way it stays invalid.
+const char* CString(const std::string& text, std::string& escaped) {
+  if (text.find('\0') == std::string::npos) return text.c_str();
+  escaped = absl::StrReplaceAll(text, {{absl::string_view("\0", 1), "\\0"}});
+  return escaped.c_str();
 }
 
-absl::StatusOr<std::unique_ptr<sdk::Carrier>> NewCarrier(const Client& client,
-                                                         std::string_view path,
-                                                         const EndpointOptions& options) {
-  RDMAD_RETURN_IF_ERROR(sdk::CheckNotForked());
-  RDMAD_ASSIGN_OR_RETURN(v1::OpenEndpointRequest request, sdk::OpenRequest(path, options));
-  const bool messages = options.service != v1::SERVICE_DATAGRAMS;
-  if (messages) sdk::MessageEndpoint::SetSizes(request);
-  if (messages && client.remote()) return sdk::RemoteEndpoint::Connect(client, request, options);
+Peer SenderOf(const rdmad_message& message) {
+  return {message.peer_name, sdk::FromC(message.peer.address)};
+}
 
-  RDMAD_ASSIGN_OR_RETURN(auto raw, RawEndpoint::Open(client, request, options.spin));
-  std::unique_ptr<sdk::LocalCarrier> carrier;
-  if (messages) {
-    carrier = std::make_unique<sdk::MessageEndpoint>(std::move(raw), options);
-  } else {
-    carrier = std::make_unique<sdk::DatagramEndpoint>(std::move(raw));
-  }
-  // Only now, with receives posted: a peer may send as soon as it sees the name.
-  if (!request.name().empty()) RDMAD_RETURN_IF_ERROR(carrier->raw().Join());
-  return carrier;
+rdmad_options OptionsOf(const EndpointOptions& options) {
+  rdmad_options result;
+  rdmad_options_init(&result, sizeof result);
+  result.flags = RDMAD_REOPEN_AFTER_SHUTDOWN |
+                 (options.service == v1::SERVICE_DATAGRAMS ? RDMAD_DATAGRAMS : 0) |
+                 (options.confirm_receives ? RDMAD_CONFIRM_RECEIVES : 0);
+  result.send_depth = options.send_depth;
+  result.receive_depth = options.receive_depth;
+  result.max_message_size = options.max_message_size;
+  result.spin_ns = sdk::Nanoseconds(options.spin);
+  result.device = options.device.c_str();
+  result.blob = options.blob.data();
+  result.blob_size = options.blob.size();
+  if (options.completion_vector) result.completion_vector = *options.completion_vector;
+  if (options.qkey) result.qkey = *options.qkey;
+  const v1::RouteOptions& route = options.route;
+  if (route.has_sl()) result.service_level = route.sl();
+  if (route.has_gid_index()) result.gid_index = route.gid_index();
+  if (route.has_global()) result.global_route = route.global() ? 1 : 0;
+  result.flow_label = route.flow_label();
+  result.traffic_class = route.traffic_class();
+  result.hop_limit = route.hop_limit();
+  result.path_bits = route.path_bits();
+  result.static_rate = route.static_rate();
+  return result;
 }
 
 }  // namespace
@@ -45,165 +59,243 @@ absl::StatusOr<std::unique_ptr<sdk::Carrier>> NewCarrier(const Client& client,
 absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Open(const Client& client,
                                                          std::string_view path,
                                                          const EndpointOptions& options) {
-  std::unique_ptr<Endpoint> endpoint(new Endpoint(client, path, options));
-  RDMAD_RETURN_IF_ERROR(endpoint->OpenCarrier());
+  std::unique_ptr<Endpoint> endpoint(new Endpoint(client, options));
+  RDMAD_RETURN_IF_ERROR(endpoint->OpenHandle(path));
   return endpoint;
 }
 
-Endpoint::Endpoint(Client client, std::string_view path, EndpointOptions options)
-    : client_(std::move(client)), path_(path), options_(std::move(options)) {}
+Endpoint::Endpoint(Client client, EndpointOptions options)
+    : options_(std::move(options)),
+      remote_(client.remote()),
+      process_(getpid()),
+      client_(std::move(client)) {}
 
-Endpoint::~Endpoint() {
-  if (sdk::Forked()) return;  // The carrier is the parent's.
-  if (const absl::Status status = Close(); !status.ok()) sdk::WarnOfFailedSends(status);
+absl::Status Endpoint::OpenHandle(std::string_view path) {
+  rdmad_options options = OptionsOf(options_);
+  options.context = this;
+  if (options_.on_refusal) {
+    options.on_refusal = [](void* self, int status, const char* reason) {
+      static_cast<Endpoint*>(self)->options_.on_refusal(
+          {static_cast<absl::StatusCode>(core::GrpcCodeOf(status)), reason});
+    };
+  }
+  if (remote_) {
+    RDMAD_RETURN_IF_ERROR(client_.CheckProcess());
+    RDMAD_ASSIGN_OR_RETURN(remote_request_, sdk::OpenRequest(path, options_));
+    options.start_relay = [](void* self, rdmad_relay* relay) {
+      static_cast<Endpoint*>(self)->StartRelay(relay);
+    };
+  } else if (const absl::StatusOr<rdmad_session*> session = client_.session(); session.ok()) {
+    options.session = *session;
+  } else {
+    return absl::FailedPreconditionError(
+        "an endpoint needs a session; connect with ClientOptions::session set");
+  }
+  std::string escaped;
+  return sdk::FromC(rdmad_open(nullptr, CString(std::string(path), escaped), &options, &handle_));
 }
 
-absl::Status Endpoint::OpenCarrier() {
-  RDMAD_ASSIGN_OR_RETURN(auto opened, NewCarrier(client_, path_, options_));
-  description_ = opened->description();
-  carrier_ = opened.release();
-  if (interrupted_.exchange(false)) Interrupt();
-  return absl::OkStatus();
+void Endpoint::StartRelay(rdmad_relay* relay) {
+  const std::lock_guard lock(mutex_);
+  const auto connect = [this, again = !relays_.empty(), old = client_]() -> absl::StatusOr<Client> {
+    if (!again) return old;
+    RDMAD_ASSIGN_OR_RETURN(const Client client, old.Reconnect(kNoWait));
+    const std::lock_guard client_lock(mutex_);
+    return client_ = client;
+  };
+  relays_.remove_if([](const auto& earlier) { return earlier->finished(); });
+  relays_.push_back(std::make_unique<sdk::Relay>(relay, remote_request_, connect));
+}
+
+Endpoint::~Endpoint() {
+  if (process_ != getpid()) {
+    for (auto& relay : relays_) std::ignore = relay.release();  // Its threads are the parent's.
+    return;
+  }
+  if (const absl::Status status = handle_ != nullptr ? Close() : absl::OkStatus(); !status.ok()) {
+    std::fprintf(stderr, "rdmad: an endpoint was closed with failed sends: %s\n",
+                 std::string(status.message()).c_str());
+  }
+  rdmad_free(handle_);
 }
 
 absl::Status Endpoint::Close() {
-  RDMAD_RETURN_IF_ERROR(sdk::CheckNotForked());
-  if (const std::unique_ptr<sdk::Carrier> last{carrier_.exchange(nullptr)}) {
-    while (interrupting_ != 0) std::this_thread::yield();
-    unreported_.Update(last->Finish());
-    last_totals_ = last->totals();
-  }
-  kept_.clear();
-  return std::exchange(unreported_, {});
+  closed_ = true;
+  const bool datagrams = options_.service == v1::SERVICE_DATAGRAMS;
+  return Translate(
+      rdmad_shutdown(handle_, sdk::Nanoseconds(datagrams ? kDatagramLinger : options_.linger)));
 }
 
 absl::Status Endpoint::Reopen(Deadline deadline) {
-  RDMAD_RETURN_IF_ERROR(sdk::CheckNotForked());
-  // Their senders have been told that these arrived.
-  std::deque<Message> arrived;
-  for (size_t room = kept_.size() + description_.queue_pair().receive_depth(); room != 0; --room) {
-    absl::StatusOr<Message> message = Receive(kNoWait);
-    if (!message.ok()) break;
-    arrived.push_back(*std::move(message));
-  }
-  unreported_ = Close();
-  kept_ = std::move(arrived);
-
-  for (sdk::Retry retry(deadline);;) {
-    if (interrupted_.exchange(false)) return absl::CancelledError("the wait was interrupted");
-    absl::StatusOr<Client> client = client_.Reconnect(kNoWait);
-    if (client.ok()) client_ = *client;
-    absl::Status status = client.ok() ? OpenCarrier() : client.status();
-    const bool passing = absl::IsUnavailable(status) || absl::IsAlreadyExists(status);
-    if (!passing || !retry.Pause()) return status;
-  }
+  RDMAD_RETURN_IF_ERROR(Translate(rdmad_reopen(handle_, sdk::NanosecondsUntil(deadline))));
+  closed_ = false;
+  rdmad_session* session = nullptr;
+  if (rdmad_endpoint_session(handle_, &session) != RDMAD_OK) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
+  client_ = client_.WithSession(session);
+  return absl::OkStatus();
 }
 
-absl::StatusOr<sdk::Carrier*> Endpoint::carrier() const {
-  RDMAD_RETURN_IF_ERROR(sdk::CheckNotForked());
-  sdk::Carrier* open = carrier_.load(std::memory_order_relaxed);  // Only this thread writes it.
-  if (open == nullptr) return sdk::ClosedError();
-  return open;
+absl::Status Endpoint::Translate(int result) const {
+  if (result >= 0) return absl::OkStatus();
+  if (result == RDMAD_RING_FULL) return absl::DeadlineExceededError(rdmad_last_error());
+  if (result == RDMAD_PEER_CLOSED && remote_) return absl::UnavailableError(rdmad_last_error());
+  return sdk::FromC(result);
 }
 
-// An empty name would otherwise mean "by address".
-absl::Status Endpoint::CheckName(std::string_view name) const {
-  if (!name.empty()) return absl::OkStatus();
-  const absl::Status status = ValidateName("peer name", name);
-  return options_.service != v1::SERVICE_DATAGRAMS ? sdk::NotDelivered(status) : status;
+int64_t Endpoint::SendTimeout(std::optional<Deadline> deadline) const {
+  if (deadline) return sdk::NanosecondsUntil(*deadline);
+  return options_.service == v1::SERVICE_DATAGRAMS ? sdk::Nanoseconds(kCallTimeout) : RDMAD_FOREVER;
 }
 
-absl::Status Endpoint::Transmit(const Peer& peer, size_t size, Fill fill,
-                                std::optional<Deadline> deadline, bool wait) {
-  const absl::StatusOr<sdk::Carrier*> open = carrier();
-  if (!open.ok()) return sdk::NotDelivered(open.status());
-  return (*open)->Transmit({peer, size, fill, deadline, wait});
+rdmad_peer Endpoint::ToC(const Peer& peer, std::string& escaped) const {
+  // A datagram goes to whoever has the name now.
+  const bool by_name = !peer.name.empty() && options_.service == v1::SERVICE_DATAGRAMS;
+  return {CString(peer.name, escaped), by_name ? rdmad_address{} : sdk::ToC(peer.address)};
 }
 
 absl::Status Endpoint::Send(std::string_view name, std::string_view data,
                             std::optional<Deadline> deadline) {
-  RDMAD_RETURN_IF_ERROR(CheckName(name));
   return Send(Peer{.name = std::string(name)}, data, deadline);
 }
 
 absl::Status Endpoint::Send(const Peer& peer, std::string_view data,
                             std::optional<Deadline> deadline) {
-  return Transmit(peer, data.size(), CopyOf(data), deadline, /*wait=*/true);
+  if (options_.service == v1::SERVICE_DATAGRAMS) {
+    RDMAD_RETURN_IF_ERROR(Post(peer, data, deadline));
+    return Flush(deadline);
+  }
+  std::string escaped;
+  const rdmad_peer to = ToC(peer, escaped);
+  return Translate(rdmad_send_peer(handle_, &to, data.data(), data.size(), SendTimeout(deadline)));
 }
 
 absl::Status Endpoint::Post(std::string_view name, std::string_view data,
                             std::optional<Deadline> deadline) {
-  RDMAD_RETURN_IF_ERROR(CheckName(name));
   return Post(Peer{.name = std::string(name)}, data, deadline);
 }
 
 absl::Status Endpoint::Post(const Peer& peer, std::string_view data,
                             std::optional<Deadline> deadline) {
-  return PostInPlace(peer, data.size(), CopyOf(data), deadline);
+  std::string escaped;
+  const rdmad_peer to = ToC(peer, escaped);
+  return Translate(rdmad_post_peer(handle_, &to, data.data(), data.size(), SendTimeout(deadline)));
 }
 
 absl::Status Endpoint::PostInPlace(const Peer& peer, size_t size, Fill fill,
                                    std::optional<Deadline> deadline) {
-  return Transmit(peer, size, fill, deadline, /*wait=*/false);
+  std::string escaped;
+  const rdmad_peer to = ToC(peer, escaped);
+  const auto call = [](void* function, void* buffer, size_t bytes) {
+    (*static_cast<Fill*>(function))({static_cast<char*>(buffer), bytes});
+  };
+  return Translate(rdmad_post_in_place(handle_, &to, size, call, &fill, SendTimeout(deadline)));
 }
 
 absl::Status Endpoint::Flush(std::optional<Deadline> deadline) {
-  if (!unreported_.ok()) return std::exchange(unreported_, {});
-  RDMAD_ASSIGN_OR_RETURN(sdk::Carrier* const open, carrier());
-  return open->Flush(deadline);
+  return Translate(rdmad_flush(handle_, SendTimeout(deadline)));
+}
+
+absl::StatusOr<uint64_t> Endpoint::Abandon(std::string_view name) {
+  return Abandon(Peer{.name = std::string(name)});
+}
+
+absl::StatusOr<uint64_t> Endpoint::Abandon(const Peer& peer) {
+  std::string escaped;
+  const rdmad_peer to = ToC(peer, escaped);
+  uint64_t count = 0;
+  RDMAD_RETURN_IF_ERROR(Translate(rdmad_abandon(handle_, &to, &count)));
+  return count;
+}
+
+absl::Status Endpoint::Take(rdmad_message& message, Deadline deadline) {
+  if (has_views_.load(std::memory_order_relaxed)) {  // This thread has set it if it matters.
+    std::unique_lock lock(mutex_);
+    rdmad_message viewed = std::exchange(views_[std::this_thread::get_id()], {});
+    lock.unlock();
+    if (viewed.token != 0) rdmad_message_release(handle_, &viewed);
+  }
+  int result = rdmad_recv(handle_, &message, sdk::NanosecondsUntil(deadline));
+  if (result == RDMAD_TIMED_OUT && has_descriptor_) {
+    rdmad_rearm(handle_);
+    result = rdmad_recv(handle_, &message, 0);
+  }
+  return Translate(result);
 }
 
 absl::StatusOr<Message> Endpoint::Receive(Deadline deadline) {
-  RDMAD_ASSIGN_OR_RETURN(MessageView view, ReceiveInPlace(deadline));
-  Message message{std::string(view.data), std::move(view.peer)};
-  if (const auto open = carrier(); open.ok()) (*open)->ReleaseView();
-  return message;
+  rdmad_message message;
+  RDMAD_RETURN_IF_ERROR(Take(message, deadline));
+  Message copy{std::string(static_cast<const char*>(message.data), message.size),
+               SenderOf(message)};
+  rdmad_message_release(handle_, &message);
+  return copy;
 }
 
 absl::StatusOr<MessageView> Endpoint::ReceiveInPlace(Deadline deadline) {
-  if (!kept_.empty() && !sdk::Forked()) [[unlikely]] {
-    viewed_ = std::move(kept_.front());
-    kept_.pop_front();
-    return MessageView{viewed_.data, viewed_.peer};
-  }
-  if (!viewed_.data.empty()) std::string().swap(viewed_.data);
-  RDMAD_ASSIGN_OR_RETURN(sdk::Carrier* const open, carrier());
-  return open->ReceiveInPlace(deadline);
+  rdmad_message message;
+  RDMAD_RETURN_IF_ERROR(Take(message, deadline));
+  has_views_.store(true, std::memory_order_relaxed);
+  const std::lock_guard lock(mutex_);
+  views_[std::this_thread::get_id()] = message;
+  return MessageView{{static_cast<const char*>(message.data), message.size}, SenderOf(message)};
 }
 
-absl::Status Endpoint::Confirm() {
-  RDMAD_ASSIGN_OR_RETURN(sdk::Carrier* const open, carrier());
-  return open->Confirm();
+absl::Status Endpoint::Confirm(Deadline deadline) {
+  return Translate(rdmad_confirm(handle_, sdk::NanosecondsUntil(deadline)));
 }
 
-absl::StatusOr<uint32_t> Endpoint::MtuTowards(std::string_view name) {
-  RDMAD_ASSIGN_OR_RETURN(sdk::Carrier* const open, carrier());
-  return open->MtuTowards(name);
+absl::StatusOr<uint32_t> Endpoint::MtuTowards(std::string_view name, Deadline deadline) {
+  std::string escaped;
+  rdmad_address address;
+  RDMAD_RETURN_IF_ERROR(Translate(rdmad_resolve(handle_, CString(std::string(name), escaped),
+                                                &address, sdk::NanosecondsUntil(deadline))));
+  return address.mtu;
+}
+
+rdmad_info Endpoint::Info() const {
+  rdmad_info info{};
+  rdmad_endpoint_info(handle_, &info);
+  return info;
 }
 
 SendTotals Endpoint::totals() const {
-  const auto open = carrier();
-  return open.ok() ? (*open)->totals() : last_totals_;
+  const rdmad_info info = Info();
+  return {info.posted, info.succeeded,       info.succeeded_bytes,
+          info.failed, info.maybe_delivered, info.first_failed};
 }
 
-uint64_t Endpoint::arriving_bytes() const {
-  const auto open = carrier();
-  return open.ok() ? (*open)->arriving_bytes() : 0;
-}
+uint64_t Endpoint::arriving_bytes() const { return Info().arriving_bytes; }
 
 int Endpoint::descriptor() const {
-  const auto open = carrier();
-  return open.ok() ? (*open)->descriptor() : -1;
+  has_descriptor_ = true;
+  return closed_ ? -1 : std::max(-1, rdmad_event_descriptor(handle_));
 }
 
-void Endpoint::Interrupt() noexcept {
-  if (sdk::Forked()) return;
-  // All seq_cst. Close sees us or we see null; OpenCarrier sees the flag or we see its carrier.
-  ++interrupting_;
-  interrupted_ = true;
-  sdk::Carrier* open = carrier_;
-  if (open != nullptr && interrupted_.exchange(false)) open->Interrupt();
-  --interrupting_;
+void Endpoint::Interrupt() noexcept { rdmad_endpoint_interrupt(handle_); }
+
+const v1::Endpoint& Endpoint::description() const {
+  const uint64_t incarnation = Info().address.incarnation;
+  std::unique_lock lock(mutex_);
+  if (!descriptions_.empty() &&
+      descriptions_.back().queue_pair().address().incarnation() == incarnation) {
+    return descriptions_.back();
+  }
+  lock.unlock();  // StartRelay takes it under the library's lock.
+  std::string bytes;
+  for (int size = 0;
+       (size = rdmad_endpoint_description(handle_, bytes.data(), bytes.size())) >= 0 &&
+       std::cmp_not_equal(size, bytes.size());) {
+    bytes.resize(size);
+  }
+  lock.lock();
+  descriptions_.emplace_back().ParseFromString(bytes);
+  return descriptions_.back();
+}
+
+Client Endpoint::client() const {
+  const std::lock_guard lock(mutex_);
+  return client_;
 }
 
 }  // namespace rdmad

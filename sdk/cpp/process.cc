@@ -26,8 +26,8 @@ bool Forked() noexcept { return is_forked_child; }
 absl::Status CheckNotForked() {
   if (!is_forked_child) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      "this process was forked from one that had connected to rdmad, and gRPC does not survive "
-      "that; fork before the first Connect, or exec");
+      "this call needs gRPC, which does not survive in a process that was forked from one that had "
+      "used it; fork before the first such call, or exec. Local endpoints need no gRPC");
 }
 
 }  // namespace rdmad::sdk

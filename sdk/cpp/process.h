@@ -1,4 +1,5 @@
-// gRPC's threads do not survive fork(), and its descriptors would be shared with the parent.
+// gRPC's threads do not survive fork(), and its descriptors would be shared with the parent. So it
+// is started only by the first call that needs it.
 #pragma once
 
 #include "absl/status/status.h"

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
 #include "rdmad/addresses.h"
-#include "sdk/cpp/explain.h"
+#include "sdk/cpp/c_types.h"
 #include "sdk/cpp/open_request.h"
 #include "sdk/cpp/process.h"
 #include "sdk/cpp/retry.h"
@@ -58,12 +58,6 @@ absl::Status PostInChunks(MappedRings& rings, std::span<const Request> requests,
   return sdk::FromC(result);
 }
 
-int64_t NanosecondsUntil(Deadline deadline) {
-  if (deadline == kNoDeadline) return RDMAD_FOREVER;
-  if (deadline == kNoWait) return 0;
-  return std::max<int64_t>(0, std::chrono::nanoseconds(deadline - os::Clock::now()).count());
-}
-
 }  // namespace
 
 Buffer::State::~State() {
@@ -104,10 +98,9 @@ RawEndpoint::~RawEndpoint() {
 absl::Status RawEndpoint::Map(os::Clock::duration spin) {
   RDMAD_ASSIGN_OR_RETURN(memory_, MapRegion(region()));
   rdmad_rings* handle = nullptr;
-  const int64_t spin_ns =
-      spin == os::Clock::duration::max() ? RDMAD_FOREVER : std::max<int64_t>(0, spin / 1ns);
-  const int result = rdmad_rings_open(*client_.session(), description_.queue_pair().handle(),
-                                      description_.completion_queue().handle(), spin_ns, &handle);
+  const int result =
+      rdmad_rings_open(*client_.session(), description_.queue_pair().handle(),
+                       description_.completion_queue().handle(), sdk::Nanoseconds(spin), &handle);
   rings_ = MappedRings(handle);
   return sdk::FromC(result);
 }
@@ -241,7 +234,7 @@ absl::Status RawEndpoint::RemovePeer(uint64_t peer) {
 }
 
 absl::Status RawEndpoint::Wait(Deadline deadline) {
-  return sdk::FromC(rdmad_wait(rings_.handle(), nullptr, 0, NanosecondsUntil(deadline)));
+  return sdk::FromC(rdmad_wait(rings_.handle(), nullptr, 0, sdk::NanosecondsUntil(deadline)));
 }
 
 absl::StatusOr<std::span<rings::Completion>> RawEndpoint::Wait(
@@ -252,10 +245,14 @@ absl::StatusOr<std::span<rings::Completion>> RawEndpoint::Wait(
 }
 
 absl::Status RawEndpoint::Explain(const rings::Completion& completion) const {
-  absl::Status cause = sdk::ExplainCause(*this, completion);
-  if (cause.ok() || !carries_messages() || completion.opcode != rings::Opcode::kSend) return cause;
-  return (completion.flags & rings::kMaybeDelivered) != 0 ? sdk::MaybeDelivered(cause)
-                                                          : sdk::NotDelivered(cause);
+  if (completion.cause == rings::Cause::kFlushed && failure() != rings::Failure::kNone) {
+    return absl::AbortedError(rings::Describe(failure()));
+  }
+  const std::string problem = completion.cause == rings::Cause::kUnreachable
+                                  ? DescribePeer(completion.peer).value_or(v1::Entry()).problem()
+                                  : "";
+  return sdk::FromC(rdmad_completion_explain(reinterpret_cast<const rdmad_completion*>(&completion),
+                                             carries_messages() ? 1 : 0, problem.c_str()));
 }
 
 }  // namespace rdmad

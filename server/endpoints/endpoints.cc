@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <future>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
@@ -19,6 +20,9 @@ using resources::Ref;
 
 namespace {
 
+constexpr std::chrono::seconds kCatchUpLimit{10};
+constexpr std::chrono::milliseconds kHealthInterval{100};
+
 directory::Member MemberOf(const EndpointInfo& endpoint) {
   return {.name = endpoint.member,
           .address = endpoint.queue_pair.address,
@@ -26,7 +30,35 @@ directory::Member MemberOf(const EndpointInfo& endpoint) {
           .ports = endpoint.ports};
 }
 
+// False after `limit`, or once the directory is away.
+bool AwaitWhileHealthy(const directory::Directory& directory,
+                       const std::future<absl::Status>& result, os::Clock::duration limit) {
+  const auto give_up = os::Clock::now() + limit;
+  while (result.wait_for(kHealthInterval) == std::future_status::timeout) {
+    if (!directory.health().ok() || os::Clock::now() >= give_up) return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+absl::Status Validate(const EndpointRequest& request) {
+  if (!request.group.empty()) RDMAD_RETURN_IF_ERROR(ValidateName("group name", request.group));
+  if (!request.name.empty()) {
+    RDMAD_RETURN_IF_ERROR(directory::ValidateClientGroup(request.group));
+    RDMAD_RETURN_IF_ERROR(ValidateName("endpoint name", request.name));
+    RDMAD_RETURN_IF_ERROR(directory::ValidateBlob(request.name, request.blob));
+  }
+  if (request.messages && (request.qkey != kDefaultQkey || request.options != RouteOptions())) {
+    return absl::InvalidArgumentError(
+        "messages share their engine's Q_Key and routes; leave those options unset, or use "
+        "datagrams");
+  }
+  if (request.confirm_receives && !request.messages) {
+    return absl::InvalidArgumentError("datagrams cannot be confirmed; use messages, or do without");
+  }
+  return absl::OkStatus();
+}
 
 Endpoints::Endpoints(resources::Manager& manager, directory::Directory& directory,
                      directory::Memberships& memberships)
@@ -76,12 +108,52 @@ absl::Status Endpoints::Follow(uint64_t vector, const std::string& group) {
   manager_.KeepWithVector(vector, directory_.Subscribe(group, apply));
 
   // While the directory is away the vector starts empty, and fills when it returns.
-  constexpr std::chrono::milliseconds kHealthInterval{100};
-  const auto give_up = os::Clock::now() + std::chrono::seconds(10);
-  while (filled.wait_for(kHealthInterval) == std::future_status::timeout) {
-    if (!directory_.health().ok() || os::Clock::now() >= give_up) return absl::OkStatus();
+  return AwaitWhileHealthy(directory_, filled, kCatchUpLimit) ? filled.get() : absl::OkStatus();
+}
+
+bool Endpoints::AwaitSpread(const std::string& group, const directory::Member& member,
+                            os::Clock::duration limit) {
+  std::promise<absl::Status> promise;
+  const std::future<absl::Status> seen = promise.get_future();
+  // A group's watchers are called oldest first, so the vectors have had an update before this has.
+  const auto watch = directory_.Subscribe(
+      group, [&, waiting = true](const std::shared_ptr<const directory::Update>& update) mutable {
+        for (const directory::Change& change : update->changes) {
+          if (change.member.address.incarnation == member.address.incarnation &&
+              change.member.name == member.name && std::exchange(waiting, false)) {
+            promise.set_value(absl::OkStatus());
+          }
+        }
+      });
+  return AwaitWhileHealthy(directory_, seen, limit);
+}
+
+absl::StatusOr<resources::EntryInfo> Endpoints::AwaitEntry(const Caller& caller, const Ref& vector,
+                                                           const std::string& name,
+                                                           uint64_t stale_incarnation) {
+  RDMAD_ASSIGN_OR_RETURN(const auto info, manager_.Get<resources::Vector>(caller, vector));
+  if (info.group.empty()) {
+    return absl::NotFoundError(
+        absl::StrCat("the endpoint is in no group, so it knows nobody called ", Quote(name),
+                     "; open it as GROUP or GROUP/NAME, or give the peer's address and no name"));
   }
-  return filled.get();
+  if (stale_incarnation != 0)
+    RDMAD_RETURN_IF_ERROR(directory_.health());  // It is not worth a wait.
+  // The member may leave again before it reaches the vector, so the directory is asked each time.
+  for (const auto give_up = os::Clock::now() + kCatchUpLimit; os::Clock::now() < give_up;) {
+    RDMAD_ASSIGN_OR_RETURN(const directory::Member member, directory_.Resolve(info.group, name));
+    const bool spread = AwaitSpread(info.group, member, kHealthInterval);
+    const resources::EntryKey key = name;
+    RDMAD_ASSIGN_OR_RETURN(auto found, manager_.Lookup(caller, vector, {&key, 1}));
+    if (found.front().ok() && found.front()->address.incarnation == member.address.incarnation) {
+      return std::move(found.front());
+    }
+    if (spread)
+      std::this_thread::sleep_for(kHealthInterval);  // It has left, or the vector is full.
+  }
+  return absl::UnavailableError(absl::StrCat(
+      info.group, "/", name,
+      " is in the directory but has not reached this endpoint's vector; see the daemon's log"));
 }
 
 std::string Endpoints::ChoosePort(const std::string& group) {
@@ -100,19 +172,7 @@ std::string Endpoints::ChoosePort(const std::string& group) {
 }
 
 absl::StatusOr<EndpointInfo> Endpoints::Open(const Caller& caller, const EndpointRequest& request) {
-  if (!request.name.empty()) {
-    RDMAD_RETURN_IF_ERROR(directory::ValidateClientGroup(request.group));
-    RDMAD_RETURN_IF_ERROR(ValidateName("endpoint name", request.name));
-    RDMAD_RETURN_IF_ERROR(directory::ValidateBlob(request.name, request.blob));
-  }
-  if (request.messages && (request.qkey != kDefaultQkey || request.options != RouteOptions())) {
-    return absl::InvalidArgumentError(
-        "messages share their engine's Q_Key and routes; leave those options unset, or use "
-        "datagrams");
-  }
-  if (request.confirm_receives && !request.messages) {
-    return absl::InvalidArgumentError("datagrams cannot be confirmed; use messages, or do without");
-  }
+  RDMAD_RETURN_IF_ERROR(Validate(request));
   EndpointInfo parts;
   absl::StatusOr<EndpointInfo> endpoint = Build(caller, request, parts);
   if (endpoint.ok() && !request.name.empty() && !request.join_later) {
@@ -171,7 +231,8 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
                                                            receives,
                                                            request.qkey,
                                                            request.messages,
-                                                           request.confirm_receives}));
+                                                           request.confirm_receives,
+                                                           request.managed}));
   const Address& address = parts.queue_pair.address;
   parts.ports.insert(parts.ports.begin(), {address, parts.domain.rail});
   for (PortAddress& each : parts.ports) each.address.incarnation = address.incarnation;
@@ -191,6 +252,12 @@ absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& re
   const directory::Member member = MemberOf(endpoint);
   RDMAD_RETURN_IF_ERROR(
       memberships_.Join(caller.owner, endpoint.group, {&member, 1}, true).front());
+  if (member.address.qkey == kTransportQkey) {
+    manager_.NameEndpoint(endpoint);
+  } else {
+    // A datagram carries no name, so its local receivers must know the sender before the first one.
+    AwaitSpread(endpoint.group, member, kCatchUpLimit);
+  }
 
   // Had it moved, closed or failed by now, nothing would be left to change the member.
   const auto now = manager_.Get<resources::Endpoint>(owner, ref);

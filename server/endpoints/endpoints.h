@@ -24,7 +24,11 @@ struct EndpointRequest {
   bool join_later = false;
   bool messages = false;
   bool confirm_receives = false;
+  bool managed = false;  // As in rings::QueuePairShape.
 };
+
+// The checks that need no device.
+absl::Status Validate(const EndpointRequest& request);
 
 // What takes both resources and the directory: vectors that follow a group, and endpoints. Safe
 // from any thread. The directory must outlive the manager's vectors.
@@ -46,8 +50,20 @@ class Endpoints {
   absl::StatusOr<resources::EndpointInfo> Join(const resources::Caller& caller,
                                                const resources::Ref& endpoint);
   absl::Status Close(const resources::Caller& caller, const resources::Ref& endpoint);
+  // It stays open.
+  void Leave(const resources::EndpointInfo& endpoint);
+
+  // For a member that the vector lacks, or has only as `stale_incarnation`. It asks the directory,
+  // and waits for the vector to catch up with it.
+  absl::StatusOr<resources::EntryInfo> AwaitEntry(const resources::Caller& caller,
+                                                  const resources::Ref& vector,
+                                                  const std::string& name,
+                                                  uint64_t stale_incarnation);
 
  private:
+  // True once every vector that follows the group has been given the member.
+  bool AwaitSpread(const std::string& group, const directory::Member& member,
+                   os::Clock::duration limit);
   absl::Status Follow(uint64_t vector, const std::string& group);
   // The port for datagrams to a group.
   std::string ChoosePort(const std::string& group);
@@ -56,7 +72,6 @@ class Endpoints {
                                                 const EndpointRequest& request,
                                                 resources::EndpointInfo& parts);
   void Republish(const resources::EndpointInfo& endpoint);
-  void Leave(const resources::EndpointInfo& endpoint);
   void Destroy(const resources::EndpointInfo& endpoint);
 
   resources::Manager& manager_;

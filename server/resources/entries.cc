@@ -41,11 +41,27 @@ void Entries::SetAddress(Entry& entry, const Address& address) {
 
 void Entries::RememberDeparture(const Entry& entry) {
   constexpr size_t kMaxDeparted = 4096;
-  departed_[entry.id] = {entry.id, entry.name, entry.address, entry.followed};
-  departures_.push(entry.id);
+  departed_by_name_[entry.name] = entry.id;
+  const Entry kept{entry.id, entry.name, entry.address, entry.followed};
+  if (departed_.insert_or_assign(entry.id, kept).second) departures_.push(entry.id);
   if (departures_.size() <= kMaxDeparted) return;
-  departed_.erase(departures_.front());
+  const auto oldest = departed_.extract(departures_.front());
   departures_.pop();
+  replaced_.erase(oldest.mapped().address.incarnation);
+  const auto named = departed_by_name_.find(oldest.mapped().name);
+  if (named != departed_by_name_.end() && named->second == oldest.key()) {
+    departed_by_name_.erase(named);
+  }
+}
+
+const Entry* Entries::Succeed(const Entry& member) {
+  replaced_.erase(member.address.incarnation);
+  const auto named = departed_by_name_.extract(member.name);
+  const Entry* before = named ? FindDeparted(named.mapped()) : nullptr;
+  if (before == nullptr || before->address.incarnation == member.address.incarnation)
+    return nullptr;
+  replaced_.insert(before->address.incarnation);
+  return before;
 }
 
 const Entry* Entries::FindDeparted(uint64_t id) const {

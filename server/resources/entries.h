@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "server/resources/quotas.h"
 #include "server/resources/slots.h"
@@ -51,6 +52,10 @@ class Entries {
   // For messages that are read after their sender has gone. Only the latest are kept.
   void RememberDeparture(const Entry& entry);
   const Entry* FindDeparted(uint64_t id) const;
+  // Gives the departed entry whose name this member takes, if there is one.
+  const Entry* Succeed(const Entry& member);
+  // Whether that is one which Succeed gave.
+  bool WasReplaced(uint64_t incarnation) const { return replaced_.contains(incarnation); }
 
   // In the order of insertion.
   std::map<uint64_t, Entry>& all() { return by_id_; }
@@ -72,6 +77,8 @@ class Entries {
   std::set<AddressKey, std::greater<>> by_address_;
   std::set<uint64_t> lapsed_;
   absl::flat_hash_map<uint64_t, Entry> departed_;
+  absl::flat_hash_map<std::string, uint64_t> departed_by_name_;  // Those with no successor yet.
+  absl::flat_hash_set<uint64_t> replaced_;                       // Incarnations.
   std::queue<uint64_t, std::list<uint64_t>> departures_;
 };
 

@@ -27,6 +27,7 @@ void AddTo(std::map<std::string, uint64_t>& counters, const transport::Statistic
   RDMAD_ADD(paths_avoided);
   RDMAD_ADD(peer_timeouts);
   RDMAD_ADD(bytes_copied);
+  RDMAD_ADD(messages_unread);
 #undef RDMAD_ADD
 }
 
@@ -60,6 +61,10 @@ Manager::~Manager() {
   if (router_) router_->cache().Drain();
   control_.Drain();
   reaper_.Wait();  // A link tells the control thread when it has been destroyed.
+}
+
+void Manager::BeginStop() {
+  for (size_t i = 0; i < engines_->size(); ++i) engines()[i].Run(&engine::Loop::BeginStop);
 }
 
 device::EngineCounters Manager::engine_counters() {

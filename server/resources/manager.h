@@ -94,6 +94,10 @@ class Manager : private engine::Events {
   std::vector<PortAddress> AddMessagePorts(uint64_t vector, size_t engine);
   // Ties together objects that the caller has made.
   absl::StatusOr<EndpointInfo> CreateEndpoint(const Caller& caller, const EndpointInfo& parts);
+  // Its messages carry its member's name from now on.
+  void NameEndpoint(const EndpointInfo& endpoint);
+  // Endpoints that end from now on do so with the daemon, and not because their clients have.
+  void BeginStop();
 
   template <typename T>
   absl::StatusOr<typename T::Info> Get(const Caller& caller, const Ref& ref) {

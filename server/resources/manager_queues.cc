@@ -120,6 +120,7 @@ absl::StatusOr<Manager::QueuePairPlan> Manager::PlanQueuePair(const Caller& call
                          RingDepth("send depth", request.send_depth, kDefaultQueueDepth, limit));
   RDMAD_ASSIGN_OR_RETURN(plan.shape.receive_depth, RingDepth("receive depth", request.receive_depth,
                                                              kDefaultQueueDepth, limit));
+  plan.shape.managed = request.managed;
   const uint32_t needed = plan.shape.send_depth + plan.shape.receive_depth;
   const CompletionQueueInfo& completions = plan.completions->info;
   if (needed > completions.shape.depth - completions.committed) {
@@ -193,7 +194,8 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
     info.address.incarnation = NewIncarnation();
     queue->first_address = info.address;
     RDMAD_ASSIGN_OR_RETURN(QueuePair * added, Add(caller, request.name, std::move(queue)));
-    info.shape = {engine::SlotOf(info.handle), shape.send_depth, shape.receive_depth};
+    info.shape = shape;
+    info.shape.id = engine::SlotOf(info.handle);
     plan.completions->info.committed += shape.send_depth + shape.receive_depth;
 
     router_->AddQueuePair(*added);
@@ -207,7 +209,8 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
                          .address = info.address,
                          .device = added->device,
                          .message_port = message_port,
-                         .confirms = request.confirm_receives});
+                         .confirms = request.confirm_receives,
+                         .group = plan.vector != nullptr ? plan.vector->info.group : ""});
     });
     Readdress(*added);  // The port may have changed meanwhile.
     return info;
@@ -257,6 +260,11 @@ absl::StatusOr<EndpointInfo> Manager::CreateEndpoint(const Caller& caller,
     Readdress(*queue);
     return added->info;
   });
+}
+
+void Manager::NameEndpoint(const EndpointInfo& endpoint) {
+  engines()[endpoint.completion_queue.engine].Run(
+      [&](engine::Loop& loop) { loop.NameQueuePair(endpoint.queue_pair.handle, endpoint.member); });
 }
 
 void Manager::LeaveEngine(QueuePair& queue) {

@@ -24,7 +24,7 @@ engine::PeerRoute RouteOf(const CachedHandle& cached) {
 }
 
 engine::PeerSpec SpecOf(const Entry& entry) {
-  return {entry.id, entry.address, entry.port, entry.no_pair.ok()};
+  return {entry.id, entry.address, entry.port, entry.no_pair.ok(), /*moved=*/false, entry.name};
 }
 
 Entry OnBestPorts(const Vector& vector, const std::string& name, const Address& address,
@@ -100,6 +100,10 @@ absl::StatusOr<Entry*> Router::InsertOne(Vector& vector, const NewEntry& entry) 
   const bool for_messages = entry.address.qkey == kTransportQkey && entry.address.incarnation != 0;
   if (!for_messages) RDMAD_RETURN_IF_ERROR(ValidateClientQkey(entry.address.qkey));
   if (!entry.name.empty()) RDMAD_RETURN_IF_ERROR(ValidateName("entry name", entry.name));
+  if (for_messages && vector.entries.WasReplaced(entry.address.incarnation)) {
+    return absl::AbortedError(
+        "another endpoint has taken that one's name; look the name up to reach the new one");
+  }
 
   if (entry.flow_label != 0 && entry.name.empty()) {
     Entry labelled = Paired(vector, "", entry.address, {});
@@ -182,9 +186,23 @@ absl::Status Router::Admit(Vector& vector, const MemberChange& member) {
       Renew(vector, *present, paired);
       return absl::OkStatus();
     }
+    if (present->address.qkey == kTransportQkey) vector.entries.RememberDeparture(*present);
     Erase(vector, *present);
   }
+  if (const Entry* replaced = vector.entries.Succeed(paired)) CutOff(vector, replaced->address);
   return Add(vector, paired).status();
+}
+
+// Its daemon may be dead, so its messages would otherwise wait for their time-out.
+void Router::CutOff(Vector& vector, const Address& replaced) {
+  while (Entry* inserted = vector.entries.Find(replaced)) Erase(vector, *inserted);
+  Publish(vector);  // First, so that no new stream can start afterwards.
+  for (const auto& [handle, user] : vector.users) {
+    if (user->kind() != Kind::kQueuePair) continue;
+    const auto& queue = static_cast<const QueuePair&>(*user);
+    engines_[queue.completions->info.engine].Run(
+        [&](engine::Loop& loop) { loop.FailPeer(queue.info.handle, replaced.incarnation); });
+  }
 }
 
 // The same member is back, or has moved. It keeps its peer id.

@@ -49,6 +49,7 @@ class Router {
 
   absl::StatusOr<Entry*> InsertOne(Vector& vector, const NewEntry& entry);
   absl::Status Admit(Vector& vector, const MemberChange& member);
+  void CutOff(Vector& vector, const Address& replaced);
   void Renew(Vector& vector, Entry& entry, const Entry& paired);
   void Depart(Vector& vector, std::span<const Departure> departures);
   absl::StatusOr<Entry*> Add(Vector& vector, const Entry& paired);

@@ -132,6 +132,7 @@ struct QueuePairRequest {
   uint32_t qkey = kDefaultQkey;
   bool messages = false;
   bool confirm_receives = false;
+  bool managed = false;  // As in rings::QueuePairShape.
 };
 
 // The numbers are those of rdmad.v1.Entry.State.

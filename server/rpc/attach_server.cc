@@ -6,8 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/os/errors.h"
 #include "common/os/unix_socket.h"
-#include "server/rpc/attach_request.h"
-#include "server/rpc/connection_limit.h"
 
 namespace rdmad::rpc {
 namespace {
@@ -20,8 +18,9 @@ void SetText(rings::AttachReply& reply, absl::string_view text) {
 
 absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(const std::string& path,
                                                                   endpoints::Owners& owners,
-                                                                  resources::Manager& manager) {
-  std::unique_ptr<AttachServer> server(new AttachServer(owners, manager));
+                                                                  const AttachService& service,
+                                                                  uint64_t max_connections) {
+  std::unique_ptr<AttachServer> server(new AttachServer(owners, service, max_connections));
   RDMAD_ASSIGN_OR_RETURN(server->listener_, os::ListenOnPacketSocket(path));
   RDMAD_ASSIGN_OR_RETURN(server->poller_, os::Poller::Create());
   RDMAD_RETURN_IF_ERROR(server->poller_.Add(server->listener_.get(), server->listener_.get()));
@@ -36,14 +35,38 @@ AttachServer::~AttachServer() {
   thread_.join();
 }
 
+absl::StatusOr<os::Descriptor> AttachServer::Connect(const access::Principal& principal,
+                                                     const std::string& description) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0) {
+    return os::LastError("cannot make a socket pair");
+  }
+  os::Descriptor client(ends[0]);
+  RDMAD_RETURN_IF_ERROR(Add(std::shared_ptr<Connection>(
+      new Connection{os::Descriptor(ends[1]), principal, description})));
+  return client;
+}
+
+absl::Status AttachServer::Add(std::shared_ptr<Connection> connection) {
+  const int socket = connection->socket.get();
+  const std::lock_guard lock(mutex_);
+  RDMAD_RETURN_IF_ERROR(poller_.Add(socket, socket));
+  connections_[socket] = std::move(connection);
+  return absl::OkStatus();
+}
+
 void AttachServer::Serve() {
+  const auto find = [this](int socket) {
+    const std::lock_guard lock(mutex_);
+    return connections_.at(socket);
+  };
   while (!stopping_) {
     for (const epoll_event& event : poller_.Wait(-1)) {
       if (event.data.u64 == os::Poller::kInterrupted) continue;
       const auto socket = static_cast<int>(event.data.u64);
       if (socket == listener_.get()) {
         Accept();
-      } else if (!Answer(connections_.at(socket))) {
+      } else if (!Answer(find(socket))) {
         Close(socket);
       }
     }
@@ -58,14 +81,18 @@ void AttachServer::Accept() {
   socklen_t size = sizeof peer;
   const bool known =
       socket.valid() && getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
-  if (known && connections_by_uid_[peer.uid] >= MaxConnections(manager_)) return;
-  const absl::Status status =
-      known ? poller_.Add(socket.get(), socket.get()) : os::LastError("cannot accept a client");
+  if (known && connections_by_uid_[peer.uid] >= max_connections_) return;
+  // These two users can reach admin.sock.
+  const tls::Role role =
+      peer.uid == 0 || peer.uid == geteuid() ? tls::Role::kAdmin : tls::Role::kClient;
+  const absl::Status status = known ? Add(std::shared_ptr<Connection>(new Connection{
+                                          std::move(socket),
+                                          {role, peer.uid},
+                                          absl::StrCat("uid ", peer.uid, ", pid ", peer.pid),
+                                          /*accepted=*/true}))
+                                    : os::LastError("cannot accept a client");
   if (status.ok()) {
     ++connections_by_uid_[peer.uid];
-    Connection& connection = connections_[socket.get()];
-    connection.socket = std::move(socket);
-    connection.peer = peer;
     return;
   }
   spdlog::error("{}", std::string(status.message()));
@@ -73,75 +100,81 @@ void AttachServer::Accept() {
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
 }
 
-bool AttachServer::Answer(Connection& connection) {
-  std::array<std::byte, sizeof(rings::AttachRequest) + 1> buffer;  // To see one that is too long.
-  const ssize_t size = recv(connection.socket.get(), buffer.data(), sizeof buffer, 0);
+bool AttachServer::Answer(const std::shared_ptr<Connection>& connection) {
+  std::array<std::byte, kMaxAttachRequestBytes + 1> buffer;  // To see one that is too long.
+  const ssize_t size = recv(connection->socket.get(), buffer.data(), sizeof buffer, 0);
   if (size <= 0) return false;
 
-  rings::AttachReply reply;
+  AttachAnswer answer;
+  const auto refuse = [&](const absl::Status& status) {
+    Reply(*connection, 0, status, answer);
+    return false;
+  };
+  const absl::StatusOr<ParsedAttachRequest> request =
+      ParseAttachRequest(std::span(buffer).first(size));
+  if (!request.ok()) return refuse(request.status());
+  if (request->kind == rings::AttachKind::kHello) {
+    const absl::Status status = Greet(*connection, answer);
+    return status.ok() ? Reply(*connection, request->id, status, answer) : refuse(status);
+  }
+  if (!connection->session) {
+    return refuse(absl::FailedPreconditionError("there is no session yet; send a hello first"));
+  }
+
+  const AttachService::Client client{connection->principal, connection->session->owner};
+  if (const std::optional<absl::Status> status = service_.AnswerAtOnce(client, *request, answer)) {
+    return Reply(*connection, request->id, *status, answer);
+  }
+  if (++connection->slow_requests > rings::kMaxAttachRequests) {
+    return refuse(absl::ResourceExhaustedError(absl::StrCat(
+        "more than ", rings::kMaxAttachRequests, " requests have no reply yet; wait for those")));
+  }
+  (request->kind == rings::AttachKind::kFindPeer ? lookups_ : workers_)
+      .Post([this, connection, client, request = *request] {
+        AttachAnswer late;
+        const absl::Status status = service_.AnswerSlowly(client, request, late);
+        --connection->slow_requests;
+        if (!Reply(*connection, request.id, status, late))
+          shutdown(connection->socket.get(), SHUT_RDWR);
+      });
+  return true;
+}
+
+absl::Status AttachServer::Greet(Connection& connection, AttachAnswer& answer) {
+  if (!connection.session) {
+    RDMAD_ASSIGN_OR_RETURN(connection.session,
+                           owners_.Open(connection.description, AccountOf(connection.principal)));
+  }
+  SetText(answer.reply, connection.session->token);
+  return absl::OkStatus();
+}
+
+// It fails for a client that does not read its replies, which ends its session.
+bool AttachServer::Reply(const Connection& connection, uint64_t id, const absl::Status& status,
+                         AttachAnswer& answer) {
+  if (!status.ok()) {
+    answer = {.reply = {.code = status.raw_code()}};
+    SetText(answer.reply, status.message());
+  }
+  answer.reply.id = id;
+  answer.body.insert(0, reinterpret_cast<const char*>(&answer.reply), sizeof answer.reply);
   std::vector<int> descriptors;
-  resources::Attachment attachment;
-  const absl::Status status = [&]() -> absl::Status {
-    RDMAD_ASSIGN_OR_RETURN(const rings::AttachRequest request,
-                           ParseAttachRequest(std::span(buffer).first(size)));
-    if (request.kind == rings::AttachKind::kHello) {
-      RDMAD_ASSIGN_OR_RETURN(const std::string token, Greet(connection));
-      SetText(reply, token);
-      return absl::OkStatus();
-    }
-    RDMAD_ASSIGN_OR_RETURN(attachment, Attach(connection, request));
-    reply.bytes = attachment.memory->mapping.bytes().size();
-    reply.queue_id = attachment.queue_id;
-    reply.depth = attachment.depth;
-    reply.receive_depth = attachment.receive_depth;
-    descriptors.push_back(attachment.file.get());
-    if (attachment.wake_socket.valid()) descriptors.push_back(attachment.wake_socket.get());
-    return absl::OkStatus();
-  }();
-  reply.code = status.raw_code();
-  if (!status.ok()) SetText(reply, status.message());
-  // This fails for a client that does not read its replies, which ends its session.
-  return os::SendPacket(connection.socket, std::as_bytes(std::span(&reply, 1)), descriptors).ok();
-}
-
-absl::StatusOr<std::string> AttachServer::Greet(Connection& connection) {
-  if (!connection.session) {
-    const std::string account = absl::StrCat("uid ", connection.peer.uid);
-    RDMAD_ASSIGN_OR_RETURN(
-        connection.session,
-        owners_.Open(absl::StrCat(account, ", pid ", connection.peer.pid), account));
-  }
-  return connection.session->token;
-}
-
-absl::StatusOr<resources::Attachment> AttachServer::Attach(const Connection& connection,
-                                                           const rings::AttachRequest& request) {
-  if (!connection.session) {
-    return absl::FailedPreconditionError("there is no session yet; send a hello first");
-  }
-  const resources::Caller caller{connection.session->owner,
-                                 connection.peer.uid == 0 || connection.peer.uid == geteuid()};
-  switch (request.kind) {
-    case rings::AttachKind::kMemoryRegion:
-      return manager_.Attach(caller, resources::Kind::kMemoryRegion, request.handle);
-    case rings::AttachKind::kCompletionQueue:
-      return manager_.Attach(caller, resources::Kind::kCompletionQueue, request.handle);
-    case rings::AttachKind::kQueuePair:
-      return manager_.Attach(caller, resources::Kind::kQueuePair, request.handle);
-    default:
-      return absl::InvalidArgumentError(
-          absl::StrCat("attach request kind ", static_cast<uint32_t>(request.kind),
-                       " is unknown; use the client library to send one"));
-  }
+  descriptors.reserve(answer.descriptors.size());
+  for (const os::Descriptor& each : answer.descriptors) descriptors.push_back(each.get());
+  return os::SendPacket(connection.socket, std::as_bytes(std::span(answer.body)), descriptors).ok();
 }
 
 void AttachServer::Close(int socket) {
+  std::unique_lock lock(mutex_);
   poller_.Remove(socket);
-  const auto node = connections_.extract(socket);
-  const uid_t uid = node.mapped().peer.uid;
-  if (--connections_by_uid_[uid] == 0) connections_by_uid_.erase(uid);
-  if (!node.mapped().session) return;
-  closers_.Post([this, session = *node.mapped().session] { owners_.Close(session); });
+  const std::shared_ptr<Connection> connection = connections_.extract(socket).mapped();
+  lock.unlock();
+  shutdown(socket, SHUT_RDWR);  // A worker may hold it open for a while.
+  if (connection->accepted && --connections_by_uid_[*connection->principal.uid] == 0) {
+    connections_by_uid_.erase(*connection->principal.uid);
+  }
+  if (!connection->session) return;
+  workers_.Post([this, session = *connection->session] { owners_.Close(session); });
 }
 
 }  // namespace rdmad::rpc

@@ -1,55 +1,68 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include <atomic>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 
 #include "absl/container/flat_hash_map.h"
 #include "common/os/poller.h"
-#include "common/rings/attach.h"
 #include "server/endpoints/owners.h"
+#include "server/rpc/attach_service.h"
 
 namespace rdmad::rpc {
 
-// Serves attach.sock; see common/rings/attach.h. Stopping it ends its sessions.
+// The connections of attach.sock; see common/rings/attach.h. Stopping it ends their sessions.
 class AttachServer {
  public:
   static absl::StatusOr<std::unique_ptr<AttachServer>> Start(const std::string& path,
                                                              endpoints::Owners& owners,
-                                                             resources::Manager& manager);
+                                                             const AttachService& service,
+                                                             uint64_t max_connections);
   ~AttachServer();
+
+  // A connection for a client inside the daemon, which acts for `principal`. Any thread.
+  absl::StatusOr<os::Descriptor> Connect(const access::Principal& principal,
+                                         const std::string& description);
 
  private:
   struct Connection {
     os::Descriptor socket;
+    access::Principal principal;
+    std::string description;
+    bool accepted = false;  // On the listener, so it counts against its uid's limit.
     std::optional<resources::Session> session;
-    ucred peer{};
+    std::atomic<size_t> slow_requests = 0;
   };
 
-  AttachServer(endpoints::Owners& owners, resources::Manager& manager)
-      : owners_(owners), manager_(manager) {}
+  AttachServer(endpoints::Owners& owners, const AttachService& service, uint64_t max_connections)
+      : owners_(owners), service_(service), max_connections_(max_connections) {}
 
+  absl::Status Add(std::shared_ptr<Connection> connection);
   void Serve();
   void Accept();
   // False if the connection is over.
-  bool Answer(Connection& connection);
-  absl::StatusOr<std::string> Greet(Connection& connection);
-  absl::StatusOr<resources::Attachment> Attach(const Connection& connection,
-                                               const rings::AttachRequest& request);
+  bool Answer(const std::shared_ptr<Connection>& connection);
+  absl::Status Greet(Connection& connection, AttachAnswer& answer);
+  static bool Reply(const Connection& connection, uint64_t id, const absl::Status& status,
+                    AttachAnswer& answer);
   void Close(int socket);
 
   endpoints::Owners& owners_;
-  resources::Manager& manager_;
+  AttachService service_;
+  const uint64_t max_connections_;  // Of one uid.
   os::Descriptor listener_;
   os::Poller poller_;
-  absl::flat_hash_map<int, Connection> connections_;
+  std::mutex mutex_;  // For connections_.
+  absl::flat_hash_map<int, std::shared_ptr<Connection>> connections_;
   std::map<uid_t, uint64_t> connections_by_uid_;
   std::atomic<bool> stopping_ = false;
-  resources::Executor closers_{"rdmad-session", 16};  // Ending one may wait for the directory.
+  // Lookups have their own, so that many which wait for the directory hold up nothing else.
+  resources::Executor workers_{"rdmad-attach", 256};
+  resources::Executor lookups_{"rdmad-lookup", 256};
   std::thread thread_;
 };
 

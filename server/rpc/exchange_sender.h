@@ -5,59 +5,60 @@
 #include <optional>
 #include <string>
 
-#include "absl/container/flat_hash_map.h"
-#include "server/rpc/exchange_peers.h"
+#include "absl/status/statusor.h"
+#include "sdk/core/endpoint.h"
 #include "server/rpc/exchange_stream.h"
 
 namespace rdmad::rpc {
 
-// The sending half of one Exchange call: pieces in, sends on the ring, outcomes out.
+// The sending half of one Exchange call: pieces and lookups in, outcomes and answers out.
 class ExchangeSender {
  public:
-  ExchangeSender(ExchangeEndpoint& endpoint, ExchangePeers& peers)
-      : endpoint_(endpoint), peers_(peers) {}
+  ExchangeSender(core::Endpoint& endpoint, uint32_t credit)
+      : endpoint_(endpoint), credit_(credit) {}
+  ~ExchangeSender() { endpoint_.Discard(draft_); }
 
-  // Whether `piece` starts a large message that had better wait for earlier ones to end.
-  bool ShouldWait(const v1::Piece& piece) const;
-  // An error is the client's breach of the protocol.
-  absl::Status Add(const v1::Piece& piece);
-  void OnCompletion(const rings::Completion& completion);
+  // False if the piece must be given again later. Unless it `may_wait`, that is only while memory
+  // is being made. An error is the client's breach of the protocol.
+  absl::StatusOr<bool> Add(const v1::Piece& piece, bool may_wait);
+  absl::Status Find(const std::string& name);
+  absl::Status Abandon(const v1::Peer& peer);
   void Report(ExchangeStream& stream);
 
   // No more pieces will come, so a half-sent message is dropped.
   void EndInput();
-  bool idle() const { return messages_.empty() && outcomes_.empty(); }
+  bool idle() const { return by_peer_.empty() && names_to_find_.empty(); }
   uint64_t reported() const { return reported_; }
 
  private:
-  using Outcome = v1::ExchangeResponse::Outcome;
-
   struct Outgoing {
-    std::string lane;
-    uint64_t peer = rings::kNoPeer;
+    uint64_t number = 0;
     uint64_t size = 0;
-    ExchangeEndpoint::HeldBuffer buffer;
-    std::optional<Outcome> outcome;
+    uint64_t ticket = 0;  // 0 until it is whole.
+    core::Error failure;  // Of one that never got to the core.
+  };
+  // In order, so that a failure found here does not overtake earlier outcomes.
+  struct PeerMessages {
+    std::deque<Outgoing> messages;
+    uint64_t bytes = 0;
   };
 
-  absl::Status Begin(const v1::Piece& piece);
-  absl::Status Prepare(const v1::Peer& peer, Outgoing& message);
-  void FreeBuffer(Outgoing& message);
-  void Settle(uint64_t number, const absl::Status& status, bool maybe_delivered);
-  absl::Status Explain(const rings::Completion& completion, const Outgoing& message) const;
+  absl::StatusOr<bool> Begin(const v1::Piece& piece, bool may_wait);
+  core::Error Reserve(const v1::Peer& peer, uint64_t size, uint64_t bytes_before, bool may_wait);
+  void ReportOutcomes(PeerMessages& peer, ExchangeStream& stream);
 
-  ExchangeEndpoint& endpoint_;
-  ExchangePeers& peers_;
-  std::map<uint64_t, Outgoing> messages_;  // By number.
-  // The numbers for each peer, so that a failure found here does not overtake earlier outcomes.
-  absl::flat_hash_map<std::string, std::deque<uint64_t>> lanes_;
-  std::deque<Outcome> outcomes_;
+  core::Endpoint& endpoint_;
+  const uint32_t credit_;
+  std::map<std::string, PeerMessages> by_peer_;  // By name, or "#" and incarnation.
+  std::deque<std::string> names_to_find_;
   uint64_t begun_ = 0;
   uint64_t reported_ = 0;
-  uint64_t region_bytes_ = 0;
-  // Of the newest message. If it has failed already, its pieces are thrown away.
+
+  // Of the newest message. If it has no draft it has failed, and its pieces are thrown away.
+  std::string newest_key_;
+  core::Peer newest_peer_;
+  core::Draft draft_;
   uint64_t missing_bytes_ = 0;
-  bool discarding_ = false;
 };
 
 }  // namespace rdmad::rpc

@@ -14,7 +14,8 @@
 namespace rdmad::rpc {
 
 // The gRPC side of one Exchange call, for a handler that must never block on its client. A thread
-// for each direction does the blocking, behind a short queue. Only the handler's thread may call.
+// for each direction does the blocking, behind a short queue. Only the handler's thread may call,
+// but for Write.
 class ExchangeStream {
  public:
   using Grpc = grpc::ServerReaderWriter<v1::ExchangeResponse, v1::ExchangeRequest>;

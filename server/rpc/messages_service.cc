@@ -1,3 +1,7 @@
+// The gRPC gateway: each Exchange call is a client of this daemon, with an endpoint of the client
+// core.
+#include <poll.h>
+#include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
 
 #include <array>
@@ -5,9 +9,10 @@
 
 #include "common/os/errors.h"
 #include "rdmad/v1/messages.grpc.pb.h"
+#include "server/rpc/attach_server.h"
 #include "server/rpc/authenticator.h"
-#include "server/rpc/convert.h"
 #include "server/rpc/endpoint_convert.h"
+#include "server/rpc/exchange_convert.h"
 #include "server/rpc/exchange_receiver.h"
 #include "server/rpc/exchange_sender.h"
 #include "server/rpc/services.h"
@@ -16,41 +21,56 @@ namespace rdmad::rpc {
 namespace {
 
 constexpr int kCancellationCheckMilliseconds = 50;
-constexpr std::chrono::seconds kLastConfirmsTimeout{1};
 constexpr std::chrono::seconds kClosedStreamPatience{10};
 
-// Moves one call's messages between its stream and its rings, on the handler's thread.
+core::Options OptionsOf(const endpoints::EndpointRequest& request, ExchangeStream& stream) {
+  const auto depth = [](uint32_t asked) { return asked == 0 ? 64 : std::min(asked, 256U); };
+  core::Options options{.flags = RDMAD_CONFIRM_RECEIVES, .slot_bytes = 16 << 10};
+  options.request.group.Set(request.group);
+  options.request.name.Set(request.name);
+  options.request.device.Set(request.device);
+  options.request.blob.Set(request.blob);
+  options.request.send_depth = depth(request.send_depth);
+  options.request.receive_depth = depth(request.receive_depth);
+  options.request.confirm_receives = 1;
+  if (request.completion_vector) options.request.completion_vector = *request.completion_vector;
+  options.on_refusal = [](const core::Error& reason) { spdlog::warn("{}", reason.text); };
+  options.gateway_on_unread = [&stream](const core::Peer& peer, uint32_t count) {
+    v1::ExchangeResponse response;
+    *response.mutable_unread()->mutable_peer() = ToProto(peer.view());
+    response.mutable_unread()->set_count(count);
+    stream.Write(std::move(response));
+  };
+  return options;
+}
+
+// Moves one call's messages between its stream and its endpoint, on the handler's thread.
 class ExchangeCall {
  public:
-  ExchangeCall(const Backends& backends, grpc::ServerContext& context, ExchangeStream& stream,
-               ExchangeEndpoint& endpoint, int event)
+  ExchangeCall(grpc::ServerContext& context, ExchangeStream& stream, core::Endpoint& endpoint,
+               uint32_t send_credit, int event)
       : context_(context),
         stream_(stream),
         endpoint_(endpoint),
+        send_credit_(send_credit),
         event_(event),
-        peers_(backends, endpoint, [&context] { return context.IsCancelled(); }),
-        sender_(endpoint, peers_),
-        receiver_(endpoint, peers_) {}
+        sender_(endpoint, send_credit),
+        receiver_(endpoint) {}
 
-  // Returns with the endpoint closed.
   absl::Status Run() {
+    std::array<pollfd, 2> watched{{{event_, POLLIN}, {-1, POLLIN}}};
+    RDMAD_RETURN_IF_ERROR(ToStatus(endpoint_.EventDescriptor(watched[1].fd)));
     v1::ExchangeResponse response;
-    *response.mutable_opened()->mutable_endpoint() = ToProto(endpoint_.info());
-    response.mutable_opened()->set_send_credit(endpoint_.max_sends());
+    response.mutable_opened()->mutable_endpoint()->ParseFromString(endpoint_.Description());
+    response.mutable_opened()->set_send_credit(send_credit_);
+    response.mutable_opened()->set_version(core::kExchangeVersion);
     stream_.Write(std::move(response));
 
-    absl::Status status = Serve();
-    FinishConfirms().IgnoreError();  // Their senders then hear that the endpoint has closed.
-    endpoint_.Close();
-    return status;
-  }
-
- private:
-  absl::Status Serve() {
     while (true) {
       eventfd_t events = 0;
       eventfd_read(event_, &events);
-      RDMAD_RETURN_IF_ERROR(TakeCompletions());
+      endpoint_.Rearm();
+      RDMAD_RETURN_IF_ERROR(ToStatus(endpoint_.Check()));
       RDMAD_RETURN_IF_ERROR(TakeRequests());
       const bool ended = requests_.empty() && stream_.Ended();
       if (ended) {
@@ -59,63 +79,64 @@ class ExchangeCall {
       }
       sender_.Report(stream_);
       receiver_.Deliver(stream_);
-      endpoint_.Flush();
 
       const bool listening = stream_.Listening();
       if (!listening && context_.IsCancelled()) {
         return absl::CancelledError("the call was cancelled");
       }
       if (ended) {
-        if (sender_.idle() && !receiver_.confirming() && !receiver_.mid_message()) break;
+        if (sender_.idle() && !receiver_.mid_message()) return absl::OkStatus();
         RDMAD_RETURN_IF_ERROR(CheckNotStuck());
       }
-      RDMAD_RETURN_IF_ERROR(
-          endpoint_.Sleep(event_, listening ? -1 : kCancellationCheckMilliseconds));
+      poll(watched.data(), watched.size(), listening ? -1 : kCancellationCheckMilliseconds);
     }
-    return absl::OkStatus();
   }
 
-  absl::Status TakeCompletions() {
-    std::array<rings::Completion, 64> batch;
-    while (const size_t count = endpoint_.Poll(batch)) {
-      for (const rings::Completion& completion : std::span(batch).first(count)) {
-        if (completion.opcode == rings::Opcode::kSend) {
-          sender_.OnCompletion(completion);
-        } else {
-          RDMAD_RETURN_IF_ERROR(receiver_.OnCompletion(completion));
-        }
-      }
-    }
-    return absl::OkStatus();
-  }
-
+ private:
   absl::Status TakeRequests() {
     // The second round is for what came while a message waited, whose event has been read.
     for (int round = 0; round < 2; ++round) {
       if (requests_.empty()) requests_ = stream_.TakeRequests();
       for (; !requests_.empty(); requests_.pop_front()) {
-        // To wait is to leave the credits and confirms behind this piece unread. That is safe only
-        // while no sender needs them: it could be the very peer that we would wait for.
-        if (sender_.ShouldWait(requests_.front().piece()) && !receiver_.holds_messages()) {
-          return absl::OkStatus();
+        const v1::ExchangeRequest& request = requests_.front();
+        if (request.has_piece()) {
+          // To wait is to leave the credits and confirms behind this piece unread. That is safe
+          // only while no sender needs them: it could be the very peer that we would wait for.
+          RDMAD_ASSIGN_OR_RETURN(const bool taken,
+                                 sender_.Add(request.piece(), !receiver_.holds_messages()));
+          if (!taken) return absl::OkStatus();
+        } else {
+          RDMAD_RETURN_IF_ERROR(Apply(request));
         }
-        RDMAD_RETURN_IF_ERROR(Apply(requests_.front()));
+        if (std::exchange(unread_, request.unread()) != unread_ || request.has_confirm()) {
+          endpoint_.SetUnread(unread_);
+        }
       }
     }
     return absl::OkStatus();
   }
 
   absl::Status Apply(const v1::ExchangeRequest& request) {
-    if (request.has_piece()) return sender_.Add(request.piece());
     if (request.has_confirm()) return receiver_.Confirm(request.confirm());
+    if (request.has_find()) return sender_.Find(request.find());
+    if (request.has_abandon()) return sender_.Abandon(request.abandon());
     if (request.has_credit()) {
       receiver_.AddCredit(request.credit());
-      return absl::OkStatus();
+    } else if (request.has_stop_receiving()) {
+      receiver_.Stop();
+    } else if (request.has_leave()) {
+      if (std::exchange(left_, true)) return absl::OkStatus();
+      endpoint_.LeaveGroup();
+      v1::ExchangeResponse response;
+      response.set_left(true);
+      stream_.Write(std::move(response));
+    } else {
+      return absl::InvalidArgumentError(
+          request.has_open()
+              ? "the call has its endpoint already; make another call for another endpoint"
+              : "a request is empty; give it a piece, a credit or a confirm");
     }
-    return absl::InvalidArgumentError(
-        request.has_open()
-            ? "the call has its endpoint already; make another call for another endpoint"
-            : "a request is empty; give it a piece, a credit or a confirm");
+    return absl::OkStatus();
   }
 
   // Two calls that have closed their streams without confirming each other's messages would wait
@@ -133,25 +154,16 @@ class ExchangeCall {
         "outcomes have stopped coming; confirm what arrives until they have come, and then close");
   }
 
-  // What the client confirmed before an error or a cancellation still counts.
-  absl::Status FinishConfirms() {
-    const os::Clock::time_point give_up = os::Clock::now() + kLastConfirmsTimeout;
-    while (receiver_.confirming() && os::Clock::now() < give_up) {
-      endpoint_.Flush();
-      RDMAD_RETURN_IF_ERROR(endpoint_.Sleep(-1, kCancellationCheckMilliseconds));
-      RDMAD_RETURN_IF_ERROR(TakeCompletions());
-    }
-    return absl::OkStatus();
-  }
-
   grpc::ServerContext& context_;
   ExchangeStream& stream_;
-  ExchangeEndpoint& endpoint_;
+  core::Endpoint& endpoint_;
+  const uint32_t send_credit_;
   const int event_;
-  ExchangePeers peers_;
   ExchangeSender sender_;
   ExchangeReceiver receiver_;
   std::deque<v1::ExchangeRequest> requests_;
+  uint32_t unread_ = 0;
+  bool left_ = false;
   uint64_t last_reported_ = 0;
   std::optional<os::Clock::time_point> stuck_since_;
 };
@@ -178,13 +190,33 @@ class MessagesService final : public v1::Messages::Service {
     RDMAD_ASSIGN_OR_RETURN(const endpoints::EndpointRequest request, FromProto(first.open()));
     // Again, since the certificate may have expired while the call waited for its first request.
     RDMAD_ASSIGN_OR_RETURN(const access::Principal who, authenticator_.IdentifyOwner(context));
-    RDMAD_RETURN_IF_ERROR(backends_.rules.CheckUse(who, request.group, !request.name.empty()));
-    RDMAD_ASSIGN_OR_RETURN(auto endpoint, ExchangeEndpoint::Open(backends_, who, request));
+    if (!request.messages) {
+      return absl::InvalidArgumentError(
+          "Exchange carries no datagrams; leave `service` out, or choose SERVICE_MESSAGES");
+    }
+    RDMAD_RETURN_IF_ERROR(endpoints::Validate(request));
 
     ExchangeStream stream(context, grpc, event.get());
-    absl::Status status = ExchangeCall(backends_, context, stream, *endpoint, event.get()).Run();
-    endpoint = nullptr;  // The client may be slow to read the last responses.
+    absl::Status status = Carry(context, stream, who, OptionsOf(request, stream), event.get());
     stream.Finish(status);
+    return status;
+  }
+
+  // Returns with the endpoint closed, since the client may be slow to read the last responses.
+  absl::Status Carry(grpc::ServerContext& context, ExchangeStream& stream,
+                     const access::Principal& who, const core::Options& options, int event) {
+    RDMAD_ASSIGN_OR_RETURN(os::Descriptor socket,
+                           backends_.attach.Connect(who, "gRPC message stream, " + ToString(who)));
+    std::shared_ptr<core::Session> session;
+    RDMAD_RETURN_IF_ERROR(ToStatus(core::Session::Adopt(std::move(socket), session)));
+    std::shared_ptr<core::Endpoint> endpoint;
+    RDMAD_RETURN_IF_ERROR(
+        ToStatus(core::Endpoint::Open(options, session, core::Deadline(RDMAD_FOREVER), endpoint)));
+    absl::Status status =
+        ExchangeCall(context, stream, *endpoint, options.request.send_depth, event).Run();
+    // What the client confirmed before an error or a cancellation still counts.
+    static_cast<void>(endpoint->Shutdown(core::Deadline(0)));
+    endpoint->Free();
     return status;
   }
 

@@ -20,6 +20,7 @@ class Monitor;
 
 namespace rdmad::rpc {
 
+class AttachServer;
 class Authenticator;
 class Examiner;
 class OpenStreams;
@@ -56,6 +57,7 @@ struct Backends {
   endpoints::Benchmarks& benchmarks;
   monitor::Monitor* monitor = nullptr;  // Without one there is no Monitor service.
   const Examiner* examiner = nullptr;   // Without one there is no Doctor service.
+  AttachServer& attach;
 };
 
 // One of each for every server, since each knows its callers in its own way.

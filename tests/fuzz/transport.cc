@@ -48,7 +48,7 @@ class End final : public transport::Network, public transport::Client {
   void OnSent(const transport::Message& message, const transport::Verdict& /*verdict*/) override {
     TakeBack(message.user_data);
   }
-  void OnDelivered(const transport::Remote& /*sender*/,
+  void OnDelivered(const transport::Remote& /*sender*/, std::string_view /*name*/,
                    std::span<const transport::Delivery> all) override {
     for (const transport::Delivery& each : all) {
       Require(each.length <= each.buffer->length, "a message is larger than its buffer");

@@ -18,7 +18,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
-VERSION = re.findall(r"project\(rdmad VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[0]
+VERSION = re.findall(r"set\(RDMAD_VERSION (\S+)\)", (ROOT / "CMakeLists.txt").read_text())[0]
 NAME = f"rdmad-{VERSION}"
 # As in sdk/c/CMakeLists.txt.
 LIBRARY_SOURCES = ["sdk/c/*.cc", "common/os/spin_wait.cc", "common/rings/entries.cc"]

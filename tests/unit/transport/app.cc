@@ -38,7 +38,7 @@ App::App(World& world, Machine& machine, const Habits& habits)
       machine_(machine),
       habits_(habits),
       address_{machine.host(), world.random.Next() | 1},
-      endpoint_(&machine.Use().Open(address_.incarnation, *this, habits.confirms)) {
+      endpoint_(&machine.Use().Open(address_.incarnation, *this, {.confirms = habits.confirms})) {
   for (uint32_t i = 0; i < habits.buffers; ++i) Post();
 }
 
@@ -145,7 +145,8 @@ void App::Confirm(uint32_t count) {
                "more was confirmed than had arrived");
 }
 
-void App::OnDelivered(const Remote& sender, std::span<const Delivery> deliveries) {
+void App::OnDelivered(const Remote& sender, std::string_view /*name*/,
+                      std::span<const Delivery> deliveries) {
   for (const Delivery& each : deliveries) {
     OnReceived(*each.buffer, {&sender, each.length, each.immediate, each.has_immediate});
   }

@@ -72,7 +72,8 @@ class App final : public Client {
   void CheckMemory();
 
   void OnSent(const Message& message, const Verdict& verdict) override;
-  void OnDelivered(const Remote& sender, std::span<const Delivery> deliveries) override;
+  void OnDelivered(const Remote& sender, std::string_view /*name*/,
+                   std::span<const Delivery> deliveries) override;
   void OnEmpty(const Buffer& buffer, const Arrival& arrival) override {
     OnReceived(buffer, arrival);
   }

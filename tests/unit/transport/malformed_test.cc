@@ -85,7 +85,7 @@ class Credulous final : public Client {
   Credulous(World& world, Machine& machine, uint64_t incarnation)
       : world_(world),
         machine_(machine),
-        endpoint_(machine.Use().Open(incarnation, *this, world.random.Chance(0.3))) {
+        endpoint_(machine.Use().Open(incarnation, *this, {.confirms = world.random.Chance(0.3)})) {
     for (int i = 0; i < 4; ++i) machine_.Use().Post(endpoint_, {{Lend(1000)}});
   }
 
@@ -101,7 +101,8 @@ class Credulous final : public Client {
     world_.Check(messages_.erase(message.user_data) == 1, "a second verdict");
   }
 
-  void OnDelivered(const Remote& sender, std::span<const Delivery> deliveries) override {
+  void OnDelivered(const Remote& sender, std::string_view /*name*/,
+                   std::span<const Delivery> deliveries) override {
     for (const Delivery& each : deliveries) OnEmpty(*each.buffer, {&sender, each.length});
   }
 

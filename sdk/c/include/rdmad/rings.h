@@ -1,14 +1,17 @@
 /* The shared-memory rings of a local rdmad, for C and for any language that can call C.
  *
- * This library speaks no gRPC. Open a session here, send its token with the gRPC calls that make an
- * endpoint and find peers, and then map what they made. docs/c.md has an example.
+ * Most programs want rdmad/rdmad.h instead. These calls leave buffers and requests to the caller.
+ * Open a session here, send its token with the gRPC calls that make an endpoint and find peers, and
+ * then map what they made. docs/c.md has an example.
  *
  * Errors.   A call that can fail returns a negative rdmad_status, and has then done nothing.
  * Threads.  A session is safe from any thread. Rings take one thread at a time, apart from the
- * calls that say otherwise. Closing.  After *_close every call gives RDMAD_CLOSED. Only *_free ends
- * a pointer's life. fork().   In the child every call on what it inherited gives RDMAD_FORKED, and
- * freeing it does not disturb the parent. ABI.      Within one SONAME no function, constant or
- * layout changes, whatever the daemon's ring version. Set reserved fields to zero.
+ *           calls that say otherwise.
+ * Closing.  After *_close every call gives RDMAD_CLOSED. Only *_free ends a pointer's life.
+ * fork().   In the child every call on what it inherited gives RDMAD_FORKED, and freeing it does
+ *           not disturb the parent.
+ * ABI.      Within one SONAME no function, constant or layout changes, whatever the daemon's ring
+ *           version. Set reserved fields to zero.
  */
 #ifndef RDMAD_RINGS_H
 #define RDMAD_RINGS_H
@@ -35,7 +38,21 @@ typedef enum rdmad_status {
   RDMAD_RINGS_FAILED = -10, /* For good: open another endpoint. */
   RDMAD_INVALID_ARGUMENT = -11,
   RDMAD_NOT_FOUND = -12,
-  RDMAD_NO_RESOURCES = -13 /* This process is out of memory or descriptors. */
+  RDMAD_NO_RESOURCES = -13, /* This process or the daemon has reached a limit. */
+
+  /* Only the calls of rdmad/rdmad.h give the rest. */
+  RDMAD_NAME_TAKEN = -14,
+  RDMAD_UNAVAILABLE = -15, /* Something is away, such as the directory. */
+  RDMAD_FAILED_PRECONDITION = -16,
+  RDMAD_TOO_LONG = -17,     /* Above 1 GiB, the MTU, or the buffer. */
+  RDMAD_UNKNOWN_PEER = -18, /* The group has no such member. */
+  RDMAD_PEER_CLOSED = -19,
+  RDMAD_PEER_RESTARTED = -20,
+  RDMAD_PEER_UNREACHABLE = -21,
+  RDMAD_REFUSED = -22,        /* The receiver takes no message of that size. */
+  RDMAD_PEER_NO_MEMORY = -23, /* The receiver could not get the memory for it. */
+  RDMAD_ABANDONED = -24,      /* By rdmad_abandon. */
+  RDMAD_DEVICE_ERROR = -25
 } rdmad_status;
 
 /* The cause and the remedy of this thread's last failure. It lasts until the next one. */
@@ -61,7 +78,8 @@ int rdmad_session_check(const rdmad_session* session);
 int rdmad_session_descriptor(const rdmad_session* session);
 /* The daemon then deletes the session's objects, and its members leave. */
 void rdmad_session_close(rdmad_session* session);
-/* Closes it too. Rings and regions may outlive it. Null is allowed. */
+/* Closes it too, once no endpoint of rdmad/rdmad.h uses it. Rings and regions may outlive it. Null
+ * is allowed. */
 void rdmad_session_free(rdmad_session* session);
 
 /* Memory. */
@@ -148,6 +166,11 @@ typedef struct rdmad_completion {
   uint8_t flags;
   uint8_t reserved_last;
 } rdmad_completion;
+
+/* RDMAD_OK for a request that succeeded, and otherwise its failure. `of_messages` is not 0 if the
+ * endpoint carries messages. `problem` may be null, or the vector's word on an unreachable peer. */
+int rdmad_completion_explain(const rdmad_completion* completion, int of_messages,
+                             const char* problem);
 
 /* Rings. */
 

@@ -52,8 +52,9 @@ absl::StatusOr<ClientOptions> CompleteOptions(ClientOptions options);
 // Safe from any thread. Copies share one connection and one session, which ends with the last copy;
 // endpoints hold one. A client does not outlast its daemon: see Reconnect.
 //
-// In a child that was forked after any Connect, every call of this library gives
-// FAILED_PRECONDITION, stubs must not be used, and destructors leave the parent alone.
+// In a child of fork(), what was inherited gives FAILED_PRECONDITION, and its destructors leave the
+// parent alone. The child can connect and open local endpoints. If the parent had used gRPC, calls
+// that need gRPC fail there too, and stubs must not be used.
 class Client {
  public:
   template <typename Stub, typename Request, typename Response>
@@ -125,6 +126,8 @@ class Client {
   std::shared_ptr<grpc::ChannelInterface> channel() const;
 
  private:
+  friend class Endpoint;
+
   static constexpr uint32_t kPageSize = 1000;
 
   using Stubs =
@@ -136,12 +139,15 @@ class Client {
   }
   struct Connection;
 
-  Client() = default;
+  explicit Client(const ClientOptions& options);
 
-  static absl::Status CheckProcess();
+  // A client with the same options, which takes over that session.
+  Client WithSession(rdmad_session* session) const;
+  absl::Status CheckProcess() const;
+  // With its channel and stubs, which are made at their first use.
+  const Connection& WithGrpc() const;
   const Stubs& stubs() const;
-  absl::Status ConnectLocally(const ClientOptions& options);
-  absl::Status ConnectRemotely(const ClientOptions& options);
+  absl::Status ConnectRemotely();
 
   std::shared_ptr<Connection> connection_;
 };

@@ -4,12 +4,15 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <deque>
+#include <list>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <thread>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -17,11 +20,12 @@
 #include "rdmad/client.h"
 #include "rdmad/endpoint_options.h"
 #include "rdmad/raw_endpoint.h"
+#include "rdmad/rdmad.h"
 
 namespace rdmad {
 
 namespace sdk {
-class Carrier;
+class Relay;
 }
 
 // A sender or a destination. To reach any UD program with datagrams, fill in only the address.
@@ -47,13 +51,12 @@ struct SendTotals {
   uint64_t posted = 0;
   uint64_t succeeded = 0;
   uint64_t succeeded_bytes = 0;
-  // The rest are for messages only.
   uint64_t failed = 0;
   uint64_t maybe_delivered = 0;  // Of those that failed.
   uint64_t first_failed = 0;     // Counted from 1 in the order of posting; 0 if none has.
 };
 
-// One thread at a time, except for Interrupt(). Different endpoints need no common lock.
+// Safe from any number of threads. No call waits past its deadline, whatever the daemon does.
 //
 // With no deadline given, a message waits for as long as its receiver lives, and a datagram for
 // kCallTimeout. The error of a message says "not delivered" or "unknown whether it was delivered".
@@ -73,13 +76,15 @@ class Endpoint {
   // Closes it, and writes any failure that no call has reported to standard error.
   ~Endpoint();
 
-  // Gives posted sends the options' `linger` to finish, leaves the group, and returns as Flush
-  // does. Messages that were not received are dropped. Other calls then give FAILED_PRECONDITION.
+  // Stops accepting messages, gives posted sends the options' `linger` to finish, leaves the group,
+  // and returns as Flush does. Receive still returns what had been accepted; other calls then give
+  // FAILED_PRECONDITION. The senders of messages that are unread at the destructor are told.
   absl::Status Close();
 
   // After the daemon has died, or after Close: opens the same path again, as a new incarnation. It
   // waits while the daemon or the directory is away, or the old member has yet to leave. Messages
-  // that had arrived are kept for Receive, and failed sends for Flush.
+  // that had arrived are kept for Receive, and failed sends for Flush. It does nothing to an
+  // endpoint that works.
   absl::Status Reopen(Deadline deadline = After(kCallTimeout));
 
   // Waits for this message alone, and success means that the receiver has it. For a datagram it is
@@ -88,10 +93,10 @@ class Endpoint {
                     std::optional<Deadline> deadline = {});
   absl::Status Send(const Peer& peer, std::string_view data, std::optional<Deadline> deadline = {});
 
-  // Copies `data` and starts to send it. It waits only while the send ring is full, or this peer
-  // has 64 MiB outstanding. An error means that nothing was sent; what fails later is kept for
-  // Flush. Once a peer is lost, the next message to it fails too, unless Flush has told of the
-  // loss.
+  // Copies `data` and starts to send it. It waits for room only while this peer has send_depth
+  // messages or 64 MiB outstanding. One that still needs the daemon at its deadline is kept, and
+  // goes later. An error means that nothing was sent; what fails later is kept for Flush, or for
+  // the next message to that peer if the peer is lost.
   absl::Status Post(std::string_view name, std::string_view data,
                     std::optional<Deadline> deadline = {});
   absl::Status Post(const Peer& peer, std::string_view data, std::optional<Deadline> deadline = {});
@@ -103,58 +108,65 @@ class Endpoint {
   // of others. After DEADLINE_EXCEEDED or CANCELLED, sends are outstanding: call it again.
   absl::Status Flush(std::optional<Deadline> deadline = {});
 
+  // Gives up on the outstanding messages to one peer, and returns their number. No later call
+  // reports them. It does not wait.
+  absl::StatusOr<uint64_t> Abandon(std::string_view name);
+  absl::StatusOr<uint64_t> Abandon(const Peer& peer);
+
   // Its errors are those of RawEndpoint::Wait.
   absl::StatusOr<Message> Receive(Deadline deadline = kNoDeadline);
-  // With no copy. The data lasts until the next call of either, or of Close or Reopen.
+  // With no copy. The data lasts until this thread's next call of either.
   absl::StatusOr<MessageView> ReceiveInPlace(Deadline deadline = kNoDeadline);
 
   // With confirm_receives: lets the senders of all that Receive has returned hear of success. Once
   // it returns, the endpoint may close.
-  absl::Status Confirm();
+  absl::Status Confirm(Deadline deadline = kNoDeadline);
 
   // The largest datagram that this member can be sent: the smaller MTU of the two ends.
-  absl::StatusOr<uint32_t> MtuTowards(std::string_view name);
+  absl::StatusOr<uint32_t> MtuTowards(std::string_view name,
+                                      Deadline deadline = After(kCallTimeout));
 
-  // These two are as of the last send, Flush or Receive.
   SendTotals totals() const;
   // The size of the large messages that have begun to arrive and are not complete.
   uint64_t arriving_bytes() const;
 
   // For epoll, level-triggered. Before each wait, call Receive(kNoWait) until it gives
   // DEADLINE_EXCEEDED; this then becomes readable when there is reason to call it again. Never read
-  // it. Reopen changes it, and it is -1 while the endpoint is closed.
+  // it. It is -1 while the endpoint is closed, and otherwise always the same.
   int descriptor() const;
 
-  // Ends the present wait or the next with CANCELLED. Safe from any thread and from a signal
-  // handler.
+  // Ends one present wait, or the next, with CANCELLED. Safe from a signal handler.
   void Interrupt() noexcept;
 
-  const v1::Endpoint& description() const { return description_; }
-  const Client& client() const { return client_; }
+  // These two change with Reopen. An earlier description stays valid.
+  const v1::Endpoint& description() const;
+  Client client() const;
 
  private:
-  Endpoint(Client client, std::string_view path, EndpointOptions options);
+  Endpoint(Client client, EndpointOptions options);
 
-  absl::Status OpenCarrier();
-  absl::StatusOr<sdk::Carrier*> carrier() const;
-  absl::Status Transmit(const Peer& peer, size_t size, Fill fill, std::optional<Deadline> deadline,
-                        bool wait);
-  absl::Status CheckName(std::string_view name) const;
+  absl::Status OpenHandle(std::string_view path);
+  void StartRelay(rdmad_relay* relay);
+  absl::Status Translate(int result) const;
+  int64_t SendTimeout(std::optional<Deadline> deadline) const;
+  rdmad_peer ToC(const Peer& peer, std::string& escaped) const;
+  absl::Status Take(rdmad_message& message, Deadline deadline);
+  rdmad_info Info() const;
 
-  Client client_;
-  const std::string path_;
   const EndpointOptions options_;
-  v1::Endpoint description_;
+  const bool remote_;
+  const pid_t process_;
+  rdmad_endpoint* handle_ = nullptr;
+  v1::OpenEndpointRequest remote_request_;
+  std::atomic<bool> closed_ = false;
+  mutable std::atomic<bool> has_descriptor_ = false;
+  std::atomic<bool> has_views_ = false;
 
-  std::atomic<sdk::Carrier*> carrier_ = nullptr;  // Owned. Null while closed.
-  std::atomic<int> interrupting_ = 0;             // Calls that may be using it.
-  std::atomic<bool> interrupted_ = false;         // While it was null.
-
-  // From before the last Close or Reopen.
-  std::deque<Message> kept_;
-  Message viewed_;
-  absl::Status unreported_;
-  SendTotals last_totals_;
+  mutable std::mutex mutex_;  // For the rest.
+  Client client_;
+  mutable std::list<v1::Endpoint> descriptions_;  // One for each opening that was asked about.
+  std::map<std::thread::id, rdmad_message> views_;
+  std::list<std::unique_ptr<sdk::Relay>> relays_;
 };
 
 }  // namespace rdmad

@@ -19,7 +19,7 @@ struct EndpointOptions {
   v1::Service service = v1::SERVICE_MESSAGES;
   // These are as in v1::OpenEndpointRequest.
   std::string device;
-  uint32_t send_depth = 0;
+  uint32_t send_depth = 0;  // For messages, it is for each peer.
   // About so many can wait for Receive. More messages are held back; more datagrams are dropped.
   uint32_t receive_depth = 0;
   std::optional<uint32_t> qkey;
@@ -31,8 +31,7 @@ struct EndpointOptions {
   // The rest are for messages only.
   bool confirm_receives = false;  // A sender hears of success only after Confirm.
   uint32_t max_message_size = rings::kMaxMessageBytes;  // A larger one is refused.
-  // Hears why a message was refused. It must not call the endpoint, and can run on the thread of a
-  // sender in this process.
+  // Hears why a message was refused. It must not call the endpoint, and can run on any thread.
   std::function<void(const absl::Status&)> on_refusal;
   os::Clock::duration linger = std::chrono::seconds(15);  // The destructor's longest wait.
 };

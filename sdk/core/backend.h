@@ -1,0 +1,127 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "sdk/core/buffer.h"
+#include "sdk/core/error.h"
+#include "sdk/core/monitor.h"
+#include "sdk/core/options.h"
+#include "sdk/core/peer.h"
+
+namespace rdmad::core {
+
+class Inbox;
+class Outbox;
+struct Arrival;
+
+// A peer as one backend knows it.
+struct Destination {
+  Peer peer;
+  uint64_t id = rings::kNoPeer;
+};
+
+// One opening of an endpoint: its rings, or its gRPC stream. It reports to the outbox and the
+// inbox. Every call needs the endpoint's lock, and none waits.
+//
+// It lasts while messages that it has received are unread or unreleased, also after a reopen.
+class Backend : public std::enable_shared_from_this<Backend> {
+ public:
+  // They last as long as the monitor.
+  struct Owner {
+    Monitor& monitor;
+    const Options& options;
+    Outbox& outbox;
+    Inbox& inbox;
+  };
+  struct Info {
+    rdmad_address address{};
+    std::string description;   // A serialized rdmad.v1.Endpoint.
+    uint32_t send_window = 0;  // The most that one peer may have in flight.
+    bool shares_memory = false;
+  };
+  using OnFound = std::function<void(const Error&, const Destination&)>;
+
+  explicit Backend(const Owner& owner) : owner_(owner) {}
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  // It starts to open when it is made. Nothing else may be called before this is true, but Close.
+  bool opened() const { return opened_; }
+  // Why it could not open, or why nothing will complete any more.
+  const Error& failure() const { return failure_; }
+  const Info& info() const { return info_; }
+
+  virtual std::shared_ptr<WakeSource> wake_source() { return nullptr; }
+  // Takes in what has happened. False if nothing has.
+  virtual bool Poll() { return false; }
+  // Shows the daemon all that has been given since the last call.
+  virtual void Flush() {}
+  // Makes sure that a daemon's death shows at the next Poll.
+  virtual void Probe() {}
+
+  // By name if it has one, and otherwise by address. With both, it does not settle for that
+  // incarnation while the directory has another. `done` may run before this returns.
+  virtual void FindPeer(const Peer& peer, OnFound done) = 0;
+  virtual void RemovePeer(uint64_t /*id*/) {}
+  // Gives the daemon's word on why it is unreachable, which may be empty.
+  virtual void AskProblem(uint64_t /*id*/, const std::function<void(const std::string&)>& done) {
+    done("");
+  }
+
+  // RDMAD_TIMED_OUT while the daemon is being asked for memory.
+  virtual Error Acquire(uint32_t size, bool first_of_peer, Buffer& buffer) = 0;
+  virtual bool CanTransmit() { return true; }
+  // Its outcome goes to the outbox, with `token`.
+  virtual void Transmit(const Destination& to, const Buffer& buffer, uint32_t size,
+                        uint64_t token) = 0;
+  // Hastens the outcomes of all that has been transmitted to that peer.
+  virtual void Cancel(const Destination& to) = 0;
+
+  // The inbox has been given a message, has handed one to the application or taken it back, and has
+  // had one released.
+  void OnArrived() { ++arrived_; }
+  void OnRead(int count) {
+    read_ += count;
+    if (!owner_.options.gateway()) ReportRead(read_);
+  }
+  virtual void OnReleased(Arrival& /*arrival*/) {}
+  bool has_unread() const { return read_ != arrived_; }
+  virtual uint64_t arriving_bytes() const = 0;
+  // Whether a large message has been announced, or is on its way.
+  virtual bool expects_large_messages() const { return false; }
+  // For the gateway: how many large messages may be fetched at once, and how many of the confirmed
+  // ones its client has yet to read.
+  virtual void LimitClaims(uint64_t /*count*/) {}
+  void SetUnread(uint64_t count) { ReportRead(confirmed_ - std::min(count, confirmed_)); }
+
+  // With confirm_receives: those that have been read and not confirmed.
+  uint32_t confirmable() const { return read_ > confirmed_ ? read_ - confirmed_ : 0; }
+  virtual void Confirm(uint32_t count) = 0;
+  virtual bool confirming() const { return false; }
+
+  // Once it is no longer receiving, nothing more goes to the inbox.
+  virtual void StopReceiving() = 0;
+  bool receiving() const { return receiving_; }
+  // After Leave it closes by itself, once all that has arrived has been read.
+  virtual void Leave() = 0;
+  virtual void Close() = 0;
+  // Whether the daemon has yet to answer one of those two.
+  virtual bool ending() const = 0;
+
+ protected:
+  virtual void ReportRead(uint64_t count) = 0;
+
+  const Owner owner_;
+  bool opened_ = false;
+  bool receiving_ = true;
+  Error failure_;
+  Info info_;
+  uint64_t arrived_ = 0;
+  uint64_t read_ = 0;
+  uint64_t confirmed_ = 0;
+};
+
+}  // namespace rdmad::core

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "sdk/core/explain.h"
+
+namespace rdmad::core {
+
+// Memory that is cut into buffers of one size.
+struct Block {
+  Block(std::shared_ptr<std::byte> bytes, uint64_t handle, uint32_t size, uint32_t count)
+      : memory(std::move(bytes)), region(handle), buffer_bytes(size), buffers(count) {
+    for (uint32_t index = count; index-- > 0;) free.push_back(index);
+  }
+
+  bool idle() const { return free.size() == buffers; }
+
+  std::shared_ptr<std::byte> memory;
+  uint64_t region;  // 0 if it is on the heap, where the daemon cannot reach it.
+  uint32_t buffer_bytes;
+  uint32_t buffers;
+  std::vector<uint32_t> free;  // The last is the warmest in the cache.
+  bool used = true;            // Since the pool last looked.
+};
+
+// One buffer of a block, which it goes back to. Destroy it under the endpoint's lock.
+class Buffer {
+ public:
+  static Error OnHeap(size_t size, Buffer& buffer) {
+    auto* const memory = static_cast<std::byte*>(std::malloc(size + 1));
+    if (memory == nullptr) return ResourcesError("allocate " + std::to_string(size) + " bytes");
+    buffer =
+        Buffer(std::make_shared<Block>(std::shared_ptr<std::byte>(memory, std::free), 0, 0, 1));
+    return {};
+  }
+
+  Buffer() = default;
+  // The block must have a free one.
+  explicit Buffer(std::shared_ptr<Block> block)
+      : block_(std::move(block)), index_(block_->free.back()) {
+    block_->free.pop_back();
+    block_->used = true;
+  }
+  Buffer(Buffer&&) noexcept = default;
+  Buffer& operator=(Buffer other) noexcept {
+    block_.swap(other.block_);
+    std::swap(index_, other.index_);
+    return *this;
+  }
+  ~Buffer() {
+    if (block_ != nullptr) block_->free.push_back(index_);
+  }
+
+  explicit operator bool() const { return block_ != nullptr; }
+  uint64_t region() const { return block_->region; }
+  uint64_t offset() const { return uint64_t{index_} * block_->buffer_bytes; }
+  std::byte* data() const { return block_->memory.get() + offset(); }
+  // Keeps the bytes readable after the buffer has gone.
+  std::shared_ptr<const std::byte> Share() const { return {block_->memory, data()}; }
+
+ private:
+  std::shared_ptr<Block> block_;
+  uint32_t index_ = 0;
+};
+
+}  // namespace rdmad::core

@@ -1,0 +1,514 @@
+#include "sdk/core/endpoint.h"
+
+#include <cstring>
+
+#include "sdk/core/ring_backend.h"
+#include "sdk/core/stream_backend.h"
+
+namespace rdmad::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kMostBytesUnderLock = 16 << 10;  // A longer copy lets other threads go on.
+// How long a close waits for the daemon. It cleans up after the session in any case.
+constexpr Clock::duration kShortestGrace = 1s;
+constexpr Clock::duration kLongestGrace = 5s;
+
+Error CheckRemote(const Options& options) {
+  // The stream has no way to refuse a message.
+  const bool limited =
+      options.max_message_size != 0 && options.max_message_size < rings::kMaxMessageBytes;
+  if (!options.datagrams() && !limited) return {};
+  return {
+      RDMAD_FAILED_PRECONDITION,
+      std::string(limited ? "a limit on the size of messages" : "a datagram endpoint") +
+          " needs shared memory with the daemon, which TCP cannot give; run this on the daemon's "
+          "host, without --server or RDMAD_SERVER"};
+}
+
+Options WithDepths(Options options) {
+  // A ring of messages needs an entry for a claim, or for asking about room. The daemon refuses a
+  // depth that is too great.
+  for (uint32_t* depth : {&options.request.send_depth, &options.request.receive_depth}) {
+    *depth =
+        *depth == 0 ? kDefaultDepth : std::clamp(*depth, options.datagrams() ? 1U : 2U, 1U << 31);
+  }
+  return options;
+}
+
+// Whether the same attempt to open may succeed later.
+bool IsPassing(const Error& error) {
+  return error.status == RDMAD_NOT_RUNNING || error.status == RDMAD_DAEMON_GONE ||
+         error.status == RDMAD_UNAVAILABLE || error.status == RDMAD_NAME_TAKEN ||
+         error.status == RDMAD_TIMED_OUT;
+}
+
+bool IsNotYet(const Error& error) {
+  return error.status == RDMAD_RING_FULL || error.status == RDMAD_TIMED_OUT;
+}
+
+Error NotHeldError() {
+  return {RDMAD_INVALID_ARGUMENT,
+          "that message has been released, or is another endpoint's; release each once"};
+}
+
+// Takes the lock again however the scope is left.
+class Unlocked {
+ public:
+  explicit Unlocked(Monitor::Lock& lock) : lock_(lock) { lock_.unlock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() { lock_.lock(); }
+
+ private:
+  Monitor::Lock& lock_;
+};
+
+}  // namespace
+
+Endpoint::Endpoint(Options options)
+    : Monitor(
+          options.spin_ns < 0 ? Clock::duration::max() : std::chrono::nanoseconds(options.spin_ns),
+          (options.flags & RDMAD_RETURN_FOR_SIGNALS) != 0),
+      options_(WithDepths(std::move(options))),
+      outbox_(options_) {}
+
+bool Endpoint::Advance() {
+  bool changed = opening_ != nullptr && (opening_->opened() || opening_->failure());
+  if (changed) [[unlikely]]
+    FinishOpening();
+  if (backend_ == nullptr) return changed;
+  changed |= backend_->Poll();
+  if (backend_->failure()) [[unlikely]] {
+    Retire(Error(backend_->failure()))->Close();
+    return true;
+  }
+  changed |= outbox_.Launch();
+  if (outbox_.copying()) AttendSoon();
+  backend_->Flush();
+  return changed;
+}
+
+// Opening and closing.
+
+Error Endpoint::Open(Options options, const std::shared_ptr<Session>& session, Deadline deadline,
+                     std::shared_ptr<Endpoint>& endpoint) {
+  if (Error error = session == nullptr ? CheckRemote(options) : Error()) return error;
+  const std::shared_ptr<Endpoint> self(new Endpoint(std::move(options)));
+  if (Error error = self->Start()) return error;
+  Error failure;
+  {
+    Call call(*self);
+    if (session != nullptr) self->run_directory_ = session->run_directory();
+    self->StartOpening(session);
+    const auto finished = [&] { return self->opening_ == nullptr; };
+    failure = self->Await(call, deadline, finished, EndedBy::kNothing) == Waited::kDone
+                  ? self->open_failure_
+                  : NoAnswerError(self->run_directory_);
+  }
+  if (failure) {
+    self->Free();
+    return failure;
+  }
+  endpoint = self;
+  return {};
+}
+
+void Endpoint::StartOpening(std::shared_ptr<Session> session) {
+  const Backend::Owner owner{*this, options_, outbox_, inbox_};
+  if (options_.start_relay) {
+    const auto stream = std::make_shared<StreamBackend>(owner);
+    opening_ = stream;
+    return Schedule({}, [this, stream] {
+      if (opening_ == stream) options_.start_relay(stream);
+    });
+  }
+  if (session == nullptr) {
+    session = session_.lock();
+    open_failure_ = session != nullptr && !session->Check()
+                        ? Error()
+                        : Session::Shared(run_directory_, session);
+    if (open_failure_) return;
+  }
+  session_ = session;
+  opening_ = RingBackend::Open(owner, std::move(session));
+}
+
+void Endpoint::FinishOpening() {
+  const std::shared_ptr<Backend> opened = std::exchange(opening_, nullptr);
+  open_failure_ = opened->opened() ? SetSource(opened->wake_source()) : opened->failure();
+  if (open_failure_) {
+    static_cast<void>(SetSource(nullptr));
+    return opened->Close();
+  }
+  backend_ = opened;
+  info_ = opened->info();
+  failure_ = {};
+  closing_ = false;
+  outbox_.Attach(*backend_);
+}
+
+std::shared_ptr<Backend> Endpoint::Retire(const Error& reason) {
+  outbox_.Detach(reason);
+  failure_ = reason;
+  static_cast<void>(SetSource(nullptr));
+  return std::exchange(backend_, nullptr);
+}
+
+Error Endpoint::Reopen(Deadline deadline) {
+  Call call(*this);
+  if (closing_ && (options_.flags & RDMAD_REOPEN_AFTER_SHUTDOWN) == 0) return ClosedError();
+  if (backend_ != nullptr) backend_->Probe();
+  Pump();
+  const auto settled = [&, shutdowns = shutdowns_] {
+    return (backend_ != nullptr && !closing_) || shutdowns != shutdowns_;
+  };
+  for (Clock::duration pause = 1ms; !settled();
+       pause = std::min<Clock::duration>(2 * pause, 100ms)) {
+    // With a backend, another thread's shutdown has yet to finish.
+    if (opening_ == nullptr && backend_ == nullptr) StartOpening(nullptr);
+    Waited waited = Await(call, deadline, [&] { return opening_ == nullptr; });
+    if (settled()) break;
+    if (waited == Waited::kTimedOut) return NoAnswerError(run_directory_);
+    if (waited == Waited::kDone) {
+      if (open_failure_ && !IsPassing(open_failure_)) return open_failure_;
+      const Clock::duration left = deadline.Left(Clock::now());
+      Deadline next_attempt(std::min(pause, left));
+      waited = Await(call, next_attempt, settled);
+      if (waited == Waited::kTimedOut && left <= pause)
+        return open_failure_ ? open_failure_ : ClosedError();
+    }
+    // Short waits hide signals from their own check.
+    const bool check_signals = (options_.flags & RDMAD_RETURN_FOR_SIGNALS) != 0 && pause == 100ms;
+    if (waited == Waited::kInterrupted || (check_signals && !settled())) return InterruptedError();
+  }
+  return CheckWorking();
+}
+
+Error Endpoint::Shutdown(Deadline linger) {
+  Call call(*this);
+  ++shutdowns_;
+  if (opening_ != nullptr) std::exchange(opening_, nullptr)->Close();
+  Pump();
+  if (!std::exchange(closing_, true) && backend_ != nullptr) backend_->StopReceiving();
+  Changed();
+  const std::shared_ptr<Backend> backend = backend_;
+  const auto is_over = [&] { return backend_ != backend || backend == nullptr; };
+  if (Await(
+          call, linger, [&] { return is_over() || outbox_.empty(); }, EndedBy::kSignals) ==
+      Waited::kInterrupted) {
+    return InterruptedError();
+  }
+  Deadline grace(std::clamp(linger.Left(Clock::now()), kShortestGrace, kLongestGrace));
+  Await(
+      call, grace, [&] { return is_over() || !backend->receiving(); }, EndedBy::kNothing);
+
+  // What has not been confirmed has failed at its sender, so it must not be read after all.
+  if ((options_.flags & RDMAD_CONFIRM_RECEIVES) != 0) inbox_.DropWaiting();
+  if (!is_over()) {
+    const Error unfinished = outbox_.empty() ? Error() : outbox_.ExplainWait();
+    outbox_.CancelAll();
+    backend->Flush();
+    ending_ = Retire(unfinished ? unfinished : ClosedError());
+    if (backend->has_unread() && !inbox_.empty()) {
+      backend->Leave();
+    } else {
+      backend->Close();
+    }
+    Changed();
+  }
+  if (const std::shared_ptr<Backend> ending = ending_) AwaitEnd(call, grace, *ending);
+  ending_ = nullptr;
+  return outbox_.outcomes().ReportAll();
+}
+
+void Endpoint::AwaitEnd(Call& call, Deadline& deadline, const Backend& backend) {
+  Await(
+      call, deadline, [&] { return !backend.ending(); }, EndedBy::kNothing);
+}
+
+void Endpoint::Free() {
+  Call call(*this);
+  ++shutdowns_;
+  closing_ = true;
+  if (opening_ != nullptr) std::exchange(opening_, nullptr)->Close();
+  std::vector<std::shared_ptr<Backend>> backends = inbox_.DropWaiting();
+  if (backend_ != nullptr) {
+    outbox_.CancelAll();
+    backends.push_back(Retire(ClosedError()));
+  }
+  for (const std::shared_ptr<Backend>& backend : backends) backend->Close();
+  Changed();
+  Deadline grace(kShortestGrace);
+  for (const std::shared_ptr<Backend>& backend : backends) AwaitEnd(call, grace, *backend);
+}
+
+bool Endpoint::Finished() {
+  const Call call(*this);
+  return closing_ && backend_ == nullptr && inbox_.holds_nothing();
+}
+
+// Sending.
+
+Error Endpoint::Send(const Outgoing& outgoing, Deadline deadline) {
+  Call call(*this);
+  uint64_t ticket = 0;
+  if (Error error = Submit(call, outgoing, deadline, &ticket)) return error;
+  Error outcome = AwaitOutcome(call, ticket, deadline);
+  if (outcome) outbox_.outcomes().Unwatch(ticket);
+  return outcome;
+}
+
+Error Endpoint::Submit(const Outgoing& outgoing, Deadline deadline, uint64_t* ticket) {
+  Call call(*this);
+  return Submit(call, outgoing, deadline, ticket);
+}
+
+Error Endpoint::Submit(Call& call, const Outgoing& outgoing, Deadline& deadline, uint64_t* ticket) {
+  Draft draft;
+  Error error;
+  const auto reserve = [&](bool waits) {
+    if (backend_ == nullptr || closing_) [[unlikely]] {
+      error = CheckWorking();
+    } else {
+      error = outbox_.Reserve(outgoing.peer, outgoing.size, waits, /*overdraw=*/false, draft);
+    }
+    return !IsNotYet(error);
+  };
+  Pump();  // A loss that the engine has reported must stop this message.
+  const Waited waited = Await(call, deadline, [&] { return reserve(/*waits=*/true); });
+  if (waited == Waited::kInterrupted) return OfMessage(InterruptedError(), false);
+  if (waited == Waited::kTimedOut && (outgoing.will_retry || !reserve(/*waits=*/false))) {
+    const bool full = error.status == RDMAD_RING_FULL;
+    error = full ? outbox_.ExplainWait(outgoing.peer) : NoAnswerError(run_directory_);
+    if (full && deadline.immediate()) error.status = RDMAD_RING_FULL;
+  }
+  if (error) return OfMessage(error, false);
+
+  const auto write = [&] {
+    if (outgoing.fill != nullptr)
+      return outgoing.fill(outgoing.context, draft.buffer.data(), outgoing.size);
+    if (outgoing.size != 0) std::memcpy(draft.buffer.data(), outgoing.data, outgoing.size);
+  };
+  if (outgoing.fill == nullptr && outgoing.size <= kMostBytesUnderLock) {
+    write();
+  } else {
+    if (ticket != nullptr) deadline.Left(Clock::now());  // The copy counts against it.
+    draft.route = nullptr;
+    const Unlocked unlocked(call.lock);
+    write();
+  }
+  return Commit(outgoing.peer, draft, ticket);
+}
+
+Error Endpoint::Commit(const rdmad_peer& peer, Draft& draft, uint64_t* ticket) {
+  if (closing_ || !outbox_.IsCurrent(draft)) [[unlikely]] {
+    draft = {};
+    return OfMessage(CheckWorking() ? CheckWorking() : DaemonGoneError(run_directory_), false);
+  }
+  const uint64_t number = outbox_.Commit(peer, draft, ticket != nullptr);
+  if (ticket != nullptr) *ticket = number;
+  if (outbox_.copying()) AttendSoon();
+  backend_->Flush();
+  ExpectAnswer();
+  return {};
+}
+
+Error Endpoint::AwaitOutcome(uint64_t ticket, Deadline deadline) {
+  Call call(*this);
+  return AwaitOutcome(call, ticket, deadline);
+}
+
+Error Endpoint::AwaitOutcome(Call& call, uint64_t ticket, Deadline& deadline) {
+  std::optional<Error> outcome;
+  const Waited waited = Await(
+      call, deadline, [&] { return (outcome = outbox_.outcomes().Claim(ticket)).has_value(); });
+  if (waited != Waited::kDone) {
+    return OfMessage(waited == Waited::kTimedOut ? outbox_.ExplainWait(ticket) : InterruptedError(),
+                     true);
+  }
+  if (*outcome) Changed();  // Its peer may be sent to again.
+  return *std::move(outcome);
+}
+
+void Endpoint::Forget(uint64_t ticket) {
+  const Call call(*this);
+  outbox_.outcomes().Unwatch(ticket);
+}
+
+Error Endpoint::Flush(uint64_t posted, Deadline deadline) {
+  Call call(*this);
+  posted = std::min(posted, outbox_.outcomes().totals().posted);
+  Pump();
+  const Waited waited = Await(call, deadline, [&] { return outbox_.Finished(posted); });
+  if (waited != Waited::kDone) {
+    Error error = waited == Waited::kTimedOut ? outbox_.ExplainWait() : InterruptedError();
+    error.maybe_delivered = true;
+    return error;
+  }
+  Error failure = outbox_.outcomes().ReportAll();
+  return failure || !closing_ ? failure : ClosedError();
+}
+
+Error Endpoint::Abandon(const rdmad_peer& peer, uint64_t& count) {
+  const Call call(*this);
+  Pump();
+  if (backend_ == nullptr) return CheckWorking();
+  if (Error error = outbox_.CheckPeer(peer)) return error;
+  count = outbox_.Abandon(peer);
+  Resume();
+  return {};
+}
+
+Error Endpoint::Resolve(const char* name, rdmad_address& address, Deadline deadline) {
+  Call call(*this);
+  Error error;
+  const Waited waited = Await(call, deadline, [&] {
+    error = CheckWorking() ? CheckWorking() : outbox_.Resolve({name}, address);
+    return !IsNotYet(error);
+  });
+  if (waited == Waited::kDone) return error;
+  return waited == Waited::kTimedOut ? NoAnswerError(run_directory_) : InterruptedError();
+}
+
+// Receiving.
+
+Error Endpoint::Receive(rdmad_message& message, size_t capacity, Deadline deadline) {
+  Call call(*this);
+  // So that the next large message moves while the application works on this one.
+  if (!inbox_.empty() && inbox_.next_size() > options_.slot_bytes) Pump();
+  const Waited waited = Await(call, deadline, [&] { return Readable(); });
+  if (waited == Waited::kTimedOut) return {RDMAD_TIMED_OUT, "nothing arrived before the deadline"};
+  if (waited == Waited::kInterrupted) return InterruptedError();
+  if (inbox_.empty()) return CheckWorking() ? CheckWorking() : ClosedError();
+  if (inbox_.next_size() > capacity) {
+    message.size = inbox_.next_size();
+    return {RDMAD_TOO_LONG, "the next message has " + std::to_string(message.size) +
+                                " bytes, and the buffer " + std::to_string(capacity) +
+                                "; it is still there, so give a larger buffer"};
+  }
+  message = inbox_.Take();
+  return {};
+}
+
+Error Endpoint::Release(uint64_t token) {
+  const Call call(*this);
+  return inbox_.Release(token) ? Error() : NotHeldError();
+}
+
+Error Endpoint::PutBack(uint64_t token) {
+  const Call call(*this);
+  if (!inbox_.PutBack(token)) return NotHeldError();
+  Changed();
+  return {};
+}
+
+Error Endpoint::Confirm(uint32_t count, Deadline deadline) {
+  Call call(*this);
+  if (closing_) return ClosedError();
+  if ((options_.flags & RDMAD_CONFIRM_RECEIVES) == 0) {
+    return {RDMAD_FAILED_PRECONDITION,
+            "this endpoint's senders do not wait for a confirm; open a message endpoint with "
+            "confirm_receives"};
+  }
+  const std::shared_ptr<Backend> backend = backend_;
+  if (backend == nullptr) return failure_;
+  count = std::min(count, backend->confirmable());
+  if (count != 0) backend->Confirm(count);
+  backend->Flush();
+  ExpectAnswer();
+  const auto confirmed = [&] { return !backend->confirming() || backend_ != backend; };
+  const Waited waited = Await(call, deadline, confirmed, EndedBy::kSignals);
+  if (waited != Waited::kDone)
+    return waited == Waited::kTimedOut ? NoAnswerError(run_directory_) : InterruptedError();
+  return !backend->confirming() ? Error() : backend->failure() ? backend->failure() : ClosedError();
+}
+
+rdmad_info Endpoint::Info() {
+  const Call call(*this);
+  Pump();
+  rdmad_info info = outbox_.outcomes().totals();
+  info.address = info_.address;
+  info.arriving_bytes = backend_ != nullptr ? backend_->arriving_bytes() : 0;
+  return info;
+}
+
+std::string Endpoint::Description() {
+  const Call call(*this);
+  return info_.description;
+}
+
+std::shared_ptr<Session> Endpoint::session() {
+  const Call call(*this);
+  return session_.lock();
+}
+
+// For the gateway.
+
+Error Endpoint::Reserve(const rdmad_peer& peer, size_t size, bool overdraw, Draft& draft) {
+  const Call call(*this);
+  if (Error error = CheckWorking()) return error;
+  Error error = outbox_.Reserve(peer, size, /*waits=*/false, overdraw, draft);
+  draft.route = nullptr;
+  return error;
+}
+
+Error Endpoint::Commit(const rdmad_peer& peer, Draft& draft, uint64_t& ticket) {
+  const Call call(*this);
+  return Commit(peer, draft, &ticket);
+}
+
+void Endpoint::Discard(Draft& draft) {
+  const Call call(*this);
+  draft = {};
+}
+
+std::optional<Error> Endpoint::TakeOutcome(uint64_t ticket) {
+  const Call call(*this);
+  return outbox_.outcomes().Claim(ticket);
+}
+
+void Endpoint::ForgetName(const std::string& name) {
+  const Call call(*this);
+  outbox_.ForgetName(name);
+}
+
+void Endpoint::StopReceiving() {
+  WithBackend([](Backend& backend) { backend.StopReceiving(); });
+}
+
+void Endpoint::LeaveGroup() {
+  Call call(*this);
+  const std::shared_ptr<Backend> backend = backend_;
+  if (backend == nullptr) return;
+  backend->Leave();
+  Deadline grace(kLongestGrace);
+  AwaitEnd(call, grace, *backend);
+}
+
+void Endpoint::LimitClaims(uint64_t count) {
+  WithBackend([&](Backend& backend) { backend.LimitClaims(count); });
+}
+
+void Endpoint::SetUnread(uint64_t count) {
+  WithBackend([&](Backend& backend) { backend.SetUnread(count); });
+}
+
+void Endpoint::WithBackend(const std::function<void(Backend&)>& action) {
+  const Call call(*this);
+  if (backend_ != nullptr) action(*backend_);
+  Pump();
+}
+
+bool Endpoint::HoldsMessages() {
+  const Call call(*this);
+  return !inbox_.empty() || NeedsAttention();
+}
+
+Error Endpoint::Check() {
+  const Call call(*this);
+  return CheckWorking();
+}
+
+}  // namespace rdmad::core

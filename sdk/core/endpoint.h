@@ -1,0 +1,116 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "sdk/core/inbox.h"
+#include "sdk/core/monitor.h"
+#include "sdk/core/outbox.h"
+#include "sdk/core/session.h"
+
+namespace rdmad::core {
+
+// All that a client does with an endpoint, for every language and for the gRPC gateway. Safe from
+// any thread. A call that rdmad/rdmad.h has too is described there.
+class Endpoint final : public Monitor {
+ public:
+  struct Outgoing {
+    const rdmad_peer& peer;
+    size_t size = 0;
+    const void* data = nullptr;  // Unless there is a `fill`.
+    void (*fill)(void* context, void* buffer, size_t size) = nullptr;
+    void* context = nullptr;
+    bool will_retry = false;
+  };
+
+  // `session` is null for a remote endpoint. Call Free before dropping the endpoint.
+  static Error Open(Options options, const std::shared_ptr<Session>& session, Deadline deadline,
+                    std::shared_ptr<Endpoint>& endpoint);
+  Error Reopen(Deadline deadline);
+  Error Shutdown(Deadline linger);
+  void Free();
+  // Whether it has shut down, and holds no message.
+  bool Finished();
+
+  Error Send(const Outgoing& outgoing, Deadline deadline);
+  // `ticket` may be null.
+  Error Submit(const Outgoing& outgoing, Deadline deadline, uint64_t* ticket);
+  Error AwaitOutcome(uint64_t ticket, Deadline deadline);
+  void Forget(uint64_t ticket);
+  Error Flush(uint64_t posted, Deadline deadline);
+  Error Abandon(const rdmad_peer& peer, uint64_t& count);
+  Error Resolve(const char* name, rdmad_address& address, Deadline deadline);
+
+  // A message above `capacity` stays.
+  Error Receive(rdmad_message& message, size_t capacity, Deadline deadline);
+  Error Release(uint64_t token);
+  Error PutBack(uint64_t token);
+  // The oldest `count` of those that have been received, or all if there are fewer.
+  Error Confirm(uint32_t count, Deadline deadline);
+
+  rdmad_info Info();
+  std::string Description();
+  std::shared_ptr<Session> session();
+
+  // The rest is for the gateway, which gets a message in pieces and never waits. Reserve gives the
+  // errors of Outbox::Reserve, and a draft ends with Commit or Discard.
+  Error Reserve(const rdmad_peer& peer, size_t size, bool overdraw, Draft& draft);
+  Error Commit(const rdmad_peer& peer, Draft& draft, uint64_t& ticket);
+  void Discard(Draft& draft);
+  // Nothing while it has none.
+  std::optional<Error> TakeOutcome(uint64_t ticket);
+  void ForgetName(const std::string& name);
+  void StopReceiving();
+  void LeaveGroup();
+  // See Backend::LimitClaims and SetUnread.
+  void LimitClaims(uint64_t count);
+  void SetUnread(uint64_t count);
+  // Whether a message waits for Receive, or for a claim.
+  bool HoldsMessages();
+  // Why it has stopped working, if it has.
+  Error Check();
+
+ private:
+  explicit Endpoint(Options options);
+
+  bool Advance() override;
+  bool Readable() const override {
+    return !inbox_.empty() || backend_ == nullptr || !backend_->receiving();
+  }
+  bool NeedsAttention() const override {
+    return backend_ != nullptr && backend_->expects_large_messages();
+  }
+
+  void StartOpening(std::shared_ptr<Session> session);
+  void FinishOpening();
+  // Gives the backend, which is no longer polled.
+  std::shared_ptr<Backend> Retire(const Error& reason);
+  void WithBackend(const std::function<void(Backend&)>& action);
+  void AwaitEnd(Call& call, Deadline& deadline, const Backend& backend);
+
+  Error CheckWorking() const { return closing_ ? ClosedError() : failure_; }
+  Error Submit(Call& call, const Outgoing& outgoing, Deadline& deadline, uint64_t* ticket);
+  Error Commit(const rdmad_peer& peer, Draft& draft, uint64_t* ticket);
+  Error AwaitOutcome(Call& call, uint64_t ticket, Deadline& deadline);
+  Error OfMessage(const Error& error, bool maybe_delivered) const {
+    return options_.datagrams() || options_.gateway() ? error : error.OfMessage(maybe_delivered);
+  }
+
+  const Options options_;
+  std::string run_directory_;
+  std::weak_ptr<Session> session_;
+  Outbox outbox_;
+  Inbox inbox_;
+
+  std::shared_ptr<Backend> backend_;  // Null unless it works.
+  Error failure_;                     // Why it is null.
+  Backend::Info info_;                // Of the last one.
+  std::shared_ptr<Backend> opening_;
+  Error open_failure_;               // Of the last attempt.
+  std::shared_ptr<Backend> ending_;  // While a shutdown waits for the daemon.
+  bool closing_ = false;             // From the start of a shutdown until a reopen.
+  uint64_t shutdowns_ = 0;
+};
+
+}  // namespace rdmad::core

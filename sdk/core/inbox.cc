@@ -1,0 +1,55 @@
+#include "sdk/core/inbox.h"
+
+namespace rdmad::core {
+
+rdmad_message Inbox::Take() {
+  if (free_.empty()) {
+    free_.push_back(held_.size());
+    held_.emplace_back();
+  }
+  const uint32_t index = free_.back();
+  free_.pop_back();
+  Held& held = held_[index];
+  const Arrival& arrival = held.arrival = std::move(waiting_.front());
+  waiting_.pop_front();
+  arrival.origin->OnRead(1);
+  held.generation += 2;
+  held.generation |= 1;  // So that no token is 0.
+  return {arrival.data, arrival.size, arrival.sender->name.c_str(), arrival.sender->view(),
+          uint64_t{held.generation} << 32 | index};
+}
+
+std::optional<Arrival> Inbox::Reclaim(uint64_t token) {
+  const auto index = static_cast<uint32_t>(token);
+  if (index >= held_.size() || held_[index].generation != token >> 32 ||
+      held_[index].arrival.origin == nullptr) {
+    return std::nullopt;
+  }
+  free_.push_back(index);
+  return std::move(held_[index].arrival);
+}
+
+bool Inbox::Release(uint64_t token) {
+  std::optional<Arrival> arrival = Reclaim(token);
+  if (arrival) arrival->origin->OnReleased(*arrival);
+  return arrival.has_value();
+}
+
+bool Inbox::PutBack(uint64_t token) {
+  std::optional<Arrival> arrival = Reclaim(token);
+  if (!arrival) return false;
+  arrival->origin->OnRead(-1);
+  waiting_.push_front(*std::move(arrival));
+  return true;
+}
+
+std::vector<std::shared_ptr<Backend>> Inbox::DropWaiting() {
+  std::vector<std::shared_ptr<Backend>> origins;
+  for (const Arrival& arrival : waiting_) {
+    if (origins.empty() || origins.back() != arrival.origin) origins.push_back(arrival.origin);
+  }
+  waiting_.clear();
+  return origins;
+}
+
+}  // namespace rdmad::core

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "sdk/core/backend.h"
+
+namespace rdmad::core {
+
+struct Arrival {
+  std::shared_ptr<Backend> origin;  // It keeps the memory mapped.
+  std::shared_ptr<const Peer> sender;
+  const std::byte* data = nullptr;
+  uint32_t size = 0;
+  uint32_t slot = 0;  // The origin's, if there is no buffer.
+  Buffer buffer;
+};
+
+// The messages that have arrived, and those that the application holds. It outlasts a reopen.
+class Inbox {
+ public:
+  void Add(Arrival arrival) {
+    arrival.origin->OnArrived();
+    waiting_.push_back(std::move(arrival));
+  }
+
+  bool empty() const { return waiting_.empty(); }
+  uint32_t next_size() const { return waiting_.front().size; }
+  bool holds_nothing() const { return empty() && free_.size() == held_.size(); }
+
+  // In the order of arrival, which is the one that reads and confirms are counted in.
+  rdmad_message Take();
+  // Each is false if the token is not that of a message which is held.
+  bool Release(uint64_t token);
+  bool PutBack(uint64_t token);
+
+  // Drops those that wait, without counting them as read. Gives their origins.
+  std::vector<std::shared_ptr<Backend>> DropWaiting();
+
+ private:
+  struct Held {
+    Arrival arrival;
+    uint32_t generation = 0;
+  };
+
+  std::optional<Arrival> Reclaim(uint64_t token);
+
+  std::deque<Arrival> waiting_;
+  std::vector<Held> held_;  // A token is a generation above an index.
+  std::vector<uint32_t> free_;
+};
+
+}  // namespace rdmad::core

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "common/rings/endpoint_rings.h"
+#include "sdk/core/buffer_pool.h"
+#include "sdk/core/inbox.h"
+
+namespace rdmad::core {
+
+// Keeps an endpoint's receive ring stocked. Small messages land in slots. A larger one is
+// announced, and then claimed with a buffer of its size. While the application reads nothing, those
+// buffers come to at most 64 MiB and one message more.
+class ReceiveRing {
+ public:
+  // One for each entry of the ring, in the endpoint's own region.
+  struct Slots {
+    std::byte* memory = nullptr;  // Of the region.
+    uint64_t region = 0;
+    uint64_t offset = 0;
+    uint32_t bytes = 0;
+  };
+
+  ReceiveRing(const Options& options, rings::EndpointRings& rings, BufferPool& pool,
+              const Slots& slots);
+
+  // For each completion of a receive. True if it has put a message into `arrival`.
+  bool Finish(const rings::Completion& completion, Arrival& arrival);
+  void Release(Arrival& arrival);
+  // Posts claims. The caller rings the doorbell.
+  void ClaimAnnounced();
+
+  // At most so many large messages are fetched at once.
+  void LimitClaims(uint64_t count) { claim_limit_ = count; }
+  bool expects_large_messages() const { return !announced_.empty() || arriving_bytes_ != 0; }
+  uint64_t arriving_bytes() const { return arriving_bytes_; }
+
+ private:
+  struct Claim {
+    Buffer buffer;  // None for one that refuses its message.
+    uint32_t size = 0;
+  };
+
+  void PostSlot(uint32_t slot);
+  bool ClaimOldest();
+  void ReturnToBudget(const Buffer& buffer, uint32_t size);
+
+  const Options& options_;
+  rings::EndpointRings& rings_;
+  BufferPool& pool_;
+  const Slots slots_;
+
+  // A receive's user data is its slot, or slot_count_ plus its index in claims_.
+  std::vector<Claim> claims_;
+  const uint32_t slot_count_;
+  std::vector<uint32_t> free_claims_;
+  std::deque<uint32_t> announced_;  // Sizes, oldest first.
+  uint64_t claim_limit_;
+
+  uint64_t arriving_bytes_ = 0;
+  uint64_t budgeted_bytes_ = 0;
+  const std::byte* over_budget_ = nullptr;  // The one message more.
+  bool short_of_memory_ = false;            // No claim is tried until a buffer has been freed.
+};
+
+}  // namespace rdmad::core

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+
+#include "sdk/core/backend.h"
+#include "sdk/core/receive_ring.h"
+#include "sdk/core/session.h"
+
+namespace rdmad::core {
+
+// An endpoint of the daemon on this host: a managed queue pair, and requests on attach.sock.
+class RingBackend final : public Backend, public WakeSource {
+ public:
+  static std::shared_ptr<Backend> Open(const Owner& owner, std::shared_ptr<Session> session);
+
+  RingBackend(const Owner& owner, std::shared_ptr<Session> session)
+      : Backend(owner), session_(std::move(session)) {}
+
+  std::shared_ptr<WakeSource> wake_source() override { return {shared_from_this(), this}; }
+  int wake_descriptor() const override { return wake_socket_.get(); }
+  rings::CompletionReader::Watched next_entry() const override { return rings_->next_entry(); }
+  bool Arm() override;
+
+  bool Poll() override;
+  void Flush() override;
+  void Probe() override;
+
+  void FindPeer(const Peer& peer, OnFound done) override;
+  void RemovePeer(uint64_t id) override;
+  void AskProblem(uint64_t id, const std::function<void(const std::string&)>& done) override;
+
+  Error Acquire(uint32_t size, bool first_of_peer, Buffer& buffer) override {
+    return pool_->Acquire(size, first_of_peer, buffer);
+  }
+  bool CanTransmit() override;
+  void Transmit(const Destination& to, const Buffer& buffer, uint32_t size,
+                uint64_t token) override;
+  void Cancel(const Destination& to) override;
+
+  void OnReleased(Arrival& arrival) override;
+  uint64_t arriving_bytes() const override { return receives_->arriving_bytes(); }
+  bool expects_large_messages() const override { return receives_->expects_large_messages(); }
+  void LimitClaims(uint64_t count) override { receives_->LimitClaims(count); }
+  void Confirm(uint32_t count) override;
+  bool confirming() const override { return confirms_under_way_ != 0; }
+
+  void StopReceiving() override;
+  void Leave() override;
+  void Close() override;
+  bool ending() const override { return endings_under_way_ != 0; }
+
+ private:
+  // `done` runs under the endpoint's lock. Nothing is asked once the backend has closed.
+  void Ask(const rings::AttachRequest& request, Session::Callback done,
+           std::span<const std::byte> body = {});
+  void OnOpened(Reply& reply);
+  Error Map(Reply& reply);
+  void End(rings::AttachKind kind);
+
+  void OnReceived(const rings::Completion& completion);
+  void OnOther(const rings::Completion& completion);
+  void PostControls();
+  void ReportRead(uint64_t count) override;
+
+  std::shared_ptr<Session> session_;  // Null once it has closed.
+  uint64_t handle_ = 0;
+  rings::OpenReply parts_;
+  rings::QueuePairShape shape_;
+  Mapping queue_memory_;
+  Mapping completion_memory_;
+  os::Descriptor wake_socket_;
+  std::optional<rings::EndpointRings> rings_;
+  std::optional<BufferPool> pool_;
+  std::optional<ReceiveRing> receives_;
+
+  std::shared_ptr<const Peer> sender_;     // Of the last message.
+  std::deque<rings::SendEntry> controls_;  // They wait for room in the send ring.
+  bool asked_for_room_ = false;
+  uint32_t confirms_under_way_ = 0;
+  uint32_t unrung_slots_ = 0;
+  bool hung_up_ = false;
+  bool left_ = false;
+  bool closing_ = false;
+  uint32_t endings_under_way_ = 0;
+};
+
+}  // namespace rdmad::core

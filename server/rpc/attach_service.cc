@@ -1,0 +1,187 @@
+#include "server/rpc/attach_service.h"
+
+#include "common/address/packed.h"
+#include "common/base/text.h"
+#include "server/rpc/convert.h"
+#include "server/rpc/endpoint_convert.h"
+
+namespace rdmad::rpc {
+namespace {
+
+template <typename Body>
+std::string BytesOf(const Body& body) {
+  return {reinterpret_cast<const char*>(&body), sizeof body};
+}
+
+endpoints::EndpointRequest RequestOf(const rings::OpenRequest& open) {
+  const auto optional = [](int64_t value) {
+    return value < 0 ? std::nullopt : std::optional<uint32_t>(value);
+  };
+  const bool datagrams = open.datagrams != 0;
+  return {
+      .group = std::string(open.group.view()),
+      .name = std::string(open.name.view()),
+      .device = std::string(open.device.view()),
+      .send_depth = open.send_depth,
+      .receive_depth = open.receive_depth,
+      .qkey = optional(open.qkey).value_or(kDefaultQkey),
+      .memory_size = open.memory_size,
+      .completion_vector = optional(open.completion_vector),
+      .blob = std::string(open.blob.view()),
+      .options = {open.flow_label, open.traffic_class, open.hop_limit, optional(open.service_level),
+                  open.path_bits, open.static_rate, optional(open.gid_index),
+                  open.global < 0 ? std::nullopt : std::optional(open.global != 0)},
+      .join_later = datagrams,
+      .messages = !datagrams,
+      .confirm_receives = open.confirm_receives != 0,
+      .managed = true};
+}
+
+absl::Status DescribeEntry(const absl::StatusOr<resources::EntryInfo>& entry,
+                           AttachAnswer& answer) {
+  RDMAD_RETURN_IF_ERROR(entry.status());
+  rings::PeerRecord record{.address = Pack(entry->address)};
+  record.name.Set(entry->name);
+  answer.reply.handle = entry->id;
+  answer.body = BytesOf(record);
+  entry->problem.copy(answer.reply.text.data(), answer.reply.text.size() - 1);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::optional<absl::Status> AttachService::AnswerAtOnce(const Client& client,
+                                                        const ParsedAttachRequest& request,
+                                                        AttachAnswer& answer) {
+  using resources::Kind;
+  switch (request.kind) {
+    case rings::AttachKind::kMemoryRegion:
+      return Attach(client, Kind::kMemoryRegion, request.handle, answer);
+    case rings::AttachKind::kCompletionQueue:
+      return Attach(client, Kind::kCompletionQueue, request.handle, answer);
+    case rings::AttachKind::kQueuePair:
+      return Attach(client, Kind::kQueuePair, request.handle, answer);
+    case rings::AttachKind::kPeerProblem:
+      return DescribeEntry(Lookup(client, request.handle, request.argument), answer);
+    case rings::AttachKind::kRemovePeer: {
+      const resources::EntryKey key = request.argument;
+      return manager_.Remove(client.caller(), {request.handle}, {&key, 1}).status();
+    }
+    case rings::AttachKind::kFindPeer: {
+      const std::string name(request.peer.name.view());
+      if (name.empty()) {
+        return DescribeEntry(Insert(client, request.handle, request.peer.address), answer);
+      }
+      RDMAD_RETURN_IF_ERROR(ValidateName("peer name", name));
+      // The vector comes first, because it still answers while the directory is away.
+      const absl::StatusOr<resources::EntryInfo> entry = Lookup(client, request.handle, name);
+      const uint64_t stale = request.peer.address.incarnation;
+      if (!entry.ok() || (stale != 0 && entry->address.incarnation == stale)) return std::nullopt;
+      return DescribeEntry(entry, answer);
+    }
+    default:
+      return std::nullopt;
+  }
+}
+
+absl::Status AttachService::AnswerSlowly(const Client& client, const ParsedAttachRequest& request,
+                                         AttachAnswer& answer) {
+  const resources::Caller own{client.owner};
+  const resources::Ref object{request.handle};
+  switch (request.kind) {
+    case rings::AttachKind::kOpen:
+      return Open(client, request.open, answer);
+    case rings::AttachKind::kFindPeer:
+      return DescribeEntry(endpoints_.AwaitEntry(own, object, std::string(request.peer.name.view()),
+                                                 request.peer.address.incarnation),
+                           answer);
+    case rings::AttachKind::kAllocate:
+      return Allocate(client, request.handle, request.argument, answer);
+    case rings::AttachKind::kFree:
+      return manager_.Delete(own, resources::Kind::kMemoryRegion, object);
+    case rings::AttachKind::kClose:
+      return endpoints_.Close(own, object);
+    default:
+      break;
+  }
+  RDMAD_ASSIGN_OR_RETURN(const auto endpoint, manager_.Get<resources::Endpoint>(own, object));
+  if (request.kind == rings::AttachKind::kLeave) {
+    endpoints_.Leave(endpoint);
+    return absl::OkStatus();
+  }
+  RDMAD_RETURN_IF_ERROR(rules_.CheckUse(client.principal, endpoint.group, /*joins=*/true));
+  return endpoints_.Join(own, object).status();
+}
+
+absl::Status AttachService::Attach(const Client& client, resources::Kind kind, uint64_t handle,
+                                   AttachAnswer& answer) {
+  RDMAD_ASSIGN_OR_RETURN(resources::Attachment attachment,
+                         manager_.Attach(client.caller(), kind, handle));
+  answer.reply.bytes = attachment.memory->mapping.bytes().size();
+  answer.reply.queue_id = attachment.queue_id;
+  answer.reply.depth = attachment.depth;
+  answer.reply.receive_depth = attachment.receive_depth;
+  answer.descriptors.push_back(std::move(attachment.file));
+  if (attachment.wake_socket.valid())
+    answer.descriptors.push_back(std::move(attachment.wake_socket));
+  return absl::OkStatus();
+}
+
+absl::Status AttachService::Open(const Client& client, const rings::OpenRequest& open,
+                                 AttachAnswer& answer) {
+  const endpoints::EndpointRequest request = RequestOf(open);
+  RDMAD_RETURN_IF_ERROR(rules_.CheckUse(client.principal, request.group, !request.name.empty()));
+  RDMAD_ASSIGN_OR_RETURN(const auto endpoint, endpoints_.Open(client.caller(), request));
+  absl::Status status = HandOver(client, endpoint, answer);
+  if (!status.ok()) endpoints_.Close(client.caller(), {endpoint.handle}).IgnoreError();
+  return status;
+}
+
+absl::Status AttachService::HandOver(const Client& client, const resources::EndpointInfo& endpoint,
+                                     AttachAnswer& answer) {
+  using resources::Kind;
+  RDMAD_RETURN_IF_ERROR(Attach(client, Kind::kMemoryRegion, endpoint.region.handle, answer));
+  RDMAD_RETURN_IF_ERROR(Attach(client, Kind::kQueuePair, endpoint.queue_pair.handle, answer));
+  RDMAD_RETURN_IF_ERROR(
+      Attach(client, Kind::kCompletionQueue, endpoint.completion_queue.handle, answer));
+  const rings::QueuePairShape& queue = endpoint.queue_pair.shape;
+  const rings::CompletionShape& completions = endpoint.completion_queue.shape;
+  answer.reply = {.bytes = endpoint.region.size,
+                  .queue_id = queue.id,
+                  .depth = queue.send_depth,
+                  .receive_depth = queue.receive_depth,
+                  .handle = endpoint.handle};
+  answer.body = BytesOf(rings::OpenReply{endpoint.domain.handle, endpoint.region.handle,
+                                         endpoint.vector.handle, completions.id, completions.depth,
+                                         Pack(endpoint.queue_pair.address)}) +
+                ToProto(endpoint).SerializeAsString();
+  return absl::OkStatus();
+}
+
+absl::Status AttachService::Allocate(const Client& client, uint64_t domain, uint64_t bytes,
+                                     AttachAnswer& answer) {
+  constexpr auto kKind = resources::Kind::kMemoryRegion;
+  RDMAD_ASSIGN_OR_RETURN(const auto region,
+                         manager_.CreateRegion(client.caller(), "", {domain}, bytes));
+  answer.reply.handle = region.handle;
+  absl::Status status = Attach(client, kKind, region.handle, answer);
+  if (!status.ok()) manager_.Destroy(kKind, region.handle);
+  return status;
+}
+
+absl::StatusOr<resources::EntryInfo> AttachService::Lookup(const Client& client, uint64_t vector,
+                                                           const resources::EntryKey& key) {
+  RDMAD_ASSIGN_OR_RETURN(auto results, manager_.Lookup({client.owner}, {vector}, {&key, 1}));
+  return std::move(results.front());
+}
+
+absl::StatusOr<resources::EntryInfo> AttachService::Insert(const Client& client, uint64_t vector,
+                                                           const rings::PackedAddress& packed) {
+  // The round trip gives it the checks and the defaults of an address that comes over gRPC.
+  RDMAD_ASSIGN_OR_RETURN(const Address address, FromProto(ToProto(Unpack(packed))));
+  const resources::NewEntry wanted{"", address};
+  RDMAD_ASSIGN_OR_RETURN(auto results, manager_.Insert(client.caller(), {vector}, {&wanted, 1}));
+  return std::move(results.front());
+}
+
+}  // namespace rdmad::rpc
