@@ -1,149 +1,87 @@
-"""The blocking client, with its watches, memberships and stubs."""
+"""The blocking client, and its stubs."""
 
 from __future__ import annotations
 
-from types import TracebackType
-from typing import Any, Callable, Iterable
+from typing import TYPE_CHECKING, Any, Callable, Iterable
 
-from . import _process
-from ._core import Core
+from . import _groups, _process
+from ._connection import Connection
 from ._endpoint import Endpoint
-from ._groups import Event, GroupWait, Keeper, MembershipBase, Watcher, list_members
-from ._link import Connection, methods
-from ._message import MAX_MESSAGE_BYTES, split_path
-from ._monitor import Deadline, wait
+from ._handle import Handle
+from ._message import MAX_MESSAGE_BYTES
+from ._native import Deadline
 from ._target import Path, Target
-from .errors import ClosedError, InvalidArgumentError
-from .v1 import endpoints_pb2
-from .v1.common_pb2 import Address, RouteOptions
-from .v1.directory_pb2 import Member
+from .errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from .v1 import endpoints_pb2
+    from .v1.common_pb2 import Address, RouteOptions
+    from .v1.directory_pb2 import Member
 
 
 class Stub:
     """One gRPC service. Each method takes its request, or that one's fields, and `timeout`."""
 
     def __init__(self, connection: Connection, service: str) -> None:
-        self._connection = connection
-        self._service = service
+        self._connection, self._service = connection, service
 
     def __dir__(self) -> list[str]:
+        from ._link import methods
         return list(methods(self._service))
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("_") or name not in methods(self._service):
+        if name.startswith("_") or name not in dir(self):
             raise AttributeError(f"the service has no method {name!r}; dir() lists those it has")
-
-        def call(request: Any = None, /, **fields: Any) -> Any:
-            link = self._connection.link()
-            if methods(self._service)[name].kind == "unary_unary":
-                return link.call(self._service, name, request, **fields)
-            return link.stream(self._service, name, request, **fields)
-
-        return call
+        return lambda request=None, /, **fields: self._connection.link().call(
+            self._service, name, request, **fields)
 
 
-class Watch:
-    """An iterator of Events: first one for each member that is there, and then the changes."""
-
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
-        _process.close_when_dropped(self, watcher.close)
-
-    def next(self, timeout: float | None = None) -> Event:
-        event = wait(self._watcher, self._watcher.take, Deadline(timeout))
-        if event is None:
-            raise self._watcher.timed_out_error(timeout)
-        return event
-
-    def close(self) -> None:
-        self._watcher.close()
-
-    def __iter__(self) -> Watch:
-        return self
-
-    def __next__(self) -> Event:
-        try:
-            return self.next()
-        except ClosedError:
-            raise StopIteration from None
-
-    def __enter__(self) -> Watch:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-
-class Membership(MembershipBase):
-    """Lasts until it or its client is closed, and returns by itself after the daemon restarts."""
-
-    def close(self) -> None:
-        self._keeper.close()
-
-    def __enter__(self) -> Membership:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-
-class Client:
+class Client(_process.Closable):
     """A session with a daemon, for any number of threads. After a restart it connects again."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self.admin = Stub(connection, "Admin")
-        self.directory = Stub(connection, "Directory")
-        self.endpoints = Stub(connection, "Endpoints")
-        self.resources = Stub(connection, "Resources")
-
-    @property
-    def remote(self) -> bool:
-        """Whether messages go through gRPC, and not shared memory."""
-        return bool(self._connection.target.server)
+        self.remote = bool(connection.target.server)  # Messages go through gRPC.
+        self.admin, self.directory, self.endpoints, self.resources = (
+            Stub(connection, name) for name in ("Admin", "Directory", "Endpoints", "Resources"))
 
     def open(self, path: str = "", *, datagrams: bool = False, device: str = "", blob: bytes = b"",
              send_depth: int = 256, receive_depth: int = 256,
              max_message_size: int = MAX_MESSAGE_BYTES, qkey: int | None = None,
-             linger: float = 15.0) -> Endpoint:
+             linger: float = 15.0, confirm_receives: bool = False) -> Endpoint:
         """The path GROUP/NAME joins the group; GROUP reaches its members, and does not join."""
-        return Endpoint(Core(
-            self._connection, path, datagrams=datagrams, device=device, blob=blob,
+        return _process.start(lambda: Endpoint(Handle(
+            self._connection, path, datagrams=datagrams, device=device, blob=bytes(blob),
             send_depth=send_depth, receive_depth=receive_depth, max_message_size=max_message_size,
-            qkey=qkey, linger=linger))
+            qkey=qkey, linger=linger, confirm_receives=confirm_receives))).result()
 
     def members(self, group: str) -> list[Member]:
         """In name order."""
-        return list_members(self._connection, group)
+        return _groups.list_members(self._connection, group)
 
     def wait(self, group: str, members: int | None = None, *, names: Iterable[str] = (),
              timeout: float | None = None) -> list[Member]:
         """Waits until the group has at least so many members, and those names. Returns them all."""
-        deadline = Deadline(timeout)
-        waiting = GroupWait(self._connection.link(), group, members, names, timeout)
-        try:
-            if wait(waiting, waiting.met, deadline) is None:
-                raise waiting.timed_out_error()
-        finally:
-            waiting.cancel()
-        return self.members(group)
+        with _groups.waiting_for(self._connection, group, members, names) as found:
+            return found.result(Deadline(_groups.GLANCE_SECONDS if timeout == 0 else timeout).left())
 
-    def watch(self, group: str) -> Watch:
-        return Watch(Watcher(self._connection, group))
+    def watch(self, group: str) -> _groups.Watch:
+        return _groups.Watch(self._connection, group)
 
     def join(self, path: str, address: Address, *, blob: bytes = b"",
-             ports: Iterable[Member.Port] = ()) -> Membership:
+             ports: Iterable[Member.Port] = ()) -> _groups.Membership:
         """Direct mode: publishes the address of a queue pair of your own as "GROUP/NAME"."""
-        group, name = split_path(path)
+        from .v1.directory_pb2 import Member
+        group, _, name = path.partition("/")
         if not name:
             raise InvalidArgumentError(f'{path!r} names no member; write "GROUP/NAME"')
         member = Member(name=name, address=address, blob=bytes(blob), ports=ports)
-        return Membership(Keeper(self._connection, group, member))
+        return _groups.Membership(self._connection, group, member)
 
     def select_path(self, peer: Member | Address | None = None, *, device: str = "",
                     options: RouteOptions | None = None) -> endpoints_pb2.Path:
         """Direct mode: the port and GID to use, and with a peer, the route to it."""
-        towards = {"member" if isinstance(peer, Member) else "peer": peer}
+        towards = {"member" if hasattr(peer, "address") else "peer": peer}
         path: endpoints_pb2.Path = self.endpoints.SelectPath(device=device, options=options,
                                                              **towards)
         return path
@@ -152,16 +90,8 @@ class Client:
         """Closes its endpoints, watches and memberships too."""
         self._connection.close()
 
-    def __enter__(self) -> Client:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None,
-                 traceback: TracebackType | None) -> None:
-        if error is None:
-            self.close()
-        else:
-            self._connection.hurried = isinstance(error, KeyboardInterrupt)
-            _process.close_unattended(self.close)
+    def _hurry(self) -> None:
+        self._connection.hurried = True
 
 
 def connect(run_dir: Path | None = None, *, server: str | None = None,

@@ -1,111 +1,151 @@
-"""The blocking front of an endpoint."""
+"""The blocking endpoint, and what the one for asyncio shares with it."""
 
 from __future__ import annotations
 
-import time
-from functools import partial
-from types import TracebackType
-from typing import Any
+import weakref
+from ctypes import byref, c_uint64, string_at
+from typing import TYPE_CHECKING, Any
 
-from . import _core, _process
-from ._core import Receipt
-from ._message import Message, Received, readable_bytes, writable_bytes
-from ._monitor import Deadline, pauses, wait
-from .errors import ClosedError
+from . import _native, errors
+from ._handle import Handle, sender_of
+from ._message import Message, Received, buffer_arguments, peer_argument, unpack_address
+from ._native import WILL_RETRY, Deadline, check
+from ._process import Closable
+
+if TYPE_CHECKING:
+    from .v1.common_pb2 import Address
 
 
-class Endpoint(_core.EndpointBase):
+class EndpointBase:
+    _handle: Handle
+    group: str
+    name: str
+
+    def __repr__(self) -> str:
+        path = "/".join(filter(None, (self.group, self.name)))
+        return f"<rdmad endpoint {path!r}{', closed' if self.closed else ''}>"
+
+    @property
+    def address(self) -> Address:
+        """Others can send to rdmad.Peer(address=...). It changes with reopen()."""
+        return unpack_address(self._handle.info().address)
+
+    @property
+    def closed(self) -> bool:
+        return self._handle.closed
+
+    def fileno(self) -> int:
+        """For select and the like: readable while recv would not wait. Never read or close it."""
+        if self.closed:
+            raise errors.ClosedError("the endpoint is closed; open another")
+        return check(self._handle.library.rdmad_descriptor(self._handle.pointer))
+
+    def abandon(self, peer: str) -> int:
+        """Gives up on the unfinished messages to one peer, and returns their number."""
+        handle, count = self._handle, c_uint64()
+        check(handle.library.rdmad_abandon(handle.pointer, peer_argument(peer), byref(count)))
+        return count.value
+
+    def _forget(self, ticket: c_uint64) -> None:
+        """Leaves the outcome of a send that goes on to flush()."""
+        self._handle.library.rdmad_forget(self._handle.pointer, ticket)
+
+
+class Endpoint(EndpointBase, Closable):
     """Sends and receives. Any number of threads may use it. Time-outs are in seconds."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle, self.group, self.name = handle, handle.group, handle.name
+        weakref.finalize(self, handle.drop).atexit = False
+
+    def _submit(self, peer: str, data: Any, ticket: Any, deadline: Deadline) -> None:
+        submit = "rdmad_submit", peer_argument(peer), *buffer_arguments(data), ticket
+        if not self._handle.attempt(*submit, WILL_RETRY):
+            self._handle.wait(deadline, *submit, 0)
 
     def send(self, peer: str, data: Any, timeout: float | None = None) -> None:
         """Sends a buffer to a name or to `message.peer`, and waits until it has arrived."""
-        carrier = self._core.carrier
-        deadline = None if timeout is None else Deadline(timeout)
-        payload = data if type(data) is bytes else readable_bytes(data)
-        send = wait(carrier, partial(carrier.post, peer, payload), deadline)
-        if send is None:
-            raise _core.no_room_error(carrier, timeout)
-        if wait(carrier, partial(carrier.outcome, send), deadline) is None:
-            raise _core.unfinished_error(carrier)
+        ticket, deadline = c_uint64(), Deadline(timeout)
+        try:
+            self._submit(peer, data, byref(ticket), deadline)
+            self._handle.wait(deadline, "rdmad_await", ticket)
+        except BaseException:
+            self._forget(ticket)
+            raise
 
     def post(self, peer: str, data: Any, timeout: float | None = None) -> None:
         """Copies the data and starts to send it. It waits only for room; flush() has the outcome.
 
         An error means that this message was not sent. With timeout=0, no room is a RingFullError.
         """
-        carrier = self._core.carrier
-        deadline = None if timeout is None else Deadline(timeout)
-        payload = data if type(data) is bytes else readable_bytes(data)
-        if wait(carrier, partial(carrier.post, peer, payload), deadline) is None:
-            raise _core.no_room_error(carrier, timeout)
+        self._submit(peer, data, None, Deadline(timeout))
 
     def flush(self, timeout: float | None = None) -> None:
-        """Waits for all that has been posted, and raises the first failure."""
-        self._core.check_open()
-        carrier = self._core.carrier
-        if wait(carrier, partial(carrier.drained, carrier.posted), Deadline(timeout)) is None:
-            raise _core.unfinished_error(carrier)
-        with carrier.lock:
-            carrier.report_failures()
+        """Waits for all that has been posted, and raises the first failure not yet reported."""
+        posted = c_uint64(self._handle.info().posted)
+        self._handle.wait(Deadline(timeout), "rdmad_flush_first", posted)
 
     def recv(self, timeout: float | None = None) -> Message:
-        receipt = Receipt(self._core.carrier, None)
-        try:
-            message = wait(receipt.carrier, receipt.message,
-                           None if timeout is None else Deadline(timeout))
-        except BaseException:
-            receipt.undo()
-            raise
-        if message is None:
-            raise _core.nothing_arrived_error(timeout)
+        message: Message = self._receive(None, Deadline(timeout))
         return message
 
     def recv_into(self, buffer: Any, timeout: float | None = None) -> Received:
         """Copies the next message into `buffer`. One that does not fit stays: TooLongError."""
-        receipt = Receipt(self._core.carrier, writable_bytes(buffer))
-        try:
-            received = wait(receipt.carrier, receipt.fill,
-                            None if timeout is None else Deadline(timeout))
-        except BaseException:
-            receipt.undo()
-            raise
-        if received is None:
-            raise _core.nothing_arrived_error(timeout)
+        received: Received = self._receive(buffer_arguments(buffer, True), Deadline(timeout))
         return received
+
+    def _receive(self, into: tuple[Any, ...] | None, deadline: Deadline | None) -> Any:
+        """With no deadline it gives None in place of waiting."""
+        handle, message = self._handle, _native.Message()
+        place = byref(message)
+        receive = ("rdmad_recv_into", *into, place) if into else ("rdmad_recv", place)
+        try:
+            if not handle.attempt(*receive):
+                if deadline is None:
+                    return None
+                handle.wait(deadline, *receive)
+            result = (Received(message.size, sender_of(message)) if into else
+                      Message(string_at(message.data, message.size), sender_of(message)))
+            # Python runs signal handlers after a call, but not after unpacking. So no exception
+            # comes between the release and the return, where it would lose the message.
+            _, = map(handle.library.rdmad_message_release, (handle.pointer,), (place,))
+            return result
+        except BaseException:
+            if message.token:
+                handle.library.rdmad_message_put_back(handle.pointer, place)
+            raise
+
+    def confirm(self, timeout: float | None = None) -> None:
+        """With confirm_receives: lets the senders of all that has been received hear of success."""
+        self._handle.wait(Deadline(timeout), "rdmad_confirm")
 
     def reopen(self, timeout: float | None = None) -> None:
         """After a DaemonGoneError: waits for the daemon, and takes the same name again.
 
         Messages that had arrived are kept. It does nothing to an endpoint that works.
         """
-        retries = pauses(timeout)
-        while (reason := self._core.try_reopen()) is not None:
-            if (pause := next(retries, None)) is None:
-                raise _core.not_reopened_error(reason)
-            time.sleep(pause)
+        try:
+            self._handle.wait(Deadline(timeout), "rdmad_reopen")
+        except (errors.UnavailableError, errors.NameTakenError, errors.TimedOutError) as reason:
+            raise errors.TimedOutError(
+                f"the endpoint could not be reopened in time: {reason}") from None
 
     def close(self) -> None:
-        """Waits up to `linger` for posted messages, and raises a failure that nobody has seen."""
-        self._core.close()
+        """Waits up to `linger` for posted messages, and raises a failure that nobody has seen.
+
+        What had arrived can still be received.
+        """
+        self._handle.close()
+
+    def _hurry(self) -> None:
+        self._handle.hurried = True
 
     def __iter__(self) -> Endpoint:
-        """Gives messages until the endpoint is closed."""
-        self._core.check_open()
+        """Gives messages until the endpoint is closed and has no more."""
         return self
 
     def __next__(self) -> Message:
         try:
             return self.recv()
-        except ClosedError:
+        except errors.ClosedError:
             raise StopIteration from None
-
-    def __enter__(self) -> Endpoint:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None,
-                 traceback: TracebackType | None) -> None:
-        if error is None:
-            self.close()
-        else:  # A failed send must not hide the exception, nor lingering delay Ctrl-C.
-            self._core.hurried = isinstance(error, KeyboardInterrupt)
-            _process.close_unattended(self.close)

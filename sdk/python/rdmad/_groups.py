@@ -1,24 +1,29 @@
-"""Waiting for a group, watching it, and staying in it. Both fronts wait on these monitors."""
+"""Listing a group, waiting for it, watching it, and staying in it."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import logging
 import secrets
 import threading
+import weakref
 from collections import deque
-from typing import Iterable, Iterator, Literal, NamedTuple
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, Literal, NamedTuple
 
 from . import _process, errors
-from ._link import Connection, Link, Stream
-from ._message import check_name
-from ._monitor import Monitor, pauses
-from .errors import Error
-from .v1.directory_pb2 import Member, WatchResponse
+from ._connection import Connection
+from ._native import Deadline
+
+if TYPE_CHECKING:
+    from ._link import Link
+    from .v1.directory_pb2 import Member
 
 _MAX_UNREAD_EVENTS = 65536
-_SESSION_CHECK_SECONDS = 0.25
-_log = logging.getLogger("rdmad")
+_RETRY_SECONDS = 0.1
+_SNAPSHOT_SECONDS = 1.0
+GLANCE_SECONDS = 0.25  # For a wait with a time-out of 0, which only the daemon can answer.
 
 
 class Event(NamedTuple):
@@ -31,205 +36,194 @@ class Event(NamedTuple):
 
 
 def list_members(connection: Connection, group: str) -> list[Member]:
-    pages = connection.link().pages("Directory", "ListMembers",
-                                    group=check_name("group name", group))
-    return [member for page in pages for member in page.members]
+    link, members, token = connection.link(), [], ""
+    while True:
+        page = link.call("Directory", "ListMembers", group=group, page_size=1000, page_token=token)
+        members += page.members
+        if not (token := page.next_page_token):
+            return members
 
 
-class GroupWait(Monitor):
-    def __init__(self, link: Link, group: str, members: int | None, names: Iterable[str],
-                 timeout: float | None) -> None:
-        super().__init__()
-        self._at_once = timeout == 0  # The daemon must still be heard.
-        wanted = [names] if isinstance(names, str) else list(names)
-        count = (0 if wanted else 1) if members is None else members
-        self._goal = f"group {group!r} did not have " + " and ".join(
-            [f"{count} members"] * bool(count) + [repr(name) for name in wanted[:8]])
-        self._met = False
-        self._cancel = link.begin("Directory", "Wait", self._finish, members=count, names=wanted,
-                                  group=check_name("group name", group))
+@contextlib.contextmanager
+def waiting_for(connection: Connection, group: str, members: int | None,
+                names: Iterable[str]) -> Iterator[Future[list[Member]]]:
+    """Gives the future of the members, and explains a wait for it that times out."""
+    wanted = [names] if isinstance(names, str) else list(names)
+    count = (0 if wanted else 1) if members is None else members
+    unwanted: Future[None] = Future()
 
-    def cancel(self) -> None:
-        self._cancel()
+    def ask() -> list[Member]:
+        connection.link().call("Directory", "Wait", None, unwanted, timeout=None, group=group,
+                               members=count, names=wanted)
+        return list_members(connection, group)
 
-    def _finish(self, error: Error | None) -> None:
-        with self.lock:
-            self._met = error is None
-            self.failure = error
-            self.changed()
-
-    def met(self) -> bool | None:
-        self.check()
-        self.asking = self._at_once
-        return self._met or None
-
-    def timed_out_error(self) -> Error:
-        return errors.TimedOutError(f"{self._goal} in time; see who is there with members()")
+    try:
+        yield _process.start(ask)
+    except TimeoutError:
+        goals = [f"{count} members"] * bool(count) + [repr(name) for name in wanted[:8]]
+        raise errors.TimedOutError(f"group {group!r} did not have {' and '.join(goals)} in time; "
+                                   "see who is there with members()") from None
+    finally:
+        unwanted.set_result(None)
 
 
-class Watcher(Monitor):
+class _Watcher:
     """A thread turns snapshots and changes into events, across restarts of the daemon."""
 
     def __init__(self, connection: Connection, group: str) -> None:
-        super().__init__()
-        self.group = check_name("group name", group)
+        self.connection, self.group = connection, group
+        self.changed = threading.Condition()
         self.events: deque[Event] = deque()
-        self._connection = connection
+        self.failure: errors.Error | None = None
         self._known: dict[str, Member] = {}
         self._synced = False
-        self._stopped = threading.Event()
-        self._stream: Stream = connection.link().stream("Directory", "Watch", group=group)
+        self._stream = connection.link().call("Directory", "Watch", group=group)
         connection.adopt(self.close)
         _process.in_background(self._run)
+        with self.changed:  # So that even next(timeout=0) gives those that are there.
+            self.changed.wait_for(lambda: self._synced or self.failure, _SNAPSHOT_SECONDS)
+            if self.failure is not None:
+                raise copy.copy(self.failure)
 
-    def peek(self) -> Event | None:
-        self.check()
-        self.asking = not self._synced
-        return self.events[0] if self.events else None
-
-    def take(self) -> Event | None:
-        event = self.peek()
-        if event is not None:
-            del self.events[0]
-        return event
-
-    def timed_out_error(self, timeout: float | None) -> Error:
-        return errors.TimedOutError(f"group {self.group!r} did not change in {timeout} s")
-
-    def close(self) -> None:
-        if _process.forked:
+    def close(self, cause: errors.Error | None = None) -> None:
+        if self.connection.inherited():
             return
-        with self.lock:
-            self.fail(errors.ClosedError("the watch is closed; start another"))
-            self._stopped.set()
+        with self.changed:
+            self.failure = self.failure or cause or errors.ClosedError(
+                "the watch is closed; start another")
+            self.changed.notify_all()
             self._stream.cancel()
-        self._connection.release(self.close)
+        self.connection.release(self.close)
 
     def _run(self) -> None:
         try:
-            while True:
-                with contextlib.suppress(errors.UnavailableError):
+            while self.failure is None:
+                with contextlib.suppress(errors.UnavailableError, errors.TimedOutError):
                     self._follow()
-                self._resume()
-        except Error as error:
-            with self.lock:
-                self.fail(errors._again(error))
+                with contextlib.suppress(errors.UnavailableError, errors.TimedOutError):
+                    self._resume()
+        except errors.Error as error:
+            self.close(copy.copy(error))
 
     def _resume(self) -> None:
-        for pause in pauses(None):
-            self._stopped.wait(max(pause, 0.05))
-            self.check()
-            with contextlib.suppress(errors.UnavailableError, errors.TimedOutError):
-                link = self._connection.link()
-                with self.lock:
-                    self.check()
-                    self._stream = link.stream("Directory", "Watch", group=self.group)
+        with self.changed:
+            if self.changed.wait_for(lambda: self.failure, _RETRY_SECONDS):
                 return
+        link = self.connection.link()
+        with self.changed:
+            if self.failure is None:
+                self._stream = link.call("Directory", "Watch", group=self.group)
 
     def _follow(self) -> None:
-        snapshot: dict[str, Member] | None = None
+        snapshot: dict[str, Any] | None = None
         for response in self._stream:
-            with self.lock:
-                if response.snapshot_begin:
-                    snapshot = {}
+            with self.changed:
+                snapshot = {} if response.snapshot_begin else snapshot
                 for change in response.changes:
-                    name = change.member.name
-                    joined = change.kind == WatchResponse.Change.KIND_JOINED
+                    member = change.member if change.kind == change.KIND_JOINED else None
                     if snapshot is None:
-                        self.events += self._set(name, change.member if joined else None,
-                                                 change.lapsed)
-                    elif joined:
-                        snapshot[name] = change.member
+                        self._set(change.member.name, member, change.lapsed)
                     else:
-                        snapshot.pop(name, None)
+                        snapshot[change.member.name] = member
                 if response.snapshot_end and snapshot is not None:
                     for name in sorted(self._known.keys() | snapshot.keys()):
-                        self.events += self._set(name, snapshot.get(name), False)
+                        self._set(name, snapshot.get(name), False)
                     snapshot, self._synced = None, True
-                self.changed()
-            # The daemon sends a watcher that has fallen behind a new snapshot.
-            while len(self.events) > _MAX_UNREAD_EVENTS and not self._stopped.wait(0.25):
-                pass
+                self.changed.notify_all()
+                # The daemon sends a watcher that has fallen behind a new snapshot.
+                while len(self.events) > _MAX_UNREAD_EVENTS and self.failure is None:
+                    self.changed.wait(_RETRY_SECONDS)
 
-    def _set(self, name: str, member: Member | None, lapsed: bool) -> Iterator[Event]:
+    def _set(self, name: str, member: Member | None, lapsed: bool) -> None:
         before = self._known.pop(name, None)
+        if before is not None and before != member:
+            self.events.append(Event("left", name, before, lapsed))
         if member is not None:
             self._known[name] = member
-        if before != member:
-            if before is not None:
-                yield Event("left", name, before, lapsed)
-            if member is not None:
-                yield Event("joined", name, member)
+            if before != member:
+                self.events.append(Event("joined", name, member))
 
 
-class Keeper:
-    """A thread joins a member again whenever its session has ended."""
+class Watch(_process.Closable):
+    """An iterator of Events: first one for each member that is there, and then the changes."""
+
+    def __init__(self, connection: Connection, group: str) -> None:
+        self._watcher = _Watcher(connection, group)
+        weakref.finalize(self, _process.in_background, self._watcher.close).atexit = False
+
+    def _ready(self, seconds: float | None) -> bool:
+        watcher = self._watcher
+        with watcher.changed:
+            return bool(watcher.changed.wait_for(lambda: watcher.events or watcher.failure, seconds))
+
+    def next(self, timeout: float | None = None) -> Event:
+        watcher = self._watcher
+        watcher.connection.check()
+        with watcher.changed:
+            if not self._ready(Deadline(timeout).left()):
+                raise errors.TimedOutError(f"group {watcher.group!r} did not change in time")
+            if watcher.failure is not None:
+                raise copy.copy(watcher.failure)
+            return watcher.events.popleft()
+
+    def close(self) -> None:
+        self._watcher.close()
+
+    def __iter__(self) -> Watch:
+        return self
+
+    def __next__(self) -> Event:
+        try:
+            return self.next()
+        except errors.ClosedError:
+            raise StopIteration from None
+
+
+class Membership(_process.Closable):
+    """Lasts until it or its client is closed, and returns by itself after the daemon restarts."""
 
     def __init__(self, connection: Connection, group: str, member: Member) -> None:
-        self.group = group
-        self.member = member
-        self.problem: Error | None = None
+        self.member = member  # As the directory has it.
+        self.problem: errors.Error | None = None  # Why the last attempt to return failed.
         # The same after each restart, since the queue pair behind it is the same.
         member.address.incarnation = member.address.incarnation or secrets.randbits(63) + 1
-        self._connection = connection
-        self._lock = threading.Lock()
-        self._stopped = threading.Event()
+        self._connection, self._group = connection, group
+        self._lock, self._stopped = threading.Lock(), threading.Event()
         self._link = self._join()
         connection.adopt(self.close)
         _process.in_background(self._run)
 
+    @property
     def joined(self) -> bool:
-        return not (_process.forked or self._stopped.is_set()) and self._link.alive()
+        """False while the daemon is away, and after close()."""
+        return not (self._connection.inherited() or self._stopped.is_set()) and self._link.alive()
 
     def _join(self) -> Link:
         link = self._connection.link()
-        result = link.call("Directory", "Join", group=self.group, members=[self.member]).results[0]
+        result = link.call("Directory", "Join", group=self._group, members=[self.member]).results[0]
         if result.status.code:
-            raise errors.from_status(result.status.code, result.status.message)
+            raise link.error_of(result.status.code, result.status.message)
         self.member = result.member
         return link
 
     def _run(self) -> None:
-        while not self._stopped.wait(_SESSION_CHECK_SECONDS):
+        while not self._stopped.wait(2 * _RETRY_SECONDS):
             with self._lock:
-                if self._stopped.is_set() or self._link.alive():
-                    continue
                 try:
-                    self._link, self.problem = self._join(), None
-                except Error as error:
+                    if not (self._stopped.is_set() or self._link.alive()):
+                        self._link, self.problem = self._join(), None
+                except errors.Error as error:
                     if not isinstance(self.problem, type(error)):
-                        _log.warning("%s/%s is out of its group, and keeps trying to return: %s",
-                                     self.group, self.member.name, error)
-                    self.problem = errors._again(error)
+                        logging.getLogger("rdmad").warning(
+                            "%s/%s is out of its group, and keeps trying to return: %s",
+                            self._group, self.member.name, error)
+                    self.problem = copy.copy(error)
 
     def close(self) -> None:
-        if _process.forked:
+        if self._connection.inherited() or self._stopped.is_set():
             return
-        with self._lock:
-            if self._stopped.is_set():
-                return
-            self._stopped.set()
-            self._connection.release(self.close)
-            with contextlib.suppress(errors.DaemonGoneError):  # Then it has left already.
-                self._link.call("Directory", "Leave", group=self.group, members=[
-                    {"name": self.member.name, "incarnation": self.member.address.incarnation}])
-
-
-class MembershipBase:
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper = keeper
-
-    @property
-    def member(self) -> Member:
-        """As the directory has it."""
-        return self._keeper.member
-
-    @property
-    def joined(self) -> bool:
-        """False while the daemon is away, and after close()."""
-        return self._keeper.joined()
-
-    @property
-    def problem(self) -> Error | None:
-        """Why the last attempt to return to the group failed."""
-        return self._keeper.problem
+        self._stopped.set()
+        self._connection.release(self.close)
+        with self._lock, contextlib.suppress(errors.DaemonGoneError):  # Then it has left already.
+            self._link.call("Directory", "Leave", group=self._group, members=[
+                {"name": self.member.name, "incarnation": self.member.address.incarnation}])

@@ -1,15 +1,42 @@
-"""Peers, messages, and the checks of what callers pass."""
+"""Peers, messages, and what callers pass as the C library takes it."""
 
 from __future__ import annotations
 
+import ctypes
 import re
-from typing import Any, NamedTuple
+import socket
+import struct
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .errors import InvalidArgumentError, TooLongError
-from .v1.common_pb2 import Address
+from . import _native
+from .errors import BadBufferError, InvalidArgumentError, TooLongError
+
+if TYPE_CHECKING:
+    from .v1.common_pb2 import Address
 
 MAX_MESSAGE_BYTES = 1 << 30
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}")
+_ADDRESS = struct.Struct("=16sQIIIHHBB6x")
+_FIELDS = "incarnation", "qpn", "qkey", "mtu", "lid", "pkey", "sl", "protocol"
+_DEFAULT_QKEY = 0x11111111
+
+
+def pack_address(address: Address) -> Any:
+    gid = address.gid if ":" in address.gid else f"::ffff:{address.gid}" if address.gid else "::"
+    fields = [getattr(address, name) for name in _FIELDS]
+    fields[_FIELDS.index("qkey")] = address.qkey if address.HasField("qkey") else _DEFAULT_QKEY
+    try:
+        packed = _ADDRESS.pack(socket.inet_pton(socket.AF_INET6, gid), *fields)
+    except (OSError, ValueError, struct.error) as error:
+        raise InvalidArgumentError(f"the address with GID {address.gid[:200]!r} is not valid: "
+                                   f"{error}; give the one that its owner got") from None
+    return _native.PackedAddress.from_buffer_copy(packed)
+
+
+def unpack_address(packed: Any) -> Address:
+    from .v1.common_pb2 import Address
+    gid, *fields = _ADDRESS.unpack(packed)
+    named = dict(zip(_FIELDS, fields), gid=socket.inet_ntop(socket.AF_INET6, gid))
+    return Address(**named) if any(packed) else Address()
 
 
 class Peer(str):
@@ -20,19 +47,28 @@ class Peer(str):
     """
 
     name: str
-    address: Address
-    _key: str | bytes
+    _native: _native.Peer
 
     def __new__(cls, name: str = "", address: Address | None = None) -> Peer:
-        at = Address() if address is None else address
-        peer = super().__new__(cls, name or f"[{at.gid}]:{at.qpn}#{at.incarnation:x}")
-        peer.name = name
-        peer.address = at
-        peer._key = name if address is None else address.SerializeToString()
+        packed = () if address is None else pack_address(address)
+        return cls._of(_native.Peer(_native.text(name), packed))
+
+    @classmethod
+    def _of(cls, native: Any) -> Peer:
+        shown = name = native.name.decode()
+        if not name:
+            gid, incarnation, qpn, *_ = _ADDRESS.unpack(native.address)
+            shown = f"[{socket.inet_ntop(socket.AF_INET6, gid)}]:{qpn}#{incarnation:x}"
+        peer = str.__new__(cls, shown)
+        peer.name, peer._native = name, native
         return peer
 
+    @property
+    def address(self) -> Address:
+        return unpack_address(self._native.address)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Peer, (self.name, None if isinstance(self._key, str) else self.address)
+        return Peer, (self.name, self.address if any(self._native.address) else None)
 
 
 class Message(NamedTuple):
@@ -47,48 +83,35 @@ class Received(NamedTuple):
     peer: Peer
 
 
-def check_name(what: str, name: str) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"a {what} is a str, not {type(name).__name__}")
-    if not _NAME.fullmatch(name):
-        raise InvalidArgumentError(
-            f"{what} {name[:200]!r} is not valid; use 1 to 128 ASCII letters, digits and "
-            ". _ - : @, starting with a letter or digit")
-    return name
+def peer_argument(peer: str) -> Any:
+    if not isinstance(peer, str):
+        raise TypeError(f"a peer name is a str, not {type(peer).__name__}")
+    return ctypes.byref(peer._native if type(peer) is Peer else _native.Peer(_native.text(peer)))
 
 
-def split_path(path: str) -> tuple[str, str]:
-    group, slash, name = path.partition("/")
-    return check_name("group name", group), check_name("member name", name) if slash else ""
-
-
-def too_long(size: int) -> TooLongError:
-    return TooLongError(f"a message of {size} bytes is above the limit of {MAX_MESSAGE_BYTES} "
-                        "bytes; send it in smaller pieces")
-
-
-def _view(data: Any) -> memoryview:
+def buffer_arguments(data: Any, writable: bool = False) -> tuple[Any, ctypes.c_size_t]:
+    """A pointer to the elements in C order, copied only if they are not laid out so; their size."""
+    if type(data) is bytes and not writable:
+        return data, ctypes.c_size_t(len(data))
     if isinstance(data, str):
-        raise TypeError("a message is bytes, not str; encode it first, as with text.encode()")
+        raise BadBufferError("a message is bytes, not str; encode it first, as with text.encode()")
     try:
         view = memoryview(data)
     except ValueError:  # NumPy exports no buffer of dates or durations.
         view = memoryview(data.view(f"V{data.itemsize}"))
     if "O" in view.format and "O" in re.sub(":[^:]*:", "", view.format):
-        raise TypeError("an array of Python objects holds only pointers; serialize it first")
-    return view
-
-
-def readable_bytes(data: Any) -> bytes | memoryview:
-    """The elements in C order, copied only if they are not laid out so."""
-    view = _view(data)
-    if view.nbytes > MAX_MESSAGE_BYTES:
-        raise too_long(view.nbytes)
-    return view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
-
-
-def writable_bytes(buffer: Any) -> memoryview:
-    view = _view(buffer)
-    if view.readonly or not view.c_contiguous:
-        raise TypeError("recv_into needs a writable buffer in C order, such as a bytearray")
-    return view.cast("B") if view.nbytes else memoryview(bytearray())
+        raise BadBufferError("an array of Python objects holds only pointers; serialize it first")
+    if writable and (view.readonly or not view.c_contiguous):
+        raise BadBufferError(f"the buffer is {'read-only' if view.readonly else 'strided'}; "
+                             "recv_into needs a writable one in C order, such as a bytearray")
+    if not view.c_contiguous:
+        if view.nbytes > MAX_MESSAGE_BYTES:
+            raise TooLongError(f"a message of {view.nbytes} bytes is above the limit of "
+                               f"{MAX_MESSAGE_BYTES} bytes; send it in smaller pieces")
+        return buffer_arguments(view.tobytes())
+    exported = (ctypes.c_void_p * 10)()  # A Py_buffer. from_buffer refuses read-only memory.
+    ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(view), exported, 0)
+    pointer: Any = ctypes.c_void_p(exported[0])
+    ctypes.pythonapi.PyBuffer_Release(exported)
+    pointer.view = view  # It keeps the memory in place.
+    return pointer, ctypes.c_size_t(view.nbytes)

@@ -1,109 +1,96 @@
-"""rdmad/rings.h through ctypes. C objects are freed only once Python has no reference to them."""
-
-from __future__ import annotations
+"""The C library's layouts, statuses and time-outs, for ctypes."""
 
 import ctypes
+import math
 import os
-import struct
-import weakref
-from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
-from typing import Any
+import time
+from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 
-from . import _process, errors
+from . import errors
 
-OP_SEND = 1
-SIGNALLED = 1
-ANNOUNCE, CLAIM = 1, 2
-ANNOUNCEMENT, MAYBE_DELIVERED, STRANGER = 4, 8, 16
-TIMED_OUT = -1
-SPIN_NS = c_int64(200_000)
-NO_WAIT = c_int64(0)
-ONE = c_size_t(1)
-
-# user_data, region, offset, peer, length, opcode, flags
-SEND = struct.Struct("=QQQQI4xBB22x")
-# user_data, region, offset, length, flags
-RECEIVE = struct.Struct("=QQQIB3x")
-# user_data, peer, length, opcode, status, flags
-COMPLETION = struct.Struct("=QQ20xI19xBBxBx")
-# Other views of a completion: gid, qpn, lid, service level; and detail, status, cause, flags.
-SOURCE = struct.Struct("=16x16sI20xHB5x")
-FAILURE = struct.Struct("=44xI12xBBBx")
-OPCODE_OFFSET = 59
-
+TIMED_OUT, INTERRUPTED, RING_FULL = -1, -2, -9
+DATAGRAMS, CONFIRM_RECEIVES, RETURN_FOR_SIGNALS = 1, 2, 8
+WILL_RETRY = 1
+NO_WAIT, FOREVER = c_int64(0), c_int64(-1)
 _ERRORS: dict[int, type[errors.Error]] = {
-    -1: errors.TimedOutError,
-    -3: errors.DaemonNotRunningError,
-    -4: errors.PermissionDeniedError,
-    -5: errors.VersionMismatchError,
-    -6: errors.DaemonGoneError,
-    -7: errors.ClosedError,
-    -9: errors.RingFullError,
-    -10: errors.DaemonGoneError,
-    -11: errors.InvalidArgumentError,
-    -12: errors.NotFoundError,
-    -13: errors.ResourceExhaustedError,
-}
+    -1: errors.TimedOutError, -3: errors.DaemonNotRunningError, -4: errors.PermissionDeniedError,
+    -5: errors.VersionMismatchError, -6: errors.DaemonGoneError, -7: errors.ClosedError,
+    -8: errors.ForkedError, -9: errors.RingFullError, -10: errors.DaemonGoneError,
+    -11: errors.InvalidArgumentError, -12: errors.NotFoundError, -13: errors.ResourceExhaustedError,
+    -14: errors.NameTakenError, -15: errors.UnavailableError, -16: errors.FailedPreconditionError,
+    -17: errors.TooLongError, -18: errors.UnknownPeerError, -19: errors.PeerClosedError,
+    -20: errors.PeerRestartedError, -21: errors.PeerUnreachableError, -22: errors.RefusedError,
+    -23: errors.RefusedError, -24: errors.AbandonedError}
 
 # No argtypes, which double a call's cost: arguments are given as ctypes objects of the right width.
 _PATH = os.path.join(os.path.dirname(__file__), "librdmad_c.so")
 waiting = ctypes.CDLL(_PATH)  # Releases the GIL.
 quick = ctypes.PyDLL(_PATH)  # Keeps it, since getting it back from a busy thread takes 5 ms.
-quick.rdmad_last_error.restype = c_char_p
-quick.rdmad_session_token.restype = c_char_p
-waiting.rdmad_default_run_directory.restype = c_char_p
+quick.rdmad_version.restype = quick.rdmad_last_error.restype = c_char_p
+quick.rdmad_session_token.restype = waiting.rdmad_default_run_directory.restype = c_char_p
+quick.rdmad_last_unread.restype = c_uint64
+
+StartRelay = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)
+PackedAddress = c_uint64 * 6
 
 
-def error_of(status: int) -> errors.Error:
-    _process.check_not_forked()
-    return _ERRORS.get(status, errors.Error)(quick.rdmad_last_error().decode(errors="replace"))
+class Peer(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("address", PackedAddress)]
+
+
+class Message(ctypes.Structure):
+    _fields_ = [("data", c_void_p), ("size", c_size_t), ("peer_name", c_char_p), ("peer", Peer),
+                ("token", c_uint64), ("reserved", c_uint64 * 4)]
+
+
+class Info(ctypes.Structure):
+    _fields_ = [("address", PackedAddress), ("posted", c_uint64), ("rest", c_uint64 * 14)]
+
+
+class Options(ctypes.Structure):
+    _fields_ = [
+        ("size", c_uint32), ("flags", c_uint32), ("send_depth", c_uint32),
+        ("receive_depth", c_uint32), ("max_message_size", c_uint64), ("open_timeout_ns", c_int64),
+        ("linger_ns", c_int64), ("spin_ns", c_int64), ("device", c_char_p), ("blob", c_char_p),
+        ("blob_size", c_size_t), ("session", c_void_p), ("on_refusal", c_void_p),
+        ("start_relay", StartRelay), ("context", c_void_p), ("completion_vector", c_int64),
+        ("qkey", c_int64), ("route", c_uint64 * 5)]
+
+
+class RelayItem(ctypes.Structure):
+    _fields_ = [("kind", c_int32), ("status", c_int32), ("maybe_delivered", c_uint32),
+                ("unread", c_uint32), ("version", c_uint64), ("number", c_uint64), ("peer", Peer),
+                ("data", c_void_p), ("size", c_size_t)]
+
+
+class Deadline:
+    def __init__(self, timeout: float | None) -> None:
+        if timeout != timeout:
+            raise errors.InvalidArgumentError("the time-out is NaN; give seconds, or None")
+        self._timeout = math.inf if timeout is None or timeout > 1e9 else timeout
+        self._end = time.monotonic() + self._timeout
+
+    def left(self) -> float | None:
+        return None if self._end == math.inf else max(self._end - time.monotonic(), 0)
+
+    def nanoseconds(self) -> c_int64:
+        """Only a time-out of 0 gives 0, for which the library has errors of its own."""
+        left = self.left()
+        return FOREVER if left is None else c_int64(int(left * 1e9) + (self._timeout > 0))
+
+
+def text(value: str) -> bytes:
+    """A NUL would end it early, and so make it another name."""
+    return value.replace("\0", "\\0").encode(errors="backslashreplace")
 
 
 def check(status: int) -> int:
-    if status < 0:
-        raise error_of(status)
-    return status
-
-
-def default_run_directory() -> str:
-    return os.fsdecode(waiting.rdmad_default_run_directory())
-
-
-def pointer_to(memory: bytearray) -> Any:
-    return (ctypes.c_char * len(memory)).from_buffer(memory)
-
-
-class Session:
-    def __init__(self, run_dir: str) -> None:
-        self.handle = c_void_p()
-        weakref.finalize(self, quick.rdmad_session_free, self.handle).atexit = False
-        check(waiting.rdmad_session_open(os.fsencode(run_dir), byref(self.handle)))
-        self.token: str = quick.rdmad_session_token(self.handle).decode()
-
-    def alive(self) -> bool:
-        return bool(quick.rdmad_session_check(self.handle) == 0)
-
-    def close(self) -> None:
-        quick.rdmad_session_close(self.handle)
-
-    def map(self, region: int) -> memoryview:
-        """The mapping lasts as long as any view of it."""
-        address, size = c_void_p(), c_size_t()
-        check(waiting.rdmad_region_map(self.handle, c_uint64(region), byref(address), byref(size)))
-        memory = (ctypes.c_char * size.value).from_address(address.value or 0)
-        weakref.finalize(memory, waiting.rdmad_region_unmap, address, size).atexit = False
-        return memoryview(memory).cast("B")
-
-
-class Rings:
-    def __init__(self, session: Session, queue_pair: int, completion_queue: int) -> None:
-        self.handle = c_void_p()
-        weakref.finalize(self, quick.rdmad_rings_free, self.handle).atexit = False
-        check(waiting.rdmad_rings_open(session.handle, c_uint64(queue_pair),
-                                       c_uint64(completion_queue), SPIN_NS, byref(self.handle)))
-        self.descriptor = check(quick.rdmad_rings_descriptor(self.handle))
-        self.send_depth: int = quick.rdmad_send_depth(self.handle)
-        self.receive_depth: int = quick.rdmad_receive_depth(self.handle)
-
-    def close(self) -> None:
-        quick.rdmad_rings_close(self.handle)
+    if status >= 0:
+        return status
+    error = _ERRORS.get(status, errors.Error)(quick.rdmad_last_error().decode())
+    error.maybe_delivered = bool(quick.rdmad_last_maybe_delivered())
+    error.unread = quick.rdmad_last_unread()
+    try:
+        raise error
+    finally:
+        del error  # A cycle through this frame would keep the caller's endpoint from being dropped.

@@ -1,52 +1,18 @@
-"""What fork() and the interpreter's exit do to this package's objects."""
-
-from __future__ import annotations
+"""Background work, and what fork() and the process's exit do to this package's objects."""
 
 import _thread
 import atexit
-import ctypes
 import os
 import sys
-import weakref
+import threading
 from concurrent.futures import Future
-from typing import Callable, TypeVar
+from typing import Any, Callable, Self, TypeVar
 
-from .errors import Error, ForkedError
+from .errors import Error
 
 T = TypeVar("T")
-
-
-class Inheritable:
-    """Something that a forked child must neither use nor destroy."""
-
-    def __init__(self) -> None:
-        check_not_forked()
-        _inheritable.add(self)
-
-    def disown(self) -> None:
-        """Runs in the child, which has no other thread."""
-
-
-_inheritable: weakref.WeakSet[Inheritable] = weakref.WeakSet()
 _closers: dict[Callable[[], None], None] = {}
-_connected = False
-forked = False
-
-
-def forked_error() -> ForkedError:
-    return ForkedError(
-        "this process was forked from one that had connected to rdmad, and gRPC does not survive "
-        'that; use multiprocessing.get_context("spawn"), or fork before the first connect()')
-
-
-def check_not_forked() -> None:
-    if forked:
-        raise forked_error()
-
-
-def note_connection() -> None:
-    global _connected
-    _connected = True
+_hooked_process = 0
 
 
 def in_background(work: Callable[[], object]) -> None:
@@ -54,9 +20,10 @@ def in_background(work: Callable[[], object]) -> None:
     _thread.start_new_thread(work, ())
 
 
-def interruptibly(work: Callable[[], T]) -> T:
-    """Waits for a call that signals do not end, in a way that they do."""
+def start(work: Callable[[], T]) -> Future[T]:
+    """Signals end a wait for the future, even if they would not end `work`."""
     outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
@@ -65,15 +32,25 @@ def interruptibly(work: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     in_background(run)
-    return outcome.result()
+    return outcome
 
 
-def close_at_exit(close: Callable[[], None]) -> None:
-    _closers[close] = None
+class Closable:
+    def close(self) -> None:
+        raise NotImplementedError
 
+    def _hurry(self) -> None:
+        """Shortens the wait for posted messages."""
 
-def forget_at_exit(close: Callable[[], None]) -> None:
-    _closers.pop(close, None)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return self.close()
+        if not isinstance(error, (Exception, SystemExit, GeneratorExit)):  # Ctrl-C, or a cancel.
+            self._hurry()
+        close_unattended(self.close)  # A failed send must not hide the exception.
 
 
 def close_unattended(close: Callable[[], None]) -> None:
@@ -84,17 +61,18 @@ def close_unattended(close: Callable[[], None]) -> None:
         print(f"rdmad: an endpoint was closed with failed sends: {error}", file=sys.stderr)
 
 
-def close_when_dropped(owner: object, close: Callable[[], None]) -> None:
-    # The collector can run in a thread that holds the very locks which `close` takes.
-    def dropped() -> None:
-        if close in _closers:
-            in_background(lambda: close_unattended(close))
+def close_at_exit(close: Callable[[], None]) -> None:
+    global _hooked_process
+    _closers[close] = None
+    multiprocessing: Any = sys.modules.get("multiprocessing")
+    # A child of multiprocessing may end with os._exit, which skips atexit.
+    if _hooked_process != os.getpid() and multiprocessing and multiprocessing.parent_process():
+        _hooked_process = os.getpid()
+        multiprocessing.util.Finalize(None, _close_after_other_threads, exitpriority=-100)
 
-    weakref.finalize(owner, dropped).atexit = False
 
-
-def ended_by_ctrl_c() -> bool:
-    return isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+def forget_at_exit(close: Callable[[], None]) -> None:
+    _closers.pop(close, None)
 
 
 def _close_all() -> None:
@@ -102,15 +80,14 @@ def _close_all() -> None:
         close_unattended(close)
 
 
-def _after_fork() -> None:
-    global forked
-    forked = _connected
-    _closers.clear()
-    for inherited in list(_inheritable):
-        # Destroying gRPC's objects would write to the parent's connections.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
-        inherited.disown()
+def _close_after_other_threads() -> None:
+    ours = threading.main_thread(), threading.current_thread()
+    while others := [each for each in threading.enumerate() if not (each.daemon or each in ours)]:
+        if ours[0] is ours[1]:  # Some, such as a pool's, end only once the main thread has.
+            return threading.Thread(target=_close_after_other_threads).start()
+        others[0].join()
+    _close_all()
 
 
 atexit.register(_close_all)
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(after_in_child=_closers.clear)

@@ -8,67 +8,68 @@
 from __future__ import annotations
 
 import asyncio
+from ctypes import byref, c_uint64
 from functools import partial
-from typing import Any, Awaitable, Callable, Coroutine, Generator, Iterable, TypeVar
+from typing import (Any, Awaitable, Callable, Concatenate, Coroutine, Generator, Iterable, Iterator,
+                    ParamSpec, Self, TYPE_CHECKING, TypeVar)
 
-from . import _client, _core, _endpoint, _process
-from ._carrier import Send
-from ._core import Receipt
-from ._driver import Driver, in_thread
-from ._groups import Event, GroupWait, MembershipBase
-from ._link import Stream
-from ._message import MAX_MESSAGE_BYTES, Message, Received, readable_bytes, writable_bytes
-from ._monitor import Deadline, Monitor, pauses
+from . import _client, _endpoint, _groups, _process
+from ._driver import Driver
+from ._message import Message, Received, buffer_arguments, peer_argument
+from ._native import WILL_RETRY, Deadline
 from ._target import Path
-from .errors import ClosedError
-from .v1 import endpoints_pb2
-from .v1.common_pb2 import Address, RouteOptions
-from .v1.directory_pb2 import Member
+from .errors import ClosedError, TimedOutError
+
+if TYPE_CHECKING:
+    from .v1.directory_pb2 import Member
 
 __all__ = ["Client", "Endpoint", "Membership", "Opening", "Responses", "Stub", "Watch", "connect"]
 
+T = TypeVar("T")
 C = TypeVar("C", bound="_Closable")
+P = ParamSpec("P")
+_SLICE_SECONDS = 0.5  # How long a thread may go on waiting for a task that has been cancelled.
+
+
+async def _in_thread(work: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """The loop's executor would not do: a few slow calls fill it, and its end waits for them."""
+    return await asyncio.wrap_future(_process.start(partial(work, *arguments, **options)))
+
+
+def _slices(timeout: float | None) -> Iterator[float]:
+    deadline = Deadline(timeout)
+    while (left := deadline.left()) != 0:
+        yield min(left or _SLICE_SECONDS, _SLICE_SECONDS)
 
 
 class _Closable:
-    _close: Callable[[], None]
-    _driver: Driver | None = None
+    def __init__(self, blocking: Any) -> None:
+        self._blocking = blocking
 
     async def close(self) -> None:
         """If the task is cancelled, closing goes on."""
-        if not _process.forked:
-            await in_thread(self._close)
+        await _in_thread(self._blocking.close)
 
-    async def __aenter__(self: C) -> C:
+    async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None:
-            await self.close()
-        elif not _process.forked:  # A failed send must not hide the exception.
-            if isinstance(error, (KeyboardInterrupt, asyncio.CancelledError)):
-                self._hurry()
-            await in_thread(partial(_process.close_unattended, self._close))
-
-    def _hurry(self) -> None:
-        """Shortens the wait for posted messages."""
-
-    def _driver_of(self, monitor: Monitor) -> Driver:
-        driver = self._driver
-        if (driver is None or driver.monitor is not monitor
-                or driver.loop is not asyncio.get_running_loop()):
-            driver = self._driver = Driver(monitor)
-        return driver
+    async def __aexit__(self, *exception: Any) -> None:
+        await _in_thread(self._blocking.__exit__, *exception)
 
 
 class Opening(Coroutine[Any, Any, C]):
-    """Await it, or give it to `async with`."""
+    """Await it, or give it to `async with`. That of a watch also suits `async for`."""
 
     def __init__(self, make: Callable[[], C]) -> None:
-        def discard(opened: C) -> None:
-            opened._close()
+        async def work() -> C:
+            opened = _process.start(make)
+            try:
+                return await asyncio.wrap_future(opened)
+            except asyncio.CancelledError:
+                _process.in_background(lambda: opened.exception() or opened.result()._blocking.close())
+                raise
 
-        self._work = in_thread(make, discard)
+        self._work = work()
 
     def __await__(self) -> Generator[Any, None, C]:
         return self._work.__await__()
@@ -86,78 +87,77 @@ class Opening(Coroutine[Any, Any, C]):
         self._opened = await self._work
         return self._opened
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._opened.__aexit__(kind, error, traceback)
+    async def __aexit__(self, *exception: Any) -> None:
+        await self._opened.__aexit__(*exception)
+
+    async def __aiter__(self: Opening[Any]) -> Any:
+        async with self as opened:
+            async for item in opened:
+                yield item
 
 
-class Endpoint(_core.EndpointBase, _Closable):
+class Endpoint(_endpoint.EndpointBase, _Closable):
     """Any number of tasks may use it. A cancelled recv takes no message.
 
     A cancelled send may have been posted. It then goes on, and flush() has its outcome.
     """
 
     def __init__(self, blocking: _endpoint.Endpoint) -> None:
-        self._blocking = blocking  # Dropping it closes the endpoint.
-        self._core = blocking._core
-        self._close = blocking.close
+        self._blocking, self._driver = blocking, Driver(blocking)
+        self._handle, self.group, self.name = blocking._handle, blocking.group, blocking.name
 
-    def _hurry(self) -> None:
-        self._core.hurried = True
+    async def _call(self, line: Any, deadline: Deadline, *call: Any) -> None:
+        if not await self._driver.until(line, partial(self._handle.attempt, *call), deadline):
+            self._handle.wait(deadline, *call)  # No time is left, so it gives the error at once.
 
-    async def _post(self, driver: Driver, peer: str, data: Any, timeout: float | None,
-                    deadline: Deadline) -> Send:
-        carrier = self._core.carrier
-        payload = data if type(data) is bytes else readable_bytes(data)
-        send = await driver.wait_in_turn(str(peer), partial(carrier.post, peer, payload), deadline)
-        if send is None:
-            raise _core.no_room_error(carrier, timeout)
-        return send
+    async def _submit(self, peer: str, data: Any, ticket: Any, deadline: Deadline) -> None:
+        submit = "rdmad_submit", peer_argument(peer), *buffer_arguments(data), ticket
+        attempt = partial(self._handle.attempt, *submit, WILL_RETRY)
+        if not await self._driver.until(str(peer), attempt, deadline):
+            self._handle.wait(deadline, *submit, 0)
 
     async def send(self, peer: str, data: Any, timeout: float | None = None) -> None:
-        carrier = self._core.carrier
-        driver, deadline = self._driver_of(carrier), Deadline(timeout)
-        send = await self._post(driver, peer, data, timeout, deadline)
-        if await driver.wait(partial(carrier.outcome, send), deadline, send) is None:
-            raise _core.unfinished_error(carrier)
+        ticket, deadline = c_uint64(), Deadline(timeout)
+        try:
+            await self._submit(peer, data, byref(ticket), deadline)
+            await self._call(("outcome", peer), deadline, "rdmad_await", ticket)
+        except BaseException:
+            self._forget(ticket)
+            raise
 
     async def post(self, peer: str, data: Any, timeout: float | None = None) -> None:
-        await self._post(self._driver_of(self._core.carrier), peer, data, timeout,
-                         Deadline(timeout))
+        await self._submit(peer, data, None, Deadline(timeout))
 
     async def flush(self, timeout: float | None = None) -> None:
-        self._core.check_open()
-        carrier = self._core.carrier
-        drained = partial(carrier.drained, carrier.posted)
-        if await self._driver_of(carrier).wait(drained, Deadline(timeout)) is None:
-            raise _core.unfinished_error(carrier)
-        with carrier.lock:
-            carrier.report_failures()
+        posted = c_uint64(self._handle.info().posted)
+        await self._call(object(), Deadline(timeout), "rdmad_flush_first", posted)
+
+    async def _receive(self, into: tuple[Any, ...] | None, deadline: Deadline) -> Any:
+        return (await self._driver.until(None, partial(self._blocking._receive, into, None), deadline)
+                or self._blocking._receive(into, deadline))
 
     async def recv(self, timeout: float | None = None) -> Message:
-        receipt = Receipt(self._core.carrier, None)
-        message = await self._driver_of(receipt.carrier).wait_in_turn(
-            None, receipt.message, Deadline(timeout))
-        if message is None:
-            raise _core.nothing_arrived_error(timeout)
+        message: Message = await self._receive(None, Deadline(timeout))
         return message
 
     async def recv_into(self, buffer: Any, timeout: float | None = None) -> Received:
-        receipt = Receipt(self._core.carrier, writable_bytes(buffer))
-        received = await self._driver_of(receipt.carrier).wait_in_turn(
-            None, receipt.fill, Deadline(timeout))
-        if received is None:
-            raise _core.nothing_arrived_error(timeout)
+        received: Received = await self._receive(buffer_arguments(buffer, True), Deadline(timeout))
         return received
 
+    async def confirm(self, timeout: float | None = None) -> None:
+        await self._call(object(), Deadline(timeout), "rdmad_confirm")
+
     async def reopen(self, timeout: float | None = None) -> None:
-        retries = pauses(timeout)
-        while (reason := await in_thread(self._core.try_reopen)) is not None:
-            if (pause := next(retries, None)) is None:
-                raise _core.not_reopened_error(reason)
-            await asyncio.sleep(pause)
+        slices = _slices(timeout)
+        seconds: float | None = next(slices, 0)
+        while True:
+            try:
+                return await _in_thread(self._blocking.reopen, seconds)  # type: ignore
+            except TimedOutError:
+                if (seconds := next(slices, None)) is None:
+                    raise
 
     def __aiter__(self) -> Endpoint:
-        self._core.check_open()
         return self
 
     async def __anext__(self) -> Message:
@@ -168,62 +168,49 @@ class Endpoint(_core.EndpointBase, _Closable):
 
 
 class Watch(_Closable):
-    def __init__(self, blocking: _client.Watch) -> None:
-        self._watcher = blocking._watcher
-        self._close = blocking.close
+    _blocking: _groups.Watch
 
-    async def next(self, timeout: float | None = None) -> Event:
-        event = await self._driver_of(self._watcher).wait(self._watcher.take, Deadline(timeout))
-        if event is None:
-            raise self._watcher.timed_out_error(timeout)
-        return event
+    async def next(self, timeout: float | None = None) -> _groups.Event:
+        for seconds in _slices(timeout):
+            try:
+                return self._blocking.next(0)
+            except TimedOutError:
+                await _in_thread(self._blocking._ready, seconds)
+        return self._blocking.next(0)
 
     def __aiter__(self) -> Watch:
         return self
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> _groups.Event:
         try:
             return await self.next()
         except ClosedError:
             raise StopAsyncIteration from None
 
 
-class _OpeningWatch(Opening[Watch]):
-    """`async for` takes it too."""
-
-    async def __aiter__(self) -> Any:
-        async with self as watch:
-            async for event in watch:
-                yield event
-
-
-class Membership(MembershipBase, _Closable):
-    def __init__(self, blocking: _client.Membership) -> None:
-        super().__init__(blocking._keeper)
-        self._close = blocking.close
+class Membership(_Closable):
+    member = property(lambda self: self._blocking.member)
+    joined = property(lambda self: self._blocking.joined)
+    problem = property(lambda self: self._blocking.problem)
 
 
 class Responses:
     """What awaiting a streaming method gives. Cancelling a task that reads it ends the call."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-
-    def cancel(self) -> None:
-        self._stream.cancel()
+    def __init__(self, stream: Any) -> None:
+        self._stream, self.cancel = stream, stream.cancel
 
     def __aiter__(self) -> Responses:
         return self
 
     async def __anext__(self) -> Any:
         try:
-            response = await in_thread(lambda: next(self._stream, None))
+            if (response := await _in_thread(next, self._stream, None)) is not None:
+                return response
         except asyncio.CancelledError:
             self.cancel()
             raise
-        if response is None:
-            raise StopAsyncIteration
-        return response
+        raise StopAsyncIteration
 
 
 class Stub:
@@ -237,65 +224,41 @@ class Stub:
         method = getattr(self._blocking, name)
 
         async def call(request: Any = None, /, **fields: Any) -> Any:
-            response = await in_thread(partial(method, request, **fields))
-            return Responses(response) if isinstance(response, Stream) else response
+            response = await _in_thread(partial(method, request, **fields))
+            return Responses(response) if isinstance(response, Iterator) else response
 
         return call
 
 
+def _opening(wrap: Callable[[T], C], method: Callable[Concatenate[_client.Client, P], T]
+             ) -> Callable[Concatenate[Client, P], Opening[C]]:
+    return lambda self, *arguments, **options: Opening(
+        lambda: wrap(method(self._blocking, *arguments, **options)))
+
+
+def _threaded(method: Callable[Concatenate[_client.Client, P], T]
+              ) -> Callable[Concatenate[Client, P], Coroutine[Any, Any, T]]:
+    return lambda self, *arguments, **options: _in_thread(
+        partial(method, self._blocking, *arguments, **options))
+
+
 class Client(_Closable):
     def __init__(self, blocking: _client.Client) -> None:
-        self._blocking = blocking
-        self._close = blocking.close
-        self.admin = Stub(blocking.admin)
-        self.directory = Stub(blocking.directory)
-        self.endpoints = Stub(blocking.endpoints)
-        self.resources = Stub(blocking.resources)
+        self._blocking, self.remote = blocking, blocking.remote
+        self.admin, self.directory = Stub(blocking.admin), Stub(blocking.directory)
+        self.endpoints, self.resources = Stub(blocking.endpoints), Stub(blocking.resources)
 
-    def _hurry(self) -> None:
-        self._blocking._connection.hurried = True
-
-    @property
-    def remote(self) -> bool:
-        return self._blocking.remote
-
-    def open(self, path: str = "", *, datagrams: bool = False, device: str = "", blob: bytes = b"",
-             send_depth: int = 256, receive_depth: int = 256,
-             max_message_size: int = MAX_MESSAGE_BYTES, qkey: int | None = None,
-             linger: float = 15.0) -> Opening[Endpoint]:
-        return Opening(lambda: Endpoint(self._blocking.open(
-            path, datagrams=datagrams, device=device, blob=blob, send_depth=send_depth,
-            receive_depth=receive_depth, max_message_size=max_message_size, qkey=qkey,
-            linger=linger)))
-
-    async def members(self, group: str) -> list[Member]:
-        return await in_thread(partial(self._blocking.members, group))
+    open = _opening(Endpoint, _client.Client.open)
+    watch = _opening(Watch, _client.Client.watch)
+    join = _opening(Membership, _client.Client.join)
+    members = _threaded(_client.Client.members)
+    select_path = _threaded(_client.Client.select_path)
 
     async def wait(self, group: str, members: int | None = None, *, names: Iterable[str] = (),
                    timeout: float | None = None) -> list[Member]:
-        deadline = Deadline(timeout)
-        waiting = await in_thread(
-            lambda: GroupWait(self._blocking._connection.link(), group, members, names, timeout),
-            GroupWait.cancel)
-        try:
-            if await Driver(waiting).wait(waiting.met, deadline) is None:
-                raise waiting.timed_out_error()
-        finally:
-            waiting.cancel()
-        return await self.members(group)
-
-    def watch(self, group: str) -> _OpeningWatch:
-        return _OpeningWatch(lambda: Watch(self._blocking.watch(group)))
-
-    def join(self, path: str, address: Address, *, blob: bytes = b"",
-             ports: Iterable[Member.Port] = ()) -> Opening[Membership]:
-        return Opening(
-            lambda: Membership(self._blocking.join(path, address, blob=blob, ports=ports)))
-
-    async def select_path(self, peer: Member | Address | None = None, *, device: str = "",
-                          options: RouteOptions | None = None) -> endpoints_pb2.Path:
-        return await in_thread(
-            partial(self._blocking.select_path, peer, device=device, options=options))
+        seconds = Deadline(_groups.GLANCE_SECONDS if timeout == 0 else timeout).left()
+        with _groups.waiting_for(self._blocking._connection, group, members, names) as found:
+            return await asyncio.wait_for(asyncio.wrap_future(found), seconds)
 
 
 def connect(run_dir: Path | None = None, *, server: str | None = None,

@@ -1,12 +1,11 @@
 """Every failure of this package is an Error, whose text names the cause and the remedy."""
 
-from __future__ import annotations
-
 
 class Error(Exception):
     """After a send, `maybe_delivered` is False only if the message certainly did not arrive."""
 
     maybe_delivered = False
+    unread = 0  # So many messages were delivered to peers that closed and never read them.
 
 
 class TimedOutError(Error, TimeoutError):
@@ -18,7 +17,7 @@ class ClosedError(Error):
 
 
 class ForkedError(Error):
-    """This process was forked from one that had connected."""
+    """The object came through fork(), or the call needs gRPC and the parent had used it."""
 
 
 class VersionMismatchError(Error):
@@ -39,6 +38,10 @@ class InvalidArgumentError(Error, ValueError):
 
 class TooLongError(InvalidArgumentError):
     """The message is above 1 GiB, the datagram above the MTU, or the buffer too small."""
+
+
+class BadBufferError(InvalidArgumentError, TypeError):
+    """The object holds no bytes that can be sent, or cannot be received into."""
 
 
 class NotFoundError(Error, LookupError):
@@ -63,6 +66,10 @@ class ResourceExhaustedError(Error):
 
 class RefusedError(Error):
     """The receiver would not take a message of that size. Other messages are not affected."""
+
+
+class AbandonedError(Error):
+    """Another thread or task has called abandon() for that peer."""
 
 
 class UnavailableError(Error, ConnectionError):
@@ -91,36 +98,3 @@ class PeerRestartedError(PeerLostError):
 
 class PeerUnreachableError(PeerLostError):
     """There is no route to the peer, or its daemon does not answer."""
-
-
-_BY_GRPC_CODE: dict[int, type[Error]] = {
-    3: InvalidArgumentError,
-    4: TimedOutError,
-    5: NotFoundError,
-    6: NameTakenError,
-    7: PermissionDeniedError,
-    8: ResourceExhaustedError,
-    9: FailedPreconditionError,
-    11: InvalidArgumentError,
-    14: UnavailableError,
-    16: PermissionDeniedError,
-}
-
-
-def from_status(code: int, message: str) -> Error:
-    """The error for a gRPC status code, such as that of one item of a batch."""
-    return _BY_GRPC_CODE.get(code, Error)(message)
-
-
-def _again(error: Error) -> Error:
-    """A copy to raise, since an exception that is kept would keep its callers' frames."""
-    copy = type(error)(str(error))
-    copy.maybe_delivered = error.maybe_delivered
-    return copy
-
-
-def _of_send(cause: Error, maybe_delivered: bool) -> Error:
-    fate = "unknown whether it was delivered" if maybe_delivered else "not delivered"
-    error = type(cause)(f"{cause} ({fate})")
-    error.maybe_delivered = maybe_delivered
-    return error

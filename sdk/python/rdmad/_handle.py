@@ -1,0 +1,102 @@
+"""An endpoint of the C library: its life, and the two ways to call it."""
+
+import sys
+import threading
+from ctypes import byref, c_size_t, c_void_p, sizeof
+from typing import Any
+
+from . import _native, _process, errors
+from ._connection import Connection
+from ._message import MAX_MESSAGE_BYTES, Peer
+from ._native import NO_WAIT, Deadline, check, quick, waiting
+
+_MAX_DEPTH = 16384
+_HURRIED_LINGER = 1.0
+_SPIN_NS = 200_000  # Python takes longer to answer than C does.
+
+
+class Handle:
+    def __init__(self, connection: Connection, path: str, *, datagrams: bool,
+                 confirm_receives: bool, max_message_size: int, qkey: int | None, linger: float,
+                 **request: Any) -> None:
+        for depth in "send_depth", "receive_depth":
+            if not 1 <= request[depth] <= _MAX_DEPTH:
+                raise errors.InvalidArgumentError(
+                    f"{depth} is {request[depth]}; give 1 to {_MAX_DEPTH}")
+        if max_message_size < 0 or not 0 <= (qkey or 0) < 1 << 32:
+            raise errors.InvalidArgumentError(
+                "max_message_size is negative, or qkey is outside 32 bits; give one in range")
+        Deadline(linger)  # A bad one must not keep it from closing.
+        self.group, _, self.name = path.partition("/")
+        self.closed = self.hurried = False
+        self.pointer = c_void_p()
+        # The library starts a relay with its lock held, and that needs the GIL.
+        self.library = waiting if connection.target.server else quick
+        self._connection, self._linger, self._closing = connection, linger, threading.RLock()
+
+        options = self._options = _native.Options()  # It keeps start_relay alive.
+        quick.rdmad_options_init(byref(options), c_size_t(sizeof(options)))
+        options.flags = (_native.RETURN_FOR_SIGNALS | _native.DATAGRAMS * bool(datagrams)
+                         | _native.CONFIRM_RECEIVES * bool(confirm_receives))
+        options.send_depth, options.receive_depth = request["send_depth"], request["receive_depth"]
+        options.max_message_size = min(max_message_size, MAX_MESSAGE_BYTES)
+        options.spin_ns, options.qkey = _SPIN_NS, -1 if qkey is None else qkey
+        options.device = _native.text(request["device"])
+        options.blob, options.blob_size = request["blob"], len(request["blob"])
+        if connection.target.server:
+            from ._relay import starter
+            connection.link()
+            options.start_relay = starter(connection, group=self.group, name=self.name, **request)
+        check(self._open(path))
+        connection.adopt(self.close)
+
+    def _open(self, path: str) -> Any:
+        session = None if self._connection.target.server else self._connection.session()
+        self._options.session = session
+        return waiting.rdmad_open(None, _native.text(path), byref(self._options), byref(self.pointer))
+
+    def attempt(self, function: str, *arguments: Any) -> bool:
+        """False if the call would have to wait."""
+        status = getattr(self.library, function)(self.pointer, *arguments, NO_WAIT)
+        return status == 0 or status not in (_native.TIMED_OUT, _native.RING_FULL) and bool(
+            check(status))
+
+    def wait(self, deadline: Deadline, function: str, *arguments: Any) -> None:
+        """Signal handlers run between the turns of its loop."""
+        call, status = getattr(waiting, function), _native.INTERRUPTED
+        while status == _native.INTERRUPTED:
+            status = call(self.pointer, *arguments, deadline.nanoseconds())
+        check(status)
+
+    def info(self) -> _native.Info:
+        info = _native.Info()
+        check(self.library.rdmad_endpoint_info(self.pointer, byref(info)))
+        return info
+
+    def close(self) -> None:
+        if self._connection.inherited():
+            return
+        with self._closing:
+            if self.closed:
+                return
+            hurried = (self.hurried or self._connection.hurried
+                       or isinstance(getattr(sys, "last_value", None), KeyboardInterrupt))
+            linger = min(self._linger, _HURRIED_LINGER) if hurried else self._linger
+            try:
+                self.wait(Deadline(linger), "rdmad_shutdown")
+            finally:
+                self.closed = True
+                waiting.rdmad_shutdown(self.pointer, NO_WAIT)  # A signal may have ended the first.
+                self._connection.release(self.close)
+
+    def drop(self) -> None:
+        """The collector can run in a thread that holds the very locks which closing takes."""
+        def finish() -> None:
+            _process.close_unattended(self.close)
+            waiting.rdmad_free(self.pointer)
+
+        _process.in_background(finish)
+
+
+def sender_of(message: _native.Message) -> Peer:
+    return Peer._of(_native.Peer(message.peer_name, message.peer.address))
