@@ -5,6 +5,9 @@ function(rdmad_example name)
   target_compile_options(rdmad_example_${name} PRIVATE -O0)  # Nothing times them.
 endfunction()
 
+add_executable(rdmad_example_c_echo c/echo.c)
+target_link_libraries(rdmad_example_c_echo PRIVATE rdmad_c)
+
 rdmad_example(echo)
 rdmad_example(echo_server)
 rdmad_example(cache)

@@ -126,8 +126,9 @@ absl::Status ServeKeys(rdmad::Endpoint& endpoint) {
     const auto request = endpoint.Receive(rdmad::After(Shard::kRefresh));
     if (absl::IsDeadlineExceeded(request.status())) continue;
     RDMAD_RETURN_IF_ERROR(request.status());
-    // A client that gets no answer takes it as a miss.
-    endpoint.Post(request->peer, shard.Answer(request->data), rdmad::kNoWait).IgnoreError();
+    // A client that gets no answer takes it as a miss. One that reads none loses them.
+    const auto posted = endpoint.Post(request->peer, shard.Answer(request->data), rdmad::kNoWait);
+    if (absl::IsDeadlineExceeded(posted)) endpoint.Abandon(request->peer).IgnoreError();
   }
 }
 

@@ -182,6 +182,11 @@ int rdmad_message_release(rdmad_endpoint* endpoint, rdmad_message* message) {
   });
 }
 
+int rdmad_message_keep(rdmad_endpoint* endpoint, const rdmad_message* message) {
+  if (message == nullptr) return c::FailNull("the message");
+  return c::With(endpoint, [&](Endpoint& self) { return self.Keep(message->token); });
+}
+
 int rdmad_message_put_back(rdmad_endpoint* endpoint, rdmad_message* message) {
   if (message == nullptr) return c::FailNull("the message");
   return c::With(endpoint, [&](Endpoint& self) {

@@ -354,7 +354,8 @@ Error Endpoint::Flush(uint64_t posted, Deadline deadline) {
 Error Endpoint::Abandon(const rdmad_peer& peer, uint64_t& count) {
   const Call call(*this);
   Pump();
-  if (backend_ == nullptr) return CheckWorking();
+  count = 0;
+  if (backend_ == nullptr) return closing_ ? ClosedError() : Error();  // Nothing is unfinished.
   if (Error error = outbox_.CheckPeer(peer)) return error;
   count = outbox_.Abandon(peer);
   Resume();
@@ -395,6 +396,11 @@ Error Endpoint::Receive(rdmad_message& message, size_t capacity, Deadline deadli
 Error Endpoint::Release(uint64_t token) {
   const Call call(*this);
   return inbox_.Release(token) ? Error() : NotHeldError();
+}
+
+Error Endpoint::Keep(uint64_t token) {
+  const Call call(*this);
+  return inbox_.Keep(token) ? Error() : NotHeldError();
 }
 
 Error Endpoint::PutBack(uint64_t token) {

@@ -45,6 +45,7 @@ class Endpoint final : public Monitor {
   // A message above `capacity` stays.
   Error Receive(rdmad_message& message, size_t capacity, Deadline deadline);
   Error Release(uint64_t token);
+  Error Keep(uint64_t token);
   Error PutBack(uint64_t token);
   // The oldest `count` of those that have been received, or all if there are fewer.
   Error Confirm(uint32_t count, Deadline deadline);

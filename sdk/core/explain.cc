@@ -50,7 +50,7 @@ Error ExplainCause(const rings::Completion& completion, bool of_messages, const 
     case Cause::kCancelled:
       break;
     case Cause::kFlushed:
-      return {RDMAD_RINGS_FAILED,
+      return {RDMAD_FLUSHED,
               "the request was flushed when the queue was reset after a device error; post it "
               "again, and check the link with `rdmactl devices` if this goes on"};
     case Cause::kUnknownPeer:

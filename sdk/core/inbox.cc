@@ -19,20 +19,32 @@ rdmad_message Inbox::Take() {
           uint64_t{held.generation} << 32 | index};
 }
 
-std::optional<Arrival> Inbox::Reclaim(uint64_t token) {
+Arrival* Inbox::Find(uint64_t token) {
   const auto index = static_cast<uint32_t>(token);
-  if (index >= held_.size() || held_[index].generation != token >> 32 ||
-      held_[index].arrival.origin == nullptr) {
-    return std::nullopt;
-  }
-  free_.push_back(index);
-  return std::move(held_[index].arrival);
+  const bool is_held = index < held_.size() && held_[index].generation == token >> 32 &&
+                       held_[index].arrival.origin != nullptr;
+  return is_held ? &held_[index].arrival : nullptr;
+}
+
+std::optional<Arrival> Inbox::Reclaim(uint64_t token) {
+  Arrival* arrival = Find(token);
+  if (arrival == nullptr) return std::nullopt;
+  free_.push_back(static_cast<uint32_t>(token));
+  return std::move(*arrival);
 }
 
 bool Inbox::Release(uint64_t token) {
   std::optional<Arrival> arrival = Reclaim(token);
-  if (arrival) arrival->origin->OnReleased(*arrival);
+  if (arrival && !arrival->kept) arrival->origin->OnReleased(*arrival);
   return arrival.has_value();
+}
+
+bool Inbox::Keep(uint64_t token) {
+  Arrival* arrival = Find(token);
+  if (arrival != nullptr && arrival->buffer && !std::exchange(arrival->kept, true)) {
+    arrival->origin->OnReleased(*arrival);
+  }
+  return arrival != nullptr;
 }
 
 bool Inbox::PutBack(uint64_t token) {

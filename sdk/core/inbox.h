@@ -16,6 +16,7 @@ struct Arrival {
   uint32_t size = 0;
   uint32_t slot = 0;  // The origin's, if there is no buffer.
   Buffer buffer;
+  bool kept = false;  // The origin no longer counts it, but the buffer is still in use.
 };
 
 // The messages that have arrived, and those that the application holds. It outlasts a reopen.
@@ -34,6 +35,7 @@ class Inbox {
   rdmad_message Take();
   // Each is false if the token is not that of a message which is held.
   bool Release(uint64_t token);
+  bool Keep(uint64_t token);
   bool PutBack(uint64_t token);
 
   // Drops those that wait, without counting them as read. Gives their origins.
@@ -45,6 +47,7 @@ class Inbox {
     uint32_t generation = 0;
   };
 
+  Arrival* Find(uint64_t token);
   std::optional<Arrival> Reclaim(uint64_t token);
 
   std::deque<Arrival> waiting_;

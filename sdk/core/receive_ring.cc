@@ -62,7 +62,7 @@ bool ReceiveRing::Finish(const rings::Completion& completion, Arrival& arrival) 
 void ReceiveRing::Release(Arrival& arrival) {
   if (!arrival.buffer) return PostSlot(arrival.slot);
   ReturnToBudget(arrival.buffer, arrival.size);
-  arrival.buffer = {};
+  if (!arrival.kept) arrival.buffer = {};
 }
 
 void ReceiveRing::ReturnToBudget(const Buffer& buffer, uint32_t size) {

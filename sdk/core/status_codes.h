@@ -43,6 +43,7 @@ inline constexpr auto kStatusCodes = std::to_array<std::pair<rdmad_status, GrpcC
     {RDMAD_RINGS_FAILED, kAborted},
     {RDMAD_PEER_RESTARTED, kAborted},
     {RDMAD_ABANDONED, kAborted},
+    {RDMAD_FLUSHED, kAborted},
     {RDMAD_REFUSED, kOutOfRange},
     {RDMAD_DEVICE_ERROR, kInternal},
     {RDMAD_UNAVAILABLE, kUnavailable},

@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "sdk/core/status_codes.h"
 #include "sdk/cpp/c_types.h"
+#include "sdk/cpp/message_views.h"
 #include "sdk/cpp/open_request.h"
 #include "sdk/cpp/relay.h"
 
@@ -68,6 +69,7 @@ Endpoint::Endpoint(Client client, EndpointOptions options)
     : options_(std::move(options)),
       remote_(client.remote()),
       process_(getpid()),
+      views_(std::make_unique<sdk::MessageViews>()),
       client_(std::move(client)) {}
 
 absl::Status Endpoint::OpenHandle(std::string_view path) {
@@ -209,12 +211,7 @@ absl::StatusOr<uint64_t> Endpoint::Abandon(const Peer& peer) {
 }
 
 absl::Status Endpoint::Take(rdmad_message& message, Deadline deadline) {
-  if (has_views_.load(std::memory_order_relaxed)) {  // This thread has set it if it matters.
-    std::unique_lock lock(mutex_);
-    rdmad_message viewed = std::exchange(views_[std::this_thread::get_id()], {});
-    lock.unlock();
-    if (viewed.token != 0) rdmad_message_release(handle_, &viewed);
-  }
+  views_->EndOwn(handle_);
   int result = rdmad_recv(handle_, &message, sdk::NanosecondsUntil(deadline));
   if (result == RDMAD_TIMED_OUT && has_descriptor_) {
     rdmad_rearm(handle_);
@@ -235,10 +232,8 @@ absl::StatusOr<Message> Endpoint::Receive(Deadline deadline) {
 absl::StatusOr<MessageView> Endpoint::ReceiveInPlace(Deadline deadline) {
   rdmad_message message;
   RDMAD_RETURN_IF_ERROR(Take(message, deadline));
-  has_views_.store(true, std::memory_order_relaxed);
-  const std::lock_guard lock(mutex_);
-  views_[std::this_thread::get_id()] = message;
-  return MessageView{{static_cast<const char*>(message.data), message.size}, SenderOf(message)};
+  Peer sender = SenderOf(message);
+  return MessageView{views_->Hold(handle_, message), std::move(sender)};
 }
 
 absl::Status Endpoint::Confirm(Deadline deadline) {

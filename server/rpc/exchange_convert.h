@@ -13,10 +13,18 @@
 
 namespace rdmad::rpc {
 
+// docs/grpc-messages.md lists the codes.
 inline absl::Status ToStatus(const core::Error& error) {
-  // The manual gives this code for a peer that has closed.
-  if (error.status == RDMAD_PEER_CLOSED) return absl::UnavailableError(error.text);
-  return {static_cast<absl::StatusCode>(core::GrpcCodeOf(error.status)), error.text};
+  using Code = absl::StatusCode;
+  auto code = static_cast<Code>(core::GrpcCodeOf(error.status));
+  if (error.status == RDMAD_PEER_CLOSED || error.status == RDMAD_PEER_RESTARTED) {
+    code = Code::kUnavailable;
+  }
+  if (error.status == RDMAD_PEER_NO_MEMORY) code = Code::kOutOfRange;
+  if (error.status == RDMAD_DEVICE_ERROR) code = Code::kAborted;
+  if (error.cause == rings::Cause::kTimedOut) code = Code::kDeadlineExceeded;
+  if (error.cause == rings::Cause::kWrongService) code = Code::kFailedPrecondition;
+  return {code, error.text};
 }
 
 inline core::Error ToError(const absl::Status& status) {

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import statistics
 import sys
 import time
 from collections.abc import Iterator, Sequence
 
 import subjects
 from report import BANDWIDTH, RATE, SECONDS, TIME, alternate, comparison, limit
-from subjects import Daemon, Server
+from subjects import MIB, Daemon, Server
 
 TWO_CPUS = ["taskset", "-c", ",".join(map(str, subjects.CPUS))]
 CPP = [*TWO_CPUS, subjects.BUILD / "testbin/message_clients"]
@@ -50,9 +51,15 @@ def round_trips(rounds: int, daemon: Daemon) -> str:
                       lambda: figure(PYTHON, "call", socket)))
 
 
-def bandwidth(clients: Sequence[object], daemon: Daemon) -> float:
+def first_message(rounds: int, daemon: Daemon) -> str:
+    with receiver(CPP, "echo", daemon):
+        times = [figure(CPP, "first", daemon.folder) for _ in range(10 * rounds)]
+    return limit("C: open, send and receive the answer", statistics.median(times) / 1000, "ms", 2)
+
+
+def bandwidth(clients: Sequence[object], daemon: Daemon, mode: str = "pour") -> float:
     with receiver(clients, "sink", daemon):
-        return figure(clients, "pour", daemon.folder)
+        return figure(clients, mode, daemon.folder)
 
 
 def waiting(what: str, clients: Sequence[object], mode: str, daemon: Daemon) -> str:
@@ -69,6 +76,10 @@ def rows(rounds: int) -> list[str]:
             comparison("C++ batch interface, 64 bytes: rate", "`rdmactl bench rate`", RATE, 0.9,
                        alternate(rounds, lambda: figure(CPP, "batch", daemon.folder),
                                  lambda: daemon.bench("rate", daemon, SECONDS))),
+            first_message(rounds, daemon),
+            comparison("C++, one byte above 16 MiB: bandwidth", "16 MiB", BANDWIDTH, 0.9,
+                       alternate(rounds, lambda: bandwidth(CPP, daemon, f"pour:{16 * MIB + 1}"),
+                                 lambda: bandwidth(CPP, daemon, f"pour:{16 * MIB}"))),
             round_trips(rounds, daemon),
             comparison("Python, 1 MiB: bandwidth", "C++", BANDWIDTH, 0.5,
                        alternate(rounds, lambda: bandwidth(PYTHON, daemon),

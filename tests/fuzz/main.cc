@@ -36,11 +36,28 @@ void FuzzGidTables(Input input) {
   }
 }
 
+// Most inputs are given a good version and length, or few would get past those checks.
+void FuzzAttach(Input input) {
+  const std::span<const std::byte> given = input.Bytes();
+  for (const size_t body : {size_t{0}, sizeof(rings::PeerRecord), sizeof(rings::OpenRequest)}) {
+    std::vector<std::byte> bytes(given.begin(), given.end());
+    RequirePrintable(rpc::ParseAttachRequest(bytes).status());
+    bytes.resize(sizeof(rings::AttachRequest) + body);
+    std::memcpy(bytes.data(), &rings::kVersion, sizeof rings::kVersion);
+    const auto request = rpc::ParseAttachRequest(bytes);
+    if (!request.ok()) continue;
+    const bool opens = request->kind == rings::AttachKind::kOpen;
+    const bool finds = request->kind == rings::AttachKind::kFindPeer;
+    Require(opens == (body == sizeof request->open) && finds == (body == sizeof request->peer),
+            "an attach request passed with the wrong body");
+    Require(request->open.blob.size == request->open.blob.view().size() &&
+                request->peer.name.size == request->peer.name.view().size(),
+            "an attach request passed with text that is cut short");
+  }
+}
+
 void FuzzControl(Input input) {
   const std::span<const std::byte> bytes = input.Bytes();
-  const auto request = rpc::ParseAttachRequest(bytes);
-  Require(!request.ok() || (bytes.size() == sizeof *request && request->version == rings::kVersion),
-          "a bad attach request passed");
   const auto signal = resources::RcSignal::Parse(bytes);
   Require(!signal || std::equal(bytes.begin(), bytes.end(), signal->bytes().begin(),
                                 signal->bytes().end()),
@@ -54,11 +71,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   namespace fuzz = rdmad::fuzz;
   static const auto target = [] {
     const std::map<std::string, void (*)(fuzz::Input)> targets = {
-        {"addresses", fuzz::FuzzAddresses},
-        {"control", fuzz::FuzzControl},
-        {"gid-tables", fuzz::FuzzGidTables},
-        {"rings", fuzz::FuzzRings},
-        {"roce", fuzz::FuzzRoce},
+        {"addresses", fuzz::FuzzAddresses}, {"attach", fuzz::FuzzAttach},
+        {"control", fuzz::FuzzControl},     {"gid-tables", fuzz::FuzzGidTables},
+        {"rings", fuzz::FuzzRings},         {"roce", fuzz::FuzzRoce},
         {"transport", fuzz::FuzzTransport}};
     const char* name = std::getenv("RDMAD_FUZZ_TARGET");
     fuzz::Require(name != nullptr && targets.contains(name),

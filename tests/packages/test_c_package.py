@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 from api import Client, ref
-from harness import Process
-from installing import (ABI, HERE, UNPRIVILEGED, check_c_library, cmake_build, pkg_config, tool,
-                        user_environment)
+from harness import ROOT, Process
+from installing import (ABI, HERE, UNPRIVILEGED, as_user, check_c_library, cmake_build, pkg_config,
+                        tool, user_environment)
 
 C99 = ["gcc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wstrict-prototypes", "-Werror"]
 
@@ -23,9 +23,16 @@ def test_the_library_exports_its_abi_alone_and_needs_only_standard_libraries(sdk
 
 def test_the_header_is_c99_and_keeps_the_abi(sdk):
     tool(*C99, *pkg_config(sdk, "--cflags", "rdmad-c"), "-fsyntax-only", ABI)
-    header = (sdk / "include/rdmad/rings.h").read_text()
-    constants = set(re.findall(r"(RDMAD_\w+) (?:= |INT64_C|\d)", header))
+    headers = "".join((sdk / f"include/rdmad/{name}.h").read_text()
+                      for name in ("rdmad", "relay", "rings"))
+    constants = set(re.findall(r"(RDMAD_\w+) (?:= |INT64_C|\d)", headers))
     assert constants == set(re.findall(r"RDMAD_\w+", ABI.read_text()))
+
+
+def test_the_example_needs_no_other_library(sdk, folder, daemon):
+    tool(*C99, ROOT / "examples/c/echo.c", *pkg_config(sdk, "--cflags", "--libs", "rdmad-c"), "-o",
+         folder / "echo")
+    assert as_user(daemon, folder / "echo") == "cache says: hello\n"
 
 
 def with_pkg_config(sdk, folder):

@@ -58,6 +58,37 @@ def test_a_cancelled_recv_loses_no_message(daemon, way, group):
     run(getattr(daemon, way), group, scenario)
 
 
+def test_loops_of_two_threads_share_an_endpoint(daemon, group):
+    async def scenario(client, a, b):
+        async def take():
+            return [(await b.recv()).data[0] for _ in range(100)]
+
+        takers = asyncio.gather(take(), asyncio.to_thread(asyncio.run, take()))
+        for number in range(200):
+            await a.send("b", bytes([number]))
+        assert sorted(sum(await takers, [])) == list(range(200))
+
+    run(daemon.local, group, scenario)
+
+
+def test_a_stuck_peer_holds_up_only_its_own_tasks(daemon, way, group):
+    async def scenario(client, a, b):
+        async with client.open(f"{group}/stuck", confirm_receives=True) as stuck:
+            sends = [asyncio.create_task(a.send("stuck", b"")) for _ in range(21)]
+            await stuck.recv()
+            await stuck.confirm()
+            await sends.pop(0)
+            for _ in sends:
+                await stuck.recv()
+            await a.send("b", b"through")
+            assert (await b.recv()).data == b"through"
+            assert a.abandon("stuck") == 20
+            for outcome in await asyncio.gather(*sends, return_exceptions=True):
+                assert isinstance(outcome, rdmad.AbandonedError)
+
+    run(getattr(daemon, way), group, scenario)
+
+
 def test_groups_and_stubs(daemon, group):
     async def scenario(client, a, b):
         waiting = asyncio.create_task(client.wait(group, members=3))

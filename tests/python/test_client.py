@@ -1,5 +1,6 @@
 """Connecting, groups, the management API, and the daemon's death."""
 
+import select
 import socket
 import struct
 import tempfile
@@ -94,6 +95,7 @@ def test_the_daemon_dies_and_returns(own_daemon, way, threads):
         incarnation = watch.next(TIMEOUT).member.address.incarnation
         own_daemon.join("d/mortal", "--address", "127.0.0.9,qpn=9")
         assert watch.next(TIMEOUT)[:2] == ("joined", "mortal")
+        descriptor = a.fileno()
         a.send("b", b"kept")
         for _ in range(20):
             a.post("b", b"stuck")
@@ -116,6 +118,9 @@ def test_the_daemon_dies_and_returns(own_daemon, way, threads):
         a.send("b", b"new")
         arrived = list(iter(lambda: b.recv(TIMEOUT).data, b"new"))
         assert arrived[0] == b"kept" and set(arrived[1:]) <= {b"stuck"}
+        b.send("a", b"back")
+        assert select.select([descriptor], [], [], TIMEOUT)[0] == [a.fileno()]
+        assert a.recv(timeout=0).data == b"back"
 
         member, = client.wait("d", names=["direct"], timeout=TIMEOUT)
         assert member.address.incarnation == incarnation

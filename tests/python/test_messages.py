@@ -46,8 +46,9 @@ def test_recv_into_keeps_a_message_that_does_not_fit(pair):
     a.send("b", sent)
     with pytest.raises(rdmad.TooLongError, match="40000 bytes"):
         b.recv_into(bytearray(8), TIMEOUT)
-    with pytest.raises(TypeError, match="writable"):
-        b.recv_into(bytes(40000))
+    for unfit, cause in (numpy.frombuffer(bytes(40000)), "read-only"), (sent.T, "strided"):
+        with pytest.raises(rdmad.BadBufferError, match=cause):
+            b.recv_into(unfit)
     received = numpy.zeros_like(sent)
     assert b.recv_into(received) == (40000, "a")
     assert (received == sent).all()
@@ -126,7 +127,7 @@ def test_bad_input_gives_typed_errors(client, pair, group):
     a, b = pair
     with pytest.raises(rdmad.UnknownPeerError, match="nobody.*not delivered"):
         a.send("nobody", b"")
-    for name in "", "two words", "g/b":
+    for name in "", "two words", "g/b", "b\0c":
         with pytest.raises(rdmad.InvalidArgumentError, match="peer name"):
             a.send(name, b"")
     with pytest.raises(TypeError, match="peer name"):
@@ -166,6 +167,7 @@ def test_a_refusal_affects_one_message(local, client, group):
 def test_no_message_reaches_a_successor_before_the_restart_is_reported(client, pair, group):
     a, b = pair
     a.send("b", b"first")
+    b.recv(TIMEOUT)
     b.close()
     with client.open(f"{group}/b") as successor:
         a.post("b", b"lost")
@@ -174,8 +176,7 @@ def test_no_message_reaches_a_successor_before_the_restart_is_reported(client, p
         assert not failure.value.maybe_delivered
         a.send("b", b"again", TIMEOUT)
         assert successor.recv(TIMEOUT).data == b"again"
-        with pytest.raises(rdmad.PeerRestartedError):
-            a.flush()
+        a.flush()
     with pytest.raises(rdmad.PeerClosedError):
         a.send("b", b"", TIMEOUT)
     with pytest.raises(rdmad.UnknownPeerError):
@@ -189,6 +190,50 @@ def test_close_raises_a_failure_that_nobody_has_seen(pair):
     a.post("b", b"lost")
     with pytest.raises(rdmad.PeerClosedError):
         a.close()
+
+
+def test_what_had_arrived_is_read_after_close(pair):
+    a, b = pair
+    payloads = [b"small", bytes(MIB), b""]
+    for payload in payloads:
+        a.send("b", payload)
+    b.close()
+    assert [message.data for message in b] == payloads
+    a.close()
+
+
+def test_the_sender_hears_of_messages_that_were_never_read(client, group):
+    with client.open(f"{group}/a") as a:
+        with client.open(f"{group}/b") as b:
+            for _ in range(5):
+                a.send("b", b"job")
+            b.recv(TIMEOUT)
+        del b
+        with pytest.raises(rdmad.PeerClosedError, match="4 of the delivered") as failure:
+            wait_until(a.flush, "the report")
+        assert failure.value.unread == 4
+
+
+def test_a_stuck_peer_is_named_and_abandoned(client, pair, group):
+    a, b = pair
+    with client.open(f"{group}/stuck", confirm_receives=True):
+        with pytest.raises(rdmad.RingFullError, match='"stuck"'):
+            while True:
+                a.post("stuck", bytes(1000), timeout=0)
+        a.send("b", b"through", TIMEOUT)
+        assert b.recv(TIMEOUT).data == b"through"
+        assert a.abandon("stuck") == 256
+        a.flush(TIMEOUT)
+
+
+def test_success_waits_for_the_confirm(client, group):
+    with client.open(group) as a, client.open(f"{group}/b", confirm_receives=True) as b:
+        a.post("b", b"job")
+        b.recv(TIMEOUT)
+        with pytest.raises(rdmad.TimedOutError):
+            a.flush(timeout=0.05)
+        b.confirm(TIMEOUT)
+        a.flush(TIMEOUT)
 
 
 def test_a_dropped_endpoint_delivers_and_leaves(client, group):

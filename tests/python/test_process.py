@@ -1,8 +1,11 @@
 """Signals, fork(), exit and permissions, each in a process of its own."""
 
 import signal
+import sys
 
-from harness import TIMEOUT
+import pytest
+
+from harness import TIMEOUT, Process
 
 
 def finished(process):
@@ -110,11 +113,12 @@ def test_a_forked_child_gets_errors_and_leaves_the_parent_alone(program, daemon,
             a.send("a", b"before")
             if os.fork() == 0:
                 for call in (a.recv, a.flush, a.reopen, lambda: a.send("a", b""), client.open,
-                             client.admin.GetStatus, watch.next, rdmad.connect):
+                             client.admin.GetStatus, watch.next,
+                             lambda: rdmad.connect().members(group)):
                     try:
                         call()
                     except rdmad.ForkedError as error:
-                        print("spawn" in str(error))
+                        print("fork" in str(error))
                 sys.exit(3)
             print(os.waitstatus_to_exitcode(os.wait()[1]))
             a.send("a", b"after")
@@ -123,21 +127,70 @@ def test_a_forked_child_gets_errors_and_leaves_the_parent_alone(program, daemon,
     assert finished(process) == ["True"] * 8 + ["3", "before", "after", "1"]
 
 
-def test_a_child_forked_before_the_first_connect_works(program):
-    process = program("""
-        import multiprocessing
+@pytest.mark.parametrize("before", ["", "client.open(group)", "client.members(group)"])
+def test_a_forked_child_opens_endpoints_of_its_own(program, before):
+    process = program(f"""
+        import multiprocessing, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
 
         def child():
             with rdmad.connect() as client, client.open(group + "/child") as endpoint:
-                client.wait(group, names=["parent"])
                 endpoint.send("parent", b"hello")
 
+        client = rdmad.connect()
+        parent = client.open(group + "/parent")
+        {before}
         worker = multiprocessing.get_context("fork").Process(target=child)
         worker.start()
-        print(rdmad.connect().open(group + "/parent").recv().data.decode())
+        print(parent.recv().peer)
         worker.join()
         """)
-    assert finished(process) == ["hello"]
+    assert finished(process) == ["child"]
+
+
+POSTING_CHILD = """
+import multiprocessing, sys, threading, rdmad
+
+def post(endpoint):
+    for number in range(100):
+        endpoint.post("b", bytes([number]) * 10_000)
+
+def child(run_dir, group, who):
+    endpoint = rdmad.connect(run_dir).open(group)
+    if who == "main thread":
+        post(endpoint)
+    else:
+        threading.Thread(target=lambda: (threading.main_thread().join(), post(endpoint))).start()
+
+if __name__ == "__main__":
+    worker = multiprocessing.get_context(sys.argv[1]).Process(target=child, args=sys.argv[2:])
+    worker.start()
+    worker.join()
+    print(worker.exitcode)
+"""
+
+
+@pytest.mark.parametrize("who", ["main thread", "later thread"])
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_multiprocessing_child_delivers_its_posts(daemon, local, group, tmp_path, method, who):
+    (tmp_path / "child.py").write_text(POSTING_CHILD)
+    with local.open(f"{group}/b", receive_depth=2) as b:
+        process = Process([sys.executable, "-B", tmp_path / "child.py", method, daemon.run_dir,
+                           group, who])
+        assert [b.recv(TIMEOUT).data[0] for _ in range(100)] == list(range(100))
+    assert finished(process) == ["0"]
+
+
+def test_local_messages_import_neither_grpc_nor_protobuf(program, daemon):
+    process = program("""
+        import sys
+        with rdmad.connect() as client, client.open(group + "/a") as a:
+            a.send("a", b"")
+            a.send(a.recv().peer, b"")
+            a.recv()
+        print(rdmad.__version__, "grpc" in sys.modules, "google.protobuf" in sys.modules)
+        """)
+    assert finished(process) == [daemon.json("status")["version"], "False", "False"]
 
 
 def test_exit_waits_for_posted_messages_and_reports_failures(program, local, group):

@@ -11,7 +11,7 @@ add_test(NAME cluster COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${cl
 # The same tests on Soft-RoCE: a few for every run, and the rest among the slow ones.
 set(in_guest ${PROJECT_SOURCE_DIR}/tests/guest/run --timeout 1400 --env ${programs}
              --env RDMAD_TEST_DEVICE=rxe0 ${pytest})
-set(short ${CMAKE_CURRENT_SOURCE_DIR}/test_probe.py)
+set(short ${CMAKE_CURRENT_SOURCE_DIR}/test_probe.py ${CMAKE_CURRENT_SOURCE_DIR}/test_sdks.py)
 list(TRANSFORM short PREPEND --ignore= OUTPUT_VARIABLE without_short)
 add_test(NAME guest.short COMMAND ${in_guest} ${short})
 add_test(NAME guest.system COMMAND ${in_guest} ${CMAKE_CURRENT_SOURCE_DIR} ${without_short})

@@ -14,8 +14,9 @@ import struct
 from api import Client, ref
 from harness import TIMEOUT, wait_until
 
-VERSION = 1
-HELLO, REGION, COMPLETION_QUEUE, QUEUE_PAIR = 1, 2, 3, 4
+VERSION = 2
+(HELLO, REGION, COMPLETION_QUEUE, QUEUE_PAIR, OPEN, JOIN, LEAVE, CLOSE, FIND_PEER, PEER_PROBLEM,
+ REMOVE_PEER, ALLOCATE, FREE) = range(1, 14)
 SEND, RECEIVE = 1, 2
 SIGNALLED, HAS_IMMEDIATE = 1, 2
 Cause = enum.IntEnum("Cause", "NONE DEVICE FLUSHED UNKNOWN_PEER UNREACHABLE TOO_LONG "
@@ -23,8 +24,8 @@ Cause = enum.IntEnum("Cause", "NONE DEVICE FLUSHED UNKNOWN_PEER UNREACHABLE TOO_
 Failure = enum.IntEnum("Failure", "NONE BAD_DOORBELL BAD_ENTRY BAD_COMPLETION_DOORBELL DEVICE "
                        "DELETED", start=0)
 
-REQUEST = struct.Struct("=IIQ")
-REPLY = struct.Struct("=i508sQIII4x")
+REQUEST = struct.Struct("=IIQQQ")
+REPLY = struct.Struct("=i508sQIII4xQQ")
 SEND_ENTRY = struct.Struct("=QQQQIIBB22x")
 RECEIVE_ENTRY = struct.Struct("=QQQI4x")
 COMPLETION = struct.Struct("=QQ16sIIIIIIHBBBBBx")
@@ -32,10 +33,15 @@ COMPLETION = struct.Struct("=QQ16sIIIIIIHBBBBBx")
 SEND_DOORBELL, RECEIVE_DOORBELL, FAILURE, WORK_ENTRIES = 0, 128, 260, 384
 COMPLETION_DOORBELL, ANSWERED, COMPLETION_ENTRIES = 0, 132, 256
 
-Reply = collections.namedtuple("Reply", "code text bytes queue depth receive_depth descriptors")
+Reply = collections.namedtuple(
+    "Reply", "code text bytes queue depth receive_depth id handle descriptors body")
 Completion = collections.namedtuple(
     "Completion", "user_data peer source_gid source_qpn length immediate detail queue retired "
     "source_lid service_level opcode status cause flags data")
+
+
+def request(kind, handle=0, argument=0, version=VERSION):
+    return REQUEST.pack(version, kind, handle, 0, argument)
 
 
 class Attachment:
@@ -54,13 +60,13 @@ class Attachment:
 
     def exchange(self, packet, descriptors=()):
         socket.send_fds(self.socket, [packet], descriptors)
-        data, received, _, _ = socket.recv_fds(self.socket, 2 * REPLY.size, 4)
+        data, received, _, _ = socket.recv_fds(self.socket, 8192, 4)
         self._descriptors += received
-        code, text, *numbers = REPLY.unpack(data)
-        return Reply(code, text[:text.index(0)].decode(), *numbers, received)
+        code, text, *numbers = REPLY.unpack_from(data)
+        return Reply(code, text[:text.index(0)].decode(), *numbers, received, data[REPLY.size:])
 
     def ask(self, kind, handle=0):
-        return self.exchange(REQUEST.pack(VERSION, kind, handle))
+        return self.exchange(request(kind, handle))
 
     def get(self, kind, handle=0):
         reply = self.ask(kind, handle)

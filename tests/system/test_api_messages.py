@@ -17,7 +17,7 @@ pytest_plugins = ["api_fixtures"]
 host_only = pytest.mark.host_only
 
 MIB, GIB = 1 << 20, 1 << 30
-SLOT = 16 << 10  # A longer message takes a region of its own.
+SLOT = 16 << 10  # A longer message takes a buffer of its size.
 
 
 def noise(size):
@@ -89,7 +89,7 @@ def test_nothing_is_delivered_or_fetched_without_credit(regions, alpha, beta, ca
         ann.request(credit=1)
         assert ann.receive().data == data
         bob.outcome()
-    assert regions() == 2
+    wait_until(lambda: regions() == 2, "the idle buffer to go")
 
 
 @pytest.mark.parametrize("size", [10, MIB])
@@ -177,7 +177,7 @@ def test_a_dead_peer_times_out(alpha, start_daemon, call):
     pass_message(ann, bob, bob.address, b"alive")
     doomed.kill()
     ann.send(bob.address, b"dead")
-    ann.outcome(Code.DEADLINE_EXCEEDED, "not answered")
+    ann.outcome(Code.DEADLINE_EXCEEDED, "did not answer")
     pass_message(ann, ann, "ann", b"still usable")
 
 
@@ -226,7 +226,7 @@ def test_a_call_must_start_by_opening_a_message_endpoint(alpha, call, closing):
 @host_only
 def test_a_client_that_reads_nothing_holds_bounded_memory(regions, alpha, call, operator):
     ann, bob = call(alpha, "ann"), call(alpha, "bob", credit=100)
-    data, count = noise(40 * MIB), 4
+    data, count = noise(65 * MIB), 4
     for _ in range(count):
         ann.send("bob", data)
     for _ in range(count):
@@ -238,7 +238,7 @@ def test_a_client_that_reads_nothing_holds_bounded_memory(regions, alpha, call, 
         assert regions() <= 4  # For each call, its own and one message.
         assert bob.receive().data == data
         ann.outcome()
-    assert regions() == 2
+    wait_until(lambda: regions() == 2, "the idle buffers to go")
 
 
 @host_only
@@ -279,7 +279,7 @@ def test_cancelling_frees_everything(alpha, call, operator, regions, state):
     elif state == "unread":
         bob.send("ann", bytes(40 * MIB))
     elif state != "idle":
-        ann.send("bob", bytes(MIB))
+        ann.send("bob", bytes(64 * MIB if state == "waiting" else MIB))
         if state == "closed":
             ann.end_requests()
         else:
@@ -304,7 +304,7 @@ def test_the_daemon_stops_with_calls_in_progress(start_daemon, call, closing):
     ann, bob = call(daemon, "ann"), call(daemon, "bob", credit=1)
     before = operator.objects()["memory_regions"]
     for _ in range(2):
-        ann.send("bob", bytes(40 * MIB))
+        ann.send("bob", bytes(65 * MIB))
     wait_until(lambda: operator.objects()["memory_regions"] == before + 2, "the first message")
     daemon.stop()
     for one in ann, bob:

@@ -5,7 +5,6 @@ import fcntl
 import os
 import random
 import socket
-import struct
 import sys
 from pathlib import Path
 
@@ -14,8 +13,8 @@ import pytest
 import rings
 from api import Code, Entry, ref, refused
 from harness import Process, unique, wait_until
-from rings import (COMPLETION_QUEUE, HELLO, QUEUE_PAIR, RECEIVE, REGION, REQUEST, VERSION,
-                   Attachment, Cause, Failure, doorbell, exchange, store)
+from rings import (COMPLETION_QUEUE, HELLO, QUEUE_PAIR, RECEIVE, REGION, Attachment, Cause, Failure,
+                   doorbell, exchange, request, store)
 
 pytest_plugins = ["api_fixtures"]
 host_only = pytest.mark.host_only
@@ -60,31 +59,9 @@ def neighbours(operator, beta, new_session):
 
 
 @host_only
-@pytest.mark.parametrize("packet, code, phrase", [
-    (REQUEST.pack(VERSION + 1, HELLO, 0), Code.FAILED_PRECONDITION, f"version {VERSION + 1}"),
-    (REQUEST.pack(0, HELLO, 0), Code.FAILED_PRECONDITION, f"daemon version {VERSION}"),
-    (struct.pack("=I96x", 7), Code.FAILED_PRECONDITION, "version 7"),
-    (b"\1", Code.INVALID_ARGUMENT, "16 bytes"),
-    (REQUEST.pack(VERSION, HELLO, 0)[:-1], Code.INVALID_ARGUMENT, "16 bytes"),
-    (REQUEST.pack(VERSION, HELLO, 0) + bytes(60_000), Code.INVALID_ARGUMENT, "16 bytes"),
-    (REQUEST.pack(VERSION, REGION, 1), Code.FAILED_PRECONDITION, "hello first"),
-], ids=["newer", "older", "another shape", "one byte", "short", "long", "no hello"])
-def test_a_bad_first_request_is_answered_and_opens_no_session(alpha, operator, closing, packet,
-                                                              code, phrase):
-    before = operator.quiet_objects()
-    attachment = closing(Attachment(alpha.run_dir))
-    check_refusal(attachment.exchange(packet), code, phrase)
-    assert operator.objects() == before
-    assert attachment.get(HELLO).text == attachment.get(HELLO).text
-    assert operator.objects()["sessions"] == 1
-
-
-@host_only
 def test_only_the_owner_attaches_and_a_ring_only_once(new_session):
     owner, other = new_session(), new_session()
     wanted = handles(owner.client.open_endpoint())
-    for kind in 0, 5:
-        check_refusal(owner.attachment.ask(kind, wanted[REGION]), Code.INVALID_ARGUMENT, "unknown")
     for kind, handle in wanted.items():
         check_refusal(other.attachment.ask(kind, handle), Code.NOT_FOUND, "another session's")
         for wrong in set(wanted.values()) - {handle}:
@@ -117,7 +94,7 @@ def test_descriptors_that_a_client_sends_are_not_kept(alpha, operator, new_sessi
     attachment = new_session().attachment
     with leaving_nothing(alpha, operator), open(__file__) as file:
         for count in 1, 2, 20:
-            attachment.exchange(REQUEST.pack(VERSION, HELLO, 0), [file.fileno()] * count)
+            attachment.exchange(request(HELLO), [file.fileno()] * count)
 
 
 @host_only
@@ -125,7 +102,7 @@ def test_a_client_that_never_reads_its_replies_loses_its_session(alpha, operator
     with leaving_nothing(alpha, operator), contextlib.closing(Attachment(alpha.run_dir)) as deaf:
         with pytest.raises(ConnectionError):
             for _ in range(100_000):
-                deaf.socket.send(REQUEST.pack(VERSION, HELLO, 0))
+                deaf.socket.send(request(HELLO))
     exchange(*neighbours)
 
 

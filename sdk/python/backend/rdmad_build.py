@@ -21,9 +21,10 @@ ROOT = Path(__file__).resolve().parents[3]
 VERSION = re.findall(r"set\(RDMAD_VERSION (\S+)\)", (ROOT / "CMakeLists.txt").read_text())[0]
 NAME = f"rdmad-{VERSION}"
 # As in sdk/c/CMakeLists.txt.
-LIBRARY_SOURCES = ["sdk/c/*.cc", "common/os/spin_wait.cc", "common/rings/entries.cc"]
-SDIST = ["pyproject.toml", "CMakeLists.txt", "README.md", "proto", "sdk/c", "sdk/python",
-         "common/os", "common/rings"]
+LIBRARY_SOURCES = ["sdk/c/*.cc", "sdk/core/*.cc", "common/os/spin_wait.cc",
+                   "common/rings/entries.cc"]
+SDIST = ["pyproject.toml", "CMakeLists.txt", "README.md", "proto", "sdk/c", "sdk/core",
+         "sdk/python", "common/base", "common/os", "common/rings"]
 
 
 def _metadata(protobuf: str) -> str:
@@ -70,6 +71,7 @@ def _compile_library(library: Path) -> None:
     subprocess.run(
         [*compiler, "-std=c++20", "-O2", "-DNDEBUG", "-fstack-protector-strong", "-pthread",
          "-fPIC", "-fno-semantic-interposition", "-I.", "-Isdk/c/include", "-shared",
+         f'-DRDMAD_VERSION="{VERSION}"',
          "-Wl,--version-script=sdk/c/exports.map,--no-undefined,-z,nodelete",
          *shlex.split(os.environ.get("CXXFLAGS", "")), "-xc++", "-", "-o", str(library)],
         input=unit, text=True, cwd=ROOT, check=True)

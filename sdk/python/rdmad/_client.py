@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Callable, Iterable
 
-from . import _groups, _process
+from . import _process
 from ._connection import Connection
 from ._endpoint import Endpoint
+from ._groups import Membership, Watch, list_members, waiting_for
 from ._handle import Handle
 from ._message import MAX_MESSAGE_BYTES
-from ._native import Deadline
 from ._target import Path, Target
 from .errors import InvalidArgumentError
 
@@ -57,26 +57,26 @@ class Client(_process.Closable):
 
     def members(self, group: str) -> list[Member]:
         """In name order."""
-        return _groups.list_members(self._connection, group)
+        return list_members(self._connection, group)
 
     def wait(self, group: str, members: int | None = None, *, names: Iterable[str] = (),
              timeout: float | None = None) -> list[Member]:
         """Waits until the group has at least so many members, and those names. Returns them all."""
-        with _groups.waiting_for(self._connection, group, members, names) as found:
-            return found.result(Deadline(_groups.GLANCE_SECONDS if timeout == 0 else timeout).left())
+        with waiting_for(self._connection, group, members, names, timeout) as (found, left):
+            return found.result(left)
 
-    def watch(self, group: str) -> _groups.Watch:
-        return _groups.Watch(self._connection, group)
+    def watch(self, group: str) -> Watch:
+        return Watch(self._connection, group)
 
     def join(self, path: str, address: Address, *, blob: bytes = b"",
-             ports: Iterable[Member.Port] = ()) -> _groups.Membership:
+             ports: Iterable[Member.Port] = ()) -> Membership:
         """Direct mode: publishes the address of a queue pair of your own as "GROUP/NAME"."""
         from .v1.directory_pb2 import Member
         group, _, name = path.partition("/")
         if not name:
             raise InvalidArgumentError(f'{path!r} names no member; write "GROUP/NAME"')
         member = Member(name=name, address=address, blob=bytes(blob), ports=ports)
-        return _groups.Membership(self._connection, group, member)
+        return Membership(self._connection, group, member)
 
     def select_path(self, peer: Member | Address | None = None, *, device: str = "",
                     options: RouteOptions | None = None) -> endpoints_pb2.Path:

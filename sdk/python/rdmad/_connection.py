@@ -57,7 +57,7 @@ class Connection:
             return self._session
 
     def link(self) -> Link:
-        self.check()
+        self.check()  # Before the lock too, which a thread of the parent may have held.
         from ._link import Link  # gRPC is slow to import, and local messages do not need it.
         with self._lock:
             self.check()
@@ -73,7 +73,7 @@ class Connection:
 
     def release(self, close: Callable[[], None]) -> None:
         self._closers.pop(close, None)
-        _process.forget_at_exit(close)
+        _process.closers.pop(close, None)
 
     def close(self) -> None:
         if self.inherited():

@@ -11,11 +11,6 @@ from ._native import Deadline, check
 _STEPS_PER_YIELD = 64  # A task that never has to wait must still let others run.
 
 
-def _resolve(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)
-
-
 class Driver:
     """For any number of loops. No await follows a step that succeeds, so cancelling loses none."""
 
@@ -24,7 +19,7 @@ class Driver:
         self._handle = handle = endpoint._handle
         self._descriptor = check(handle.library.rdmad_event_descriptor(handle.pointer))
         self._lines: weakref.WeakValueDictionary[Any, asyncio.Lock] = weakref.WeakValueDictionary()
-        self._sleepers: set[asyncio.Future[None]] = set()
+        self._sleepers: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
         self._reading: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
         self._steps = 0
 
@@ -39,28 +34,28 @@ class Driver:
                     await asyncio.sleep(0)
                 while True:
                     # Before the step, since another loop may take the next wake-up.
-                    self._sleepers.add(changed := loop.create_future())
+                    self._sleepers[(changed := asyncio.Event())] = loop
                     try:
                         if result := step():
                             return result
                         if loop not in self._reading:
                             loop.add_reader(self._descriptor, self._wake, loop)
                             self._reading.add(loop)
-                        await changed
+                        await changed.wait()
                     finally:
-                        self._sleepers.discard(changed)
+                        del self._sleepers[changed]
                         if loop in self._reading:
                             loop.call_soon(self._stop_reading_if_idle, loop)
 
     def _stop_reading_if_idle(self, loop: asyncio.AbstractEventLoop) -> None:
-        if not any(sleeper.get_loop() is loop for sleeper in list(self._sleepers)):
+        if loop not in list(self._sleepers.values()):
             loop.remove_reader(self._descriptor)
             self._reading.discard(loop)
 
     def _wake(self, loop: asyncio.AbstractEventLoop) -> None:
         self._handle.library.rdmad_rearm(self._handle.pointer)
-        for sleeper in list(self._sleepers):
-            if sleeper.get_loop() is loop:
-                _resolve(sleeper)
-            elif not sleeper.get_loop().is_closed():
-                sleeper.get_loop().call_soon_threadsafe(_resolve, sleeper)
+        for changed, home in self._sleepers.copy().items():
+            if home is loop:
+                changed.set()
+            elif not home.is_closed():
+                home.call_soon_threadsafe(changed.set)

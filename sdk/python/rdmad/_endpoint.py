@@ -7,10 +7,10 @@ from ctypes import byref, c_uint64, string_at
 from typing import TYPE_CHECKING, Any
 
 from . import _native, errors
-from ._handle import Handle, sender_of
-from ._message import Message, Received, buffer_arguments, peer_argument, unpack_address
+from ._handle import Handle
+from ._message import Message, Peer, Received, buffer_arguments, peer_argument, unpack_address
 from ._native import WILL_RETRY, Deadline, check
-from ._process import Closable
+from ._process import Source
 
 if TYPE_CHECKING:
     from .v1.common_pb2 import Address
@@ -46,12 +46,8 @@ class EndpointBase:
         check(handle.library.rdmad_abandon(handle.pointer, peer_argument(peer), byref(count)))
         return count.value
 
-    def _forget(self, ticket: c_uint64) -> None:
-        """Leaves the outcome of a send that goes on to flush()."""
-        self._handle.library.rdmad_forget(self._handle.pointer, ticket)
 
-
-class Endpoint(EndpointBase, Closable):
+class Endpoint(EndpointBase, Source[Message]):
     """Sends and receives. Any number of threads may use it. Time-outs are in seconds."""
 
     def __init__(self, handle: Handle) -> None:
@@ -70,7 +66,7 @@ class Endpoint(EndpointBase, Closable):
             self._submit(peer, data, byref(ticket), deadline)
             self._handle.wait(deadline, "rdmad_await", ticket)
         except BaseException:
-            self._forget(ticket)
+            self._handle.library.rdmad_forget(self._handle.pointer, ticket)  # It is flush's now.
             raise
 
     def post(self, peer: str, data: Any, timeout: float | None = None) -> None:
@@ -89,6 +85,8 @@ class Endpoint(EndpointBase, Closable):
         message: Message = self._receive(None, Deadline(timeout))
         return message
 
+    _take = recv
+
     def recv_into(self, buffer: Any, timeout: float | None = None) -> Received:
         """Copies the next message into `buffer`. One that does not fit stays: TooLongError."""
         received: Received = self._receive(buffer_arguments(buffer, True), Deadline(timeout))
@@ -104,8 +102,9 @@ class Endpoint(EndpointBase, Closable):
                 if deadline is None:
                     return None
                 handle.wait(deadline, *receive)
-            result = (Received(message.size, sender_of(message)) if into else
-                      Message(string_at(message.data, message.size), sender_of(message)))
+            peer = Peer._of(_native.Peer(message.peer_name, message.peer.address))
+            result = (Received(message.size, peer) if into else
+                      Message(string_at(message.data, message.size), peer))
             # Python runs signal handlers after a call, but not after unpacking. So no exception
             # comes between the release and the return, where it would lose the message.
             _, = map(handle.library.rdmad_message_release, (handle.pointer,), (place,))
@@ -139,13 +138,3 @@ class Endpoint(EndpointBase, Closable):
 
     def _hurry(self) -> None:
         self._handle.hurried = True
-
-    def __iter__(self) -> Endpoint:
-        """Gives messages until the endpoint is closed and has no more."""
-        return self
-
-    def __next__(self) -> Message:
-        try:
-            return self.recv()
-        except errors.ClosedError:
-            raise StopIteration from None

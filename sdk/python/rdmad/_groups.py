@@ -7,6 +7,7 @@ import copy
 import logging
 import secrets
 import threading
+import time
 import weakref
 from collections import deque
 from concurrent.futures import Future
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 _MAX_UNREAD_EVENTS = 65536
 _RETRY_SECONDS = 0.1
 _SNAPSHOT_SECONDS = 1.0
-GLANCE_SECONDS = 0.25  # For a wait with a time-out of 0, which only the daemon can answer.
+_GLANCE_SECONDS = 0.25  # For a wait with a time-out of 0, which only the daemon can answer.
 
 
 class Event(NamedTuple):
@@ -45,9 +46,9 @@ def list_members(connection: Connection, group: str) -> list[Member]:
 
 
 @contextlib.contextmanager
-def waiting_for(connection: Connection, group: str, members: int | None,
-                names: Iterable[str]) -> Iterator[Future[list[Member]]]:
-    """Gives the future of the members, and explains a wait for it that times out."""
+def waiting_for(connection: Connection, group: str, members: int | None, names: Iterable[str],
+                timeout: float | None) -> Iterator[tuple[Future[list[Member]], float | None]]:
+    """Gives the future of the members and how long to wait for it, and explains a time-out."""
     wanted = [names] if isinstance(names, str) else list(names)
     count = (0 if wanted else 1) if members is None else members
     unwanted: Future[None] = Future()
@@ -58,7 +59,7 @@ def waiting_for(connection: Connection, group: str, members: int | None,
         return list_members(connection, group)
 
     try:
-        yield _process.start(ask)
+        yield _process.start(ask), Deadline(_GLANCE_SECONDS if timeout == 0 else timeout).left()
     except TimeoutError:
         goals = [f"{count} members"] * bool(count) + [repr(name) for name in wanted[:8]]
         raise errors.TimedOutError(f"group {group!r} did not have {' and '.join(goals)} in time; "
@@ -85,6 +86,10 @@ class _Watcher:
             if self.failure is not None:
                 raise copy.copy(self.failure)
 
+    def ready(self, seconds: float | None) -> bool:
+        with self.changed:
+            return bool(self.changed.wait_for(lambda: self.events or self.failure, seconds))
+
     def close(self, cause: errors.Error | None = None) -> None:
         if self.connection.inherited():
             return
@@ -96,23 +101,19 @@ class _Watcher:
         self.connection.release(self.close)
 
     def _run(self) -> None:
+        away = contextlib.suppress(errors.UnavailableError, errors.TimedOutError)
         try:
             while self.failure is None:
-                with contextlib.suppress(errors.UnavailableError, errors.TimedOutError):
+                with away:
                     self._follow()
-                with contextlib.suppress(errors.UnavailableError, errors.TimedOutError):
-                    self._resume()
+                time.sleep(_RETRY_SECONDS)
+                with away:
+                    link = self.connection.link()
+                    with self.changed:
+                        if self.failure is None:
+                            self._stream = link.call("Directory", "Watch", group=self.group)
         except errors.Error as error:
             self.close(copy.copy(error))
-
-    def _resume(self) -> None:
-        with self.changed:
-            if self.changed.wait_for(lambda: self.failure, _RETRY_SECONDS):
-                return
-        link = self.connection.link()
-        with self.changed:
-            if self.failure is None:
-                self._stream = link.call("Directory", "Watch", group=self.group)
 
     def _follow(self) -> None:
         snapshot: dict[str, Any] | None = None
@@ -144,39 +145,27 @@ class _Watcher:
                 self.events.append(Event("joined", name, member))
 
 
-class Watch(_process.Closable):
+class Watch(_process.Source[Event]):
     """An iterator of Events: first one for each member that is there, and then the changes."""
 
     def __init__(self, connection: Connection, group: str) -> None:
         self._watcher = _Watcher(connection, group)
         weakref.finalize(self, _process.in_background, self._watcher.close).atexit = False
 
-    def _ready(self, seconds: float | None) -> bool:
-        watcher = self._watcher
-        with watcher.changed:
-            return bool(watcher.changed.wait_for(lambda: watcher.events or watcher.failure, seconds))
-
     def next(self, timeout: float | None = None) -> Event:
         watcher = self._watcher
         watcher.connection.check()
         with watcher.changed:
-            if not self._ready(Deadline(timeout).left()):
+            if not watcher.ready(Deadline(timeout).left()):
                 raise errors.TimedOutError(f"group {watcher.group!r} did not change in time")
             if watcher.failure is not None:
                 raise copy.copy(watcher.failure)
             return watcher.events.popleft()
 
+    _take = next
+
     def close(self) -> None:
         self._watcher.close()
-
-    def __iter__(self) -> Watch:
-        return self
-
-    def __next__(self) -> Event:
-        try:
-            return self.next()
-        except errors.ClosedError:
-            raise StopIteration from None
 
 
 class Membership(_process.Closable):

@@ -7,25 +7,24 @@ from typing import Any
 
 from . import _native, _process, errors
 from ._connection import Connection
-from ._message import MAX_MESSAGE_BYTES, Peer
+from ._message import MAX_MESSAGE_BYTES
 from ._native import NO_WAIT, Deadline, check, quick, waiting
 
 _MAX_DEPTH = 16384
 _HURRIED_LINGER = 1.0
-_SPIN_NS = 200_000  # Python takes longer to answer than C does.
 
 
 class Handle:
     def __init__(self, connection: Connection, path: str, *, datagrams: bool,
                  confirm_receives: bool, max_message_size: int, qkey: int | None, linger: float,
                  **request: Any) -> None:
-        for depth in "send_depth", "receive_depth":
-            if not 1 <= request[depth] <= _MAX_DEPTH:
-                raise errors.InvalidArgumentError(
-                    f"{depth} is {request[depth]}; give 1 to {_MAX_DEPTH}")
-        if max_message_size < 0 or not 0 <= (qkey or 0) < 1 << 32:
-            raise errors.InvalidArgumentError(
-                "max_message_size is negative, or qkey is outside 32 bits; give one in range")
+        for what, value, least, most in (  # ctypes would cut them short.
+                ("send_depth", request["send_depth"], 1, _MAX_DEPTH),
+                ("receive_depth", request["receive_depth"], 1, _MAX_DEPTH),
+                ("max_message_size", min(max_message_size, 1), 0, MAX_MESSAGE_BYTES),
+                ("qkey", qkey or 0, 0, 0xffffffff)):
+            if not least <= value <= most:
+                raise errors.InvalidArgumentError(f"{what} is {value}; give {least} to {most}")
         Deadline(linger)  # A bad one must not keep it from closing.
         self.group, _, self.name = path.partition("/")
         self.closed = self.hurried = False
@@ -40,26 +39,23 @@ class Handle:
                          | _native.CONFIRM_RECEIVES * bool(confirm_receives))
         options.send_depth, options.receive_depth = request["send_depth"], request["receive_depth"]
         options.max_message_size = min(max_message_size, MAX_MESSAGE_BYTES)
-        options.spin_ns, options.qkey = _SPIN_NS, -1 if qkey is None else qkey
+        options.qkey = -1 if qkey is None else qkey
         options.device = _native.text(request["device"])
         options.blob, options.blob_size = request["blob"], len(request["blob"])
-        if connection.target.server:
+        options.session = session = None if connection.target.server else connection.session()
+        if session is None:
             from ._relay import starter
             connection.link()
             options.start_relay = starter(connection, group=self.group, name=self.name, **request)
-        check(self._open(path))
+        status = waiting.rdmad_open(None, _native.text(path), byref(options), byref(self.pointer))
+        del session  # A traceback would keep it from ending.
+        check(status)
         connection.adopt(self.close)
-
-    def _open(self, path: str) -> Any:
-        session = None if self._connection.target.server else self._connection.session()
-        self._options.session = session
-        return waiting.rdmad_open(None, _native.text(path), byref(self._options), byref(self.pointer))
 
     def attempt(self, function: str, *arguments: Any) -> bool:
         """False if the call would have to wait."""
         status = getattr(self.library, function)(self.pointer, *arguments, NO_WAIT)
-        return status == 0 or status not in (_native.TIMED_OUT, _native.RING_FULL) and bool(
-            check(status))
+        return status not in (_native.TIMED_OUT, _native.RING_FULL) and check(status) == 0
 
     def wait(self, deadline: Deadline, function: str, *arguments: Any) -> None:
         """Signal handlers run between the turns of its loop."""
@@ -96,7 +92,3 @@ class Handle:
             waiting.rdmad_free(self.pointer)
 
         _process.in_background(finish)
-
-
-def sender_of(message: _native.Message) -> Peer:
-    return Peer._of(_native.Peer(message.peer_name, message.peer.address))

@@ -28,7 +28,7 @@ _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)
 _REMOTE_OPTIONS = [("grpc.keepalive_time_ms", 10_000), ("grpc.keepalive_timeout_ms", 10_000),
                    ("grpc.http2.max_pings_without_data", 0)]
 _CUT_OFF = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED
-_ERRORS: dict[int, type[Error]] = {
+GRPC_ERRORS: dict[int, type[Error]] = {
     3: errors.InvalidArgumentError, 4: errors.TimedOutError, 5: errors.NotFoundError,
     6: errors.NameTakenError, 7: errors.PermissionDeniedError, 8: errors.ResourceExhaustedError,
     9: errors.FailedPreconditionError, 11: errors.InvalidArgumentError,
@@ -143,7 +143,7 @@ class Link:
 
     @staticmethod
     def error_of(code: int, message: str) -> Error:
-        return _ERRORS.get(code, Error)(message)
+        return GRPC_ERRORS.get(code, Error)(message)
 
     def gone_error(self) -> Error:
         lost = ", or the connection to it was lost" if self._target.server else ""
@@ -190,9 +190,9 @@ class Link:
         _grpc_objects.add(call)
         return call
 
-    def call(self, service: str, name: str, request: Any = None, unwanted: Future[None] | None = None,
-             /, **fields: Any) -> Any:
-        """Gives the response, or a Stream of them. The call is cancelled once `unwanted` is done."""
+    def call(self, service: str, name: str, request: Any = None,
+             unwanted: Future[None] | None = None, /, **fields: Any) -> Any:
+        """Gives the response, or a Stream of them. It is cancelled once `unwanted` is done."""
         streams = methods(service)[name].server_streaming
         timeout = fields.pop("timeout", None if streams else _CALL_SECONDS)
         call = self._start(service, name, request, timeout, **fields)

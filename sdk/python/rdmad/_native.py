@@ -20,7 +20,7 @@ _ERRORS: dict[int, type[errors.Error]] = {
     -14: errors.NameTakenError, -15: errors.UnavailableError, -16: errors.FailedPreconditionError,
     -17: errors.TooLongError, -18: errors.UnknownPeerError, -19: errors.PeerClosedError,
     -20: errors.PeerRestartedError, -21: errors.PeerUnreachableError, -22: errors.RefusedError,
-    -23: errors.RefusedError, -24: errors.AbandonedError}
+    -23: errors.RefusedError, -24: errors.AbandonedError, -26: errors.UnavailableError}
 
 # No argtypes, which double a call's cost: arguments are given as ctypes objects of the right width.
 _PATH = os.path.join(os.path.dirname(__file__), "librdmad_c.so")
@@ -54,7 +54,7 @@ class Options(ctypes.Structure):
         ("linger_ns", c_int64), ("spin_ns", c_int64), ("device", c_char_p), ("blob", c_char_p),
         ("blob_size", c_size_t), ("session", c_void_p), ("on_refusal", c_void_p),
         ("start_relay", StartRelay), ("context", c_void_p), ("completion_vector", c_int64),
-        ("qkey", c_int64), ("route", c_uint64 * 5)]
+        ("qkey", c_int64), ("rest", c_uint64 * 5)]
 
 
 class RelayItem(ctypes.Structure):

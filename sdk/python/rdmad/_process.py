@@ -6,12 +6,12 @@ import os
 import sys
 import threading
 from concurrent.futures import Future
-from typing import Any, Callable, Self, TypeVar
+from typing import Any, Callable, Generic, Self, TypeVar
 
-from .errors import Error
+from .errors import ClosedError, Error
 
 T = TypeVar("T")
-_closers: dict[Callable[[], None], None] = {}
+closers: dict[Callable[[], None], None] = {}  # What is still open, oldest first.
 _hooked_process = 0
 
 
@@ -36,8 +36,7 @@ def start(work: Callable[[], T]) -> Future[T]:
 
 
 class Closable:
-    def close(self) -> None:
-        raise NotImplementedError
+    close: Callable[..., None]
 
     def _hurry(self) -> None:
         """Shortens the wait for posted messages."""
@@ -53,6 +52,21 @@ class Closable:
         close_unattended(self.close)  # A failed send must not hide the exception.
 
 
+class Source(Closable, Generic[T]):
+    """Iterating gives its items until it is closed and has no more."""
+
+    _take: Callable[..., T]
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        try:
+            return self._take()
+        except ClosedError:
+            raise StopIteration from None
+
+
 def close_unattended(close: Callable[[], None]) -> None:
     """For when there is no caller to raise an error to."""
     try:
@@ -63,7 +77,7 @@ def close_unattended(close: Callable[[], None]) -> None:
 
 def close_at_exit(close: Callable[[], None]) -> None:
     global _hooked_process
-    _closers[close] = None
+    closers[close] = None
     multiprocessing: Any = sys.modules.get("multiprocessing")
     # A child of multiprocessing may end with os._exit, which skips atexit.
     if _hooked_process != os.getpid() and multiprocessing and multiprocessing.parent_process():
@@ -71,12 +85,8 @@ def close_at_exit(close: Callable[[], None]) -> None:
         multiprocessing.util.Finalize(None, _close_after_other_threads, exitpriority=-100)
 
 
-def forget_at_exit(close: Callable[[], None]) -> None:
-    _closers.pop(close, None)
-
-
 def _close_all() -> None:
-    for close in reversed(list(_closers)):
+    for close in reversed(list(closers)):
         close_unattended(close)
 
 
@@ -90,4 +100,4 @@ def _close_after_other_threads() -> None:
 
 
 atexit.register(_close_all)
-os.register_at_fork(after_in_child=_closers.clear)
+os.register_at_fork(after_in_child=closers.clear)

@@ -6,6 +6,7 @@ from typing import Any, Iterator
 
 from . import _native, _process, errors
 from ._connection import Connection
+from ._link import GRPC_ERRORS
 from ._message import pack_address, unpack_address
 from ._native import RelayItem, waiting
 from .v1.endpoints_pb2 import SERVICE_MESSAGES, OpenEndpointRequest
@@ -13,9 +14,7 @@ from .v1.messages_pb2 import ExchangeRequest, ExchangeResponse
 
 (_FIRST_PIECE, _PIECE, _CREDIT, _CONFIRM, _FIND, _ABANDON, _STOP_RECEIVING, _LEAVE, _OPENED,
  _OUTCOME, _FOUND, _UNREAD, _LEFT) = range(1, 14)
-_GRPC_CODES = {errors.InvalidArgumentError: 3, errors.NotFoundError: 5, errors.NameTakenError: 6,
-               errors.PermissionDeniedError: 7, errors.ResourceExhaustedError: 8,
-               errors.FailedPreconditionError: 9}
+_GRPC_CODES = {kind: code for code, kind in GRPC_ERRORS.items()}
 _UNAVAILABLE = 14
 
 

@@ -2,11 +2,10 @@
 
 import os
 import re
-from typing import Union
 
 from . import _native, errors
 
-Path = Union[str, "os.PathLike[str]"]
+Path = str | os.PathLike[str]
 _HOST_PORT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9._-]+)):([0-9]{1,5})")
 
 

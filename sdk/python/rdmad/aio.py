@@ -8,10 +8,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from ctypes import byref, c_uint64
 from functools import partial
-from typing import (Any, Awaitable, Callable, Concatenate, Coroutine, Generator, Iterable, Iterator,
-                    ParamSpec, Self, TYPE_CHECKING, TypeVar)
+from typing import (Any, Awaitable, Callable, Concatenate, Coroutine, Generator, Generic, Iterable,
+                    Iterator, ParamSpec, Self, TYPE_CHECKING, TypeVar)
 
 from . import _client, _endpoint, _groups, _process
 from ._driver import Driver
@@ -31,15 +32,17 @@ P = ParamSpec("P")
 _SLICE_SECONDS = 0.5  # How long a thread may go on waiting for a task that has been cancelled.
 
 
-async def _in_thread(work: Callable[..., T], *arguments: Any, **options: Any) -> T:
+async def _in_thread(work: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
     """The loop's executor would not do: a few slow calls fill it, and its end waits for them."""
     return await asyncio.wrap_future(_process.start(partial(work, *arguments, **options)))
 
 
-def _slices(timeout: float | None) -> Iterator[float]:
+async def _in_slices(attempt: Callable[[float], Awaitable[T]], timeout: float | None) -> T:
     deadline = Deadline(timeout)
-    while (left := deadline.left()) != 0:
-        yield min(left or _SLICE_SECONDS, _SLICE_SECONDS)
+    while (left := deadline.left()) is None or left > _SLICE_SECONDS:
+        with contextlib.suppress(TimedOutError):
+            return await attempt(_SLICE_SECONDS)
+    return await attempt(left)
 
 
 class _Closable:
@@ -57,6 +60,19 @@ class _Closable:
         await _in_thread(self._blocking.__exit__, *exception)
 
 
+class _Source(_Closable, Generic[T]):
+    _take: Callable[..., Awaitable[T]]
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        try:
+            return await self._take()
+        except ClosedError:
+            raise StopAsyncIteration from None
+
+
 class Opening(Coroutine[Any, Any, C]):
     """Await it, or give it to `async with`. That of a watch also suits `async for`."""
 
@@ -66,7 +82,7 @@ class Opening(Coroutine[Any, Any, C]):
             try:
                 return await asyncio.wrap_future(opened)
             except asyncio.CancelledError:
-                _process.in_background(lambda: opened.exception() or opened.result()._blocking.close())
+                _process.start(lambda: _process.close_unattended(opened.result()._blocking.close))
                 raise
 
         self._work = work()
@@ -96,7 +112,7 @@ class Opening(Coroutine[Any, Any, C]):
                 yield item
 
 
-class Endpoint(_endpoint.EndpointBase, _Closable):
+class Endpoint(_endpoint.EndpointBase, _Source[Message]):
     """Any number of tasks may use it. A cancelled recv takes no message.
 
     A cancelled send may have been posted. It then goes on, and flush() has its outcome.
@@ -122,7 +138,7 @@ class Endpoint(_endpoint.EndpointBase, _Closable):
             await self._submit(peer, data, byref(ticket), deadline)
             await self._call(("outcome", peer), deadline, "rdmad_await", ticket)
         except BaseException:
-            self._forget(ticket)
+            self._handle.library.rdmad_forget(self._handle.pointer, ticket)
             raise
 
     async def post(self, peer: str, data: Any, timeout: float | None = None) -> None:
@@ -133,12 +149,14 @@ class Endpoint(_endpoint.EndpointBase, _Closable):
         await self._call(object(), Deadline(timeout), "rdmad_flush_first", posted)
 
     async def _receive(self, into: tuple[Any, ...] | None, deadline: Deadline) -> Any:
-        return (await self._driver.until(None, partial(self._blocking._receive, into, None), deadline)
-                or self._blocking._receive(into, deadline))
+        receive = partial(self._blocking._receive, into)
+        return await self._driver.until(None, partial(receive, None), deadline) or receive(deadline)
 
     async def recv(self, timeout: float | None = None) -> Message:
         message: Message = await self._receive(None, Deadline(timeout))
         return message
+
+    _take = recv
 
     async def recv_into(self, buffer: Any, timeout: float | None = None) -> Received:
         received: Received = await self._receive(buffer_arguments(buffer, True), Deadline(timeout))
@@ -148,44 +166,19 @@ class Endpoint(_endpoint.EndpointBase, _Closable):
         await self._call(object(), Deadline(timeout), "rdmad_confirm")
 
     async def reopen(self, timeout: float | None = None) -> None:
-        slices = _slices(timeout)
-        seconds: float | None = next(slices, 0)
-        while True:
-            try:
-                return await _in_thread(self._blocking.reopen, seconds)  # type: ignore
-            except TimedOutError:
-                if (seconds := next(slices, None)) is None:
-                    raise
-
-    def __aiter__(self) -> Endpoint:
-        return self
-
-    async def __anext__(self) -> Message:
-        try:
-            return await self.recv()
-        except ClosedError:
-            raise StopAsyncIteration from None
+        await _in_slices(lambda seconds: _in_thread(self._blocking.reopen, seconds), timeout)
 
 
-class Watch(_Closable):
-    _blocking: _groups.Watch
-
+class Watch(_Source[_groups.Event]):
     async def next(self, timeout: float | None = None) -> _groups.Event:
-        for seconds in _slices(timeout):
-            try:
-                return self._blocking.next(0)
-            except TimedOutError:
-                await _in_thread(self._blocking._ready, seconds)
-        return self._blocking.next(0)
+        async def take(seconds: float) -> Any:
+            if not self._blocking._watcher.ready(0):
+                await _in_thread(self._blocking._watcher.ready, seconds)
+            return self._blocking.next(0)  # Not in the thread, where a cancel would lose it.
 
-    def __aiter__(self) -> Watch:
-        return self
+        return await _in_slices(take, timeout)
 
-    async def __anext__(self) -> _groups.Event:
-        try:
-            return await self.next()
-        except ClosedError:
-            raise StopAsyncIteration from None
+    _take = next
 
 
 class Membership(_Closable):
@@ -224,7 +217,7 @@ class Stub:
         method = getattr(self._blocking, name)
 
         async def call(request: Any = None, /, **fields: Any) -> Any:
-            response = await _in_thread(partial(method, request, **fields))
+            response = await _in_thread(method, request, **fields)
             return Responses(response) if isinstance(response, Iterator) else response
 
         return call
@@ -232,14 +225,14 @@ class Stub:
 
 def _opening(wrap: Callable[[T], C], method: Callable[Concatenate[_client.Client, P], T]
              ) -> Callable[Concatenate[Client, P], Opening[C]]:
-    return lambda self, *arguments, **options: Opening(
+    return lambda self, /, *arguments, **options: Opening(
         lambda: wrap(method(self._blocking, *arguments, **options)))
 
 
 def _threaded(method: Callable[Concatenate[_client.Client, P], T]
               ) -> Callable[Concatenate[Client, P], Coroutine[Any, Any, T]]:
-    return lambda self, *arguments, **options: _in_thread(
-        partial(method, self._blocking, *arguments, **options))
+    return lambda self, /, *arguments, **options: _in_thread(
+        method, self._blocking, *arguments, **options)
 
 
 class Client(_Closable):
@@ -256,9 +249,9 @@ class Client(_Closable):
 
     async def wait(self, group: str, members: int | None = None, *, names: Iterable[str] = (),
                    timeout: float | None = None) -> list[Member]:
-        seconds = Deadline(_groups.GLANCE_SECONDS if timeout == 0 else timeout).left()
-        with _groups.waiting_for(self._blocking._connection, group, members, names) as found:
-            return await asyncio.wait_for(asyncio.wrap_future(found), seconds)
+        connection = self._blocking._connection
+        with _groups.waiting_for(connection, group, members, names, timeout) as (found, left):
+            return await asyncio.wait_for(asyncio.wrap_future(found), left)
 
 
 def connect(run_dir: Path | None = None, *, server: str | None = None,

@@ -8,6 +8,8 @@
 //   message_clients visit RUN_DIR COUNT      greets each of those from as many endpoints, and stays
 //   message_clients sink RUN_DIR             receives as bench/sink, for ever
 //   message_clients pour RUN_DIR SECONDS     prints the bytes a second to it, in 1 MiB messages
+//   message_clients pour:N RUN_DIR SECONDS   the same in messages of N bytes
+//   message_clients first RUN_DIR            prints the microseconds to open and ask once, in C
 //   message_clients spray RUN_DIR SECONDS    prints the messages a second to it, of 64 bytes
 //   message_clients batch RUN_DIR SECONDS    prints the rate of the batch interface
 //   message_clients beside RUN_DIR BYTES     prints a round trip's p99 beside a flood of that size
@@ -78,10 +80,24 @@ absl::StatusOr<double> Stream(Endpoint& endpoint, size_t size, double seconds) {
   return static_cast<double>(count) / elapsed();
 }
 
-absl::Status Pour(Endpoint& endpoint, double seconds) {
-  constexpr size_t kBytes = 1 << 20;
-  RDMAD_ASSIGN_OR_RETURN(const double rate, Stream(endpoint, kBytes, seconds));
-  return Print(rate * kBytes);
+absl::Status Pour(Endpoint& endpoint, size_t size, double seconds) {
+  RDMAD_ASSIGN_OR_RETURN(const double rate, Stream(endpoint, size, seconds));
+  return Print(rate * static_cast<double>(size));
+}
+
+// Once for each process, so that nothing is warm.
+absl::Status OpenAndAsk(const char* run_directory) {
+  rdmad_endpoint* endpoint = nullptr;
+  rdmad_message answer;
+  const auto start = os::Clock::now();
+  if (rdmad_open(run_directory, "bench/first", nullptr, &endpoint) != RDMAD_OK ||
+      rdmad_send_to(endpoint, "echo", "hello", 5, RDMAD_FOREVER) != RDMAD_OK ||
+      rdmad_recv(endpoint, &answer, RDMAD_FOREVER) != RDMAD_OK) {
+    return absl::UnknownError(rdmad_last_error());
+  }
+  const std::chrono::duration<double, std::micro> time = os::Clock::now() - start;
+  rdmad_free(endpoint);
+  return Print(time.count());
 }
 
 // The least that a gRPC server can do: it sends 64 bytes back.
@@ -141,6 +157,7 @@ absl::Status RunCrowd(const Client& client, bool visit, int count) {
 absl::Status Run(const std::string& mode, const std::string& place, double number) {
   if (mode == "serve") return Serve(place);
   if (mode == "call") return Call(place, number);
+  if (mode == "first") return OpenAndAsk(place.c_str());
   RDMAD_ASSIGN_OR_RETURN(const Client client, Client::Connect({.run_directory = place}));
   if (mode == "hold" || mode == "visit") {
     return RunCrowd(client, mode == "visit", static_cast<int>(number));
@@ -152,7 +169,8 @@ absl::Status Run(const std::string& mode, const std::string& place, double numbe
   }
   RDMAD_ASSIGN_OR_RETURN(const auto endpoint, Endpoint::Open(client, "bench/" + mode));
   if (mode == "sink") return Sink(*endpoint);
-  if (mode == "pour") return Pour(*endpoint, number);
+  if (mode == "pour") return Pour(*endpoint, 1 << 20, number);
+  if (mode.starts_with("pour:")) return Pour(*endpoint, std::stoul(mode.substr(5)), number);
   if (mode == "spray") return Print(Stream(*endpoint, kPayloadBytes, number));
   if (mode == "echo") return Answer(*endpoint);
   return PrintMedian(number, [&] { return Ask(*endpoint, "echo"); });

@@ -1,5 +1,7 @@
 /* The ABI of librdmad_c.so.1. This compiles only while the header agrees with it.
  * Add what the library gains. To change or remove a line, raise the SONAME. */
+#include <rdmad/rdmad.h>
+#include <rdmad/relay.h>
 #include <rdmad/rings.h>
 
 #define PIN(condition) extern char pinned[(condition) ? 1 : -1]
@@ -47,6 +49,37 @@ PIN(RDMAD_CAUSE_OVERLOADED == 13);
 PIN(RDMAD_DEFAULT_SPIN_NS == 200000);
 PIN(RDMAD_FOREVER == -1);
 PIN(RDMAD_MORE == 1);
+PIN(RDMAD_NAME_TAKEN == -14);
+PIN(RDMAD_UNAVAILABLE == -15);
+PIN(RDMAD_FAILED_PRECONDITION == -16);
+PIN(RDMAD_TOO_LONG == -17);
+PIN(RDMAD_UNKNOWN_PEER == -18);
+PIN(RDMAD_PEER_CLOSED == -19);
+PIN(RDMAD_PEER_RESTARTED == -20);
+PIN(RDMAD_PEER_UNREACHABLE == -21);
+PIN(RDMAD_REFUSED == -22);
+PIN(RDMAD_PEER_NO_MEMORY == -23);
+PIN(RDMAD_ABANDONED == -24);
+PIN(RDMAD_DEVICE_ERROR == -25);
+PIN(RDMAD_FLUSHED == -26);
+PIN(RDMAD_DATAGRAMS == 1);
+PIN(RDMAD_CONFIRM_RECEIVES == 2);
+PIN(RDMAD_REOPEN_AFTER_SHUTDOWN == 4);
+PIN(RDMAD_RETURN_FOR_SIGNALS == 8);
+PIN(RDMAD_WILL_RETRY == 1);
+PIN(RDMAD_RELAY_FIRST_PIECE == 1);
+PIN(RDMAD_RELAY_PIECE == 2);
+PIN(RDMAD_RELAY_CREDIT == 3);
+PIN(RDMAD_RELAY_CONFIRM == 4);
+PIN(RDMAD_RELAY_FIND == 5);
+PIN(RDMAD_RELAY_ABANDON == 6);
+PIN(RDMAD_RELAY_STOP_RECEIVING == 7);
+PIN(RDMAD_RELAY_LEAVE == 8);
+PIN(RDMAD_RELAY_OPENED == 9);
+PIN(RDMAD_RELAY_OUTCOME == 10);
+PIN(RDMAD_RELAY_FOUND == 11);
+PIN(RDMAD_RELAY_UNREAD == 12);
+PIN(RDMAD_RELAY_LEFT == 13);
 
 FIELD(rdmad_send, user_data, 0, 8);
 FIELD(rdmad_send, region, 8, 8);
@@ -84,6 +117,79 @@ FIELD(rdmad_completion, flags, 62, 1);
 FIELD(rdmad_completion, reserved_last, 63, 1);
 PIN(sizeof(rdmad_completion) == 64);
 
+FIELD(rdmad_address, gid, 0, 16);
+FIELD(rdmad_address, incarnation, 16, 8);
+FIELD(rdmad_address, qpn, 24, 4);
+FIELD(rdmad_address, qkey, 28, 4);
+FIELD(rdmad_address, mtu, 32, 4);
+FIELD(rdmad_address, lid, 36, 2);
+FIELD(rdmad_address, pkey, 38, 2);
+FIELD(rdmad_address, service_level, 40, 1);
+FIELD(rdmad_address, protocol, 41, 1);
+FIELD(rdmad_address, reserved, 42, 6);
+PIN(sizeof(rdmad_address) == 48);
+
+FIELD(rdmad_peer, name, 0, 8);
+FIELD(rdmad_peer, address, 8, 48);
+PIN(sizeof(rdmad_peer) == 56);
+
+FIELD(rdmad_options, size, 0, 4);
+FIELD(rdmad_options, flags, 4, 4);
+FIELD(rdmad_options, send_depth, 8, 4);
+FIELD(rdmad_options, receive_depth, 12, 4);
+FIELD(rdmad_options, max_message_size, 16, 8);
+FIELD(rdmad_options, open_timeout_ns, 24, 8);
+FIELD(rdmad_options, linger_ns, 32, 8);
+FIELD(rdmad_options, spin_ns, 40, 8);
+FIELD(rdmad_options, device, 48, 8);
+FIELD(rdmad_options, blob, 56, 8);
+FIELD(rdmad_options, blob_size, 64, 8);
+FIELD(rdmad_options, session, 72, 8);
+FIELD(rdmad_options, on_refusal, 80, 8);
+FIELD(rdmad_options, start_relay, 88, 8);
+FIELD(rdmad_options, context, 96, 8);
+FIELD(rdmad_options, completion_vector, 104, 8);
+FIELD(rdmad_options, qkey, 112, 8);
+FIELD(rdmad_options, service_level, 120, 8);
+FIELD(rdmad_options, gid_index, 128, 8);
+FIELD(rdmad_options, global_route, 136, 4);
+FIELD(rdmad_options, flow_label, 140, 4);
+FIELD(rdmad_options, traffic_class, 144, 4);
+FIELD(rdmad_options, hop_limit, 148, 4);
+FIELD(rdmad_options, path_bits, 152, 4);
+FIELD(rdmad_options, static_rate, 156, 4);
+PIN(sizeof(rdmad_options) == 160);
+
+FIELD(rdmad_message, data, 0, 8);
+FIELD(rdmad_message, size, 8, 8);
+FIELD(rdmad_message, peer_name, 16, 8);
+FIELD(rdmad_message, peer, 24, 56);
+FIELD(rdmad_message, token, 80, 8);
+FIELD(rdmad_message, reserved, 88, 32);
+PIN(sizeof(rdmad_message) == 120);
+
+FIELD(rdmad_info, address, 0, 48);
+FIELD(rdmad_info, posted, 48, 8);
+FIELD(rdmad_info, succeeded, 56, 8);
+FIELD(rdmad_info, succeeded_bytes, 64, 8);
+FIELD(rdmad_info, failed, 72, 8);
+FIELD(rdmad_info, maybe_delivered, 80, 8);
+FIELD(rdmad_info, first_failed, 88, 8);
+FIELD(rdmad_info, arriving_bytes, 96, 8);
+FIELD(rdmad_info, reserved, 104, 64);
+PIN(sizeof(rdmad_info) == 168);
+
+FIELD(rdmad_relay_item, kind, 0, 4);
+FIELD(rdmad_relay_item, status, 4, 4);
+FIELD(rdmad_relay_item, maybe_delivered, 8, 4);
+FIELD(rdmad_relay_item, unread, 12, 4);
+FIELD(rdmad_relay_item, version, 16, 8);
+FIELD(rdmad_relay_item, number, 24, 8);
+FIELD(rdmad_relay_item, peer, 32, 56);
+FIELD(rdmad_relay_item, data, 88, 8);
+FIELD(rdmad_relay_item, size, 96, 8);
+PIN(sizeof(rdmad_relay_item) == 104);
+
 const char* rdmad_last_error(void);
 const char* rdmad_default_run_directory(void);
 int rdmad_daemon_check(const char*);
@@ -111,3 +217,44 @@ int rdmad_rings_descriptor(const rdmad_rings*);
 void rdmad_interrupt(rdmad_rings*);
 int rdmad_rings_check(const rdmad_rings*);
 uint32_t rdmad_rings_failure(const rdmad_rings*);
+int rdmad_completion_explain(const rdmad_completion*, int, const char*);
+const char* rdmad_version(void);
+int rdmad_last_maybe_delivered(void);
+uint64_t rdmad_last_unread(void);
+void rdmad_options_init(rdmad_options*, size_t);
+int rdmad_open(const char*, const char*, const rdmad_options*, rdmad_endpoint**);
+int rdmad_reopen(rdmad_endpoint*, int64_t);
+int rdmad_close(rdmad_endpoint*);
+int rdmad_shutdown(rdmad_endpoint*, int64_t);
+void rdmad_free(rdmad_endpoint*);
+int rdmad_send_to(rdmad_endpoint*, const char*, const void*, size_t, int64_t);
+int rdmad_send_peer(rdmad_endpoint*, const rdmad_peer*, const void*, size_t, int64_t);
+int rdmad_post_to(rdmad_endpoint*, const char*, const void*, size_t, int64_t);
+int rdmad_post_peer(rdmad_endpoint*, const rdmad_peer*, const void*, size_t, int64_t);
+int rdmad_post_in_place(rdmad_endpoint*, const rdmad_peer*, size_t, void (*)(void*, void*, size_t),
+                        void*, int64_t);
+int rdmad_flush(rdmad_endpoint*, int64_t);
+int rdmad_abandon(rdmad_endpoint*, const rdmad_peer*, uint64_t*);
+int rdmad_resolve(rdmad_endpoint*, const char*, rdmad_address*, int64_t);
+int rdmad_recv(rdmad_endpoint*, rdmad_message*, int64_t);
+int rdmad_recv_into(rdmad_endpoint*, void*, size_t, rdmad_message*, int64_t);
+int rdmad_message_release(rdmad_endpoint*, rdmad_message*);
+int rdmad_message_put_back(rdmad_endpoint*, rdmad_message*);
+int rdmad_message_keep(rdmad_endpoint*, const rdmad_message*);
+int rdmad_confirm(rdmad_endpoint*, int64_t);
+int rdmad_descriptor(rdmad_endpoint*);
+void rdmad_endpoint_interrupt(rdmad_endpoint*);
+int rdmad_endpoint_info(rdmad_endpoint*, rdmad_info*);
+int rdmad_submit(rdmad_endpoint*, const rdmad_peer*, const void*, size_t, uint64_t*, uint32_t,
+                 int64_t);
+int rdmad_await(rdmad_endpoint*, uint64_t, int64_t);
+int rdmad_forget(rdmad_endpoint*, uint64_t);
+int rdmad_flush_first(rdmad_endpoint*, uint64_t, int64_t);
+int rdmad_event_descriptor(rdmad_endpoint*);
+int rdmad_rearm(rdmad_endpoint*);
+int rdmad_endpoint_description(rdmad_endpoint*, void*, size_t);
+int rdmad_endpoint_session(rdmad_endpoint*, rdmad_session**);
+int rdmad_relay_next(rdmad_relay*, rdmad_relay_item*);
+int rdmad_relay_deliver(rdmad_relay*, const rdmad_relay_item*);
+void rdmad_relay_end(rdmad_relay*, int, const char*);
+void rdmad_relay_free(rdmad_relay*);

@@ -85,7 +85,7 @@ TEST_F(Lifetime, AChildGetsErrorsAndLeavesItsParentAlone) {
     bool refused = true;
     for (const absl::Status& status :
          {ann_->Send("bob", "x"), bob_->Receive().status(), bob_->Close(), bob_->Reopen(),
-          Endpoint::Open(client_, "g/c").status(), Client::Connect().status(),
+          Endpoint::Open(client_, "g/c").status(),
           client_.Call(&v1::Admin::Stub::GetStatus, v1::GetStatusRequest()).status()}) {
       refused &= Says(status, absl::StatusCode::kFailedPrecondition, "forked");
     }
@@ -95,6 +95,26 @@ TEST_F(Lifetime, AChildGetsErrorsAndLeavesItsParentAlone) {
   }));
   EXPECT_EQ(bob_->Receive(Patiently())->data, "the parent's");
   EXPECT_EQ(bob_->Send("ann", "still here"), absl::OkStatus());
+}
+
+TEST_F(Lifetime, AChildOpensEndpointsOfItsOwn) {
+  EXPECT_TRUE(InChild([&] {
+    const auto own = Endpoint::Open(daemon_.Connect(), "g/child");
+    return own.ok() && (*own)->Send("bob", std::string(100'000, 'x'), Patiently()).ok();
+  }));
+  EXPECT_EQ(bob_->Receive(Patiently())->peer.name, "child");
+}
+
+TEST_F(Lifetime, TheDescriptorOutlastsAReopen) {
+  pollfd readable{bob_->descriptor(), POLLIN};
+  daemon_.Stop(SIGKILL);
+  daemon_.Start();
+  ASSERT_EQ(ann_->Reopen(), absl::OkStatus());
+  ASSERT_EQ(bob_->Reopen(), absl::OkStatus());
+  EXPECT_EQ(bob_->descriptor(), readable.fd);
+  ASSERT_TRUE(absl::IsDeadlineExceeded(bob_->Receive(kNoWait).status()));
+  ASSERT_EQ(ann_->Send("bob", "x"), absl::OkStatus());
+  EXPECT_EQ(poll(&readable, 1, 30'000), 1);
 }
 
 TEST_F(Lifetime, TheDescriptorIsReadableOnlyWhenThereIsWork) {

@@ -1,47 +1,11 @@
 // Message endpoints against real daemons.
-#include <gmock/gmock.h>
-
-#include "rdmad/endpoint.h"
-#include "tests/unit/sdk/test_daemon.h"
+#include "rdmad/addresses.h"
+#include "tests/unit/sdk/two_daemons.h"
 
 namespace rdmad {
 namespace {
 
-using ::testing::AllOf;
-using ::testing::HasSubstr;
-
-constexpr size_t kMebibyte = 1 << 20;
-
-std::string Pattern(size_t size) {
-  std::string data(size, '\0');
-  std::minstd_rand random(size + 1);
-  for (size_t i = 0; i < size; i += 61) data[i] = static_cast<char>(random());
-  return data;
-}
-
-// For what must not happen: a slow machine makes the test weaker, and never makes it fail.
-Deadline Briefly() { return After(std::chrono::milliseconds(100)); }
-
-class Messages : public testing::Test {
- protected:
-  static std::unique_ptr<Endpoint> On(const TestDaemon& daemon, const std::string& path,
-                                      const EndpointOptions& options = {}) {
-    return Endpoint::Open(daemon.Connect(), path, options).value();
-  }
-  static Message Take(Endpoint& endpoint) { return endpoint.Receive(Patiently()).value(); }
-
-  static uint64_t RegionBytes(const TestDaemon& daemon) {
-    uint64_t bytes = 0;
-    const auto page = Client::Connect({.run_directory = daemon.run_directory(), .session = false})
-                          ->Call(&v1::Resources::Stub::ListMemoryRegions, v1::ListRequest());
-    for (const v1::MemoryRegion& region : page.value().memory_regions()) bytes += region.size();
-    return bytes;
-  }
-
-  const absl::Status ok;
-  TestDaemon alpha{"alpha"};
-  TestDaemon beta{"beta", &alpha};
-};
+using Messages = TwoDaemons;
 
 TEST_F(Messages, OneThreadCanSendAnySizeAndThenReceiveIt) {
   const auto front = On(alpha, "g/front");
@@ -80,7 +44,55 @@ TEST_F(Messages, TwoEndpointsSendEachOtherLargeMessagesAtOnceAndFreeTheMemory) {
   std::jthread other([&] { exchange(*right, "left"); });
   exchange(*left, "right");
   other.join();
-  EXPECT_EQ(RegionBytes(alpha), before);
+  EXPECT_TRUE(Eventually([&] { return RegionBytes(alpha) == before; }));
+}
+
+TEST_F(Messages, BuffersOfEverySizeAreUsedAgain) {
+  const auto front = On(alpha, "g/front");
+  const auto cache = On(alpha, "g/cache");
+  const Client client = alpha.Connect();
+  const auto newest_region = [&] {
+    const auto page = client.Call(&v1::Resources::Stub::ListMemoryRegions, v1::ListRequest());
+    uint64_t newest = 0;
+    for (const auto& region : page->memory_regions()) newest = std::max(newest, region.handle());
+    return newest;
+  };
+  for (const size_t size : {kMebibyte, 16 * kMebibyte, 16 * kMebibyte + 1, 70 * kMebibyte}) {
+    const std::string data(size, 'x');
+    const auto pass = [&] {
+      EXPECT_EQ(front->Send("cache", data, Patiently()), ok);
+      EXPECT_EQ(Take(*cache).data.size(), size);
+      return newest_region();
+    };
+    // A pause of seconds would give the buffers back, but not before every pass.
+    EXPECT_TRUE(Eventually([&] { return pass() == pass(); })) << size;
+  }
+}
+
+TEST_F(Messages, ASenderThatHasOnlyJustJoinedIsNamed) {
+  const auto cache = On(beta, "g/cache");
+  for (int i = 0; i < 20; ++i) {
+    const std::string name = "brief" + std::to_string(i);
+    ASSERT_EQ(On(i % 2 == 0 ? alpha : beta, "g/" + name)->Send("cache", "x", Patiently()), ok);
+  }
+  for (int i = 0; i < 20; ++i) EXPECT_EQ(Take(*cache).peer.name, "brief" + std::to_string(i));
+}
+
+TEST_F(Messages, ADatagramOfTheSameDaemonIsNamedWhileTheDirectoryLags) {
+  const EndpointOptions datagrams{.service = v1::SERVICE_DATAGRAMS};
+  const auto cache = On(beta, "g/cache", datagrams);
+  for (int i = 0; i < 50; ++i) {
+    const std::string name = "brief" + std::to_string(i);
+    ASSERT_EQ(On(beta, "g/" + name, datagrams)->Send("cache", "x"), ok);
+    EXPECT_EQ(Take(*cache).peer.name, name);
+  }
+}
+
+TEST_F(Messages, ANameFromAnotherGroupIsNotPassedOffAsAMember) {
+  const auto cache = On(beta, "g/cache");
+  const Peer to{.address = FromMessage(cache->description().queue_pair().address())};
+  ASSERT_EQ(On(alpha, "h/front")->Send(to, "x", Patiently()), ok);
+  EXPECT_EQ(Take(*cache).peer.name, "");
 }
 
 TEST_F(Messages, MemoryIsBoundedWhileTheCallerDoesNotReceive) {
@@ -161,6 +173,7 @@ TEST_F(Messages, NothingReachesASuccessorBeforeTheCallerKnowsOfTheRestart) {
   const auto front = On(alpha, "g/front");
   auto cache = On(beta, "g/cache");
   ASSERT_EQ(front->Send("cache", "first", Patiently()), ok);
+  Take(*cache);
   cache.reset();
   cache = On(beta, "g/cache");
 
@@ -170,7 +183,7 @@ TEST_F(Messages, NothingReachesASuccessorBeforeTheCallerKnowsOfTheRestart) {
   EXPECT_THAT(posted.ToString(), HasSubstr("has restarted"));
   ASSERT_EQ(front->Post("cache", "retried"), ok);
   EXPECT_EQ(Take(*cache).data, "retried");
-  EXPECT_THAT(front->Flush(Patiently()).ToString(), HasSubstr("has restarted"));
+  EXPECT_EQ(front->Flush(Patiently()), ok);  // The post has reported them.
   EXPECT_EQ(front->totals().failed, lost);
   EXPECT_EQ(front->totals().first_failed, 2);
 }

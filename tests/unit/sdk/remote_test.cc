@@ -75,11 +75,11 @@ TEST_F(Remote, SuccessWaitsForTheConfirm) {
 
 TEST_F(Remote, AFailureStopsTheNextMessageToThatPeer) {
   const auto sender = Endpoint::Open(*client, "shop").value();
-  ASSERT_TRUE(sender->Post("late", "one").ok());
+  ASSERT_TRUE(sender->Post("late", "one", kNoWait).ok());
   ASSERT_TRUE(Eventually([&] { return sender->totals().failed == 1; }));
   const auto receiver = Endpoint::Open(*client, "shop/late").value();
   EXPECT_TRUE(absl::IsNotFound(sender->Post("late", "two")));
-  EXPECT_TRUE(absl::IsNotFound(sender->Flush()));
+  EXPECT_TRUE(sender->Flush().ok());
   EXPECT_TRUE(sender->Send("late", "again", Patiently()).ok());
   EXPECT_EQ(receiver->Receive(Patiently()).value().data, "again");
 }

@@ -135,7 +135,9 @@ TEST_F(Sdk, FlushReportsFailuresOnceEvenIfReceiveSawThemFirst) {
   cache.reset();
   ASSERT_TRUE(Eventually([&] { return VectorSize(alpha, *front) == 1; }));
 
+  alpha.Suspend();  // Or the second post could already hear that the name has gone.
   for (int i = 0; i < 3; ++i) ASSERT_EQ(front->Post("cache", "lost"), kOk);
+  alpha.Continue();
   ASSERT_EQ(front->Post("front", "to myself"), kOk);
   EXPECT_EQ(Next(*front).data, "to myself");
   const absl::Status status = front->Flush();

@@ -87,6 +87,12 @@ class TestDaemon {
     waitpid(std::exchange(pid_, 0), nullptr, 0);
   }
 
+  void Suspend() const {
+    kill(pid_, SIGSTOP);
+    waitpid(pid_, nullptr, WUNTRACED);
+  }
+  void Continue() const { kill(pid_, SIGCONT); }
+
   void LimitFileSize(rlim_t bytes) const {
     const rlimit limit{bytes, bytes};
     EXPECT_EQ(prlimit(pid_, RLIMIT_FSIZE, &limit, nullptr), 0);

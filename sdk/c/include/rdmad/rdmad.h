@@ -184,6 +184,8 @@ int rdmad_recv_into(rdmad_endpoint* endpoint, void* buffer, size_t capacity, rdm
                     int64_t timeout_ns);
 /* Release each message once, in any order. Until then it takes up room that senders wait for. */
 int rdmad_message_release(rdmad_endpoint* endpoint, rdmad_message* message);
+/* For a message above 4 KiB that you may hold for long: senders no longer wait for its room. */
+int rdmad_message_keep(rdmad_endpoint* endpoint, const rdmad_message* message);
 /* In place of releasing it: the next rdmad_recv returns it again. */
 int rdmad_message_put_back(rdmad_endpoint* endpoint, rdmad_message* message);
 

@@ -52,7 +52,8 @@ typedef enum rdmad_status {
   RDMAD_REFUSED = -22,        /* The receiver takes no message of that size. */
   RDMAD_PEER_NO_MEMORY = -23, /* The receiver could not get the memory for it. */
   RDMAD_ABANDONED = -24,      /* By rdmad_abandon. */
-  RDMAD_DEVICE_ERROR = -25
+  RDMAD_DEVICE_ERROR = -25,
+  RDMAD_FLUSHED = -26 /* A device error has reset the queue. Send it again. */
 } rdmad_status;
 
 /* The cause and the remedy of this thread's last failure. It lasts until the next one. */

@@ -5,14 +5,12 @@
 #include <chrono>
 #include <cstdint>
 #include <list>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <thread>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -25,8 +23,9 @@
 namespace rdmad {
 
 namespace sdk {
+class MessageViews;
 class Relay;
-}
+}  // namespace sdk
 
 // A sender or a destination. To reach any UD program with datagrams, fill in only the address.
 struct Peer {
@@ -115,7 +114,7 @@ class Endpoint {
 
   // Its errors are those of RawEndpoint::Wait.
   absl::StatusOr<Message> Receive(Deadline deadline = kNoDeadline);
-  // With no copy. The data lasts until this thread's next call of either.
+  // With no copy of a large message. The data lasts until this thread's next call of either.
   absl::StatusOr<MessageView> ReceiveInPlace(Deadline deadline = kNoDeadline);
 
   // With confirm_receives: lets the senders of all that Receive has returned hear of success. Once
@@ -156,16 +155,15 @@ class Endpoint {
   const EndpointOptions options_;
   const bool remote_;
   const pid_t process_;
+  const std::unique_ptr<sdk::MessageViews> views_;
   rdmad_endpoint* handle_ = nullptr;
   v1::OpenEndpointRequest remote_request_;
   std::atomic<bool> closed_ = false;
   mutable std::atomic<bool> has_descriptor_ = false;
-  std::atomic<bool> has_views_ = false;
 
   mutable std::mutex mutex_;  // For the rest.
   Client client_;
   mutable std::list<v1::Endpoint> descriptions_;  // One for each opening that was asked about.
-  std::map<std::thread::id, rdmad_message> views_;
   std::list<std::unique_ptr<sdk::Relay>> relays_;
 };
 

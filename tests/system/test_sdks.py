@@ -1,0 +1,53 @@
+"""Programs of all three SDKs, on whichever device the tests use."""
+
+import sys
+
+import pytest
+
+from harness import BIN, ROOT, TIMEOUT, Process, unique
+from test_examples import environment
+
+PYTHON = [sys.executable, "-B"]
+
+CLIENT = """
+import os, sys, rdmad
+group, seconds = sys.argv[1], float(sys.argv[2])
+with rdmad.connect() as client, client.open(group + "/good") as good:
+    client.wait(group, names=["echo"], timeout=seconds)
+    deaf = client.open(group + "/deaf", receive_depth=2, confirm_receives=True)
+    for _ in range(4200):
+        deaf.post("echo", b"never read", seconds)
+    deaf.flush(seconds)
+    for size in 0, 64, 4097, 300_000:
+        payload = os.urandom(size)
+        good.send("echo", payload, seconds)
+        assert good.recv(seconds) == (payload, "echo")
+"""
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start(daemon, *command):
+        variables = environment(daemon) | {"PYTHONPATH": BIN.parent / "python"}
+        started.append(Process(command, env=variables))
+        return started[-1]
+    yield start
+    for program in started:
+        program.kill()
+
+
+def test_the_c_example(alpha, start):
+    program = start(alpha, BIN / "rdmad_example_c_echo")
+    assert (program.wait(), program.stdout) == (0, b"cache says: hello\n"), program.stderr
+
+
+@pytest.mark.parametrize("server", [
+    [BIN / "rdmad_example_echo_server"], [*PYTHON, ROOT / "examples/python/echo_server.py"]],
+    ids=["C++", "Python"])
+def test_an_echo_server_withstands_a_client_that_never_reads(alpha, beta, start, server):
+    group = unique("echo")
+    start(beta, *server, f"{group}/echo").wait_for_stderr("ready")
+    client = start(alpha, *PYTHON, "-c", CLIENT, group, TIMEOUT)
+    assert (client.wait(), client.stderr) == (0, "")
