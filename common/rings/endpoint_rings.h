@@ -28,6 +28,7 @@ class EndpointRings final : public ClientRings {
   uint32_t send_room() const noexcept override { return sends_.room(); }
   uint32_t receive_room() const noexcept { return receives_.room(); }
 
+  void PrepareSend() const noexcept { sends_.Prepare(); }
   bool Post(const SendEntry& entry) noexcept override { return sends_.Post(entry); }
   bool Post(const ReceiveEntry& entry) noexcept override { return receives_.Post(entry); }
 

@@ -24,6 +24,12 @@ class WorkWriter {
   uint32_t depth() const noexcept { return depth_; }
   uint32_t room() const noexcept { return depth_ - (tail_ - retired_); }
 
+  // Starts to fetch what the next Post and RingDoorbell will write.
+  void Prepare() const noexcept {
+    ClaimForWriting(&entries_[tail_ & (depth_ - 1)]);
+    ClaimForWriting(doorbell_);
+  }
+
   // False if the ring is full. The engine sees the entry after the next RingDoorbell.
   bool Post(const Entry& entry) noexcept {
     if (room() == 0) [[unlikely]]

@@ -173,6 +173,14 @@ int rdmad_recv_into(rdmad_endpoint* endpoint, void* buffer, size_t capacity, rdm
   });
 }
 
+int rdmad_recv_with(rdmad_endpoint* endpoint, void (*consume)(void*, const rdmad_message*),
+                    void* context, int64_t timeout_ns) {
+  if (consume == nullptr) return c::FailNull("the consume function");
+  return c::WithAndMaybeFree(endpoint, [&](const c::Held& held) {
+    return held.endpoint().Consume(consume, context, Deadline(timeout_ns));
+  });
+}
+
 int rdmad_message_release(rdmad_endpoint* endpoint, rdmad_message* message) {
   if (message == nullptr) return c::FailNull("the message");
   return c::WithAndMaybeFree(endpoint, [&](const c::Held& held) {

@@ -16,6 +16,11 @@ class Inbox;
 class Outbox;
 struct Arrival;
 
+struct Sender : Pinned<Sender>::Target {
+  explicit Sender(Peer from) : peer(std::move(from)) {}
+  Peer peer;
+};
+
 // A peer as one backend knows it.
 struct Destination {
   Peer peer;
@@ -26,7 +31,7 @@ struct Destination {
 // inbox. Every call needs the endpoint's lock, and none waits.
 //
 // It lasts while messages that it has received are unread or unreleased, also after a reopen.
-class Backend : public std::enable_shared_from_this<Backend> {
+class Backend : public Pinned<Backend>::Target {
  public:
   // They last as long as the monitor.
   struct Owner {

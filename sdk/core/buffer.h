@@ -7,12 +7,14 @@
 #include <utility>
 #include <vector>
 
+#include "common/rings/prefetch.h"
 #include "sdk/core/explain.h"
+#include "sdk/core/pinned.h"
 
 namespace rdmad::core {
 
 // Memory that is cut into buffers of one size.
-struct Block {
+struct Block : Pinned<Block>::Target {
   Block(std::shared_ptr<std::byte> bytes, uint64_t handle, uint32_t size, uint32_t count)
       : memory(std::move(bytes)), region(handle), buffer_bytes(size), buffers(count) {
     for (uint32_t index = count; index-- > 0;) free.push_back(index);
@@ -41,22 +43,24 @@ class Buffer {
 
   Buffer() = default;
   // The block must have a free one.
-  explicit Buffer(std::shared_ptr<Block> block)
-      : block_(std::move(block)), index_(block_->free.back()) {
-    block_->free.pop_back();
-    block_->used = true;
+  explicit Buffer(const std::shared_ptr<Block>& block)
+      : block_(*block), index_(block->free.back()) {
+    block->free.pop_back();
+    block->used = true;
+    if (block->free.empty()) return;
+    rings::ClaimForWriting(block->memory.get() + size_t{block->free.back()} * block->buffer_bytes);
   }
   Buffer(Buffer&&) noexcept = default;
   Buffer& operator=(Buffer other) noexcept {
-    block_.swap(other.block_);
+    std::swap(block_, other.block_);
     std::swap(index_, other.index_);
     return *this;
   }
   ~Buffer() {
-    if (block_ != nullptr) block_->free.push_back(index_);
+    if (block_) block_->free.push_back(index_);
   }
 
-  explicit operator bool() const { return block_ != nullptr; }
+  explicit operator bool() const { return static_cast<bool>(block_); }
   uint64_t region() const { return block_->region; }
   uint64_t offset() const { return uint64_t{index_} * block_->buffer_bytes; }
   std::byte* data() const { return block_->memory.get() + offset(); }
@@ -64,7 +68,7 @@ class Buffer {
   std::shared_ptr<const std::byte> Share() const { return {block_->memory, data()}; }
 
  private:
-  std::shared_ptr<Block> block_;
+  Pinned<Block> block_;
   uint32_t index_ = 0;
 };
 

@@ -377,6 +377,24 @@ Error Endpoint::Resolve(const char* name, rdmad_address& address, Deadline deadl
 
 Error Endpoint::Receive(rdmad_message& message, size_t capacity, Deadline deadline) {
   Call call(*this);
+  return Receive(call, message, capacity, deadline);
+}
+
+Error Endpoint::Consume(void (*consume)(void*, const rdmad_message*), void* context,
+                        Deadline deadline) {
+  Call call(*this);
+  rdmad_message message;
+  if (Error error = Receive(call, message, SIZE_MAX, deadline)) return error;
+  {
+    std::optional<Unlocked> unlocked;
+    if (message.size > kMostBytesUnderLock) unlocked.emplace(call.lock);
+    consume(context, &message);
+  }
+  inbox_.Release(message.token);
+  return {};
+}
+
+Error Endpoint::Receive(Call& call, rdmad_message& message, size_t capacity, Deadline& deadline) {
   // So that the next large message moves while the application works on this one.
   if (!inbox_.empty() && inbox_.next_size() > options_.slot_bytes) Pump();
   const Waited waited = Await(call, deadline, [&] { return Readable(); });

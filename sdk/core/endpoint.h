@@ -44,6 +44,7 @@ class Endpoint final : public Monitor {
 
   // A message above `capacity` stays.
   Error Receive(rdmad_message& message, size_t capacity, Deadline deadline);
+  Error Consume(void (*consume)(void*, const rdmad_message*), void* context, Deadline deadline);
   Error Release(uint64_t token);
   Error Keep(uint64_t token);
   Error PutBack(uint64_t token);
@@ -94,6 +95,7 @@ class Endpoint final : public Monitor {
   Error Submit(Call& call, const Outgoing& outgoing, Deadline& deadline, uint64_t* ticket);
   Error Commit(const rdmad_peer& peer, Draft& draft, uint64_t* ticket);
   Error AwaitOutcome(Call& call, uint64_t ticket, Deadline& deadline);
+  Error Receive(Call& call, rdmad_message& message, size_t capacity, Deadline& deadline);
   Error OfMessage(const Error& error, bool maybe_delivered) const {
     return options_.datagrams() || options_.gateway() ? error : error.OfMessage(maybe_delivered);
   }

@@ -15,14 +15,14 @@ rdmad_message Inbox::Take() {
   arrival.origin->OnRead(1);
   held.generation += 2;
   held.generation |= 1;  // So that no token is 0.
-  return {arrival.data, arrival.size, arrival.sender->name.c_str(), arrival.sender->view(),
-          uint64_t{held.generation} << 32 | index};
+  return {arrival.data, arrival.size, arrival.sender->peer.name.c_str(),
+          arrival.sender->peer.view(), uint64_t{held.generation} << 32 | index};
 }
 
 Arrival* Inbox::Find(uint64_t token) {
   const auto index = static_cast<uint32_t>(token);
-  const bool is_held = index < held_.size() && held_[index].generation == token >> 32 &&
-                       held_[index].arrival.origin != nullptr;
+  const bool is_held =
+      index < held_.size() && held_[index].generation == token >> 32 && held_[index].arrival.origin;
   return is_held ? &held_[index].arrival : nullptr;
 }
 
@@ -58,7 +58,8 @@ bool Inbox::PutBack(uint64_t token) {
 std::vector<std::shared_ptr<Backend>> Inbox::DropWaiting() {
   std::vector<std::shared_ptr<Backend>> origins;
   for (const Arrival& arrival : waiting_) {
-    if (origins.empty() || origins.back() != arrival.origin) origins.push_back(arrival.origin);
+    if (!origins.empty() && origins.back().get() == arrival.origin.get()) continue;
+    origins.push_back(arrival.origin->shared_from_this());
   }
   waiting_.clear();
   return origins;

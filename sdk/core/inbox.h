@@ -10,8 +10,8 @@
 namespace rdmad::core {
 
 struct Arrival {
-  std::shared_ptr<Backend> origin;  // It keeps the memory mapped.
-  std::shared_ptr<const Peer> sender;
+  Pinned<Backend> origin;  // It keeps the memory mapped.
+  Pinned<Sender> sender;
   const std::byte* data = nullptr;
   uint32_t size = 0;
   uint32_t slot = 0;  // The origin's, if there is no buffer.

@@ -183,9 +183,13 @@ bool Outbox::WaitsForItsName(const Route& route) const {
 Error Outbox::Reserve(const rdmad_peer& peer, size_t size, bool waits, bool overdraw,
                       Draft& draft) {
   if (!options_.datagrams() && size > rings::kMaxMessageBytes) return MessageTooLongError(size);
-  if (Error error = CheckPeer(peer)) return error;
   routes_.Trim(*backend_);
-  Route& route = RouteTo(peer);
+  Route* known = routes_.FindName(NameToFind(peer));
+  if (known == nullptr || known->state != State::kReady || !known->failures.empty()) {
+    if (Error error = CheckPeer(peer)) return error;
+    known = &RouteTo(peer);
+  }
+  Route& route = *known;
   // Unread messages fail the very next send, even if it cannot wait to hear of a restart.
   if (route.state == State::kLosing && route.unfinished == 0 && !waits) Explain(route, route.loss);
   if (route.state == State::kLost) return outcomes_.ReportLoss(route, route.loss);
@@ -258,7 +262,7 @@ void Outbox::ForgetName(const std::string& name) {
 }
 
 void Outbox::AddToWindow(Route& route, Send& send) {
-  send.route = route.shared_from_this();
+  if (send.route.get() != &route) send.route = route.shared_from_this();
   ++route.unfinished;
   route.unfinished_bytes += send.size;
 }
@@ -340,7 +344,9 @@ void Outbox::Transmit(Route& route, Send& send) {
 
 void Outbox::OnFinished(uint64_t token, const Error& error) {
   Send& send = SendOf(token);
-  const std::shared_ptr<Route> route = send.route;
+  Route* const route = send.route.get();
+  // A loss can move the send to another route, and drop the last reference to this one.
+  const std::shared_ptr<Route> kept = error || route->state != State::kReady ? send.route : nullptr;
   send.transmitted = false;
   --route->in_flight;
   --in_flight_;
@@ -505,9 +511,12 @@ void Outbox::Fail(Send& send, const Error& cause, bool maybe_delivered, Route* l
 
 void Outbox::Recycle(std::list<Send>& from, Send& send) {
   constexpr size_t kMostSpare = 4096;
-  if (spare_.size() == kMostSpare) return static_cast<void>(from.erase(send.place));
+  if (spare_.size() == kMostSpare) spare_.pop_back();
   spare_.splice(spare_.begin(), from, send.place);
-  send = {.place = send.place};
+  send.buffer = {};
+  send.staged = {};
+  send.copied = send.lookups = 0;
+  send.transmitted = send.abandoned = send.maybe_delivered = false;
 }
 
 Error Outbox::ExplainWait() const { return NoRoomError(*unfinished_.front().route); }

@@ -13,7 +13,8 @@ namespace rdmad::core {
 struct Send {
   std::list<Send>::iterator place;
   uint64_t number = 0;
-  std::shared_ptr<Route> route;
+  std::shared_ptr<Route>
+      route;  // A spare keeps it, since its next message is likely to go there too.
   uint32_t size = 0;
   Buffer buffer;        // What the backend sends from.
   Buffer staged;        // Until it has been copied there.

@@ -140,8 +140,8 @@ bool RingBackend::Poll() {
 
 void RingBackend::OnReceived(const rings::Completion& completion) {
   if ((completion.flags & rings::kNewSender) != 0) {
-    sender_ =
-        std::make_shared<Peer>(Peer::Of(shape_.sender(queue_memory_.get(), completion.user_data)));
+    sender_ = std::make_shared<Sender>(
+        Peer::Of(shape_.sender(queue_memory_.get(), completion.user_data)));
   }
   Arrival arrival;
   if (!receives_->Finish(completion, arrival) || !receiving_) return;
@@ -153,10 +153,10 @@ void RingBackend::OnReceived(const rings::Completion& completion) {
                                       .lid = completion.source_lid,
                                       .pkey = info_.address.pkey,
                                       .service_level = completion.service_level}};
-    sender_ = std::make_shared<Peer>(Peer::Of(stranger));
+    sender_ = std::make_shared<Sender>(Peer::Of(stranger));
   }
-  arrival.origin = shared_from_this();
-  arrival.sender = sender_;
+  arrival.origin = Pinned<Backend>(*this);
+  arrival.sender = Pinned<Sender>(*sender_);
   owner_.inbox.Add(std::move(arrival));
 }
 

@@ -32,6 +32,7 @@ class RingBackend final : public Backend, public WakeSource {
   void AskProblem(uint64_t id, const std::function<void(const std::string&)>& done) override;
 
   Error Acquire(uint32_t size, bool first_of_peer, Buffer& buffer) override {
+    rings_->PrepareSend();  // Its cache misses then overlap with that of the payload.
     return pool_->Acquire(size, first_of_peer, buffer);
   }
   bool CanTransmit() override;
@@ -75,7 +76,7 @@ class RingBackend final : public Backend, public WakeSource {
   std::optional<BufferPool> pool_;
   std::optional<ReceiveRing> receives_;
 
-  std::shared_ptr<const Peer> sender_;     // Of the last message.
+  std::shared_ptr<Sender> sender_;         // Of the last message.
   std::deque<rings::SendEntry> controls_;  // They wait for room in the send ring.
   bool asked_for_room_ = false;
   uint32_t confirms_under_way_ = 0;

@@ -5,8 +5,13 @@
 namespace rdmad::core {
 
 Route* Routes::FindName(std::string_view name) const {
-  const auto found = by_name_.find(name);
-  return found != by_name_.end() && found->second.valid() ? found->second.route.get() : nullptr;
+  if (name.empty()) return nullptr;
+  if (last_found_ == nullptr || last_found_->first != name) {
+    const auto found = by_name_.find(name);
+    if (found == by_name_.end()) return nullptr;
+    last_found_ = &*found;
+  }
+  return last_found_->second.valid() ? last_found_->second.route.get() : nullptr;
 }
 
 Route& Routes::ByName(std::string_view name) {
@@ -64,6 +69,7 @@ void Routes::Trim(Backend& backend) {
     if (each.second->idle()) Reset(*each.second, &backend);
     return each.second->idle();
   });
+  last_found_ = nullptr;
   std::erase_if(by_name_,
                 [](const auto& each) { return !each.second.valid() || each.second.route->idle(); });
   trim_at_ = std::max(kMostKept, by_name_.size() + by_address_.size());
@@ -72,6 +78,7 @@ void Routes::Trim(Backend& backend) {
 void Routes::Clear() {
   for (const auto& [name, binding] : by_name_) Reset(*binding.route, nullptr);
   for (const auto& [key, route] : by_address_) Reset(*route, nullptr);
+  last_found_ = nullptr;
   by_name_.clear();
   by_address_.clear();
   inserted_.clear();

@@ -67,7 +67,10 @@ class Routes {
   void Bind(const std::string& name, Route& route) {
     by_name_[name] = {route.shared_from_this(), route.epoch};
   }
-  void Unbind(const std::string& name) { by_name_.erase(name); }
+  void Unbind(const std::string& name) {
+    last_found_ = nullptr;
+    by_name_.erase(name);
+  }
   // Makes it unknown again. `backend` may be null.
   static void Reset(Route& route, Backend* backend);
   // For a route that has just been inserted into the daemon's vector.
@@ -94,6 +97,7 @@ class Routes {
 
   const bool datagrams_;
   std::unordered_map<std::string, Binding, Hash, std::equal_to<>> by_name_;
+  mutable const std::pair<const std::string, Binding>* last_found_ = nullptr;
   std::unordered_map<AddressKey, std::shared_ptr<Route>, Hash> by_address_;
   std::deque<Binding> inserted_;  // Oldest first.
   size_t trim_at_ = kMostKept;

@@ -95,7 +95,7 @@ void StreamBackend::Deliver(const rdmad_relay_item& response) {
 
 void StreamBackend::AddPiece(const rdmad_relay_item& piece) {
   if (piece.kind == RDMAD_RELAY_FIRST_PIECE) {
-    arriving_.sender = std::make_shared<Peer>(Peer::Of(piece.peer));
+    arriving_.sender = Pinned<Sender>(*std::make_shared<Sender>(Peer::Of(piece.peer)));
     arriving_.size = std::min<uint64_t>(piece.number, rings::kMaxMessageBytes);
     arrived_bytes_ = 0;
     failure_ = Buffer::OnHeap(arriving_.size, arriving_.buffer);
@@ -105,7 +105,7 @@ void StreamBackend::AddPiece(const rdmad_relay_item& piece) {
   if (bytes != 0) std::memcpy(arriving_.buffer.data() + arrived_bytes_, piece.data, bytes);
   arrived_bytes_ += bytes;
   if (arrived_bytes_ != arriving_.size) return;
-  arriving_.origin = shared_from_this();
+  arriving_.origin = Pinned<Backend>(*this);
   arriving_.data = arriving_.buffer.data();
   held_bytes_ += arriving_.size;
   owner_.inbox.Add(std::exchange(arriving_, {}));

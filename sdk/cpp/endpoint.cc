@@ -174,7 +174,9 @@ absl::Status Endpoint::Send(const Peer& peer, std::string_view data,
 
 absl::Status Endpoint::Post(std::string_view name, std::string_view data,
                             std::optional<Deadline> deadline) {
-  return Post(Peer{.name = std::string(name)}, data, deadline);
+  std::string escaped;
+  return Translate(rdmad_post_to(handle_, CString(std::string(name), escaped), data.data(),
+                                 data.size(), SendTimeout(deadline)));
 }
 
 absl::Status Endpoint::Post(const Peer& peer, std::string_view data,
@@ -210,28 +212,33 @@ absl::StatusOr<uint64_t> Endpoint::Abandon(const Peer& peer) {
   return count;
 }
 
-absl::Status Endpoint::Take(rdmad_message& message, Deadline deadline) {
+absl::Status Endpoint::Take(absl::FunctionRef<int(int64_t)> receive, Deadline deadline) {
   views_->EndOwn(handle_);
-  int result = rdmad_recv(handle_, &message, sdk::NanosecondsUntil(deadline));
+  int result = receive(sdk::NanosecondsUntil(deadline));
   if (result == RDMAD_TIMED_OUT && has_descriptor_) {
     rdmad_rearm(handle_);
-    result = rdmad_recv(handle_, &message, 0);
+    result = receive(0);
   }
   return Translate(result);
 }
 
 absl::StatusOr<Message> Endpoint::Receive(Deadline deadline) {
-  rdmad_message message;
-  RDMAD_RETURN_IF_ERROR(Take(message, deadline));
-  Message copy{std::string(static_cast<const char*>(message.data), message.size),
-               SenderOf(message)};
-  rdmad_message_release(handle_, &message);
-  return copy;
+  absl::StatusOr<Message> result(absl::in_place);
+  const auto copy = [](void* to, const rdmad_message* from) {
+    static_cast<Message*>(to)->data.assign(static_cast<const char*>(from->data), from->size);
+    static_cast<Message*>(to)->peer = SenderOf(*from);
+  };
+  const auto receive = [&](int64_t timeout) {
+    return rdmad_recv_with(handle_, copy, &*result, timeout);
+  };
+  if (absl::Status status = Take(receive, deadline); !status.ok()) result = std::move(status);
+  return result;
 }
 
 absl::StatusOr<MessageView> Endpoint::ReceiveInPlace(Deadline deadline) {
   rdmad_message message;
-  RDMAD_RETURN_IF_ERROR(Take(message, deadline));
+  const auto receive = [&](int64_t timeout) { return rdmad_recv(handle_, &message, timeout); };
+  RDMAD_RETURN_IF_ERROR(Take(receive, deadline));
   Peer sender = SenderOf(message);
   return MessageView{views_->Hold(handle_, message), std::move(sender)};
 }

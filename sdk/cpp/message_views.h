@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <string>
@@ -15,8 +16,11 @@ class MessageViews {
  public:
   // Before every receive.
   void EndOwn(rdmad_endpoint* endpoint) {
+    const std::thread::id self = std::this_thread::get_id();
+    if (holds_nothing_.load(std::memory_order_relaxed) == self) return;
+    holds_nothing_ = self;
     const std::lock_guard lock(mutex_);
-    const auto [own, is_new] = views_.try_emplace(std::this_thread::get_id());
+    const auto [own, is_new] = views_.try_emplace(self);
     if (own->second.large.token != 0) rdmad_message_release(endpoint, &own->second.large);
     if (!is_new || views_.size() != 2) return;
     for (const auto& [thread, view] : views_) Keep(endpoint, view);
@@ -33,6 +37,7 @@ class MessageViews {
       return view.small;
     }
     view.large = message;
+    holds_nothing_ = std::thread::id();
     if (views_.size() > 1) Keep(endpoint, view);
     return data;
   }
@@ -47,6 +52,7 @@ class MessageViews {
     if (view.large.token != 0) rdmad_message_keep(endpoint, &view.large);
   }
 
+  std::atomic<std::thread::id> holds_nothing_;  // One known thread, which then needs no lock.
   std::mutex mutex_;
   std::map<std::thread::id, View> views_;
 };

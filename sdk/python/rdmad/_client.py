@@ -81,9 +81,8 @@ class Client(_process.Closable):
     def select_path(self, peer: Member | Address | None = None, *, device: str = "",
                     options: RouteOptions | None = None) -> endpoints_pb2.Path:
         """Direct mode: the port and GID to use, and with a peer, the route to it."""
-        towards = {"member" if hasattr(peer, "address") else "peer": peer}
-        path: endpoints_pb2.Path = self.endpoints.SelectPath(device=device, options=options,
-                                                             **towards)
+        path: endpoints_pb2.Path = self.endpoints.SelectPath(
+            device=device, options=options, **{"member" if hasattr(peer, "name") else "peer": peer})
         return path
 
     def close(self) -> None:

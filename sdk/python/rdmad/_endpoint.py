@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native, errors
 from ._handle import Handle
-from ._message import Message, Peer, Received, buffer_arguments, peer_argument, unpack_address
+from ._message import Message, Received, buffer_arguments, peer_argument, peer_of, unpack_address
 from ._native import WILL_RETRY, Deadline, check
 from ._process import Source
 
@@ -102,7 +102,7 @@ class Endpoint(EndpointBase, Source[Message]):
                 if deadline is None:
                     return None
                 handle.wait(deadline, *receive)
-            peer = Peer._of(_native.Peer(message.peer_name, message.peer.address))
+            peer = peer_of(message.peer_name, bytes(message.peer.address))
             result = (Received(message.size, peer) if into else
                       Message(string_at(message.data, message.size), peer))
             # Python runs signal handlers after a call, but not after unpacking. So no exception

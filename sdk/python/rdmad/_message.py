@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import re
 import socket
 import struct
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 MAX_MESSAGE_BYTES = 1 << 30
 _ADDRESS = struct.Struct("=16sQIIIHHBB6x")
 _FIELDS = "incarnation", "qpn", "qkey", "mtu", "lid", "pkey", "sl", "protocol"
-_DEFAULT_QKEY = 0x11111111
+_DEFAULT_QKEY, _NOWHERE = 0x11111111, bytes(_ADDRESS.size)
 
 
 def pack_address(address: Address) -> Any:
@@ -50,17 +51,15 @@ class Peer(str):
     _native: _native.Peer
 
     def __new__(cls, name: str = "", address: Address | None = None) -> Peer:
-        packed = () if address is None else pack_address(address)
-        return cls._of(_native.Peer(_native.text(name), packed))
+        return cls._of(_native.text(name), _NOWHERE if address is None else pack_address(address))
 
     @classmethod
-    def _of(cls, native: Any) -> Peer:
-        shown = name = native.name.decode()
-        if not name:
-            gid, incarnation, qpn, *_ = _ADDRESS.unpack(native.address)
-            shown = f"[{socket.inet_ntop(socket.AF_INET6, gid)}]:{qpn}#{incarnation:x}"
-        peer = str.__new__(cls, shown)
-        peer.name, peer._native = name, native
+    def _of(cls, name: bytes, address: Any = _NOWHERE) -> Peer:
+        gid, incarnation, qpn, *_ = _ADDRESS.unpack(address)
+        where = f"[{socket.inet_ntop(socket.AF_INET6, gid)}]:{qpn}#{incarnation:x}"
+        peer = str.__new__(cls, name.decode() or where)
+        peer.name = name.decode()
+        peer._native = _native.Peer(name, _native.PackedAddress.from_buffer_copy(address))
         return peer
 
     @property
@@ -83,10 +82,13 @@ class Received(NamedTuple):
     peer: Peer
 
 
+peer_of = functools.lru_cache(1024)(Peer._of)  # A new one costs more than a small message does.
+
+
 def peer_argument(peer: str) -> Any:
     if not isinstance(peer, str):
         raise TypeError(f"a peer name is a str, not {type(peer).__name__}")
-    return ctypes.byref(peer._native if type(peer) is Peer else _native.Peer(_native.text(peer)))
+    return ctypes.byref((peer if type(peer) is Peer else peer_of(_native.text(peer)))._native)
 
 
 def buffer_arguments(data: Any, writable: bool = False) -> tuple[Any, ctypes.c_size_t]:

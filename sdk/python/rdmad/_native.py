@@ -1,7 +1,6 @@
 """The C library's layouts, statuses and time-outs, for ctypes."""
 
 import ctypes
-import math
 import os
 import time
 from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
@@ -64,14 +63,16 @@ class RelayItem(ctypes.Structure):
 
 
 class Deadline:
+    _end: float | None = None
+
     def __init__(self, timeout: float | None) -> None:
         if timeout != timeout:
             raise errors.InvalidArgumentError("the time-out is NaN; give seconds, or None")
-        self._timeout = math.inf if timeout is None or timeout > 1e9 else timeout
-        self._end = time.monotonic() + self._timeout
+        if timeout is not None and timeout <= 1e9:
+            self._timeout, self._end = timeout, time.monotonic() + timeout
 
     def left(self) -> float | None:
-        return None if self._end == math.inf else max(self._end - time.monotonic(), 0)
+        return None if self._end is None else max(self._end - time.monotonic(), 0)
 
     def nanoseconds(self) -> c_int64:
         """Only a time-out of 0 gives 0, for which the library has errors of its own."""

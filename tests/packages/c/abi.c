@@ -238,6 +238,7 @@ int rdmad_abandon(rdmad_endpoint*, const rdmad_peer*, uint64_t*);
 int rdmad_resolve(rdmad_endpoint*, const char*, rdmad_address*, int64_t);
 int rdmad_recv(rdmad_endpoint*, rdmad_message*, int64_t);
 int rdmad_recv_into(rdmad_endpoint*, void*, size_t, rdmad_message*, int64_t);
+int rdmad_recv_with(rdmad_endpoint*, void (*)(void*, const rdmad_message*), void*, int64_t);
 int rdmad_message_release(rdmad_endpoint*, rdmad_message*);
 int rdmad_message_put_back(rdmad_endpoint*, rdmad_message*);
 int rdmad_message_keep(rdmad_endpoint*, const rdmad_message*);

@@ -36,17 +36,26 @@ TEST_F(CEndpoint, NullPointersAreRefused) {
   rdmad_endpoint* none = nullptr;
   rdmad_options zeroed{};
   const rdmad_peer peer{"cache"};
-  for (const int status :
-       {rdmad_open(nullptr, "g/a", nullptr, nullptr), rdmad_open(nullptr, nullptr, nullptr, &none),
-        TryOpen("g/a", &zeroed), rdmad_send_to(nullptr, "cache", "x", 1, 0),
-        rdmad_send_to(front, nullptr, "x", 1, 0), rdmad_send_to(front, "cache", nullptr, 1, 0),
-        rdmad_post_peer(front, nullptr, "x", 1, 0),
-        rdmad_post_in_place(front, &peer, 1, nullptr, nullptr, 0),
-        rdmad_abandon(front, nullptr, nullptr), rdmad_resolve(front, "cache", nullptr, 0),
-        rdmad_recv(cache, nullptr, 0), rdmad_recv_into(cache, nullptr, 1, &message, 0),
-        rdmad_message_release(cache, nullptr), rdmad_message_release(cache, &message),
-        rdmad_await(front, 0, 0), rdmad_endpoint_info(front, nullptr), rdmad_flush(nullptr, 0),
-        rdmad_descriptor(nullptr), rdmad_close(nullptr)}) {
+  for (const int status : {rdmad_open(nullptr, "g/a", nullptr, nullptr),
+                           rdmad_open(nullptr, nullptr, nullptr, &none),
+                           TryOpen("g/a", &zeroed),
+                           rdmad_send_to(nullptr, "cache", "x", 1, 0),
+                           rdmad_send_to(front, nullptr, "x", 1, 0),
+                           rdmad_send_to(front, "cache", nullptr, 1, 0),
+                           rdmad_post_peer(front, nullptr, "x", 1, 0),
+                           rdmad_post_in_place(front, &peer, 1, nullptr, nullptr, 0),
+                           rdmad_abandon(front, nullptr, nullptr),
+                           rdmad_resolve(front, "cache", nullptr, 0),
+                           rdmad_recv(cache, nullptr, 0),
+                           rdmad_recv_into(cache, nullptr, 1, &message, 0),
+                           rdmad_recv_with(cache, nullptr, nullptr, 0),
+                           rdmad_message_release(cache, nullptr),
+                           rdmad_message_release(cache, &message),
+                           rdmad_await(front, 0, 0),
+                           rdmad_endpoint_info(front, nullptr),
+                           rdmad_flush(nullptr, 0),
+                           rdmad_descriptor(nullptr),
+                           rdmad_close(nullptr)}) {
     EXPECT_EQ(status, RDMAD_INVALID_ARGUMENT);
   }
   EXPECT_EQ(rdmad_send_to(front, "cache", nullptr, 0, kPatience), RDMAD_OK);

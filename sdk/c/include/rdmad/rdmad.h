@@ -182,6 +182,11 @@ int rdmad_recv(rdmad_endpoint* endpoint, rdmad_message* message, int64_t timeout
  * with its size in `message`. */
 int rdmad_recv_into(rdmad_endpoint* endpoint, void* buffer, size_t capacity, rdmad_message* message,
                     int64_t timeout_ns);
+/* Receives a message, gives it to `consume`, and releases it, which is quicker than two calls.
+ * `consume` must not call the endpoint. */
+int rdmad_recv_with(rdmad_endpoint* endpoint,
+                    void (*consume)(void* context, const rdmad_message* message), void* context,
+                    int64_t timeout_ns);
 /* Release each message once, in any order. Until then it takes up room that senders wait for. */
 int rdmad_message_release(rdmad_endpoint* endpoint, rdmad_message* message);
 /* For a message above 4 KiB that you may hold for long: senders no longer wait for its room. */

@@ -149,7 +149,7 @@ class Endpoint {
   absl::Status Translate(int result) const;
   int64_t SendTimeout(std::optional<Deadline> deadline) const;
   rdmad_peer ToC(const Peer& peer, std::string& escaped) const;
-  absl::Status Take(rdmad_message& message, Deadline deadline);
+  absl::Status Take(absl::FunctionRef<int(int64_t)> receive, Deadline deadline);
   rdmad_info Info() const;
 
   const EndpointOptions options_;
