@@ -17,14 +17,14 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[3]
+ROOT = Path(__file__).resolve().parents[2]
 VERSION = re.findall(r"set\(RDMAD_VERSION (\S+)\)", (ROOT / "CMakeLists.txt").read_text())[0]
 NAME = f"rdmad-{VERSION}"
 # As in sdk/c/CMakeLists.txt.
 LIBRARY_SOURCES = ["sdk/c/*.cc", "sdk/core/*.cc", "common/os/spin_wait.cc",
                    "common/rings/entries.cc"]
 SDIST = ["pyproject.toml", "CMakeLists.txt", "README.md", "proto", "sdk/c", "sdk/core",
-         "sdk/python", "common/base", "common/os", "common/rings"]
+         "sdk/python", "common/base", "common/os", "common/rings", "deploy/python"]
 
 
 def _metadata(protobuf: str) -> str:
