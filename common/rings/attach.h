@@ -26,13 +26,14 @@ enum class AttachKind : uint32_t {
   kLeave = 7,  // An endpoint.
   kClose = 8,  // An endpoint.
   // A vector, and a PeerRecord follows. The reply has a peer id as its handle, and a PeerRecord.
-  // With a name, this finds the member, and does not believe the vector if that still has the
-  // record's incarnation. With none, it inserts the address.
+  // With a name, this finds the member in the vector, unless that still has the record's
+  // incarnation. With none, it inserts the address.
   kFindPeer = 9,
   kPeerProblem = 10,  // A vector; `argument` is a peer id. The text says why it is unreachable.
   kRemovePeer = 11,   // A vector; `argument` is a peer id.
   kAllocate = 12,     // A domain; `argument` is a size. The reply is as to kMemoryRegion.
   kFree = 13,         // A region.
+  kAwaitPeer = 14,    // As kFindPeer with a name, but it asks the directory, and so may take long.
 };
 
 // More requests than these without a reply are malformed.
@@ -94,6 +95,7 @@ struct OpenReply {
   uint32_t completion_queue_id = 0;
   uint32_t completion_depth = 0;
   PackedAddress address;
+  uint64_t memory_quota = 0;  // In bytes, for all the regions of the client's user.
 };
 
 static_assert(std::has_unique_object_representations_v<OpenRequest> &&

@@ -173,11 +173,11 @@ int rdmad_recv_into(rdmad_endpoint* endpoint, void* buffer, size_t capacity, rdm
   });
 }
 
-int rdmad_recv_with(rdmad_endpoint* endpoint, void (*consume)(void*, const rdmad_message*),
+int rdmad_recv_with(rdmad_endpoint* endpoint, void (*copy)(void*, const rdmad_message*),
                     void* context, int64_t timeout_ns) {
-  if (consume == nullptr) return c::FailNull("the consume function");
+  if (copy == nullptr) return c::FailNull("the copy function");
   return c::WithAndMaybeFree(endpoint, [&](const c::Held& held) {
-    return held.endpoint().Consume(consume, context, Deadline(timeout_ns));
+    return held.endpoint().Consume(copy, context, Deadline(timeout_ns));
   });
 }
 

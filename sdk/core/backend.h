@@ -45,6 +45,7 @@ class Backend : public Pinned<Backend>::Target {
     std::string description;   // A serialized rdmad.v1.Endpoint.
     uint32_t send_window = 0;  // The most that one peer may have in flight.
     bool shares_memory = false;
+    uint64_t memory_quota = UINT64_MAX;  // In bytes. Its user's other endpoints need some too.
   };
   using OnFound = std::function<void(const Error&, const Destination&)>;
 
@@ -92,7 +93,11 @@ class Backend : public Pinned<Backend>::Target {
     read_ += count;
     if (!owner_.options.gateway()) ReportRead(read_);
   }
-  virtual void OnReleased(Arrival& /*arrival*/) {}
+  void OnReleased(Arrival& arrival) {
+    Recycle(arrival);
+    // Not when the last is read, since it may yet be put back.
+    if (++released_ == arrived_ && left_ && !owner_.options.gateway()) Close();
+  }
   bool has_unread() const { return read_ != arrived_; }
   virtual uint64_t arriving_bytes() const = 0;
   // Whether a large message has been announced, or is on its way.
@@ -110,7 +115,7 @@ class Backend : public Pinned<Backend>::Target {
   // Once it is no longer receiving, nothing more goes to the inbox.
   virtual void StopReceiving() = 0;
   bool receiving() const { return receiving_; }
-  // After Leave it closes by itself, once all that has arrived has been read.
+  // After Leave it closes by itself, once all that has arrived has been released.
   virtual void Leave() = 0;
   virtual void Close() = 0;
   // Whether the daemon has yet to answer one of those two.
@@ -118,14 +123,17 @@ class Backend : public Pinned<Backend>::Target {
 
  protected:
   virtual void ReportRead(uint64_t count) = 0;
+  virtual void Recycle(Arrival& arrival) = 0;
 
   const Owner owner_;
   bool opened_ = false;
   bool receiving_ = true;
+  bool left_ = false;
   Error failure_;
   Info info_;
   uint64_t arrived_ = 0;
   uint64_t read_ = 0;
+  uint64_t released_ = 0;
   uint64_t confirmed_ = 0;
 };
 

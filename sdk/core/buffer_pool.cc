@@ -108,7 +108,7 @@ void BufferPool::Free(uint64_t region) {
 
 void BufferPool::ScheduleSweep() {
   if (blocks_.empty() || std::exchange(sweep_scheduled_, true)) return;
-  daemon_.schedule(kSweepInterval, [this] {
+  Schedule(kSweepInterval, [this] {
     FreeIdle([](Block& block) { return !std::exchange(block.used, false); });
     sweep_scheduled_ = false;
     ScheduleSweep();

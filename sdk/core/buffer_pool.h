@@ -29,6 +29,9 @@ class BufferPool {
 
   // RDMAD_TIMED_OUT, with no text, while the daemon is being asked: call again after a change.
   Error Acquire(uint32_t size, bool first_of_peer, Buffer& buffer);
+  void Schedule(Clock::duration delay, std::function<void()> action) const {
+    daemon_.schedule(delay, std::move(action));
+  }
 
  private:
   // What has come of asking for a block with buffers of one size.

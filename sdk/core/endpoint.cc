@@ -207,10 +207,9 @@ Error Endpoint::Shutdown(Deadline linger) {
   // What has not been confirmed has failed at its sender, so it must not be read after all.
   if ((options_.flags & RDMAD_CONFIRM_RECEIVES) != 0) inbox_.DropWaiting();
   if (!is_over()) {
-    const Error unfinished = outbox_.empty() ? Error() : outbox_.ExplainWait();
     outbox_.CancelAll();
     backend->Flush();
-    ending_ = Retire(unfinished ? unfinished : ClosedError());
+    ending_ = Retire(ClosedError());
     if (backend->has_unread() && !inbox_.empty()) {
       backend->Leave();
     } else {
@@ -233,10 +232,11 @@ void Endpoint::Free() {
   ++shutdowns_;
   closing_ = true;
   if (opening_ != nullptr) std::exchange(opening_, nullptr)->Close();
-  std::vector<std::shared_ptr<Backend>> backends = inbox_.DropWaiting();
+  std::set<std::shared_ptr<Backend>> backends = inbox_.Origins();
+  inbox_.DropWaiting();
   if (backend_ != nullptr) {
     outbox_.CancelAll();
-    backends.push_back(Retire(ClosedError()));
+    backends.insert(Retire(ClosedError()));
   }
   for (const std::shared_ptr<Backend>& backend : backends) backend->Close();
   Changed();
@@ -380,7 +380,7 @@ Error Endpoint::Receive(rdmad_message& message, size_t capacity, Deadline deadli
   return Receive(call, message, capacity, deadline);
 }
 
-Error Endpoint::Consume(void (*consume)(void*, const rdmad_message*), void* context,
+Error Endpoint::Consume(void (*copy)(void*, const rdmad_message*), void* context,
                         Deadline deadline) {
   Call call(*this);
   rdmad_message message;
@@ -388,7 +388,7 @@ Error Endpoint::Consume(void (*consume)(void*, const rdmad_message*), void* cont
   {
     std::optional<Unlocked> unlocked;
     if (message.size > kMostBytesUnderLock) unlocked.emplace(call.lock);
-    consume(context, &message);
+    copy(context, &message);
   }
   inbox_.Release(message.token);
   return {};

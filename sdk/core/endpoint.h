@@ -44,7 +44,7 @@ class Endpoint final : public Monitor {
 
   // A message above `capacity` stays.
   Error Receive(rdmad_message& message, size_t capacity, Deadline deadline);
-  Error Consume(void (*consume)(void*, const rdmad_message*), void* context, Deadline deadline);
+  Error Consume(void (*copy)(void*, const rdmad_message*), void* context, Deadline deadline);
   Error Release(uint64_t token);
   Error Keep(uint64_t token);
   Error PutBack(uint64_t token);

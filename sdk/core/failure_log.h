@@ -28,6 +28,11 @@ class FailureLog {
     unread_ += count;
   }
 
+  void KeepOnlyUnread() {
+    first_ = {};
+    failed_ = maybe_delivered_ = 0;
+  }
+
   void Absorb(FailureLog& other) {
     const FailureLog taken = std::exchange(other, {});
     if (taken.failed_ != 0 && (failed_ == 0 || taken.first_number_ < first_number_)) {

@@ -55,13 +55,12 @@ bool Inbox::PutBack(uint64_t token) {
   return true;
 }
 
-std::vector<std::shared_ptr<Backend>> Inbox::DropWaiting() {
-  std::vector<std::shared_ptr<Backend>> origins;
-  for (const Arrival& arrival : waiting_) {
-    if (!origins.empty() && origins.back().get() == arrival.origin.get()) continue;
-    origins.push_back(arrival.origin->shared_from_this());
+std::set<std::shared_ptr<Backend>> Inbox::Origins() const {
+  std::set<std::shared_ptr<Backend>> origins;
+  for (const Arrival& arrival : waiting_) origins.insert(arrival.origin->shared_from_this());
+  for (const Held& held : held_) {
+    if (held.arrival.origin) origins.insert(held.arrival.origin->shared_from_this());
   }
-  waiting_.clear();
   return origins;
 }
 

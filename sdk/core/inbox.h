@@ -3,6 +3,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "sdk/core/backend.h"
@@ -38,8 +39,10 @@ class Inbox {
   bool Keep(uint64_t token);
   bool PutBack(uint64_t token);
 
-  // Drops those that wait, without counting them as read. Gives their origins.
-  std::vector<std::shared_ptr<Backend>> DropWaiting();
+  // They do not count as read.
+  void DropWaiting() { waiting_.clear(); }
+  // Of all that wait or are held.
+  std::set<std::shared_ptr<Backend>> Origins() const;
 
  private:
   struct Held {

@@ -10,8 +10,8 @@ namespace {
 using State = Route::State;
 
 constexpr uint64_t kWindowBytes = uint64_t{64} << 20;
-// A peer may have in flight a part of what the other peers have left of this, and of the engine's
-// limit on sends. So stuck peers get less and less, and there is always room for one more.
+// A peer may have in flight a part of what the other peers have left of this or of half the quota,
+// and of the engine's limit on sends. So stuck peers get less and less, down to one message each.
 constexpr uint64_t kSharedBytes = uint64_t{2} << 30;
 constexpr uint64_t kShareOfBytes = 16;
 constexpr uint64_t kShareOfSends = 64;
@@ -37,6 +37,10 @@ Error NoRoomError(const Route& route) {
                          "with `rdmactl status`, or allow more time")};
 }
 
+Error LingerError(const Route& route) {
+  return {RDMAD_CLOSED, "the endpoint was closed, and " + NoRoomError(route).text};
+}
+
 }  // namespace
 
 Outbox::Outbox(const Options& options)
@@ -54,13 +58,18 @@ void Outbox::Attach(Backend& backend) {
 void Outbox::Detach(const Error& cause) {
   backend_ = nullptr;
   outcomes_.SetBackend(nullptr);
+  // While the counts are whole.
+  for (const Send& send : unfinished_) {
+    Route& route = *send.route;
+    if (route.loss) continue;
+    route.loss = cause.status == RDMAD_CLOSED ? LingerError(route) : cause;
+  }
   while (!unfinished_.empty()) {
     Send& send = unfinished_.front();
     const std::shared_ptr<Route> route = send.route;
     route->queued.clear();
     route->failed.clear();
-    Fail(send, route->loss ? route->loss : cause, send.transmitted || send.maybe_delivered,
-         nullptr);
+    Fail(send, route->loss, send.transmitted || send.maybe_delivered, nullptr);
   }
   abandoned_.clear();
   starved_.clear();
@@ -165,8 +174,8 @@ bool Outbox::MayTransmit(const Route& route, uint32_t size) const {
   if (route.in_flight == 0) return true;
   const uint64_t sends =
       Share(rings::kMaxManagedSends, in_flight_ - route.in_flight, kShareOfSends);
-  const uint64_t bytes =
-      Share(kSharedBytes, in_flight_bytes_ - route.in_flight_bytes, kShareOfBytes);
+  const uint64_t bytes = Share(std::min(kSharedBytes, backend_->info().memory_quota / 2),
+                               in_flight_bytes_ - route.in_flight_bytes, kShareOfBytes);
   return route.in_flight < std::min<uint64_t>(sends, backend_->info().send_window) &&
          (size <= options_.slot_bytes || route.in_flight_bytes < bytes);
 }
@@ -204,13 +213,25 @@ Error Outbox::Reserve(const rdmad_peer& peer, size_t size, bool waits, bool over
   draft.size = size;
   draft.route = &route;
   draft.opening = opening_;
-  if (options_.gateway()) return backend_->Acquire(size, route.in_flight == 0, draft.buffer);
+  if (options_.gateway()) return Acquire(route, size, draft.buffer);
   if (route.queued.empty() && MayTransmit(route, size)) [[likely]] {
-    Error error = backend_->Acquire(size, route.in_flight == 0, draft.buffer);
+    Error error = Acquire(route, size, draft.buffer);
     // After a refusal, its earlier messages may yet give back the memory that is missing.
     if (!error || (error.status == RDMAD_TIMED_OUT ? waits : route.in_flight == 0)) return error;
   }
   return Buffer::OnHeap(size, draft.buffer);
+}
+
+Error Outbox::Acquire(const Route& route, uint32_t size, Buffer& buffer) {
+  Error error = backend_->Acquire(size, route.in_flight == 0, buffer);
+  if (error.status != RDMAD_NO_RESOURCES || route.in_flight != 0 || empty()) return error;
+  const auto held = [](const Send& send) { return send.route->in_flight_bytes; };
+  const Route& holder = *std::ranges::max_element(unfinished_, {}, held)->route;
+  if (holder.in_flight_bytes >= size) {
+    error.text += "; unfinished sends to " + Describe(holder.destination.peer) + " hold " +
+                  std::to_string(holder.in_flight_bytes) + " bytes, which abandoning it frees";
+  }
+  return error;
 }
 
 uint64_t Outbox::Commit(const rdmad_peer& peer, Draft& draft, bool watched) {
@@ -308,8 +329,7 @@ bool Outbox::Launch(Route& route) {
 }
 
 bool Outbox::MoveToSharedMemory(Route& route, Send& send) {
-  if (const Error error =
-          send.buffer ? Error() : backend_->Acquire(send.size, route.in_flight == 0, send.buffer)) {
+  if (const Error error = send.buffer ? Error() : Acquire(route, send.size, send.buffer)) {
     if (error.status == RDMAD_TIMED_OUT) {
       Starve(route);
     } else if (route.in_flight == 0) {
@@ -482,7 +502,7 @@ uint64_t Outbox::Abandon(Route& route) {
     if (send.route.get() == &route)
       Fail(send, reason, send.transmitted || send.maybe_delivered, nullptr);
   }
-  route.failures = {};
+  route.failures.KeepOnlyUnread();
   if (route.state != State::kReady) Routes::Reset(route, backend_);
   return count;
 }
@@ -501,6 +521,8 @@ void Outbox::Fail(Send& send, const Error& cause, bool maybe_delivered, Route* l
   Error error =
       options_.datagrams() || options_.gateway() ? cause : cause.OfMessage(maybe_delivered);
   error.maybe_delivered = maybe_delivered && !options_.datagrams();
+  if (error.status == RDMAD_TIMED_OUT)
+    error.status = RDMAD_UNAVAILABLE;  // It would mean "not yet".
   outcomes_.Fail(send.number, error, send.watched, lost);
   RemoveFromWindow(*send.route, send);
   if (!send.transmitted) return Recycle(unfinished_, send);

@@ -99,6 +99,7 @@ class Outbox {
   bool WindowIsFull(const Route& route, uint32_t size) const;
   bool MayTransmit(const Route& route, uint32_t size) const;
   bool WaitsForItsName(const Route& route) const;
+  Error Acquire(const Route& route, uint32_t size, Buffer& buffer);
   void Enqueue(Route& route, Send& send);
   bool Launch(Route& route);
   // False if it must wait.

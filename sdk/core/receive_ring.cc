@@ -7,6 +7,10 @@ namespace {
 
 constexpr uint64_t kClaimBudgetBytes = 64 << 20;
 constexpr uint32_t kEntriesPerClaim = 8;  // One in so many of the ring's entries is for claims.
+// Beyond so many, an announcement keeps its slot, so that senders wait. Those that senders have
+// abandoned would otherwise pile up, and the engine bears only so many without an answer.
+constexpr size_t kMostAnnounced = 4096;
+constexpr std::chrono::seconds kMemoryRetry{1};
 
 }  // namespace
 
@@ -41,7 +45,11 @@ bool ReceiveRing::Finish(const rings::Completion& completion, Arrival& arrival) 
   if (index < slot_count_) [[likely]] {
     const bool announcement = !failed && (completion.flags & rings::kAnnouncement) != 0;
     if (announcement) announced_.push_back(completion.length);
-    if (failed || announcement) PostSlot(index);
+    if (announcement && announced_.size() > kMostAnnounced) {
+      withheld_slots_.push_back(index);
+    } else if (failed || announcement) {
+      PostSlot(index);
+    }
     arrival.slot = index;
     arrival.data = slots_.memory + slots_.offset + uint64_t{index} * slots_.bytes;
     return !failed && !announcement;
@@ -75,7 +83,12 @@ void ReceiveRing::ReturnToBudget(const Buffer& buffer, uint32_t size) {
 }
 
 void ReceiveRing::ClaimAnnounced() {
-  while (!announced_.empty() && ClaimOldest()) announced_.pop_front();
+  while (!announced_.empty() && ClaimOldest()) {
+    announced_.pop_front();
+    if (withheld_slots_.empty()) continue;
+    PostSlot(withheld_slots_.back());
+    withheld_slots_.pop_back();
+  }
 }
 
 bool ReceiveRing::ClaimOldest() {
@@ -98,7 +111,10 @@ bool ReceiveRing::ClaimOldest() {
     refusal = pool_.Acquire(size, /*first_of_peer=*/false, claim.buffer);
     if (refusal.status == RDMAD_TIMED_OUT) return false;
     short_of_memory_ = refusal && (budgeted_bytes_ != 0 || over_budget_ != nullptr);
-    if (short_of_memory_) return false;
+    if (short_of_memory_) {
+      pool_.Schedule(kMemoryRetry, [this] { short_of_memory_ = false; });
+      return false;
+    }
   }
 
   rings::ReceiveEntry entry{.user_data = slot_count_ + free_claims_.back(), .flags = rings::kClaim};

@@ -58,12 +58,13 @@ class ReceiveRing {
   const uint32_t slot_count_;
   std::vector<uint32_t> free_claims_;
   std::deque<uint32_t> announced_;  // Sizes, oldest first.
+  std::vector<uint32_t> withheld_slots_;
   uint64_t claim_limit_;
 
   uint64_t arriving_bytes_ = 0;
   uint64_t budgeted_bytes_ = 0;
   const std::byte* over_budget_ = nullptr;  // The one message more.
-  bool short_of_memory_ = false;            // No claim is tried until a buffer has been freed.
+  bool short_of_memory_ = false;            // Claims pause until a buffer is freed, or for a while.
 };
 
 }  // namespace rdmad::core

@@ -79,7 +79,7 @@ Error RingBackend::Map(Reply& reply) {
   wake_socket_ = std::move(reply.descriptors[3]);
   info_ = {std::bit_cast<rdmad_address>(parts_.address), reply.body.substr(sizeof parts_),
            UINT32_MAX,
-           /*shares_memory=*/true};
+           /*shares_memory=*/true, parts_.memory_quota};
   rings_.emplace(queue_memory_.get(), shape_, completion_memory_.get(), completions,
                  [socket = wake_socket_.get()] { os::SendWakeup(socket); });
 
@@ -183,13 +183,18 @@ void RingBackend::Flush() {
 }
 
 void RingBackend::PostControls() {
-  for (; !controls_.empty() && CanTransmit(); controls_.pop_front())
-    rings_->Post(controls_.front());
+  for (; !controls_.empty() && HasRoom(); controls_.pop_front()) rings_->Post(controls_.front());
+}
+
+// A message must not overtake a cancel, which would then end it too.
+bool RingBackend::CanTransmit() {
+  if (!controls_.empty()) PostControls();
+  return HasRoom();
 }
 
 // The engine frees a message's entry as it takes it, but only a completion says so. Messages to
 // stuck peers give none, so the last entry is kept for asking.
-bool RingBackend::CanTransmit() {
+bool RingBackend::HasRoom() {
   if (rings_->send_room() > 1) [[likely]]
     return true;
   if (owner_.options.datagrams()) return rings_->send_room() != 0;
@@ -227,11 +232,18 @@ void RingBackend::StopReceiving() {
 void RingBackend::FindPeer(const Peer& peer, OnFound done) {
   rings::PeerRecord wanted{std::bit_cast<rings::PackedAddress>(peer.address)};
   wanted.name.Set(peer.name);
-  const auto found = [done = std::move(done)](Reply& reply) {
+  Find(AttachKind::kFindPeer, wanted, std::move(done));
+}
+
+void RingBackend::Find(AttachKind kind, const rings::PeerRecord& wanted, OnFound done) {
+  const auto found = [=, this, done = std::move(done)](Reply& reply) {
+    if (kind == AttachKind::kFindPeer && wanted.name.size != 0 &&
+        reply.error.status == RDMAD_NOT_FOUND) {
+      return Find(AttachKind::kAwaitPeer, wanted, done);
+    }
     done(reply.error, {Peer::Of(BodyOf<rings::PeerRecord>(reply)), reply.head.handle});
   };
-  Ask({.kind = AttachKind::kFindPeer, .handle = parts_.vector}, found,
-      std::as_bytes(std::span(&wanted, 1)));
+  Ask({.kind = kind, .handle = parts_.vector}, found, std::as_bytes(std::span(&wanted, 1)));
 }
 
 void RingBackend::RemovePeer(uint64_t id) {
@@ -246,10 +258,9 @@ void RingBackend::AskProblem(uint64_t id, const std::function<void(const std::st
 void RingBackend::ReportRead(uint64_t count) {
   // The engine reads it only after this process has asked to close, or has died.
   shape_.messages_read(queue_memory_.get()).store(count, std::memory_order_relaxed);
-  if (left_ && !has_unread() && !owner_.options.gateway()) Close();
 }
 
-void RingBackend::OnReleased(Arrival& arrival) {
+void RingBackend::Recycle(Arrival& arrival) {
   const bool large = static_cast<bool>(arrival.buffer);
   receives_->Release(arrival);
   if (failure_ || !receiving_ || closing_) return;

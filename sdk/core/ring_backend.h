@@ -40,7 +40,6 @@ class RingBackend final : public Backend, public WakeSource {
                 uint64_t token) override;
   void Cancel(const Destination& to) override;
 
-  void OnReleased(Arrival& arrival) override;
   uint64_t arriving_bytes() const override { return receives_->arriving_bytes(); }
   bool expects_large_messages() const override { return receives_->expects_large_messages(); }
   void LimitClaims(uint64_t count) override { receives_->LimitClaims(count); }
@@ -58,12 +57,15 @@ class RingBackend final : public Backend, public WakeSource {
            std::span<const std::byte> body = {});
   void OnOpened(Reply& reply);
   Error Map(Reply& reply);
+  void Find(rings::AttachKind kind, const rings::PeerRecord& wanted, OnFound done);
   void End(rings::AttachKind kind);
 
   void OnReceived(const rings::Completion& completion);
   void OnOther(const rings::Completion& completion);
+  bool HasRoom();
   void PostControls();
   void ReportRead(uint64_t count) override;
+  void Recycle(Arrival& arrival) override;
 
   std::shared_ptr<Session> session_;  // Null once it has closed.
   uint64_t handle_ = 0;
@@ -82,7 +84,6 @@ class RingBackend final : public Backend, public WakeSource {
   uint32_t confirms_under_way_ = 0;
   uint32_t unrung_slots_ = 0;
   bool hung_up_ = false;
-  bool left_ = false;
   bool closing_ = false;
   uint32_t endings_under_way_ = 0;
 };

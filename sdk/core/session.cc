@@ -150,15 +150,23 @@ void Session::Request(rings::AttachRequest request, Callback callback,
     // Not on this thread, which may hold a lock that the callback takes.
     return ProgressThread::Get().Schedule({}, [self = shared_from_this()] { self->End({}); });
   }
-  std::string& packet = unsent_.emplace_back(reinterpret_cast<char*>(&request), sizeof request);
+  std::string packet(reinterpret_cast<char*>(&request), sizeof request);
   packet.append(reinterpret_cast<const char*>(body.data()), body.size());
+  (request.kind == rings::AttachKind::kAwaitPeer ? unsent_lookups_ : unsent_)
+      .emplace_back(request.id, std::move(packet));
   SendQueued();
 }
 
 void Session::SendQueued() {
-  while (!unsent_.empty() && callbacks_.size() - unsent_.size() < rings::kMaxAttachRequests &&
-         send(descriptor(), unsent_.front().data(), unsent_.front().size(), MSG_NOSIGNAL) >= 0) {
-    unsent_.pop_front();
+  SendFrom(unsent_, under_way_);
+  SendFrom(unsent_lookups_, lookups_under_way_);
+}
+
+void Session::SendFrom(Queue& queue, std::set<uint64_t>& under_way) const {
+  for (; !queue.empty() && under_way.size() < rings::kMaxAttachRequests / 2; queue.pop_front()) {
+    const auto& [id, packet] = queue.front();
+    if (send(descriptor(), packet.data(), packet.size(), MSG_NOSIGNAL) < 0) return;
+    under_way.insert(id);
   }
 }
 
@@ -203,6 +211,8 @@ void Session::OnReply(Reply& reply) {
     if (!token_.empty()) greeting_.set_value();
   }
   const auto answered = callbacks_.extract(reply.head.id);
+  under_way_.erase(reply.head.id);
+  lookups_under_way_.erase(reply.head.id);
   SendQueued();
   lock.unlock();
   if (answered && answered.mapped()) answered.mapped()(reply);
@@ -216,6 +226,7 @@ void Session::End(Error error) {
     if (token_.empty()) greeting_.set_value();
   }
   unsent_.clear();
+  unsent_lookups_.clear();
   const std::map<uint64_t, Callback> unanswered = std::exchange(callbacks_, {});
   lock.unlock();
   for (const auto& [id, callback] : unanswered) {

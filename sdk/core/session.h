@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -76,6 +77,8 @@ class Session : public std::enable_shared_from_this<Session> {
   const char* token() const { return token_.c_str(); }
 
  private:
+  using Queue = std::deque<std::pair<uint64_t, std::string>>;  // Packets, with their ids.
+
   Session(const std::function<os::Descriptor()>& make_socket, std::string run_directory)
       : socket_(make_socket), run_directory_(std::move(run_directory)) {}
 
@@ -84,6 +87,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void OnReply(Reply& reply);
   void End(Error error);
   void SendQueued();
+  void SendFrom(Queue& queue, std::set<uint64_t>& under_way) const;
 
   const Lineage lineage_;
   const PrivateSocket socket_;
@@ -98,7 +102,11 @@ class Session : public std::enable_shared_from_this<Session> {
   Error refusal_;
   uint64_t last_id_ = 0;                    // The hello has 0.
   std::map<uint64_t, Callback> callbacks_;  // Of those with no reply yet, by id.
-  std::deque<std::string> unsent_;
+  Queue unsent_;
+  std::set<uint64_t> under_way_;
+  // Those that wait for the directory have a line of their own, so that they hold up no others.
+  Queue unsent_lookups_;
+  std::set<uint64_t> lookups_under_way_;
 };
 
 }  // namespace rdmad::core

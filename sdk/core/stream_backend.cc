@@ -144,11 +144,10 @@ void StreamBackend::Confirm(uint32_t count) {
 
 void StreamBackend::ReportRead(uint64_t count) {
   if (count > credited_) credits_ += count - std::exchange(credited_, count);
-  if (left_ && !has_unread()) Close();
   Flush();
 }
 
-void StreamBackend::OnReleased(Arrival& arrival) {
+void StreamBackend::Recycle(Arrival& arrival) {
   held_bytes_ -= arrival.size;
   if (held_bytes_ + arrival.size >= kMostHeldBytes) Flush();
 }

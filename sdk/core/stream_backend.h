@@ -37,7 +37,6 @@ class StreamBackend final : public Backend {
     requests_.push_back({RDMAD_RELAY_ABANDON, to.peer});
   }
 
-  void OnReleased(Arrival& arrival) override;
   uint64_t arriving_bytes() const override { return arriving_.size; }
   void Confirm(uint32_t count) override;
 
@@ -58,6 +57,7 @@ class StreamBackend final : public Backend {
   void TakeRequest(rdmad_relay_item& item);
   void AddPiece(const rdmad_relay_item& piece);
   void ReportRead(uint64_t count) override;
+  void Recycle(Arrival& arrival) override;
 
   std::condition_variable changed_;
   std::deque<Request> requests_;
@@ -75,7 +75,6 @@ class StreamBackend final : public Backend {
   uint64_t held_bytes_ = 0;     // Of those that are unread or unreleased.
   uint64_t credited_ = 0;
 
-  bool left_ = false;
   bool leaving_ = false;
   bool closing_ = false;
   bool ended_ = false;

@@ -124,8 +124,9 @@ Endpoint::~Endpoint() {
 absl::Status Endpoint::Close() {
   closed_ = true;
   const bool datagrams = options_.service == v1::SERVICE_DATAGRAMS;
-  return Translate(
-      rdmad_shutdown(handle_, sdk::Nanoseconds(datagrams ? kDatagramLinger : options_.linger)));
+  const int result =
+      rdmad_shutdown(handle_, sdk::Nanoseconds(datagrams ? kDatagramLinger : options_.linger));
+  return Translate(result == RDMAD_CLOSED ? RDMAD_TIMED_OUT : result);  // The linger has ended.
 }
 
 absl::Status Endpoint::Reopen(Deadline deadline) {
@@ -163,13 +164,11 @@ absl::Status Endpoint::Send(std::string_view name, std::string_view data,
 
 absl::Status Endpoint::Send(const Peer& peer, std::string_view data,
                             std::optional<Deadline> deadline) {
-  if (options_.service == v1::SERVICE_DATAGRAMS) {
-    RDMAD_RETURN_IF_ERROR(Post(peer, data, deadline));
-    return Flush(deadline);
-  }
   std::string escaped;
   const rdmad_peer to = ToC(peer, escaped);
-  return Translate(rdmad_send_peer(handle_, &to, data.data(), data.size(), SendTimeout(deadline)));
+  RDMAD_RETURN_IF_ERROR(
+      Translate(rdmad_send_peer(handle_, &to, data.data(), data.size(), SendTimeout(deadline))));
+  return options_.service == v1::SERVICE_DATAGRAMS ? Flush(deadline) : absl::OkStatus();
 }
 
 absl::Status Endpoint::Post(std::string_view name, std::string_view data,

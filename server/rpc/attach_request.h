@@ -15,7 +15,7 @@ inline constexpr size_t kMaxAttachRequestBytes =
 
 struct ParsedAttachRequest : rings::AttachRequest {
   rings::OpenRequest open;  // For kOpen.
-  rings::PeerRecord peer;   // For kFindPeer.
+  rings::PeerRecord peer;   // For kFindPeer and kAwaitPeer.
 };
 
 template <size_t Capacity>
@@ -47,12 +47,12 @@ inline absl::StatusOr<ParsedAttachRequest> ParseAttachRequest(std::span<const st
                                                    static_cast<uint32_t>(head.kind), " ", fault,
                                                    "; use the client library to send one"));
   };
-  if (head.kind < AttachKind::kHello || head.kind > AttachKind::kFree)
+  if (head.kind < AttachKind::kHello || head.kind > AttachKind::kAwaitPeer)
     return malformed("is unknown");
 
   std::span<std::byte> body;
   if (head.kind == AttachKind::kOpen) body = std::as_writable_bytes(std::span(&request.open, 1));
-  if (head.kind == AttachKind::kFindPeer)
+  if (head.kind == AttachKind::kFindPeer || head.kind == AttachKind::kAwaitPeer)
     body = std::as_writable_bytes(std::span(&request.peer, 1));
   if (bytes.size() != sizeof head + body.size()) {
     return malformed(absl::StrCat("has ", sizeof head + body.size(), " bytes"));

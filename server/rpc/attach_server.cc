@@ -129,7 +129,7 @@ bool AttachServer::Answer(const std::shared_ptr<Connection>& connection) {
     return refuse(absl::ResourceExhaustedError(absl::StrCat(
         "more than ", rings::kMaxAttachRequests, " requests have no reply yet; wait for those")));
   }
-  (request->kind == rings::AttachKind::kFindPeer ? lookups_ : workers_)
+  (request->kind == rings::AttachKind::kAwaitPeer ? lookups_ : workers_)
       .Post([this, connection, client, request = *request] {
         AttachAnswer late;
         const absl::Status status = service_.AnswerSlowly(client, request, late);

@@ -73,10 +73,11 @@ std::optional<absl::Status> AttachService::AnswerAtOnce(const Client& client,
         return DescribeEntry(Insert(client, request.handle, request.peer.address), answer);
       }
       RDMAD_RETURN_IF_ERROR(ValidateName("peer name", name));
-      // The vector comes first, because it still answers while the directory is away.
       const absl::StatusOr<resources::EntryInfo> entry = Lookup(client, request.handle, name);
       const uint64_t stale = request.peer.address.incarnation;
-      if (!entry.ok() || (stale != 0 && entry->address.incarnation == stale)) return std::nullopt;
+      if (!entry.ok() || (stale != 0 && entry->address.incarnation == stale)) {
+        return absl::NotFoundError("the vector lacks that member; ask the directory");
+      }
       return DescribeEntry(entry, answer);
     }
     default:
@@ -91,7 +92,8 @@ absl::Status AttachService::AnswerSlowly(const Client& client, const ParsedAttac
   switch (request.kind) {
     case rings::AttachKind::kOpen:
       return Open(client, request.open, answer);
-    case rings::AttachKind::kFindPeer:
+    case rings::AttachKind::kAwaitPeer:
+      RDMAD_RETURN_IF_ERROR(ValidateName("peer name", std::string(request.peer.name.view())));
       return DescribeEntry(endpoints_.AwaitEntry(own, object, std::string(request.peer.name.view()),
                                                  request.peer.address.incarnation),
                            answer);
@@ -153,7 +155,8 @@ absl::Status AttachService::HandOver(const Client& client, const resources::Endp
                   .handle = endpoint.handle};
   answer.body = BytesOf(rings::OpenReply{endpoint.domain.handle, endpoint.region.handle,
                                          endpoint.vector.handle, completions.id, completions.depth,
-                                         Pack(endpoint.queue_pair.address)}) +
+                                         Pack(endpoint.queue_pair.address),
+                                         manager_.quota(resources::Quota::kPinnedBytes)}) +
                 ToProto(endpoint).SerializeAsString();
   return absl::OkStatus();
 }

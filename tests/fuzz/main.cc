@@ -47,7 +47,8 @@ void FuzzAttach(Input input) {
     const auto request = rpc::ParseAttachRequest(bytes);
     if (!request.ok()) continue;
     const bool opens = request->kind == rings::AttachKind::kOpen;
-    const bool finds = request->kind == rings::AttachKind::kFindPeer;
+    const bool finds = request->kind == rings::AttachKind::kFindPeer ||
+                       request->kind == rings::AttachKind::kAwaitPeer;
     Require(opens == (body == sizeof request->open) && finds == (body == sizeof request->peer),
             "an attach request passed with the wrong body");
     Require(request->open.blob.size == request->open.blob.view().size() &&

@@ -25,8 +25,8 @@ def open_request(group=b"", name=b"", name_size=None, qkey=-1):
             + text(b"", 1024) + struct.pack("=QqqIIIIqqi20x", 0, qkey, -1, 4, 4, 0, 0, -1, -1, -1))
 
 
-def find_request(vector, name, size=None):
-    return request(FIND_PEER, vector) + bytes(48) + text(name, 128, size)
+def find_request(vector, name, size=None, kind=FIND_PEER):
+    return request(kind, vector) + bytes(48) + text(name, 128, size)
 
 
 @pytest.mark.parametrize("packet, code, phrase", [
@@ -36,12 +36,12 @@ def find_request(vector, name, size=None):
     (request(HELLO)[:-1], Code.INVALID_ARGUMENT, "32 bytes"),
     (request(HELLO) + bytes(60_000), Code.INVALID_ARGUMENT, "32 bytes"),
     (request(0), Code.INVALID_ARGUMENT, "unknown"),
-    (request(14), Code.INVALID_ARGUMENT, "unknown"),
+    (request(15), Code.INVALID_ARGUMENT, "unknown"),
     (open_request()[:-1], Code.INVALID_ARGUMENT, "bytes"),
     (open_request(name_size=129), Code.INVALID_ARGUMENT, "out of range"),
     (open_request(qkey=1 << 32), Code.INVALID_ARGUMENT, "out of range"),
     (find_request(1, b"a", 1 << 63), Code.INVALID_ARGUMENT, "out of range"),
-], ids=["newer", "older", "one byte", "short", "long", "kind 0", "kind 14", "short open",
+], ids=["newer", "older", "one byte", "short", "long", "kind 0", "kind 15", "short open",
         "long name", "wide qkey", "long peer"])
 def test_a_malformed_request_ends_its_session_alone(alpha, operator, new_session, packet, code,
                                                     phrase):
@@ -71,10 +71,11 @@ def test_a_session_cannot_reach_the_endpoint_of_another(alpha, closing):
     for packet in (request(rings.JOIN, opened.handle), request(rings.LEAVE, opened.handle),
                    request(rings.CLOSE, opened.handle), request(rings.ALLOCATE, domain, 4096),
                    request(rings.FREE, region), request(rings.REMOVE_PEER, vector, 1),
-                   request(rings.PEER_PROBLEM, vector, 1), find_request(vector, b"a")):
+                   request(rings.PEER_PROBLEM, vector, 1), find_request(vector, b"a"),
+                   find_request(vector, b"a", kind=rings.AWAIT_PEER)):
         assert other.exchange(packet).code in (Code.NOT_FOUND.value[0],
                                                Code.PERMISSION_DENIED.value[0])
-    assert owner.exchange(find_request(vector, b"a")).code == 0
+    assert owner.exchange(find_request(vector, b"a", kind=rings.AWAIT_PEER)).code == 0
 
 
 def test_random_requests_leave_nothing_behind(alpha, operator):
@@ -83,11 +84,11 @@ def test_random_requests_leave_nothing_behind(alpha, operator):
     chance, group = random.Random(1), unique("group").encode()
 
     def any_request(handles):
-        kind, handle = chance.randint(REGION, rings.FREE), chance.choice(handles)
+        kind, handle = chance.randint(REGION, rings.AWAIT_PEER), chance.choice(handles)
         name = chance.choice([b"", b"a", b"/"])
         if kind == OPEN:
             return open_request(chance.choice([b"", group, b"\n"]), name)
-        if kind == FIND_PEER:
+        if kind in (FIND_PEER, rings.AWAIT_PEER):
             return request(kind, handle) + chance.randbytes(48) + text(name, 128)
         return request(kind, handle, chance.choice([0, 1, 4096, (1 << 64) - 1]))
 

@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 #include <poll.h>
 
+#include <map>
+
 #include "rdmad/rdmad.h"
 #include "tests/unit/sdk/test_daemon.h"
 
@@ -89,6 +91,36 @@ TEST_F(CEndpoint, MessagesAreHeldTogetherAndOutlastClose) {
   EXPECT_EQ(rdmad_message_release(cache, &copy), RDMAD_INVALID_ARGUMENT);
   for (const int i : {2, 0}) EXPECT_EQ(rdmad_message_release(cache, &held[i]), RDMAD_OK);
   EXPECT_EQ(rdmad_close(front), RDMAD_OK);
+}
+
+TEST_F(CEndpoint, AMessageThatIsPutBackAfterAShutdownCountsAsUnread) {
+  ASSERT_EQ(rdmad_send_to(front, "cache", "x", 1, kPatience), RDMAD_OK);
+  ASSERT_EQ(rdmad_shutdown(cache, kPatience), RDMAD_OK);
+  ASSERT_EQ(rdmad_recv(cache, &message, 0), RDMAD_OK);
+  ASSERT_EQ(rdmad_flush(front, 0), RDMAD_OK);
+  daemon.Status();  // A close that the receive had asked for would be done by now.
+  ASSERT_EQ(rdmad_message_put_back(cache, &message), RDMAD_OK);
+  rdmad_free(cache);
+  EXPECT_TRUE(Eventually([&] { return rdmad_flush(front, 0) != RDMAD_OK; }));
+  EXPECT_EQ(rdmad_last_unread(), 1);
+}
+
+TEST_F(CEndpoint, SendsThatOutlastTheLingerEachNameTheirOwnPeer) {
+  rdmad_options options;
+  rdmad_options_init(&options, sizeof options);
+  options.flags = RDMAD_CONFIRM_RECEIVES;
+  std::map<std::string, uint64_t> tickets{{"x", 0}, {"y", 0}};
+  for (auto& [name, ticket] : tickets) {
+    ASSERT_EQ(TryOpen(("g/" + name).c_str(), &options), RDMAD_OK);
+    const rdmad_peer peer{name.c_str()};
+    ASSERT_EQ(rdmad_submit(front, &peer, "x", 1, &ticket, 0, kPatience), RDMAD_OK);
+  }
+  EXPECT_EQ(rdmad_shutdown(front, 0), RDMAD_OK);
+  for (const auto& [name, ticket] : tickets) {
+    EXPECT_EQ(rdmad_await(front, ticket, 0), RDMAD_CLOSED);
+    EXPECT_TRUE(Says(('"' + name + '"').c_str())) << rdmad_last_error();
+    EXPECT_EQ(rdmad_last_maybe_delivered(), 1);
+  }
 }
 
 TEST_F(CEndpoint, AReceiverThatDiesWithUnreadMessagesIsReported) {

@@ -47,6 +47,83 @@ TEST_F(Independence, AnAbandonedPeerCanBeSentToAfresh) {
   EXPECT_EQ(front->Flush(Patiently()), ok);
 }
 
+TEST_F(Independence, AbandoningEndsNoLaterMessage) {
+  const auto front = On(alpha, "g/front", {.send_depth = 8});
+  const auto cache = On(alpha, "g/cache");
+  for (int round = 0; round < 300; ++round) {
+    for (int i = 0; i < 7; ++i) ASSERT_EQ(front->Post("cache", "old", Patiently()), ok);
+    ASSERT_EQ(front->Abandon("cache").status(), ok);
+    ASSERT_EQ(front->Send("cache", "new", Patiently()), ok);
+    while (Take(*cache).data != "new") continue;
+  }
+}
+
+// The engine ends an endpoint that leaves 65,536 announcements unanswered.
+TEST_F(Independence, AbandonedMessagesDoNotPileUpAtASlowReceiver) {
+  const auto front = On(alpha, "g/front");
+  const auto cache = On(alpha, "g/cache");
+  std::vector<std::unique_ptr<Endpoint>> senders(128);
+  for (auto& sender : senders) sender = On(alpha, "g", {.send_depth = 2, .receive_depth = 2});
+  const std::string large(70 * kMebibyte, 'x');
+  ASSERT_EQ(front->Send("cache", large, Patiently()), ok);
+  ASSERT_EQ(front->Post("cache", large, Patiently()), ok);
+  const std::string data(5000, 'x');
+  for (int round = 0; round < 600; ++round) {
+    for (const auto& sender : senders) ASSERT_EQ(sender->Post("cache", data, Patiently()), ok);
+    alpha.Status();  // Lets the receiver take the announcements.
+    for (const auto& sender : senders) ASSERT_EQ(sender->Abandon("cache").status(), ok);
+  }
+  ASSERT_EQ(front->Post("cache", "last", Patiently()), ok);
+  while (Take(*cache).data != "last") continue;
+}
+
+TEST_F(Independence, AStuckPeerLeavesMostOfASmallQuota) {
+  const TestDaemon poor("poor", &alpha, {"--quota", "pinned_bytes=48MiB"});
+  const auto front = On(poor, "g/front");
+  const auto healthy = On(alpha, "g/healthy");
+  const auto stuck = On(beta, "g/stuck", {.confirm_receives = true});
+  const std::string data = Pattern(kMebibyte);
+  for (int i = 0; i < 64; ++i) ASSERT_EQ(front->Post("stuck", data, Patiently()), ok);
+  EXPECT_EQ(front->Send("healthy", data, Patiently()), ok);
+  EXPECT_EQ(front->Abandon("stuck").value(), 64);
+
+  ASSERT_EQ(front->Post("stuck", Pattern(30 * kMebibyte), Patiently()), ok);
+  while (Take(*stuck).data.size() == kMebibyte) continue;
+  EXPECT_THAT(front->Send("healthy", Pattern(30 * kMebibyte), Patiently()).ToString(),
+              AllOf(HasSubstr("quota"), HasSubstr("\"stuck\" hold")));
+  EXPECT_EQ(front->Abandon("stuck").value(), 1);
+}
+
+TEST_F(Independence, AReceiverThatWasShortOfMemoryTriesAgain) {
+  const TestDaemon poor("poor", &alpha, {"--quota", "pinned_bytes=32MiB"});
+  const auto front = On(alpha, "g/front");
+  const auto cache = On(poor, "g/cache");
+  auto hoarder = On(poor, "g/hoarder");
+  ASSERT_EQ(front->Send("hoarder", Pattern(16 * kMebibyte), Patiently()), ok);
+  ASSERT_EQ(front->Send("cache", Pattern(8192), Patiently()), ok);
+  ASSERT_EQ(front->Post("cache", Pattern(16 * kMebibyte), Patiently()), ok);
+  EXPECT_TRUE(absl::IsDeadlineExceeded(front->Flush(Briefly())));
+  Take(*hoarder);
+  hoarder.reset();
+  EXPECT_EQ(front->Flush(Patiently()), ok);
+}
+
+TEST_F(Independence, LookupsThatWaitForTheDirectoryHoldUpNoOther) {
+  const auto seeker = On(beta, "g/seeker", {.linger = {}});
+  const auto front = Endpoint::Open(seeker->client(), "g/front").value();
+  const auto cache = On(beta, "g/cache");
+  ASSERT_EQ(cache->Send("front", "x", Patiently()), ok);
+  ASSERT_EQ(On(beta, "g")->MtuTowards("cache", Patiently()).status(), ok);
+  alpha.Suspend();
+  for (int i = 0; i < 100; ++i) {
+    ASSERT_EQ(seeker->Post("absent" + std::to_string(i), "x", kNoWait), ok);
+  }
+  EXPECT_EQ(front->Send("cache", Pattern(kMebibyte), Patiently()), ok);
+  EXPECT_EQ(seeker->totals().failed, 0);
+  alpha.Continue();
+  EXPECT_TRUE(absl::IsNotFound(seeker->Flush(Patiently())));
+}
+
 // The daemon stays suspended, so a call that ignored its deadline would never return.
 TEST_F(Independence, NoCallWaitsForASuspendedDaemon) {
   const auto front = On(alpha, "g/front");
@@ -79,11 +156,12 @@ TEST_F(Independence, APeerThatIsBackAfterACrashIsReportedOnceAndThenReached) {
   beta.Suspend();
   ASSERT_EQ(front->Post("cache", "lost"), ok);
   beta.Stop(SIGKILL);
-  // On another host, so that nothing answers for the old incarnation.
-  const TestDaemon gamma("gamma", &alpha);
+  // At another address, so that nothing answers for the old incarnation. Taking the node's name
+  // ends the old lease long before a send would time out.
+  const TestDaemon moved("beta", &alpha);
   absl::StatusOr<std::unique_ptr<Endpoint>> successor;
   ASSERT_TRUE(
-      Eventually([&] { return (successor = Endpoint::Open(gamma.Connect(), "g/cache")).ok(); }));
+      Eventually([&] { return (successor = Endpoint::Open(moved.Connect(), "g/cache")).ok(); }));
 
   EXPECT_THAT(front->Flush(Patiently()).ToString(), HasSubstr("has restarted"));
   EXPECT_EQ(alpha.Status().counters().at("peer_timeouts"), 0);

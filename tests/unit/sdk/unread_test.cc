@@ -40,6 +40,17 @@ TEST_P(Unread, AreCountedAndReportedOnce) {
   EXPECT_EQ(front->Close(), ok);
 }
 
+TEST_P(Unread, AreStillReportedAfterAnAbandon) {
+  const auto other = On(home, "g/other");
+  cache.reset();
+  ASSERT_EQ(other->Send("front", "after the report", Patiently()), ok);
+  Take(*front);
+  EXPECT_EQ(front->Abandon("cache").value(), 0);
+  absl::Status flushed;
+  ASSERT_TRUE(Eventually([&] { return !(flushed = front->Flush()).ok(); }));
+  EXPECT_THAT(flushed.ToString(), HasSubstr("4 of the delivered"));
+}
+
 TEST_P(Unread, FailTheNextSend) {
   cache.reset();
   EXPECT_THAT(front->Send("cache", "x", Patiently()).ToString(), HasSubstr("4 of the delivered"));

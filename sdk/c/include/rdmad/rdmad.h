@@ -120,7 +120,8 @@ int rdmad_open(const char* run_directory, const char* path, const rdmad_options*
 int rdmad_reopen(rdmad_endpoint* endpoint, int64_t timeout_ns);
 
 /* Stops accepting messages, waits up to the linger for posted ones, and leaves the group. It gives
- * a failure that no call has reported yet, and closes the endpoint all the same.
+ * a failure that no call has reported yet, and closes the endpoint all the same. Messages that are
+ * unfinished after the linger fail with RDMAD_CLOSED.
  *
  * rdmad_recv still returns the messages that had been accepted, and then RDMAD_CLOSED. The endpoint
  * is freed once the last of them has been released. */
@@ -182,11 +183,6 @@ int rdmad_recv(rdmad_endpoint* endpoint, rdmad_message* message, int64_t timeout
  * with its size in `message`. */
 int rdmad_recv_into(rdmad_endpoint* endpoint, void* buffer, size_t capacity, rdmad_message* message,
                     int64_t timeout_ns);
-/* Receives a message, gives it to `consume`, and releases it, which is quicker than two calls.
- * `consume` must not call the endpoint. */
-int rdmad_recv_with(rdmad_endpoint* endpoint,
-                    void (*consume)(void* context, const rdmad_message* message), void* context,
-                    int64_t timeout_ns);
 /* Release each message once, in any order. Until then it takes up room that senders wait for. */
 int rdmad_message_release(rdmad_endpoint* endpoint, rdmad_message* message);
 /* For a message above 4 KiB that you may hold for long: senders no longer wait for its room. */
@@ -236,6 +232,12 @@ int rdmad_await(rdmad_endpoint* endpoint, uint64_t ticket, int64_t timeout_ns);
 int rdmad_forget(rdmad_endpoint* endpoint, uint64_t ticket);
 /* As rdmad_flush, but it waits only for the first `posted` messages of rdmad_info. */
 int rdmad_flush_first(rdmad_endpoint* endpoint, uint64_t posted, int64_t timeout_ns);
+
+/* rdmad_recv and rdmad_message_release in one quicker step. `copy` may run under the library's
+ * lock, so it must only copy the message: it must not wait, or call this library. */
+int rdmad_recv_with(rdmad_endpoint* endpoint,
+                    void (*copy)(void* context, const rdmad_message* message), void* context,
+                    int64_t timeout_ns);
 
 /* As rdmad_descriptor, but readable when any call that has timed out may now succeed. Each time,
  * call rdmad_rearm and then try those calls again. */
