@@ -89,6 +89,20 @@ def test_a_stuck_peer_holds_up_only_its_own_tasks(daemon, way, group):
     run(getattr(daemon, way), group, scenario)
 
 
+def test_a_send_that_outlasts_the_linger_may_have_been_delivered(daemon, way, group):
+    async def scenario(client, a, b):
+        async with client.open(f"{group}/stuck", confirm_receives=True) as stuck:
+            hasty = await client.open(group, linger=0)
+            send = asyncio.create_task(hasty.send("stuck", b""))
+            await stuck.recv()
+            await hasty.close()
+            with pytest.raises(rdmad.ClosedError, match="stuck") as failure:
+                await send
+            assert failure.value.maybe_delivered
+
+    run(getattr(daemon, way), group, scenario)
+
+
 def test_groups_and_stubs(daemon, group):
     async def scenario(client, a, b):
         waiting = asyncio.create_task(client.wait(group, members=3))

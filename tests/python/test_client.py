@@ -1,6 +1,7 @@
 """Connecting, groups, the management API, and the daemon's death."""
 
 import select
+import signal
 import socket
 import struct
 import tempfile
@@ -86,6 +87,20 @@ def test_groups(client, group, threads):
                 client.join(f"{group}/direct", ADDRESS)
         assert list(watch) == []
     assert client.members(group) == []
+
+
+def test_connecting_again_counts_against_a_stubs_time_out(own_daemon, way):
+    with rdmad.connect(**getattr(own_daemon, way)) as client:
+        client.members("g")
+        own_daemon.kill()
+        with pytest.raises(rdmad.DaemonGoneError):
+            client.members("g")
+        own_daemon.start()
+        own_daemon.process.freeze()
+        with pytest.raises(rdmad.TimedOutError):
+            client.directory.ListGroups(timeout=0.05)
+        own_daemon.process.popen.send_signal(signal.SIGCONT)
+        assert client.members("g") == []
 
 
 def test_the_daemon_dies_and_returns(own_daemon, way, threads):

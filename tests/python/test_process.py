@@ -1,5 +1,6 @@
 """Signals, fork(), exit and permissions, each in a process of its own."""
 
+import itertools
 import signal
 import sys
 
@@ -159,8 +160,13 @@ def child(run_dir, group, who):
     endpoint = rdmad.connect(run_dir).open(group)
     if who == "main thread":
         post(endpoint)
+    elif who == "opened on import":
+        post(early)
     else:
         threading.Thread(target=lambda: (threading.main_thread().join(), post(endpoint))).start()
+
+if __name__ == "__mp_main__" and sys.argv[4] == "opened on import":
+    early = rdmad.connect(sys.argv[2]).open(sys.argv[3])
 
 if __name__ == "__main__":
     worker = multiprocessing.get_context(sys.argv[1]).Process(target=child, args=sys.argv[2:])
@@ -170,8 +176,9 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("who", ["main thread", "later thread"])
-@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.parametrize("method, who", [
+    *itertools.product(["fork", "forkserver", "spawn"], ["main thread", "later thread"]),
+    ("forkserver", "opened on import"), ("spawn", "opened on import")])
 def test_a_multiprocessing_child_delivers_its_posts(daemon, local, group, tmp_path, method, who):
     (tmp_path / "child.py").write_text(POSTING_CHILD)
     with local.open(f"{group}/b", receive_depth=2) as b:
@@ -191,6 +198,23 @@ def test_local_messages_import_neither_grpc_nor_protobuf(program, daemon):
         print(rdmad.__version__, "grpc" in sys.modules, "google.protobuf" in sys.modules)
         """)
     assert finished(process) == [daemon.json("status")["version"], "False", "False"]
+
+
+def test_late_imports_are_there_when_needed_or_give_a_typed_error(program):
+    process = program("""
+        import resource
+        with rdmad.connect() as client, client.open(group + "/a") as a:
+            limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+            for call in lambda: a.address, lambda: client.members(group):
+                try:
+                    call()
+                except rdmad.ResourceExhaustedError:
+                    print("refused")
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+            print(type(rdmad.v1.admin_pb2.GetStatusRequest()).__name__)
+        """)
+    assert finished(process) == ["refused", "refused", "GetStatusRequest"]
 
 
 def test_exit_waits_for_posted_messages_and_reports_failures(program, local, group):

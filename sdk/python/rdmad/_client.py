@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent import futures
 from typing import TYPE_CHECKING, Any, Callable, Iterable
 
 from . import _process
@@ -10,8 +11,9 @@ from ._endpoint import Endpoint
 from ._groups import Membership, Watch, list_members, waiting_for
 from ._handle import Handle
 from ._message import MAX_MESSAGE_BYTES
+from ._native import Deadline
 from ._target import Path, Target
-from .errors import InvalidArgumentError
+from .errors import InvalidArgumentError, TimedOutError
 
 if TYPE_CHECKING:
     from .v1 import endpoints_pb2
@@ -26,14 +28,20 @@ class Stub:
         self._connection, self._service = connection, service
 
     def __dir__(self) -> list[str]:
-        from ._link import methods
-        return list(methods(self._service))
+        return list(_process.load("_link").methods(self._service))
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_") or name not in dir(self):
             raise AttributeError(f"the service has no method {name!r}; dir() lists those it has")
-        return lambda request=None, /, **fields: self._connection.link().call(
-            self._service, name, request, **fields)
+        return lambda request=None, /, **fields: self._call(name, request, fields)
+
+    def _call(self, name: str, request: Any, fields: dict[str, Any]) -> Any:
+        if (timeout := fields.get("timeout")) is not None:  # Connecting again counts against it.
+            deadline, linking = Deadline(timeout), _process.start(self._connection.link)
+            if not futures.wait([linking], timeout).done:
+                raise TimedOutError(f"{self._connection.target} did not answer in time")
+            fields["timeout"] = deadline.left()
+        return self._connection.link().call(self._service, name, request, **fields)
 
 
 class Client(_process.Closable):
@@ -71,12 +79,11 @@ class Client(_process.Closable):
     def join(self, path: str, address: Address, *, blob: bytes = b"",
              ports: Iterable[Member.Port] = ()) -> Membership:
         """Direct mode: publishes the address of a queue pair of your own as "GROUP/NAME"."""
-        from .v1.directory_pb2 import Member
         group, _, name = path.partition("/")
         if not name:
             raise InvalidArgumentError(f'{path!r} names no member; write "GROUP/NAME"')
-        member = Member(name=name, address=address, blob=bytes(blob), ports=ports)
-        return Membership(self._connection, group, member)
+        return Membership(self._connection, group, _process.load("v1").directory_pb2.Member(
+            name=name, address=address, blob=bytes(blob), ports=ports))
 
     def select_path(self, peer: Member | Address | None = None, *, device: str = "",
                     options: RouteOptions | None = None) -> endpoints_pb2.Path:

@@ -30,8 +30,7 @@ class Connection:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.hurried = False  # It is closing because of Ctrl-C.
-        self._process = os.getpid()
-        self._lock = threading.RLock()
+        self._process, self._lock = os.getpid(), threading.RLock()
         self._session = c_void_p()
         self._link: Link | None = None
         self._closed = False
@@ -58,13 +57,13 @@ class Connection:
 
     def link(self) -> Link:
         self.check()  # Before the lock too, which a thread of the parent may have held.
-        from ._link import Link  # gRPC is slow to import, and local messages do not need it.
+        make: type[Link] = _process.load("_link").Link
         with self._lock:
             self.check()
             if self._link is not None and not self._link.alive():
                 self._link.close(self._link.gone_error())
                 self._link = None
-            self._link = self._link or Link(self.target, self.session)
+            self._link = self._link or make(self.target, self.session)
             return self._link
 
     def adopt(self, close: Callable[[], None]) -> None:

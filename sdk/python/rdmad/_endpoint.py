@@ -119,10 +119,7 @@ class Endpoint(EndpointBase, Source[Message]):
         self._handle.wait(Deadline(timeout), "rdmad_confirm")
 
     def reopen(self, timeout: float | None = None) -> None:
-        """After a DaemonGoneError: waits for the daemon, and takes the same name again.
-
-        Messages that had arrived are kept. It does nothing to an endpoint that works.
-        """
+        """After a DaemonGoneError: waits for the daemon, and takes the same name again."""
         try:
             self._handle.wait(Deadline(timeout), "rdmad_reopen")
         except (errors.UnavailableError, errors.NameTakenError, errors.TimedOutError) as reason:
@@ -130,10 +127,7 @@ class Endpoint(EndpointBase, Source[Message]):
                 f"the endpoint could not be reopened in time: {reason}") from None
 
     def close(self) -> None:
-        """Waits up to `linger` for posted messages, and raises a failure that nobody has seen.
-
-        What had arrived can still be received.
-        """
+        """Waits for posted messages, and raises an unseen failure. What had arrived can be read."""
         self._handle.close()
 
     def _hurry(self) -> None:

@@ -52,6 +52,7 @@ def waiting_for(connection: Connection, group: str, members: int | None, names: 
     wanted = [names] if isinstance(names, str) else list(names)
     count = (0 if wanted else 1) if members is None else members
     unwanted: Future[None] = Future()
+    _process.load("_link")  # Once only, and longer than a short time-out.
 
     def ask() -> list[Member]:
         connection.link().call("Directory", "Wait", None, unwanted, timeout=None, group=group,

@@ -38,7 +38,7 @@ class Handle:
         options.flags = (_native.RETURN_FOR_SIGNALS | _native.DATAGRAMS * bool(datagrams)
                          | _native.CONFIRM_RECEIVES * bool(confirm_receives))
         options.send_depth, options.receive_depth = request["send_depth"], request["receive_depth"]
-        options.max_message_size = min(max_message_size, MAX_MESSAGE_BYTES)
+        options.max_message_size = int(min(max_message_size, MAX_MESSAGE_BYTES))
         options.qkey = -1 if qkey is None else qkey
         options.device = _native.text(request["device"])
         options.blob, options.blob_size = request["blob"], len(request["blob"])

@@ -9,7 +9,7 @@ import socket
 import struct
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _native
+from . import _native, _process
 from .errors import BadBufferError, InvalidArgumentError, TooLongError
 
 if TYPE_CHECKING:
@@ -34,10 +34,10 @@ def pack_address(address: Address) -> Any:
 
 
 def unpack_address(packed: Any) -> Address:
-    from .v1.common_pb2 import Address
+    make: type[Address] = _process.load("v1").common_pb2.Address
     gid, *fields = _ADDRESS.unpack(packed)
     named = dict(zip(_FIELDS, fields), gid=socket.inet_ntop(socket.AF_INET6, gid))
-    return Address(**named) if any(packed) else Address()
+    return make(**named) if any(packed) else make()
 
 
 class Peer(str):
@@ -76,9 +76,7 @@ class Message(NamedTuple):
 
 
 class Received(NamedTuple):
-    """What recv_into wrote: the first `size` bytes of the buffer."""
-
-    size: int
+    size: int  # recv_into has written so many bytes, from the buffer's start.
     peer: Peer
 
 

@@ -2,17 +2,27 @@
 
 import _thread
 import atexit
+import importlib
 import os
 import sys
 import threading
 from concurrent.futures import Future
 from typing import Any, Callable, Generic, Self, TypeVar
 
-from .errors import ClosedError, Error
+from .errors import ClosedError, Error, ResourceExhaustedError
 
 T = TypeVar("T")
 closers: dict[Callable[[], None], None] = {}  # What is still open, oldest first.
 _hooked_process = 0
+
+
+def load(module: str) -> Any:
+    """For this package's modules that are slow to import, and that local messages do not need."""
+    try:
+        return importlib.import_module("rdmad." + module)
+    except OSError as error:
+        raise ResourceExhaustedError(f"cannot import rdmad.{module}: {error}; close some "
+                                     "descriptors, or raise `ulimit -n`") from None
 
 
 def in_background(work: Callable[[], object]) -> None:
@@ -78,11 +88,15 @@ def close_unattended(close: Callable[[], None]) -> None:
 def close_at_exit(close: Callable[[], None]) -> None:
     global _hooked_process
     closers[close] = None
-    multiprocessing: Any = sys.modules.get("multiprocessing")
-    # A child of multiprocessing may end with os._exit, which skips atexit.
-    if _hooked_process != os.getpid() and multiprocessing and multiprocessing.parent_process():
+    if _hooked_process != os.getpid() and (util := sys.modules.get("multiprocessing.util")):
         _hooked_process = os.getpid()
-        multiprocessing.util.Finalize(None, _close_after_other_threads, exitpriority=-100)
+        util.register_after_fork(util, _hook_child)  # It may be about to become a child.
+        _hook_child(util)
+
+
+def _hook_child(util: Any) -> None:
+    if util.process.parent_process():  # It may end with os._exit, which skips atexit.
+        util.Finalize(None, _close_after_other_threads, exitpriority=-100)
 
 
 def _close_all() -> None:

@@ -1,9 +1,4 @@
-"""The same interface for asyncio. The blocking classes document what each call does.
-
-    async with rdmad.aio.connect() as client, client.open("shop/front") as endpoint:
-        await endpoint.send("cache", b"hello")
-        message = await endpoint.recv(timeout=1)
-"""
+"""The same interface for asyncio. The blocking classes document what each call does."""
 
 from __future__ import annotations
 
@@ -12,7 +7,7 @@ import contextlib
 from ctypes import byref, c_uint64
 from functools import partial
 from typing import (Any, Awaitable, Callable, Concatenate, Coroutine, Generator, Generic, Iterable,
-                    Iterator, ParamSpec, Self, TYPE_CHECKING, TypeVar)
+                    Iterator, ParamSpec, Self, TYPE_CHECKING, TypeVar, cast)
 
 from . import _client, _endpoint, _groups, _process
 from ._driver import Driver
@@ -113,10 +108,7 @@ class Opening(Coroutine[Any, Any, C]):
 
 
 class Endpoint(_endpoint.EndpointBase, _Source[Message]):
-    """Any number of tasks may use it. A cancelled recv takes no message.
-
-    A cancelled send may have been posted. It then goes on, and flush() has its outcome.
-    """
+    """For any number of tasks. A cancelled recv takes no message; a cancelled send may go on."""
 
     def __init__(self, blocking: _endpoint.Endpoint) -> None:
         self._blocking, self._driver = blocking, Driver(blocking)
@@ -153,14 +145,13 @@ class Endpoint(_endpoint.EndpointBase, _Source[Message]):
         return await self._driver.until(None, partial(receive, None), deadline) or receive(deadline)
 
     async def recv(self, timeout: float | None = None) -> Message:
-        message: Message = await self._receive(None, Deadline(timeout))
-        return message
+        return cast(Message, await self._receive(None, Deadline(timeout)))
 
     _take = recv
 
     async def recv_into(self, buffer: Any, timeout: float | None = None) -> Received:
-        received: Received = await self._receive(buffer_arguments(buffer, True), Deadline(timeout))
-        return received
+        into = buffer_arguments(buffer, True)
+        return cast(Received, await self._receive(into, Deadline(timeout)))
 
     async def confirm(self, timeout: float | None = None) -> None:
         await self._call(object(), Deadline(timeout), "rdmad_confirm")
