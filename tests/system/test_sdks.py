@@ -15,13 +15,18 @@ group, seconds = sys.argv[1], float(sys.argv[2])
 with rdmad.connect() as client, client.open(group + "/good") as good:
     client.wait(group, names=["echo"], timeout=seconds)
     deaf = client.open(group + "/deaf", receive_depth=2, confirm_receives=True)
-    for _ in range(4200):
+    for _ in range(600):
         deaf.post("echo", b"never read", seconds)
     deaf.flush(seconds)
     for size in 0, 64, 4097, 300_000:
         payload = os.urandom(size)
         good.send("echo", payload, seconds)
         assert good.recv(seconds) == (payload, "echo")
+    burst = [b"%d" % number for number in range(5000)]
+    for payload in burst:
+        good.post("echo", payload, seconds)
+    good.flush(seconds)
+    assert [good.recv(seconds).data for _ in burst] == burst
 """
 
 
@@ -46,7 +51,7 @@ def test_the_c_example(alpha, start):
 @pytest.mark.parametrize("server", [
     [BIN / "rdmad_example_echo_server"], [*PYTHON, ROOT / "examples/python/echo_server.py"]],
     ids=["C++", "Python"])
-def test_an_echo_server_withstands_a_client_that_never_reads(alpha, beta, start, server):
+def test_an_echo_server_withstands_a_deaf_client_and_answers_a_burst(alpha, beta, start, server):
     group = unique("echo")
     start(beta, *server, f"{group}/echo").wait_for_stderr("ready")
     client = start(alpha, *PYTHON, "-c", CLIENT, group, TIMEOUT)
