@@ -50,7 +50,7 @@ TEST_F(Independence, AnAbandonedPeerCanBeSentToAfresh) {
 TEST_F(Independence, AbandoningEndsNoLaterMessage) {
   const auto front = On(alpha, "g/front", {.send_depth = 8});
   const auto cache = On(alpha, "g/cache");
-  for (int round = 0; round < 300; ++round) {
+  for (int round = 0; round < 2000; ++round) {
     for (int i = 0; i < 7; ++i) ASSERT_EQ(front->Post("cache", "old", Patiently()), ok);
     ASSERT_EQ(front->Abandon("cache").status(), ok);
     ASSERT_EQ(front->Send("cache", "new", Patiently()), ok);
