@@ -22,6 +22,13 @@ with rdmad.connect() as client, client.open(group + "/good") as good:
         payload = os.urandom(size)
         good.send("echo", payload, seconds)
         assert good.recv(seconds) == (payload, "echo")
+"""
+
+BURST = """
+import sys, rdmad
+group, seconds = sys.argv[1], float(sys.argv[2])
+with rdmad.connect() as client, client.open(group) as good:
+    client.wait(group, names=["echo"], timeout=seconds)
     burst = [b"%d" % number for number in range(5000)]
     for payload in burst:
         good.post("echo", payload, seconds)
@@ -51,8 +58,10 @@ def test_the_c_example(alpha, start):
 @pytest.mark.parametrize("server", [
     [BIN / "rdmad_example_echo_server"], [*PYTHON, ROOT / "examples/python/echo_server.py"]],
     ids=["C++", "Python"])
-def test_an_echo_server_withstands_a_deaf_client_and_answers_a_burst(alpha, beta, start, server):
+@pytest.mark.parametrize("program", [CLIENT, pytest.param(BURST, marks=pytest.mark.host_only)],
+                         ids=["beside one that never reads", "a burst that fills its window"])
+def test_an_echo_server_answers_a_client(alpha, beta, start, server, program):
     group = unique("echo")
     start(beta, *server, f"{group}/echo").wait_for_stderr("ready")
-    client = start(alpha, *PYTHON, "-c", CLIENT, group, TIMEOUT)
+    client = start(alpha, *PYTHON, "-c", program, group, TIMEOUT)
     assert (client.wait(), client.stderr) == (0, "")
