@@ -13,11 +13,12 @@ void AddEntryCommands(Command av, const Context& context);       // av insert, l
 void AddGroupCommands(Command root, const Context& context);     // group
 void AddSendCommand(Command root, const Context& context);       // send
 void AddRecvCommand(Command root, const Context& context);       // recv
-void AddProbeCommands(Command root, const Context& context);     // ping, bench
-void AddFabricCommands(Command root, const Context& context);    // mesh
-void AddMonitorCommands(Command root, const Context& context);   // top, events
-void AddDoctorCommand(Command root, const Context& context);     // doctor
-void AddConfigCommands(Command root, const Context& context);    // reload, export
-void AddCertCommands(Command root, const Context& context);      // cert
+void AddPingCommand(Command root, const Context& context);
+void AddBenchCommand(Command root, const Context& context);     // ping, bench
+void AddFabricCommands(Command root, const Context& context);   // mesh
+void AddMonitorCommands(Command root, const Context& context);  // top, events
+void AddDoctorCommand(Command root, const Context& context);    // doctor
+void AddConfigCommands(Command root, const Context& context);   // reload, export
+void AddCertCommands(Command root, const Context& context);     // cert
 
 }  // namespace rdmad::cli

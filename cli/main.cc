@@ -19,7 +19,8 @@ int main(int argc, char** argv) {
   cli::AddGroupCommands(line.root(), context);
   cli::AddSendCommand(line.root(), context);
   cli::AddRecvCommand(line.root(), context);
-  cli::AddProbeCommands(line.root(), context);
+  cli::AddPingCommand(line.root(), context);
+  cli::AddBenchCommand(line.root(), context);
   cli::AddFabricCommands(line.root(), context);
   cli::AddMonitorCommands(line.root(), context);
   cli::AddDoctorCommand(line.root(), context);

@@ -52,6 +52,8 @@ StopWatcher::~StopWatcher() {
   thread_.join();
 }
 
+bool StopWatcher::Signalled() { return last_signal != 0; }
+
 int StopWatcher::descriptor() const { return signalled; }
 
 void StopWatcher::Run(Watch watch, const std::function<void()>& on_stop) {

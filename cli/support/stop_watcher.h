@@ -22,6 +22,9 @@ class StopWatcher {
       Watch watch, std::function<void()> on_stop = [] {});
   ~StopWatcher();
 
+  // Whether a signal came while the latest one lived.
+  static bool Signalled();
+
   bool requested() const { return requested_; }
   // Readable once a signal has come.
   int descriptor() const;

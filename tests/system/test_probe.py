@@ -55,6 +55,14 @@ def test_bench_uses_messages_by_default(alpha, beta, node, source, measure, size
 
 
 @pytest.mark.host_only
+def test_a_sweep_goes_by_threes_up_to_the_size(alpha, beta):
+    sizes = alpha.json("bench", "sweep", "beta", "--seconds", 0.01, "--size", 100_000)["sizes"]
+    assert [each["size"] for each in sizes] == [8 * 3**step for step in range(9)] + [100_000]
+    for each in sizes:
+        assert each["lost"] == 0 and each["rtt_p50_us"] > 0 and each["bytes_per_second"] > 0
+
+
+@pytest.mark.host_only
 def test_bandwidth_uses_full_datagrams(alpha, beta):
     result = bench(alpha, "bandwidth", "beta")
     assert result["size"] == alpha.port()["mtu"]
