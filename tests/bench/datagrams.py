@@ -3,7 +3,7 @@
 import time
 
 import subjects
-from report import RATE, SECONDS, TIME, alternate, comparison, limit
+from report import RATE, SECONDS, TIME, alternate, comparison, limit, observation
 
 IDLE_SECONDS = 10
 
@@ -17,12 +17,10 @@ def rows(rounds: int) -> list[str]:
             comparison("the same: received rate", "UDP with offloads", RATE, 0.4, alternate(
                 rounds, lambda: first.bench("rate", second, SECONDS, "--datagram"),
                 lambda: subjects.udp("rate", SECONDS))),
-            comparison("client to engine to client: rate", "UCX `tag_bw`", RATE, 1, alternate(
-                rounds, lambda: second.bench("rate", second, SECONDS, "--datagram"),
-                lambda: subjects.ucx_rate("posix,self", 10_000_000))),
-            comparison("the same: round trip", "twice UCX `tag_lat`", TIME, 2.5, alternate(
-                rounds, lambda: second.bench("latency", second, SECONDS, "--datagram"),
-                lambda: subjects.ucx_round_trip("posix,self", 2_000_000))),
+            observation("client to engine to client: rate", RATE, [
+                second.bench("rate", second, SECONDS, "--datagram") for _ in range(rounds)]),
+            observation("the same: round trip", TIME, [
+                second.bench("latency", second, SECONDS, "--datagram") for _ in range(rounds)]),
         ]
         before = first.cpu_seconds(), second.cpu_seconds()
         time.sleep(IDLE_SECONDS)

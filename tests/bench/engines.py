@@ -29,7 +29,9 @@ def rates(rounds: int, kind: str) -> list[str]:
 
 def rows(rounds: int) -> list[str]:
     small = [row for kind in MOST_INSTRUCTIONS for row in counts(kind) + rates(rounds, kind)]
-    return small + [
+    many = limit("64-byte messages round-robin to 10,000 peers, each sent",
+                 instructions("Sender", "messages", PAYLOAD, 32_000, 10_000), "instructions", 1000)
+    return small + [many] + [
         comparison(f"1 MiB on RC, {verb}", "on UD", INSTRUCTIONS, 0.05,
                    [(instructions(end, "rc", MIB, 64), instructions(end, "messages", MIB, 64))])
         for end, verb in ENDS.items()]

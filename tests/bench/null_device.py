@@ -16,12 +16,13 @@ def run(*arguments: object) -> dict[str, float]:
     return result
 
 
-def instructions(end: str, kind: str, size: int, count: int) -> float:
+def instructions(end: str, kind: str, size: int, count: int, peers: int = 1) -> float:
     """For each payload, of the Sender's or the Receiver's engine."""
     with tempfile.TemporaryDirectory() as folder:
         profile = Path(folder) / "profile"
         # Callgrind would count each byte of a `rep movsb` as an instruction.
         subjects.output(["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={profile}",
-                         f"--toggle-collect=*Measured{end}Turn*", PROGRAM, kind, size, count],
+                         f"--toggle-collect=*Measured{end}Turn*", PROGRAM, kind, size, count,
+                         peers],
                         GLIBC_TUNABLES="glibc.cpu.x86_rep_movsb_threshold=0x7fffffff")
         return int(re.findall(r"(?m)^totals: (\d+)", profile.read_text())[0]) / count

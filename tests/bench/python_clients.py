@@ -1,104 +1,134 @@
-"""Python clients for the benchmark of the SDKs, with the modes of message_clients.
+"""Python clients for the benchmark, with the modes of message_clients.
 
-  python_clients.py echo RUN_DIR          answers as bench/echo, for ever
-  python_clients.py ask RUN_DIR SECONDS   prints the median round trip to it, in microseconds
-  python_clients.py serve SOCKET          answers unary gRPC calls, for ever
-  python_clients.py call SOCKET SECONDS   prints the median time of one, in microseconds
-  python_clients.py sink RUN_DIR          receives as bench/sink, for ever
-  python_clients.py await RUN_DIR         the same with asyncio
-  python_clients.py pour RUN_DIR SECONDS  posts 1 MiB messages to it, and prints bytes a second
+Usage: python_clients.py blocking|asyncio|zmq|grpc MODE PLACE [SECONDS [BYTES]]
+
+  echo   answers, for ever
+  ask    prints the median round trip to it, in microseconds
+  sink   receives, for ever
+  pour   prints the messages a second to it
+
+PLACE is a run directory; for zmq a TCP address; and for grpc, which has only the first two, a socket.
 """
 
 import asyncio
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc  # type: ignore
 import rdmad
-import rdmad.aio
-
-SMALL = b"x" * 64
-LARGE = b"x" * (1 << 20)
 
 
-def print_median(seconds: str, round_trip: Callable[[], object]) -> None:
-    round_trip()
+def round_trips(seconds: float) -> Iterator[None]:
+    """The caller makes one at each step."""
+    yield
     times = []
     start = time.perf_counter()
-    end = start + float(seconds)
+    end = start + seconds
     while start < end:
-        round_trip()
+        yield
         now = time.perf_counter()
         times.append(now - start)
         start = now
     print(1e6 * statistics.median(times))
 
 
-def echo(run_dir: str) -> None:
-    with rdmad.connect(run_dir) as client, client.open("bench/echo") as endpoint:
-        while True:
-            message = endpoint.recv()
-            endpoint.post(message.peer, message.data)
+def bursts(seconds: float, payload: bytes) -> Iterator[range | None]:
+    """The caller posts a message for each number, and flushes at None. The first run warms up."""
+    burst = range(64 if len(payload) <= 4096 else 1)
+    for duration in seconds / 4, seconds:
+        count, start = 0, time.perf_counter()
+        while time.perf_counter() - start < duration:
+            yield burst
+            count += len(burst)
+        yield None
+        rate = count / (time.perf_counter() - start)
+    print(rate)
 
 
-def ask(run_dir: str, seconds: str) -> None:
-    with rdmad.connect(run_dir) as client, client.open("bench") as endpoint:
-        def round_trip() -> None:
-            endpoint.post("echo", SMALL)
-            endpoint.recv()
-        print_median(seconds, round_trip)
+def blocking(mode: str, run_dir: str, seconds: float, payload: bytes) -> None:
+    with rdmad.connect(run_dir) as client, client.open(f"bench/{mode}") as endpoint:
+        if mode == "ask":
+            for _ in round_trips(seconds):
+                endpoint.post("echo", payload)
+                endpoint.recv()
+        elif mode == "pour":
+            for burst in bursts(seconds, payload):
+                if burst is None:
+                    endpoint.flush()
+                for _ in burst or ():
+                    endpoint.post("sink", payload)
+        else:
+            while True:
+                data, peer = endpoint.recv()
+                if mode == "echo":
+                    endpoint.post(peer, data)
 
 
-def serve(socket: str) -> None:
+async def with_asyncio(mode: str, run_dir: str, seconds: float, payload: bytes) -> None:
+    async with rdmad.aio.connect(run_dir) as client, client.open(f"bench/{mode}") as endpoint:
+        if mode == "ask":
+            for _ in round_trips(seconds):
+                await endpoint.post("echo", payload)
+                await endpoint.recv()
+        elif mode == "pour":
+            for burst in bursts(seconds, payload):
+                if burst is None:
+                    await endpoint.flush()
+                for _ in burst or ():
+                    await endpoint.post("sink", payload)
+        else:
+            while True:
+                data, peer = await endpoint.recv()
+                if mode == "echo":
+                    await endpoint.post(peer, data)
+
+
+def with_zmq(mode: str, address: str, seconds: float, payload: bytes) -> None:
+    """Only sink and pour. An empty message, which is answered, stands for a flush."""
+    import zmq
+    with zmq.Context().socket(zmq.PAIR) as socket:  # type: ignore
+        if mode == "sink":
+            socket.bind(f"tcp://{address}")
+            while True:
+                if not socket.recv():
+                    socket.send(b"")
+        socket.connect(f"tcp://{address}")
+        for burst in bursts(seconds, payload):
+            if burst is None:
+                socket.send(b"")
+                socket.recv()
+            for _ in burst or ():
+                socket.send(payload)
+
+
+def with_grpc(mode: str, socket: str, seconds: float, payload: bytes) -> None:
     """The least that a gRPC server can do: it sends the bytes back, with no Protobuf."""
-    methods = {"Echo": grpc.unary_unary_rpc_method_handler(lambda request, _: request)}
-    server = grpc.server(ThreadPoolExecutor(1),
-                         [grpc.method_handlers_generic_handler("Bench", methods)])
-    server.add_insecure_port(f"unix:{socket}")
-    server.start()
-    server.wait_for_termination()
-
-
-def call(socket: str, seconds: str) -> None:
+    import grpc  # type: ignore
+    if mode == "echo":
+        methods = {"Echo": grpc.unary_unary_rpc_method_handler(lambda request, _: request)}
+        server = grpc.server(ThreadPoolExecutor(1),
+                             [grpc.method_handlers_generic_handler("Bench", methods)])
+        server.add_insecure_port(f"unix:{socket}")
+        server.start()
+        server.wait_for_termination()
     with grpc.insecure_channel(f"unix:{socket}") as channel:
         method = channel.unary_unary("/Bench/Echo")
-        print_median(seconds, lambda: method(SMALL, wait_for_ready=True))
+        for _ in round_trips(seconds):
+            method(payload, wait_for_ready=True)
 
 
-def sink(run_dir: str) -> None:
-    buffer = bytearray(len(LARGE))
-    with rdmad.connect(run_dir) as client, client.open("bench/sink") as endpoint:
-        while True:
-            endpoint.recv_into(buffer)
+LIBRARIES: dict[str, Callable[[str, str, float, bytes], None]] = {
+    "blocking": blocking, "asyncio": lambda *arguments: asyncio.run(with_asyncio(*arguments)),
+    "zmq": with_zmq, "grpc": with_grpc}
 
 
-async def sink_with_asyncio(run_dir: str) -> None:
-    async with rdmad.aio.connect(run_dir) as client, client.open("bench/sink") as endpoint:
-        while True:
-            await endpoint.recv()
+def main(library: str, mode: str, place: str, seconds: str = "1", size: str = "64") -> None:
+    LIBRARIES[library](mode, place, float(seconds), b"x" * int(size))
 
-
-def pour(run_dir: str, seconds: str) -> None:
-    with rdmad.connect(run_dir) as client, client.open("bench") as endpoint:
-        endpoint.send("sink", LARGE)
-        count = 0
-        start = time.perf_counter()
-        end = start + float(seconds)
-        while time.perf_counter() < end:
-            endpoint.post("sink", LARGE)
-            count += 1
-        endpoint.flush()
-        print(count * len(LARGE) / (time.perf_counter() - start))
-
-
-MODES: dict[str, Callable[..., None]] = {
-    "echo": echo, "ask": ask, "serve": serve, "call": call, "sink": sink, "pour": pour,
-    "await": lambda run_dir: asyncio.run(sink_with_asyncio(run_dir))}
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3 or sys.argv[1] not in MODES:
+    if len(sys.argv) < 4 or sys.argv[1] not in LIBRARIES:
         sys.exit(__doc__)
-    MODES[sys.argv[1]](*sys.argv[2:])
+    main(*sys.argv[1:])

@@ -1,7 +1,7 @@
 """Turns pairs of figures into rows of a Markdown table."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 HEADER = ["| what | rdmad | beside | ratio (range) | target | result |", "|---" * 6 + "|"]
@@ -48,9 +48,13 @@ def observation(what: str, unit: Unit, figures: list[float]) -> str:
     return row(what, unit.show(statistics.median(figures)), "", "", "", "")
 
 
+def median_ratio(pairs: Pairs) -> float:
+    return statistics.median(ours / theirs for ours, theirs in pairs)
+
+
 def comparison(what: str, beside: str, unit: Unit, target: float | None, pairs: Pairs) -> str:
     ratios = sorted(ours / theirs for ours, theirs in pairs)
-    ratio = statistics.median(ratios)
+    ratio = median_ratio(pairs)
     ours, theirs = (statistics.median(figures) for figures in zip(*pairs))
     spread = f" ({ratios[0]:.2f} to {ratios[-1]:.2f})" if len(ratios) > 1 else ""
     goal = ["", ""]
@@ -59,6 +63,17 @@ def comparison(what: str, beside: str, unit: Unit, target: float | None, pairs: 
                 verdict(ratio >= target if unit.more_is_better else ratio <= target)]
     return row(what, unit.show(ours), f"{beside}: {unit.show(theirs)}",
                f"{ratio:.2f}x{spread}", *goal)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    return [row(*header), "|---" * len(header) + "|", *(row(*cells) for cells in rows)]
+
+
+def show_size(size: int) -> str:
+    for unit, name in (1 << 20, "MiB"), (1 << 10, "KiB"):
+        if size % unit == 0:
+            return f"{size // unit} {name}"
+    return f"{size:,} B"
 
 
 def with_table(document: str, part: str, table: str) -> str:

@@ -4,12 +4,15 @@ import argparse
 import os
 import re
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import applications
 import datagrams
 import directories
 import engines
+import interfaces
 import mesh
 import messages
 import monitoring
@@ -20,6 +23,7 @@ import subjects
 import verbs
 
 DOCUMENT = subjects.ROOT / "docs/performance.md"
+Part = Callable[[int], list[str]]  # Gives its lines, from so many rounds.
 
 
 def guest_rows(rounds: int) -> list[str]:
@@ -28,11 +32,15 @@ def guest_rows(rounds: int) -> list[str]:
     return table.splitlines()[len(report.HEADER):]
 
 
-def message_rows(rounds: int) -> list[str]:
+def in_namespace(part: str, rounds: int) -> list[str]:
     command: list[object] = ["unshare", "--user", "--map-root-user", "--net", sys.executable,
-                             __file__, "--in-namespace", "--rounds", rounds]
+                             __file__, "--in-namespace", part, "--rounds", rounds]
     return subjects.output(command, limit=None, PATH=os.environ["PATH"] + ":/usr/sbin",
                            RDMAD_OUTER_NAMESPACE=os.readlink("/proc/self/ns/net")).splitlines()
+
+
+def with_header(rows: Part) -> Part:
+    return lambda rounds: [*report.HEADER, *rows(rounds)]
 
 
 def machine() -> str:
@@ -42,32 +50,34 @@ def machine() -> str:
             f"Linux {kernel}")
 
 
-def publish(service: str, rounds: int, rows: list[str]) -> None:
-    table = "\n".join([f"Measured on {machine()}; medians of {rounds} rounds.", "", *report.HEADER,
-                       *rows, ""])
+def publish(service: str, rounds: int, lines: list[str]) -> None:
+    table = "\n".join([f"Measured on {machine()}; medians of {rounds} rounds.", "", *lines, ""])
     print(table)
     DOCUMENT.write_text(report.with_table(DOCUMENT.read_text(), service, table))
 
 
 def main() -> None:
-    services = {"applications": applications.rows, "messages": message_rows,
-                "datagrams": datagrams.rows, "guest": guest_rows,
-                "engine": engines.rows, "neighbours": neighbours.rows,
-                "directory": directories.rows, "sdks": sdks.rows, "monitoring": monitoring.rows,
-                "mesh": mesh.rows}
+    # These change the loopback interface, or the firewall.
+    isolated = {"applications": applications.lines, "messages": with_header(messages.rows)}
+    tables = {"datagrams": datagrams.rows, "guest": guest_rows, "engine": engines.rows,
+              "neighbours": neighbours.rows, "directory": directories.rows, "sdks": sdks.rows,
+              "monitoring": monitoring.rows, "mesh": mesh.rows}
+    services: dict[str, Part] = {
+        **{part: partial(in_namespace, part) for part in isolated}, "interfaces": interfaces.lines,
+        **{part: with_header(rows) for part, rows in tables.items()}}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=7, choices=range(1, 16), metavar="1..15")
     parser.add_argument("--only", choices=services, help="measure one part")
     parser.add_argument("--verbs", metavar="DEVICE",
                         help="only print a table for this device")
-    parser.add_argument("--in-namespace", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--in-namespace", choices=isolated, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if subjects.CPUS[0] == subjects.CPUS[1]:
         sys.exit("the benchmark needs two CPUs; run it where this process may use two")
     if arguments.verbs:
         print("\n".join([*report.HEADER, *verbs.rows(arguments.rounds, arguments.verbs)]))
     elif arguments.in_namespace:
-        print("\n".join(messages.in_own_namespace(arguments.rounds)))
+        print("\n".join(isolated[arguments.in_namespace](arguments.rounds)))
     else:
         for service in [arguments.only] if arguments.only else services:
             publish(service, arguments.rounds, services[service](arguments.rounds))

@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 PAYLOAD = 64
-MIB = 1 << 20
+KIB, MIB = 1 << 10, 1 << 20
 # A RoCEv2 packet adds the BTH, the DETH and the ICRC.
 PACKET = PAYLOAD + 12 + 8 + 4
 TIME_LIMIT = 180
@@ -108,6 +108,13 @@ def two_daemons(device: str | None = None,
         yield daemons[0], daemons[1]
 
 
+def set_loopback(*settings: object) -> None:
+    """Only in a network namespace that run.py has made."""
+    if os.readlink("/proc/self/ns/net") == os.environ["RDMAD_OUTER_NAMESPACE"]:
+        raise RuntimeError("this part needs a network namespace of its own; use ./dev bench")
+    output(["ip", "link", "set", "lo", "up", *settings])
+
+
 def udp(measure: str, seconds: float) -> float:
     return float(output([BUILD / "testbin/udp_baseline", measure, PACKET, seconds, *CPUS]))
 
@@ -124,35 +131,13 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def client_and_server(command: Sequence[object], port_flags: str = "pp") -> list[str]:
+def client_and_server(command: Sequence[object]) -> list[str]:
     """Runs a perftest-style pair on the two CPUs, and gives the client's lines."""
     port = free_port()
-    with background(["taskset", "-c", CPUS[0], *command, "-" + port_flags[0], port]) as server:
+    with background(["taskset", "-c", CPUS[0], *command, "-p", port]) as server:
         wait_for(server, lambda: is_listening(port))
-        client = ["taskset", "-c", CPUS[1], *command, "-" + port_flags[1], port, "127.0.0.1"]
+        client = ["taskset", "-c", CPUS[1], *command, "-p", port, "127.0.0.1"]
         return output(client).splitlines()
-
-
-def ucx(transports: str, test: str, iterations: int, size: int) -> list[float]:
-    """Iterations; median, average and overall latency; two bandwidths; two message rates."""
-    lines = client_and_server([
-        "env", f"UCX_TLS={transports}", "UCX_NET_DEVICES=lo", "UCX_LOG_LEVEL=error", "ucx_perftest",
-        "-t", test, "-s", size, "-n", iterations, "-w", iterations // 20, "-f", "-v"])
-    return [float(field) for field in lines[-1].split(",")]
-
-
-def ucx_round_trip(transports: str, iterations: int) -> float:
-    return 2 * ucx(transports, "tag_lat", iterations, PAYLOAD)[1]
-
-
-def ucx_rate(transports: str, iterations: int, size: int = PAYLOAD) -> float:
-    return ucx(transports, "tag_bw", iterations, size)[-1]
-
-
-def libfabric_round_trip(size: int, iterations: int) -> float:
-    lines = client_and_server(["fi_pingpong", "-p", "udp;ofi_rxd", "-e", "rdm", "-S", size,
-                               "-I", iterations], port_flags="BP")
-    return 2 * float(lines[-1].split()[-2])  # The mean time of a transfer.
 
 
 def perftest(command: Sequence[object], size: int, column: int) -> float:
@@ -170,6 +155,9 @@ def perftest_round_trip(device: str, gid_index: int) -> float:
     return 2 * perftest(command, PAYLOAD, 4)  # t_typical, the median.
 
 
-def perftest_bandwidth(device: str, gid_index: int, count: int) -> float:
-    command = ["ib_send_bw", "-c", "RC", "-d", device, "-x", gid_index, "-n", count]
-    return perftest(command, MIB, 3) * MIB  # The average, which it gives in MiB/s.
+def perftest_rate(device: str, gid_index: int, size: int, count: int) -> float:
+    """Over as many queue pairs as a leg of rdmad's RC links has."""
+    pairs = 4
+    command = ["ib_send_bw", "-c", "RC", "-d", device, "-x", gid_index, "-q", pairs,
+               "-n", max(count // pairs, 5)]
+    return perftest(command, size, 3) * MIB / size  # From the average, which it gives in MiB/s.

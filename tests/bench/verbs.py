@@ -3,8 +3,9 @@
 import json
 
 import subjects
-from report import BANDWIDTH, SECONDS, TIME, alternate, comparison, limit
-from subjects import MIB, Daemon
+from programs import C, rate, round_trip
+from report import BANDWIDTH, SECONDS, TIME, alternate, comparison, limit, show_size
+from subjects import KIB, MIB, Daemon
 
 
 def chosen_gid(daemon: Daemon) -> tuple[str, int]:
@@ -19,25 +20,27 @@ def rows(rounds: int, device: str) -> list[str]:
     with subjects.two_daemons(device) as (first, second):
         link, index = chosen_gid(first)
 
-        def bandwidth() -> float:
-            return first.bench("bandwidth", second, 3 * SECONDS, size=MIB)
-
         def copied() -> int:
             return first.counter("bytes_copied") + second.counter("bytes_copied")
+
+        def bandwidth(size: int) -> str:
+            # This makes the link, and tells how many messages take perftest as long.
+            count = int(rate(C, first, second, size) * 2 * SECONDS)
+            return comparison(
+                f"{show_size(size)}: bandwidth", "`ib_send_bw -c RC -q 4`", BANDWIDTH, 0.9,
+                alternate(rounds, lambda: size * rate(C, first, second, size, 2 * SECONDS),
+                          lambda: size * subjects.perftest_rate(device, index, size, count)))
 
         table = []
         if "ud" in link:
             table.append(comparison(
-                "64-byte datagrams: round trip", "twice `ib_send_lat -c UD`", TIME, 1.5, alternate(
-                    rounds, lambda: first.bench("latency", second, 2 * SECONDS, "--datagram"),
+                "64 bytes: round trip", "twice `ib_send_lat -c UD`", TIME, None, alternate(
+                    rounds, lambda: round_trip(C, first, second, seconds=2 * SECONDS),
                     lambda: subjects.perftest_round_trip(device, index))))
         if "rc" in link:
-            # This makes the link, and tells how many messages take perftest as long.
-            count = max(int(bandwidth() * 3 * SECONDS / MIB), 5)
+            table.append(bandwidth(64 * KIB))
             before = copied(), second.counter("rc_bytes_received")
-            table.append(comparison(
-                "1 MiB messages: bandwidth", "`ib_send_bw -c RC`", BANDWIDTH, 0.85, alternate(
-                    rounds, bandwidth, lambda: subjects.perftest_bandwidth(device, index, count))))
+            table.append(bandwidth(MIB))
             messages = (second.counter("rc_bytes_received") - before[1]) / MIB
             table.append(limit("the same: `bytes_copied` by both engines, for each message",
                                (copied() - before[0]) / messages, "bytes", 100))

@@ -1,0 +1,95 @@
+// The benchmark's loops, on the calls of the C API or of the C++ SDK.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "dataplane/probe/histogram.h"
+#include "rdmad/endpoint.h"
+
+namespace rdmad {
+
+struct CppCalls {
+  absl::Status Post(const char* name, const std::string& data) const {
+    return endpoint.Post(name, data);
+  }
+  absl::Status Flush() const { return endpoint.Flush(); }
+  absl::Status Receive(bool answer) const {
+    RDMAD_ASSIGN_OR_RETURN(const Message message, endpoint.Receive());
+    return answer ? endpoint.Post(message.peer, message.data) : absl::OkStatus();
+  }
+
+  Endpoint& endpoint;
+};
+
+struct CCalls {
+  static absl::Status Check(int result) {
+    return result == RDMAD_OK ? absl::OkStatus() : absl::UnknownError(rdmad_last_error());
+  }
+
+  absl::Status Post(const char* name, const std::string& data) const {
+    return Check(rdmad_post_to(endpoint, name, data.data(), data.size(), RDMAD_FOREVER));
+  }
+  absl::Status Flush() const { return Check(rdmad_flush(endpoint, RDMAD_FOREVER)); }
+  absl::Status Receive(bool answer) const {
+    rdmad_message message;
+    int result = rdmad_recv(endpoint, &message, RDMAD_FOREVER);
+    if (result == RDMAD_OK && answer) {
+      result = rdmad_post_peer(endpoint, &message.peer, message.data, message.size, RDMAD_FOREVER);
+    }
+    return Check(result == RDMAD_OK ? rdmad_message_release(endpoint, &message) : result);
+  }
+
+  rdmad_endpoint* endpoint = nullptr;
+};
+
+// In microseconds.
+inline absl::StatusOr<double> MedianTime(double seconds,
+                                         const std::function<absl::Status()>& round_trip) {
+  probe::Histogram times;
+  RDMAD_RETURN_IF_ERROR(round_trip());
+  const auto end = os::Clock::now() + std::chrono::duration<double>(seconds);
+  for (auto start = os::Clock::now(); start < end;) {
+    RDMAD_RETURN_IF_ERROR(round_trip());
+    const auto now = os::Clock::now();
+    times.Add(now - std::exchange(start, now));
+  }
+  return times.Microseconds(0.5);
+}
+
+template <typename Calls>
+absl::Status Ask(const Calls& calls, const char* name, const std::string& payload) {
+  RDMAD_RETURN_IF_ERROR(calls.Post(name, payload));
+  return calls.Receive(/*answer=*/false);
+}
+
+// Gives the messages a second.
+template <typename Calls>
+absl::StatusOr<double> Pour(const Calls& calls, const std::string& payload, double seconds) {
+  const size_t between_clock_reads = payload.size() <= 4096 ? 64 : 1;
+  const auto start = os::Clock::now();
+  const auto elapsed = [&] {
+    return std::chrono::duration<double>(os::Clock::now() - start).count();
+  };
+  size_t count = 0;
+  for (; count < 2 || count % between_clock_reads != 0 || elapsed() < seconds; ++count) {
+    RDMAD_RETURN_IF_ERROR(calls.Post("sink", payload));
+  }
+  RDMAD_RETURN_IF_ERROR(calls.Flush());
+  return static_cast<double>(count) / elapsed();
+}
+
+// The modes that every language's client has.
+template <typename Calls>
+absl::StatusOr<double> RunTraffic(const Calls& calls, const std::string& mode, double seconds,
+                                  size_t bytes) {
+  if (mode == "echo" || mode == "sink") {
+    for (const bool answer = mode == "echo";;) RDMAD_RETURN_IF_ERROR(calls.Receive(answer));
+  }
+  const std::string payload(bytes, 'x');
+  if (mode == "ask") return MedianTime(seconds, [&] { return Ask(calls, "echo", payload); });
+  RDMAD_RETURN_IF_ERROR(Pour(calls, payload, seconds / 4).status());  // To warm up.
+  return Pour(calls, payload, seconds);
+}
+
+}  // namespace rdmad
