@@ -96,6 +96,7 @@ struct OpenReply {
   uint32_t completion_depth = 0;
   PackedAddress address;
   uint64_t memory_quota = 0;  // In bytes, for all the regions of the client's user.
+  uint64_t area_pages = 0;
 };
 
 static_assert(std::has_unique_object_representations_v<OpenRequest> &&

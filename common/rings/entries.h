@@ -41,6 +41,8 @@ inline constexpr uint8_t kStranger = 16;  // The sender has no peer id; `peer` i
 // On a managed queue pair: the sender differs from the last one, and its PeerRecord has been
 // written.
 inline constexpr uint8_t kNewSender = 32;
+// On a managed queue pair: the message is in the receive area, from page `detail`.
+inline constexpr uint8_t kInArea = 64;
 
 inline constexpr uint32_t kMaxMessageBytes = 1U << 30;
 // How many sends a managed queue pair may have outstanding, beyond one for each peer.

@@ -16,6 +16,10 @@ namespace rdmad::rings {
 // Two cache lines, because processors fetch lines in pairs.
 inline constexpr size_t kApart = 128;
 
+// See receive_area.h.
+inline constexpr uint32_t kAreaPageBytes = 4096;
+inline constexpr uint32_t kMaxAreaMessageBytes = 64 << 10;
+
 struct QueuePairHeader {
   alignas(kApart) std::atomic<uint64_t> send_doorbell;
   alignas(kApart) std::atomic<uint64_t> receive_doorbell;
@@ -36,10 +40,11 @@ struct QueuePairShape {
   uint32_t id = 0;
   uint32_t send_depth = 0;
   uint32_t receive_depth = 0;
-  bool managed = false;  // By the client core; docs/rings.md says what that adds.
+  bool managed = false;     // By the client core; docs/rings.md says what that adds.
+  uint32_t area_pages = 0;  // A multiple of 64. Only a managed one for messages has any.
 
   size_t bytes() const {
-    return managed ? managed_offset() + kApart + receive_depth * sizeof(PeerRecord) : ring_bytes();
+    return managed ? area_offset() + size_t{area_pages} * kAreaPageBytes : ring_bytes();
   }
   size_t ring_bytes() const {
     return sizeof(QueuePairHeader) + send_depth * sizeof(SendEntry) +
@@ -50,10 +55,24 @@ struct QueuePairShape {
   std::atomic<uint32_t>& messages_read(std::byte* memory) const {
     return *reinterpret_cast<std::atomic<uint32_t>*>(memory + managed_offset());
   }
+  // The longest message that the client wants in the area.
+  std::atomic<uint32_t>& area_limit(std::byte* memory) const {
+    return *reinterpret_cast<std::atomic<uint32_t>*>(memory + managed_offset() + kApart);
+  }
   // Where the engine describes the sender of the receive that has this user data.
   PeerRecord& sender(std::byte* memory, uint64_t user_data) const {
-    auto* const records = reinterpret_cast<PeerRecord*>(memory + managed_offset() + kApart);
+    auto* const records = reinterpret_cast<PeerRecord*>(memory + managed_offset() + 2 * kApart);
     return records[user_data & (receive_depth - 1)];
+  }
+  size_t area_offset() const {
+    const size_t before =
+        managed_offset() + 3 * kApart + receive_depth * sizeof(PeerRecord) + area_pages / 8;
+    return (before + kAreaPageBytes - 1) / kAreaPageBytes * kAreaPageBytes;
+  }
+  std::byte* area(std::byte* memory) const { return memory + area_offset(); }
+  // A bit for each page, just before the area.
+  std::atomic<uint64_t>* area_freed(std::byte* memory) const {
+    return reinterpret_cast<std::atomic<uint64_t>*>(area(memory)) - area_pages / 64;
   }
   static QueuePairHeader* header(std::byte* memory) {
     return reinterpret_cast<QueuePairHeader*>(memory);

@@ -306,7 +306,11 @@ void Loop::AddMessagePort(MessagePortSpec spec) {
   if (messenger_ == nullptr) {
     messenger_ = std::make_unique<Messenger>(
         context_, ports_,
-        transport::Config{.timeout = spec.timeout, .seed = spec.address.incarnation});
+        transport::Config{.timeout = spec.timeout,
+                          .receive_queue = spec.queue != nullptr
+                                               ? spec.receive_depth
+                                               : transport::Config().receive_queue,
+                          .seed = spec.address.incarnation});
   }
   Port& port = ports_[spec.port];
   messenger_->AddPort(context_, port, std::move(spec));

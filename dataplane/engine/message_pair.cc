@@ -12,6 +12,8 @@ constexpr size_t kMaxUnreserved = 2 * size_t{rings::kMaxManagedSends};
 constexpr uint32_t kSecondsBetweenReports = 10;
 
 static_assert(rings::kMaxMessageBytes == transport::kMaxMessageBytes);
+static_assert(rings::kMaxAreaMessageBytes == transport::kMaxEagerBytes);
+static_assert(rings::kAreaPageBytes == transport::kPageBytes);
 
 void SetFailure(rings::Completion& completion, transport::Result result) {
   // Of enum ibv_wc_status.
@@ -52,6 +54,7 @@ MessagePair::MessagePair(Context& context, CompletionQueue& completions, PeerTab
                                 {spec().confirms, spec().shape.managed})),
       send_ring_(spec().rings.get(), spec().shape),
       receive_ring_(spec().rings.get(), spec().shape),
+      area_(spec().rings.get(), spec().shape),
       sends_{rings::FirstIndex(send_ring_.depth()), rings::FirstIndex(send_ring_.depth())},
       receives_{rings::FirstIndex(receive_ring_.depth()),
                 rings::FirstIndex(receive_ring_.depth())} {
@@ -331,6 +334,10 @@ rings::Completion MessagePair::ReceiveFrom(const transport::Remote& sender) noex
 void MessagePair::OnDelivered(const transport::Remote& sender, std::string_view name,
                               std::span<const transport::Delivery> deliveries) {
   rings::Completion model = ReceiveFrom(sender);
+  if (const std::byte* room = deliveries.front().room) {
+    model.flags |= rings::kInArea;
+    model.detail = area_.PageOf(room);
+  }
   if (IsNewSender(model.peer)) [[unlikely]] {
     DescribeSender(model, deliveries.front().buffer->user_data, name);
     model.flags |= rings::kNewSender;

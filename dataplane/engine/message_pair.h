@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/rings/receive_area.h"
 #include "dataplane/engine/queue_pair.h"
 #include "dataplane/engine/rc_lanes.h"
 #include "dataplane/transport/containers.h"
@@ -41,6 +42,9 @@ class MessagePair final : public QueuePair, private transport::Client {
   void OnEmpty(const transport::Buffer& buffer, const transport::Arrival& arrival) override;
   void OnUnread(uint64_t incarnation, uint32_t count) override;
   uint32_t MessagesRead() const override;
+  std::byte* TakeRoom(uint32_t bytes) override { return area_.Take(bytes); }
+  void ReturnRoom(std::byte* room, uint32_t bytes) override { area_.Return(room, bytes); }
+  uint32_t FreePages() override { return area_.FreePages(); }
 
   uint32_t AcceptableSends() const noexcept;
   uint32_t AcceptableReceives() const noexcept;
@@ -71,6 +75,7 @@ class MessagePair final : public QueuePair, private transport::Client {
   transport::Endpoint* endpoint_;  // Null once the queue pair has failed.
   rings::SendReader send_ring_;
   rings::ReceiveReader receive_ring_;
+  rings::AreaAllocator area_;
   Tally sends_;
   Tally receives_;
 

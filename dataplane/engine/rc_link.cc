@@ -27,7 +27,7 @@ RcLink::RcLink(Owner owner, RcLinkSpec spec, std::deque<Port>& ports, transport:
     ports_.push_back(&ports[leg.port]);
     for (const auto& queue : leg.stripes) queue->Start();
   }
-  active_.reserve(2 * stripes());
+  active_.reserve(2 * kStripeReceives * stripes());
   if (spec_.packets.queue == nullptr) return;
   awaits_greeting_ = spec_.accepted;
   if (!packets_.emplace(std::move(spec_.packets)).Start()) Close(kRefusedWork);
@@ -43,10 +43,17 @@ Start RcLink::Receive(size_t legs, transport::Transfer& transfer, transport::Lan
   const uint32_t wanted = std::max(transfer.bytes / kMinPieceBytes, 1U);
   uint32_t pieces = 0;
   lane = {spec_.id, 0};
-  for (size_t stripe = 0; stripe < stripes() && pieces < wanted; ++stripe) {
-    if (stripe % this->legs() >= legs || stripes_[stripe].expected_bytes != 0) continue;
-    lane.stripes |= uint64_t{1} << stripe;
-    ++pieces;
+  // The least busy first.
+  for (uint32_t receives = 0; receives < kStripeReceives; ++receives) {
+    for (size_t stripe = 0; stripe < stripes() && pieces < wanted; ++stripe) {
+      const Stripe& state = stripes_[stripe];
+      if (stripe % this->legs() >= legs || state.receives != receives ||
+          (receives != 0 && state.stream != transfer.id.stream)) {
+        continue;
+      }
+      lane.stripes |= uint64_t{1} << stripe;
+      ++pieces;
+    }
   }
   if (pieces == 0) return Start::kBusy;
   transfer.bytes = std::min(transfer.bytes, pieces * kMaxPieceBytes);
@@ -68,7 +75,8 @@ bool RcLink::Send(uint64_t stripes, const transport::Transfer& transfer) noexcep
 
 // Once this gives true the transfer is active, even if the device has refused a piece.
 bool RcLink::Post(uint64_t stripes, const transport::Transfer& transfer) noexcept {
-  Active active{transfer.id, static_cast<uint32_t>(std::popcount(stripes))};
+  Active active{transfer.id, static_cast<uint32_t>(std::popcount(stripes)), stripes,
+                transfer.bytes};
   std::array<uint32_t, kMaxLegs> keys{};
   for (uint64_t rest = stripes; rest != 0; rest &= rest - 1) {
     const size_t leg = std::countr_zero(rest) % legs();
@@ -78,18 +86,16 @@ bool RcLink::Post(uint64_t stripes, const transport::Transfer& transfer) noexcep
     keys[leg] = key->key;
     active.registrations[leg] = key->registration;
   }
-  const uint32_t pieces = active.pieces;
   const size_t slot = std::ranges::find(active_, 0U, &Active::pieces) - active_.begin();
   if (slot == active_.size()) active_.emplace_back();
   active_[slot] = std::move(active);
   ++transfers_;
 
-  // The last piece takes the remainder.
-  const uint32_t usual = transfer.bytes / pieces;
-  std::byte* data = transfer.data;
-  for (uint64_t rest = stripes; rest != 0; rest &= rest - 1, data += usual) {
+  std::byte* next = transfer.data;
+  for (uint64_t rest = stripes; rest != 0; rest &= rest - 1) {
     const size_t stripe = std::countr_zero(rest);
-    const uint32_t bytes = std::has_single_bit(rest) ? usual + transfer.bytes % pieces : usual;
+    const uint32_t bytes = active_[slot].BytesOn(stripe);
+    std::byte* const data = std::exchange(next, next + bytes);
     const uint64_t id = slot << kStripeBits | stripe;
     const uint32_t key = keys[stripe % legs()];
     device::QueuePair& queue = *spec_.legs[stripe % legs()].stripes[stripe / legs()];
@@ -107,7 +113,8 @@ bool RcLink::Post(uint64_t stripes, const transport::Transfer& transfer) noexcep
       taken = queue.PostSends({&send, 1});
     } else {
       const device::ReceiveRequest receive{id, data, bytes, key};
-      stripes_[stripe].expected_bytes = bytes;
+      ++stripes_[stripe].receives;
+      stripes_[stripe].stream = transfer.id.stream;
       taken = queue.PostReceives({&receive, 1});
     }
     if (taken == 0) {
@@ -179,12 +186,14 @@ void RcLink::OnCompletion(const device::Completion& completion, transport::Time 
 
 void RcLink::OnPiece(const device::Completion& completion, transport::Time now) noexcept {
   Active& active = active_[completion.id >> kStripeBits];
-  Stripe& stripe = stripes_[completion.id & ((1 << kStripeBits) - 1)];
+  const size_t index = completion.id & ((1 << kStripeBits) - 1);
+  Stripe& stripe = stripes_[index];
   if (active.id.sending) {
     --stripe.sends;
-  } else if (completion.length == stripe.expected_bytes && completion.has_immediate &&
+  } else if (completion.length == active.BytesOn(index) && completion.has_immediate &&
              completion.immediate == active.id.grant) {
-    owner_.context.counters.Add(Counter::kRcBytesReceived, std::exchange(stripe.expected_bytes, 0));
+    --stripe.receives;
+    owner_.context.counters.Add(Counter::kRcBytesReceived, completion.length);
   } else {
     return Close(kWrongPiece);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <deque>
 #include <optional>
 #include <vector>
@@ -73,12 +74,22 @@ class RcLink {
   // Stripe s is on leg s % legs, so that a few pieces already use every port.
   struct Stripe {
     uint32_t sends = 0;
-    uint32_t expected_bytes = 0;  // Of the posted receive; 0 if there is none.
+    uint32_t receives = 0;
+    // Whose they are. Two streams' sends could come in another order than their receives.
+    uint64_t stream = 0;
   };
   struct Active {
     transport::TransferId id;
     uint32_t pieces = 0;  // Outstanding; 0 if the slot is free.
+    uint64_t stripes = 0;
+    uint32_t bytes = 0;
     std::array<std::shared_ptr<void>, kMaxLegs> registrations;
+
+    // The last piece takes the remainder.
+    uint32_t BytesOn(size_t stripe) const noexcept {
+      const uint32_t count = std::popcount(stripes);
+      return bytes / count + (stripes >> stripe == 1 ? bytes % count : 0);
+    }
   };
 
   size_t stripes() const noexcept { return legs() * kStripesPerLeg; }

@@ -20,8 +20,10 @@ using Remains = std::vector<std::shared_ptr<const void>>;
 // A link has a leg for each pair of ports, and a leg a queue pair for each flow label.
 inline constexpr size_t kMaxLegs = 4;
 inline constexpr size_t kStripesPerLeg = 4;
-// A stripe has one receive at a time. Its sends can pile up while acknowledgements are lost.
-inline constexpr uint32_t kStripeSends = 8;
+// A stripe has receives for one stream at a time. Its sends can pile up while acknowledgements are
+// lost.
+inline constexpr uint32_t kStripeReceives = 4;
+inline constexpr uint32_t kStripeSends = 4 * kStripeReceives;
 // Of the queue pair for packets, in each direction.
 inline constexpr uint32_t kRcPacketDepth = 32;
 inline constexpr uint32_t kRcPacketBytes = 4096;

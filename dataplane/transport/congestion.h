@@ -21,6 +21,7 @@ class RoundTrip {
     smoothed_ += (sample - smoothed_) / 8;
     // It creeps up, so that a route that has become longer is not taken for a queue for ever.
     least_ = std::min(sample, least_ + least_ / 256);
+    least_ever_ = std::min(sample, least_ever_);
   }
 
   // Stands in until the first sample. It may include the peer's time to find a route back.
@@ -35,6 +36,7 @@ class RoundTrip {
   // How long a packet can be outstanding once a later one has been acknowledged.
   Time reorder_limit() const { return std::max(smoothed_, latest_) * 5 / 4 + variation_; }
   Time least() const { return least_; }
+  Time least_ever() const { return least_ever_; }
   bool queueing() const { return !first_ && smoothed_ > 2 * least_ + kHarmlessQueue; }
 
  private:
@@ -46,6 +48,61 @@ class RoundTrip {
   Time variation_ = std::chrono::milliseconds(5);
   Time latest_{};
   Time least_{};
+  Time least_ever_ = kNever;
+};
+
+// Estimates how many packets a path holds with no queue: its bandwidth times its delay.
+class PathCapacity {
+ public:
+  uint32_t packets() const { return packets_; }
+
+  void OnAcked(uint32_t count, Time round_trip, Time now) {
+    acked_ += count;
+    const Time elapsed = now - since_;
+    if (elapsed <= round_trip) return;
+    const auto sample = static_cast<uint32_t>(std::exchange(acked_, 0) * round_trip / elapsed);
+    packets_ = std::max(sample, packets_ - (packets_ + 7) / 8);
+    since_ = now;
+  }
+
+ private:
+  uint32_t packets_ = 0;
+  uint32_t acked_ = 0;
+  Time since_{};
+};
+
+// Divides a receive queue between the links that are busy filling it.
+class QueueShares {
+ public:
+  // Each link keeps one.
+  struct Member {
+    uint32_t period = 0;
+    uint32_t packets = 0;
+  };
+
+  explicit QueueShares(uint32_t depth) : usable_(depth * 3 / 4) {}  // The rest is for answers.
+
+  void OnPacket(Member& member, Time now) {
+    if (now >= period_ends_) {
+      busy_before_ = now < period_ends_ + kPeriod ? busy_ : 0;
+      busy_ = 0;
+      ++period_;
+      period_ends_ = now + kPeriod;
+    }
+    if (member.period != period_) member = {period_};
+    if (++member.packets == kBusyPackets) ++busy_;
+  }
+  uint32_t share() const { return usable_ / std::max({busy_, busy_before_, 1U}); }
+
+ private:
+  static constexpr Time kPeriod = std::chrono::milliseconds(5);
+  static constexpr uint32_t kBusyPackets = 16;  // So that many light links do not slow a busy one.
+
+  uint32_t usable_;
+  uint32_t period_ = 0;
+  uint32_t busy_ = 0;
+  uint32_t busy_before_ = 0;
+  Time period_ends_{};
 };
 
 // How many packets a link may have in flight. A loss halves it only when there are other signs of
@@ -54,10 +111,20 @@ class CongestionWindow {
  public:
   uint32_t packets() const { return static_cast<uint32_t>(packets_); }
 
+  static constexpr uint32_t kMax = 8192;
+
+  // It can fill the path twice over, which is how it finds more bandwidth, and its share of the
+  // receiver's queue.
+  void SetLimit(uint32_t path_packets, uint64_t queue_share) {
+    limit_ =
+        std::min<double>(2.0 * path_packets + std::max<double>(queue_share, kLeastShare), kMax);
+  }
+
   void OnAcked(bool queueing) {
     loss_rate_ -= loss_rate_ * kLossWeight;
-    const double growth = queueing || loss_rate_ > kHeavyLoss ? 0.5 : 4;  // In each round trip.
-    packets_ = std::min(packets_ + (starting_ && !queueing ? 1 : growth / packets_), kMax);
+    const bool congested = queueing || loss_rate_ > kHeavyLoss;
+    const double growth = congested ? 0.5 : std::max(4.0, packets_ / 48);  // In each round trip.
+    packets_ = std::min(packets_ + (starting_ && !queueing ? 1 : growth / packets_), limit_);
   }
 
   // `fresh`: the packet was sent after the last cut, so one burst of losses makes one cut.
@@ -70,7 +137,7 @@ class CongestionWindow {
 
  private:
   static constexpr double kMin = 2;
-  static constexpr double kMax = 192;  // Leaves room for losses within the span of an Ack.
+  static constexpr double kLeastShare = 8;
   static constexpr double kLossWeight = 1.0 / 256;
   static constexpr double kHeavyLoss = 0.12;
 
@@ -80,6 +147,7 @@ class CongestionWindow {
   }
 
   double packets_ = 16;
+  double limit_ = packets_;
   double loss_rate_ = 0;
   bool starting_ = true;
 };

@@ -53,6 +53,8 @@ class Ring {
     return (*this)[head_++];
   }
 
+  void PopUntil(uint32_t index) { head_ = index; }
+
   // Drops every item and gives the memory back.
   void Release() {
     head_ = tail_;

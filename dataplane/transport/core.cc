@@ -13,10 +13,12 @@ Core::Core(const Config& settings, Network& wire_side, Lanes* connections)
                                    ? wire::kInvalidGeneration - config.before_wrap
                                    : static_cast<uint32_t>(Random())),
       stash(config.stash_slots, config.mtu),
+      queue_shares(config.receive_queue),
       links(Random()),
       senders(Random()),
       receivers(Random()) {
   assert(config.mtu >= kMinMtu && config.mtu <= UINT16_MAX);
+  assert(config.eager_bytes <= kMaxEagerBytes);
   assert(config.flow_slots <= 1U << (32 - wire::kGenerationBits));
   assert(config.max_links <= 1U << kLinkSlotBits);
   assert(config.max_streams <= 1U << Slab<Sender>::kSlotBits);

@@ -27,9 +27,16 @@ struct Unused {
   Arrival arrival;
 };
 
+// The buffers of a receiver that has gone, while a device may still write there.
+struct Cancelled {
+  size_t transfers = 0;
+  std::vector<Unused> buffers;
+};
+
 struct Endpoint {
   struct Announced {
     Ticket stream;
+    uint32_t sequence;
     Remote sender;
     uint32_t length;
   };
@@ -109,15 +116,16 @@ struct Core {
 
   FlowPool flows;
   Stash stash;
+  QueueShares queue_shares;
   std::map<uint64_t, Endpoint> endpoints;  // By incarnation.
   Slab<Link> links;
   Slab<Sender> senders;
   Slab<Receiver> receivers;
   std::map<Host, Link*> links_by_host;
   std::map<std::pair<uint64_t, uint64_t>, Receiver*> receivers_by_pair;  // Ours, then theirs.
-  std::map<Ticket, Unused>
-      cancelled;  // Of receivers that have gone, while a device may write there.
+  std::map<Ticket, Cancelled> cancelled;
 
+  std::array<wire::Grant, wire::kMaxGrants> grants;  // Of the Status that is being read.
   Ring<Ticket> ready_links;
   std::vector<Ticket> started_senders;
   std::vector<uint64_t> closed_endpoints;  // They stay until their last stream has ended.

@@ -16,25 +16,25 @@ class Dispatcher {
     do {
       Type type{};
       if (!reader_.Get(type)) return false;
-      if (type == Type::kMessages) return Read<wire::Messages>();
       if (type == Type::kChunk) return Read<wire::Chunk>();
       if (type == Type::kSignal) return ReadSignal();
-      if (!ReadControl(type)) return false;
+      if (!ReadFrame(type)) return false;
     } while (!reader_.rest().empty());
+    if (answering_ != nullptr) answering_->Acknowledge(header_);
     return true;
   }
 
  private:
-  bool ReadControl(wire::Type type) {
+  bool ReadFrame(wire::Type type) {
     switch (type) {
+      case wire::Type::kMessages:
+        return ReadMessages();
       case wire::Type::kAck:
         return Read<wire::Ack>();
       case wire::Type::kOpen:
         return ReadOpen();
       case wire::Type::kStatus:
-        return Read<wire::Status>();
-      case wire::Type::kLaneStatus:
-        return Read<wire::LaneStatus>();
+        return ReadStatus();
       case wire::Type::kProbe:
         return Read<wire::Probe>();
       case wire::Type::kReset:
@@ -51,6 +51,34 @@ class Dispatcher {
     std::string_view name;
     if (!reader_.Get(open) || !reader_.GetName(open.name_bytes, name)) return false;
     On(open, name);
+    return true;
+  }
+
+  bool ReadStatus() {
+    wire::Status status;
+    if (!reader_.Get(status) || status.grants > wire::kMaxGrants) return false;
+    const auto grants = std::span(core_.grants).first(status.grants);
+    for (wire::Grant& grant : grants) {
+      if (!reader_.Get(grant)) return false;
+    }
+    if (Sender* stream = Live(core_.senders, status.sender)) {
+      stream->OnStatus(status, grants, header_, from_);
+    }
+    return true;
+  }
+
+  bool ReadMessages() {
+    wire::Messages frame;
+    wire::Records records;
+    if (!reader_.Get(frame) || !reader_.GetRecords(frame, records) ||
+        records.bytes.size() > core_.config.mtu) {
+      return false;
+    }
+    if (Receiver* stream = Live(core_.receivers, frame.receiver)) {
+      stream->Hear(header_, from_);
+      stream->OnMessages(records);
+      answering_ = &stream->link();
+    }
     return true;
   }
 
@@ -130,26 +158,12 @@ class Dispatcher {
     Answer(*stream);
   }
 
-  void On(const wire::Status& status, const Lane& lane = {}) {
-    if (Sender* stream = Live(core_.senders, status.sender))
-      stream->OnStatus(status, lane, header_, from_);
-  }
-
-  void On(const wire::LaneStatus& frame) { On(frame.status, frame.lane); }
-
   void On(const wire::Reset& reset) {
     if (Sender* stream = Live(core_.senders, reset.sender)) stream->OnReset(reset);
   }
 
   void On(const wire::Close& close) {
     if (Receiver* stream = Live(core_.receivers, close.receiver)) stream->Destroy(Result::kClosed);
-  }
-
-  void On(const wire::Messages& frame) {
-    Receiver* stream = Live(core_.receivers, frame.receiver);
-    if (stream == nullptr) return;
-    stream->Hear(header_, from_);
-    if (stream->OnMessages(frame, reader_.rest())) stream->link().Acknowledge(header_);
   }
 
   void On(const wire::Chunk& frame) {
@@ -175,6 +189,7 @@ class Dispatcher {
   const Host& from_;
   const wire::Header& header_;
   wire::Reader reader_;
+  Link* answering_ = nullptr;  // That of a stream which the packet had messages for.
 };
 
 }  // namespace

@@ -7,22 +7,11 @@
 namespace rdmad::transport {
 namespace {
 
-// A packet is lost once so many later ones on its path have been acknowledged.
-constexpr uint32_t kReorderPackets = 3;
 // One path may be this much slower than another, through the queues of its switches.
 constexpr Time kPathSkew = std::chrono::microseconds(100);
 constexpr uint32_t kPacketsPerStreamTurn = 15;
 // Anybody can make us owe a Reset.
 constexpr uint32_t kMaxQueuedResets = 1024;
-
-bool TestBit(const wire::Ack& ack, uint32_t number) {
-  return (ack.bits[number % wire::kAckSpan / 64] >> (number % 64) & 1) != 0;
-}
-
-void SetBit(wire::Ack& ack, uint32_t number, bool value) {
-  uint64_t& word = ack.bits[number % wire::kAckSpan / 64];
-  word = (word & ~(uint64_t{1} << (number % 64))) | uint64_t{value} << (number % 64);
-}
 
 // A Probe may leave as an Open.
 bool IsQuestion(const Control& control) {
@@ -79,14 +68,15 @@ void Link::MarkReady() {
 }
 
 bool Link::WindowOpen() const {
-  return in_flight_ < window_.packets() && sent_.tail() - oldest_in_flight_ < wire::kAckSpan;
+  return in_flight_ < window_.packets() &&
+         sent_.tail() - oldest_in_flight_ < CongestionWindow::kMax;
 }
 
 size_t Link::Transmit(size_t budget) {
   ready_ = false;
   used_at_ = kNever;
   size_t count = 0;
-  while (ack_due_ || !controls_.empty() || !signal_.empty() ||
+  while (acks_.due() || !controls_.empty() || !signal_.empty() ||
          (!senders_.empty() && WindowOpen())) {
     const std::span<std::byte> packet =
         count < budget ? core_.network.NextPacket(ticket_) : std::span<std::byte>();
@@ -131,14 +121,12 @@ void Link::WriteFrames(wire::Writer& writer, wire::Header& header) {
 }
 
 void Link::WriteControls(wire::Writer& writer, uint32_t room) {
-  if (ack_due_ || (ack_owed_ && !controls_.empty())) {
-    writer.PutFrame(ack_);
-    ack_due_ = ack_owed_ = false;
+  if (acks_.due() || (acks_.owed() && !controls_.empty())) {
+    wire::Ack ack = acks_.Take();
+    ack.queue_share = core_.queue_shares.share();
+    writer.PutFrame(ack);
   }
-  while (!controls_.empty()) {
-    const size_t most =
-        IsQuestion(controls_.front()) ? wire::kMaxOpenBytes : wire::kFrameBytes<wire::LaneStatus>;
-    if (writer.size() + most > room) break;
+  while (!controls_.empty() && writer.size() + wire::kMaxControlBytes <= room) {
     WriteControl(controls_.Pop(), writer);
   }
 }
@@ -157,39 +145,57 @@ void Link::WriteControl(const Control& control, wire::Writer& writer) {
 }
 
 bool Link::WritePayload(wire::Writer& writer, wire::Header& header) {
-  while (!senders_.empty() && WindowOpen()) {
-    Sender* stream = core_.senders.Find(senders_.front());
-    if (stream == nullptr || &stream->link() != this || !stream->StayAwake()) {
-      senders_.Pop();
-      continue;
-    }
-    Payload payload;
-    if (!stream->WritePayload(writer, payload)) return false;  // It needs an empty packet.
+  if (senders_.empty() || !WindowOpen()) return false;
+  const uint32_t first_payload = payloads_.tail();
+  bool ack_now = false;
+  while (!senders_.empty() && WriteStream(writer, payloads_.tail() != first_payload, ack_now)) {
+  }
+  if (payloads_.tail() == first_payload) return false;
 
-    if (sent_.size() == wire::kAckSpan) sent_.Pop();
-    if (in_flight_++ == 0 || silences_ == 0) quiet_since_ = core_.now;
-    header.number = sent_.tail();
-    const bool more = stream->StayAwake();
-    if (!more || ++turn_packets_ % kPacketsPerStreamTurn == 0) {
-      senders_.Pop();
-      if (more) senders_.Push(payload.stream);
-    }
-    // Messages are answered by a Status anyway. A flow's chunks are acknowledged a few at a time.
-    const bool ack_now = payload.grant == wire::kNoGrant || !more ||
-                         in_flight_ >= window_.packets() ||
-                         sent_.tail() + 1 - oldest_in_flight_ >= wire::kAckSpan ||
-                         ++since_ack_request_ >= window_.packets() / 3;
-    if (ack_now) {
-      header.flags |= wire::Header::kAckNow;
-      since_ack_request_ = 0;
-    }
-    sent_.Push({payload, core_.now, header.path, true, ack_now});
-    paths_.OnSent(core_.now);
-    if (!std::exchange(timed_, true)) core_.timed_links.push_back(ticket_);
-    core_.WakeAt(Deadline());
+  while (sent_.size() >= wire::kAckSpan && sent_.head() != oldest_in_flight_) sent_.Pop();
+  if (in_flight_++ == 0 || silences_ == 0) quiet_since_ = core_.now;
+  header.number = sent_.tail();
+  ack_now = ack_now || in_flight_ >= window_.packets() ||
+            ++since_ack_request_ >= std::min(window_.packets() / 3, wire::kAckSpan / 4);
+  if (ack_now) {
+    header.flags |= wire::Header::kAckNow;
+    since_ack_request_ = 0;
+  }
+  sent_.Push({first_payload, payloads_.tail(), core_.now, header.path, true, ack_now});
+  paths_.OnSent(core_.now);
+  if (!std::exchange(timed_, true)) core_.timed_links.push_back(ticket_);
+  core_.WakeAt(Deadline());
+  return true;
+}
+
+bool Link::WriteStream(wire::Writer& writer, bool joins, bool& ack_now) {
+  Sender* stream = core_.senders.Find(senders_.front());
+  if (stream == nullptr || &stream->link() != this || !stream->StayAwake()) {
+    senders_.Pop();
     return true;
   }
-  return false;
+  // What was lost goes alone, since it may have been another stream's bytes that made its packet
+  // too large for the route.
+  const bool repeats = stream->has_losses();
+  Payload payload;
+  if ((repeats && joins) || !stream->WritePayload(writer, payload)) return false;
+  payloads_.Push(payload);
+  const bool more = stream->StayAwake();
+  if (!more || ++turn_packets_ % kPacketsPerStreamTurn == 0) {
+    senders_.Pop();
+    if (more) senders_.Push(payload.stream);
+  }
+  // Messages are answered by a Status anyway. A flow's chunks are acknowledged a few at a time.
+  const bool messages = payload.grant == wire::kNoGrant;
+  ack_now = messages || !more;
+  return messages && !more && !repeats;
+}
+
+template <typename Visit>
+void Link::ForEachStream(const Sent& sent, Visit&& visit) {
+  for (uint32_t at = sent.first_payload; at != sent.payloads_end; ++at) {
+    if (Sender* stream = core_.senders.Find(payloads_[at].stream)) visit(*stream, payloads_[at]);
+  }
 }
 
 void Link::OnPacket(const wire::Header& header) {
@@ -199,58 +205,52 @@ void Link::OnPacket(const wire::Header& header) {
 }
 
 void Link::Acknowledge(const wire::Header& header) {
-  if (!std::exchange(has_received_, true) || ack_.link != header.link) {
-    ack_ = {.link = header.link, .largest = header.number - 1};
-  }
-  const bool in_order = header.number == ack_.largest + 1;
-  if (Before(ack_.largest, header.number)) {
-    const uint32_t gap = std::min(header.number - ack_.largest - 1, wire::kAckSpan);
-    for (uint32_t i = 1; i <= gap; ++i) SetBit(ack_, header.number - i, false);
-    ack_.largest = header.number;
-  } else if (ack_.largest - header.number >= wire::kAckSpan) {
-    // Very late, or else a stray number has put us far ahead, which must not last.
-    ack_ = {.link = header.link, .largest = header.number};
-  }
-  SetBit(ack_, header.number, true);
-  ack_owed_ = true;
-  // After a gap, the next few are what proves the loss.
-  after_gap_ = in_order ? after_gap_ - (after_gap_ != 0 ? 1 : 0) : kReorderPackets + 1;
-  if (after_gap_ == 0 && (header.flags & wire::Header::kAckNow) == 0) return;
-  ack_due_ = true;
-  MarkReady();
+  core_.queue_shares.OnPacket(queue_use_, core_.now);
+  acks_.OnPacket(header);
+  if (acks_.due()) MarkReady();
 }
 
 void Link::OnAck(const wire::Ack& ack) {
   if (!sent_.Holds(ack.largest)) return;
   if (!Before(ack.largest, acked_end_)) {
     acked_end_ = ack.largest + 1;
-    if (const Sent& largest = sent_[ack.largest]; largest.timed) {
+    if (const Sent& largest = sent_[ack.largest];
+        largest.timed && Acknowledger::Has(ack, ack.largest)) {
       round_trip_.Add(core_.now - largest.at);
     }
     silences_ = 0;
     quiet_since_ = acked_at_ = core_.now;
   }
   const bool queueing = round_trip_.queueing();
-  for (uint32_t number = oldest_in_flight_; !Before(ack.largest, number); ++number) {
+  const uint32_t in_flight_before = in_flight_;
+  window_.SetLimit(capacity_.packets(), ack.queue_share);
+  uint32_t number = ack.largest - (wire::kAckSpan - 1);
+  if (Before(number, oldest_in_flight_)) number = oldest_in_flight_;
+  for (; !Before(ack.largest, number); ++number) {
     Sent& sent = sent_[number];
-    if (!sent.in_flight || !TestBit(ack, number)) continue;
+    if (!sent.in_flight || !Acknowledger::Has(ack, number)) continue;
     sent.in_flight = false;
     --in_flight_;
     if (Before(acked_end_by_path_[sent.path], number + 1))
       acked_end_by_path_[sent.path] = number + 1;
     window_.OnAcked(queueing);
     paths_.OnAcked(sent.path);
-    if (Sender* stream = core_.senders.Find(sent.payload.stream)) stream->OnProgress();
+    ForEachStream(sent, [](Sender& stream, const Payload&) { stream.OnProgress(); });
   }
-  DetectLosses();
+  capacity_.OnAcked(in_flight_before - in_flight_, round_trip_.least_ever(), core_.now);
+  DetectLosses(&ack);
   core_.WakeAt(Deadline());
 }
 
-void Link::DetectLosses() {
+void Link::DetectLosses(const wire::Ack* ack) {
   for (uint32_t number = oldest_in_flight_; Before(number, acked_end_); ++number) {
     const Sent& sent = sent_[number];
-    if (sent.in_flight && (LostAt(number) <= core_.now ||
-                           Before(number + kReorderPackets, acked_end_by_path_[sent.path]))) {
+    if (!sent.in_flight) continue;
+    // An Ack says nothing of packets outside its span, and may have overtaken the one that does.
+    const uint32_t path_end = acked_end_by_path_[sent.path];
+    const bool denied = ack != nullptr && ack->largest - number < wire::kAckSpan &&
+                        Acknowledger::Has(*ack, path_end - 1);
+    if (LostAt(number) <= core_.now || (denied && Before(number + kReorderPackets, path_end))) {
       Lose(number, true);
     }
   }
@@ -268,12 +268,12 @@ void Link::Lose(uint32_t number, bool cuts_window) {
     if (fresh) recovery_end_ = sent_.tail();
   }
   if (paths_.OnLost(sent.path, core_.now)) ++core_.statistics.paths_avoided;
-  if (Sender* stream = core_.senders.Find(sent.payload.stream)) stream->OnLost(sent.payload);
+  ForEachStream(sent, [](Sender& stream, const Payload& payload) { stream.OnLost(payload); });
 }
 
 void Link::Settle() {
   while (oldest_in_flight_ != sent_.tail() && !sent_[oldest_in_flight_].in_flight) {
-    ++oldest_in_flight_;
+    payloads_.PopUntil(sent_[oldest_in_flight_++].payloads_end);
   }
   // Marks that fell half the number space behind would compare as if they were ahead.
   for (uint32_t& mark : acked_end_by_path_) {
@@ -296,7 +296,8 @@ Time Link::RetryInterval(uint32_t silences) const {
 
 Time Link::LostAt(uint32_t number) const {
   const Sent& sent = sent_[number];
-  const bool overtaken_on_its_path = Before(number, acked_end_by_path_[sent.path]);
+  const bool overtaken_on_its_path =
+      Before(number, acked_end_by_path_[sent.path]) && acked_end_ - number <= wire::kAckSpan;
   const Time limit = round_trip_.reorder_limit() + (overtaken_on_its_path ? Time() : kPathSkew);
   return sent.at + std::min(limit, LongestWait());
 }
@@ -309,7 +310,7 @@ Time Link::Deadline() const {
 }
 
 Time Link::RunTimers() {
-  DetectLosses();
+  DetectLosses(nullptr);
   if (in_flight_ != 0 && core_.now >= quiet_since_ + RetryInterval(silences_)) {
     // The peer may only be slow, so at first resend little. Its Ack will show what else is lost.
     uint32_t left = silences_ == 0 ? 2 : in_flight_;
@@ -334,7 +335,11 @@ bool Link::Sweep() {
     used_at_ = core_.now;
     return false;
   }
-  if (in_flight_ == 0) sent_.Release();
+  if (in_flight_ == 0) {
+    sent_.Release();
+    payloads_.Release();
+  }
+  acks_.ReleaseMemory();
   if (controls_.empty()) controls_.Release();
   if (senders_.empty()) senders_.Release();
   return streams_ == 0 && core_.now - used_at_ >= core_.config.timeout;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "dataplane/transport/acknowledger.h"
 #include "dataplane/transport/congestion.h"
 #include "dataplane/transport/containers.h"
 #include "dataplane/transport/paths.h"
@@ -14,12 +15,13 @@ namespace rdmad::transport {
 
 struct Core;
 
-// What a numbered packet carried, so that its stream can send it again.
+// What a numbered packet carried for one stream, so that the stream can send it again.
 struct Payload {
   Ticket stream = 0;
-  uint32_t grant = wire::kNoGrant;  // With one, `first` is a chunk's index.
-  uint32_t first = 0;
-  uint32_t count = 0;
+  wire::Position start;  // Of its messages, or else...
+  wire::Position end;
+  uint32_t grant = wire::kNoGrant;  // ...with a grant, of one chunk.
+  uint32_t chunk = 0;
 };
 
 // A frame that waits for a packet. Those of a live stream are written from its state at that time.
@@ -82,7 +84,8 @@ class Link {
 
  private:
   struct Sent {
-    Payload payload;
+    uint32_t first_payload;
+    uint32_t payloads_end;
     Time at;
     uint8_t path;
     bool in_flight;
@@ -96,7 +99,12 @@ class Link {
   void WriteControls(wire::Writer& writer, uint32_t room);
   void WriteControl(const Control& control, wire::Writer& writer);
   bool WritePayload(wire::Writer& writer, wire::Header& header);
-  void DetectLosses();
+  // For the stream whose turn it is. False if no other may add to the packet.
+  bool WriteStream(wire::Writer& writer, bool joins, bool& ack_now);
+  template <typename Visit>
+  void ForEachStream(const Sent& sent, Visit&& visit);
+  // `ack` is the one that has just come, if any.
+  void DetectLosses(const wire::Ack* ack);
   void Lose(uint32_t number, bool cuts_window);
   void Settle();
   Time LongestWait() const;
@@ -124,6 +132,7 @@ class Link {
 
   // Packets that we sent. Settled ones stay a while, so that a late Ack still gives a round trip.
   Ring<Sent> sent_;
+  Ring<Payload> payloads_;  // From that of the oldest in flight.
   uint32_t oldest_in_flight_;
   uint32_t in_flight_ = 0;
   uint32_t acked_end_;  // Just after the largest acknowledged.
@@ -135,16 +144,14 @@ class Link {
   Time acked_at_{};
   Time next_silence_report_{};
   RoundTrip round_trip_;
+  PathCapacity capacity_;
   CongestionWindow window_;
   Paths paths_;
 
   // Packets that we received.
-  wire::Ack ack_{};
-  bool has_received_ = false;
-  bool ack_owed_ = false;  // It goes with any packet...
-  bool ack_due_ = false;   // ...or needs one of its own.
+  Acknowledger acks_;
+  QueueShares::Member queue_use_;
   uint8_t reply_path_ = 0;
-  uint32_t after_gap_ = 0;
 };
 
 }  // namespace rdmad::transport

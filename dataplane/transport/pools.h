@@ -19,8 +19,6 @@ class FlowPool {
  public:
   struct Slot {
     uint32_t generation = 0;
-    uint32_t offset = 0;
-    uint32_t bytes = 0;
     uint32_t missing = 0;
     std::bitset<wire::kWindowChunks> placed;
   };
@@ -56,7 +54,7 @@ class FlowPool {
   std::deque<Ticket> waiting_;
 };
 
-// Holds packets of small messages that came before an earlier one.
+// Holds the records of frames that came before an earlier one.
 class Stash {
  public:
   // The memory is touched only as it is used.

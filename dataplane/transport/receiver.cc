@@ -6,23 +6,6 @@
 #include "dataplane/transport/core.h"
 
 namespace rdmad::transport {
-namespace {
-
-// After so many, the rest of a message comes in chunks.
-constexpr uint8_t kMaxLaneFailures = 2;
-
-bool WellFormed(const wire::Messages& frame, std::span<const std::byte> records, uint32_t mtu) {
-  wire::Reader reader(records);
-  wire::Record record;
-  for (uint32_t i = 0; i < frame.count; ++i) {
-    if (record.kind == wire::Kind::kOffer || !reader.GetRecord(record)) return false;
-  }
-  return frame.count != 0 && reader.rest().empty() && records.size() <= mtu &&
-         (record.kind != wire::Kind::kOffer ||
-          (record.length != 0 && record.length <= kMaxMessageBytes));
-}
-
-}  // namespace
 
 Receiver::Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link,
                    const wire::Open& open, std::string_view name)
@@ -43,8 +26,10 @@ Receiver::Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link,
   link_->SetMtu(mtu_);
 }
 
-const Buffer* Receiver::buffer() const {
-  return state_ >= State::kHolding && state_ != State::kClosed ? &buffer_ : nullptr;
+void Receiver::ForEachRegion(const std::function<void(uint64_t)>& visit) const {
+  for (const Pending& message : pending_) {
+    if (message.state == State::kHolding) visit(message.buffer.region);
+  }
 }
 
 void Receiver::Redirect(const Host& host) {
@@ -65,7 +50,7 @@ void Receiver::MoveTo(const Host& host) {
 
 void Receiver::LowerMtu(uint32_t mtu) {
   if (mtu >= mtu_) return;
-  if (state_ == State::kFlowing) WithdrawGrant();
+  if (grants_ != nullptr) grants_->Withdraw();
   mtu_ = mtu;
   link_->SetMtu(mtu);
   ++round_;
@@ -77,93 +62,119 @@ void Receiver::Hear(const wire::Header& header, const Host& from) {
   if ((header.flags & wire::Header::kMoved) != 0 && core_.now >= pinned_until_) [[unlikely]]
     MoveTo(from);
   link_->OnPacket(header);
-  if (state_ == State::kStalled) RequestSlot();
+  if (grants_ != nullptr) grants_->OnSenderHeard();
 }
 
 void Receiver::Report() {
   if (!std::exchange(reporting_, true)) link_->Queue({wire::Type::kStatus, ticket_});
 }
 
+// An offer has no bytes that would be dropped, so those behind it can go on being announced.
+bool Receiver::blocked() const {
+  if (pending_.empty()) return false;
+  const Pending& oldest = pending_.front();
+  return oldest.state == State::kNeedsBuffer ||
+         (oldest.state == State::kAnnounced && !oldest.offered());
+}
+
 void Receiver::WriteStatus(wire::Writer& writer) {
   using wire::Status;
   reporting_ = false;
-  const uint32_t buffers =
-      (endpoint_ != nullptr ? endpoint_->buffers.size() : 0) + (buffer() != nullptr ? 1 : 0);
   Status status{.sender = sender_,
                 .receiver = ticket_,
                 .serial = ++serial_,
                 .received = received_,
                 .confirmed = confirmed_,
-                .limit = received_ + buffers,
+                .limit = received_ + static_cast<uint32_t>(pending_.size()),
+                .credit = UINT32_MAX,
                 .round = round_,
-                .refused_bytes = refused_bytes_,
-                .grant = grant_,
-                .mtu = static_cast<uint16_t>(mtu_)};
-  if (grant_ != wire::kNoGrant) {
-    status.grant_offset = core_.flows[grant_].offset;
-    status.grant_bytes = core_.flows[grant_].bytes;
+                .mtu = static_cast<uint16_t>(mtu_),
+                .flags = unconfirmed_ != 0 ? Status::kWaiting : uint8_t{0}};
+  if (endpoint_ == nullptr) {
+    status.flags |= Status::kClosed;
+  } else {
+    status.limit += endpoint_->buffers.size();
+    if (outgrew_buffers_) status.credit = endpoint_->client->FreePages();
   }
+  if (pending_.empty()) [[likely]]
+    return writer.PutFrame(status);
+
+  const Pending& oldest = pending_.front();
+  if (oldest.room != nullptr) status.credit += wire::PagesIn(oldest.record.length);
   if (blocked()) status.flags |= Status::kBlocked;
-  if (blocked() || state_ == State::kNeedsSlot || state_ == State::kNeedsLane ||
-      state_ == State::kOnLane || unconfirmed_ != 0) {
+  if (oldest.state <= State::kAnnounced ||
+      (grants_ != nullptr && grants_->keeps_sender_waiting())) {
     status.flags |= Status::kWaiting;
   }
-  if (state_ == State::kRefused) status.flags |= Status::kRefused;
-  if (state_ == State::kClosed) status.flags |= Status::kClosed;
-  if (state_ == State::kOnLane) return writer.PutFrame(wire::LaneStatus{status, lane_});
+  if (oldest.state == State::kRefused) {
+    status.flags |= Status::kRefused;
+    status.refused_bytes = oldest.buffer.length;
+  }
   writer.PutFrame(status);
+  const size_t count_offset = writer.size() - sizeof status.grants;
+  if (grants_ != nullptr) writer.Patch(count_offset, grants_->Write(writer));
 }
 
-bool Receiver::OnMessages(const wire::Messages& frame, std::span<const std::byte> records) {
-  if (!WellFormed(frame, records, core_.config.mtu)) {
-    ++core_.statistics.drop_malformed;
-    return false;
-  }
+wire::Position Receiver::Expected() const {
+  if (pending_.empty()) return {received_};
+  if (pending_.front().offered()) return {received_ + static_cast<uint32_t>(pending_.size())};
+  return {received_, pending_.front().placed};
+}
+
+void Receiver::OnMessages(const wire::Records& records) {
   Report();
-  if (blocked() || state_ == State::kClosed) return true;  // The new round has it sent again.
-  if (Before(received_, frame.first)) {
-    Keep(frame, records);
-  } else {
-    Consume(frame, records);
-    ConsumeEarly();
-  }
-  return true;
+  if (endpoint_ == nullptr || blocked()) return;  // The new round has them sent again.
+  if (Expected() < records.start || !Consume(records)) return Stash(records);
+  ConsumeEarly();
 }
 
-void Receiver::Keep(const wire::Messages& frame, std::span<const std::byte> records) {
-  const auto place = std::find_if(early_.begin(), early_.end(), [&](const Early& early) {
-    return !Before(frame.first, early.frame.first);
+void Receiver::Stash(const wire::Records& records) {
+  const auto before = std::find_if(early_.rbegin(), early_.rend(), [&](const Early& early) {
+    return !(records.start < early.records.start);
   });
-  if (place != early_.end() && place->frame.first == frame.first &&
-      place->frame.count >= frame.count) {
+  if (before != early_.rend() && !(before->records.end < records.end)) {
     ++core_.statistics.drop_duplicate;
     return;
   }
   const std::optional<uint32_t> slot =
-      early_.size() < wire::kAckSpan ? core_.stash.Take() : std::nullopt;
+      2 * early_.size() < core_.config.stash_slots ? core_.stash.Take() : std::nullopt;
   if (!slot) {
     ++core_.statistics.drop_stash_full;
-    // It is acknowledged all the same, and a round asks for it when its turn comes. Taken for lost,
-    // it would be sent again and again, in place of the packet that it waits for.
-    if (!first_dropped_ || Before(frame.first, *first_dropped_)) first_dropped_ = frame.first;
-    return;
+    return Drop(records.start);
   }
-  std::memcpy(core_.stash[*slot], records.data(), records.size());
-  early_.insert(place, {frame, *slot, static_cast<uint32_t>(records.size())});
+  std::memcpy(core_.stash[*slot], records.bytes.data(), records.bytes.size());
+  early_.insert(before.base(),
+                {{records.start, records.end, {core_.stash[*slot], records.bytes.size()}}, *slot});
 }
 
-void Receiver::Consume(const wire::Messages& frame, std::span<const std::byte> records) {
-  if (!Before(received_, frame.first + frame.count)) {
+// Its packet is acknowledged all the same, and a round asks for it when its turn comes. Taken for
+// lost, it would be sent again and again, in place of the packet that it waits for.
+void Receiver::Drop(wire::Position start) {
+  if (!first_dropped_ || start < *first_dropped_) first_dropped_ = start;
+}
+
+bool Receiver::Consume(const wire::Records& records) {
+  if (!(wire::Position{received_} < records.end)) {
     ++core_.statistics.drop_duplicate;
-    return;
+    return true;
   }
-  wire::Reader reader(records);
+  wire::Reader reader(records.bytes);
   wire::Record record;
-  for (uint32_t seen = frame.first; seen != received_; ++seen) reader.GetRecord(record);
-  for (;;) {
-    if (state_ == State::kIdle) [[likely]]
+  for (uint32_t sequence = records.start.sequence;; ++sequence) {
+    if (sequence == received_ && pending_.empty()) [[likely]] {
       DeliverRun(reader);
-    if (!reader.GetRecord(record) || !Take(record)) return;
+      sequence = received_;
+    }
+    if (!reader.GetRecord(record)) return true;
+    if (sequence == received_) {
+      if (!TakeOldest(record)) return true;
+    } else if (!Before(sequence, received_ + pending_.size())) {
+      if (record.kind != wire::Kind::kOffer) return false;
+      if (!TakeOfferAhead(record)) {
+        Drop({sequence});
+        return true;
+      }
+    }
   }
 }
 
@@ -194,107 +205,142 @@ void Receiver::DeliverRun(wire::Reader& records) {
 }
 
 void Receiver::ConsumeEarly() {
-  while (!early_.empty() && !Before(received_, early_.back().frame.first)) {
-    const Early early = early_.back();
-    early_.pop_back();
-    Consume(early.frame, {core_.stash[early.slot], early.bytes});
-    core_.stash.Release(early.slot);
+  if (early_.empty() && !first_dropped_) [[likely]]
+    return;
+  // Taken out, because a record can start a round, which drops them all.
+  std::vector<Early> early = std::exchange(early_, {});
+  const uint32_t round = round_;
+  auto next = early.begin();
+  for (; next != early.end(); ++next) {
+    if (round_ == round && (Expected() < next->records.start || !Consume(next->records))) break;
+    core_.stash.Release(next->slot);
   }
-  if (first_dropped_ && !Before(received_, *first_dropped_)) {
+  early.erase(early.begin(), next);
+  early_ = std::move(early);
+
+  const wire::Position reached{received_, pending_.empty() ? 0 : pending_.front().placed};
+  if (first_dropped_ && !(reached < *first_dropped_)) {
     first_dropped_.reset();
     ++round_;
   }
 }
 
-bool Receiver::Take(const wire::Record& record) {
-  const bool small = record.kind == wire::Kind::kInline;
-  if (state_ == State::kIdle) {
-    if (record.kind != wire::Kind::kSkip) Meet(record);
-    return false;
+bool Receiver::TakeOldest(const wire::Record& record) {
+  if (pending_.empty()) {
+    if (record.kind == wire::Kind::kSkip) return false;
+    pending_.push_back({record});
+    if (endpoint_->buffers.empty()) {
+      ++core_.statistics.stall_receiver_full;
+      endpoint_->waiting.push_back(this);
+    } else if (Assign(pending_.front(), endpoint_->buffers.front())) {
+      endpoint_->buffers.Pop();
+    }
+    if (blocked()) StartRound();
   }
-  if (state_ == State::kHolding && small && record.length <= buffer_.length) {
-    Deliver(buffer_, record);
+  Pending& message = pending_.front();
+  if (message.state == State::kRefused && record.kind == wire::Kind::kSkip) {
+    pending_.erase(pending_.begin());
+    Advance(1);
+    DeliverWholeFlows();
     return true;
   }
-  // A lower MTU has made a large message of it.
-  if (state_ == State::kHolding && record.kind == wire::Kind::kOffer &&
-      record.length == head_.length) {
-    head_ = record;
-    RequestSlot();
+  if (blocked() || message.state == State::kRefused) return false;
+  if (message.offered()) return true;
+
+  const uint32_t end = record.offset + record.bytes;
+  if (record.length != message.record.length || record.offset > message.placed) return false;
+  if (end > message.placed) {
+    std::byte* const target = message.room != nullptr ? message.room : message.buffer.data;
+    std::memcpy(target + record.offset, record.data, record.bytes);
+    core_.statistics.bytes_copied += record.bytes;
+    message.placed = end;
   }
-  if (state_ != State::kRefused || record.kind != wire::Kind::kSkip) return false;
-  Advance(1);
+  if (message.placed != record.length) return false;
+  DeliverOldest();
   return true;
 }
 
-void Receiver::Meet(const wire::Record& record) {
-  head_ = record;
-  head_.data = nullptr;
-  if (endpoint_->buffers.empty()) {
-    ++core_.statistics.stall_receiver_full;
-    endpoint_->waiting.push_back(this);
-    return StartRound(State::kNeedsBuffer);
-  }
-  if (Offer(endpoint_->buffers.front())) endpoint_->buffers.Pop();
+// Whether it is refused, or must wait for a buffer, is decided only when it is the oldest.
+bool Receiver::TakeOfferAhead(const wire::Record& record) {
+  if (pending_.size() == wire::kMaxOffers || endpoint_->buffers.empty()) return false;
+  const Buffer& buffer = endpoint_->buffers.front();
+  if (record.length > buffer.length && !buffer.announces) return false;
+  Assign(pending_.emplace_back(Pending{record}), buffer);
+  endpoint_->buffers.Pop();
+  return true;
 }
 
-bool Receiver::Offer(const Buffer& buffer) {
-  if (head_.length <= buffer.length) {
-    Hold(buffer, false);
-    return true;
-  }
-  if (!buffer.announces) {
-    Refuse(buffer.length);
+bool Receiver::Offer(const Buffer& buffer) { return Assign(pending_.front(), buffer); }
+
+bool Receiver::Assign(Pending& message, const Buffer& buffer) {
+  const uint32_t length = message.record.length;
+  if (length > buffer.length && !buffer.announces) {
+    Refuse(message, buffer.length);
     return false;
   }
-  StartRound(State::kAnnounced);
-  endpoint_->announced.Push({ticket_, remote_, head_.length});
-  Arrival arrival = Describe(head_);
+  if (length > buffer.length && !message.offered()) {
+    outgrew_buffers_ = true;
+    message.room = endpoint_->client->TakeRoom(length);
+  }
+  if (length <= buffer.length || message.room != nullptr) {
+    Hold(message, buffer);
+    return true;
+  }
+  message.state = State::kAnnounced;
+  endpoint_->announced.Push({ticket_, SequenceOf(message), remote_, length});
+  Arrival arrival = Describe(message.record);
   arrival.announcement = true;
   endpoint_->client->OnEmpty(buffer, arrival);
+  Report();
   return true;
 }
 
-void Receiver::Claim(const Buffer& buffer) {
-  if (buffer.data != nullptr && head_.length <= buffer.length) return Hold(buffer, true);
-  Refuse(buffer.length);
-  Arrival arrival = Describe(head_);
+void Receiver::Claim(uint32_t sequence, const Buffer& buffer) {
+  Pending& message = pending_[sequence - received_];
+  message.claimed = true;
+  if (buffer.data != nullptr && message.record.length <= buffer.length)
+    return Hold(message, buffer);
+  Refuse(message, buffer.length);
+  Arrival arrival = Describe(message.record);
   arrival.result = Result::kRefused;
   endpoint_->client->OnEmpty(buffer, arrival);
 }
 
-void Receiver::Hold(const Buffer& buffer, bool claimed) {
-  buffer_ = buffer;
-  claimed_ = claimed;
-  placed_bytes_ = 0;
-  recoveries_ = 0;
-  state_ = State::kHolding;
-  if (head_.kind == wire::Kind::kOffer) RequestSlot();
+void Receiver::Hold(Pending& message, const Buffer& buffer) {
+  message.state = State::kHolding;
+  message.buffer = buffer;
+  if (!message.offered()) return Report();
+  if (grants_ == nullptr) grants_ = std::make_unique<Grants>(core_, ticket_, link_, mtu_);
+  grants_->Add(SequenceOf(message), message.record, buffer);
   Report();
 }
 
-void Receiver::Refuse(uint32_t buffer_bytes) {
-  refused_bytes_ = buffer_bytes;
-  StartRound(State::kRefused);
+void Receiver::Refuse(Pending& message, uint32_t buffer_bytes) {
+  message.state = State::kRefused;
+  message.buffer = {.length = buffer_bytes};
+  if (&message == &pending_.front()) StartRound();
 }
 
-void Receiver::StartRound(State state) {
-  // While the sender is blocked it sends nothing, so one round covers all that we drop meanwhile.
-  if (!blocked() || state == State::kRefused) ++round_;
-  state_ = state;
+// While the sender is blocked it sends nothing, so one round covers all that we drop meanwhile.
+void Receiver::StartRound() {
+  ++round_;
   for (const Early& early : early_) core_.stash.Release(early.slot);
   early_.clear();
   first_dropped_.reset();
   Report();
 }
 
-void Receiver::Deliver(const Buffer& buffer, const wire::Record& record) {
-  if (record.kind == wire::Kind::kInline && record.length != 0) {
-    std::memcpy(buffer.data, record.data, record.length);
-    core_.statistics.bytes_copied += record.length;
-  }
-  const Delivery delivery{&buffer, record.length, record.immediate, record.has_immediate};
+void Receiver::DeliverOldest() {
+  const Pending message = pending_.front();
+  pending_.erase(pending_.begin());
+  const wire::Record& record = message.record;
+  const Delivery delivery{&message.buffer, record.length, record.immediate, record.has_immediate,
+                          message.room};
   HandOver({&delivery, 1});
+}
+
+void Receiver::DeliverWholeFlows() {
+  while (grants_ != nullptr && grants_->TakeIfWhole(received_)) DeliverOldest();
 }
 
 void Receiver::HandOver(std::span<const Delivery> deliveries) {
@@ -311,9 +357,9 @@ void Receiver::HandOver(std::span<const Delivery> deliveries) {
 }
 
 void Receiver::Advance(uint32_t count) {
-  state_ = State::kIdle;
   received_ += count;
   if (unconfirmed_ == 0) confirmed_ = received_;
+  if (!pending_.empty() && pending_.front().state == State::kRefused) StartRound();
 }
 
 void Receiver::Confirm(uint32_t sequence) {
@@ -325,154 +371,77 @@ Arrival Receiver::Describe(const wire::Record& record) const {
   return {&remote_, record.length, record.immediate, record.has_immediate};
 }
 
-void Receiver::RequestSlot() {
-  if (core_.flows.full()) ++core_.statistics.stall_flow_pool;
-  state_ = State::kNeedsSlot;
-  core_.flows.Request(ticket_);
-}
-
 void Receiver::OnGrant(uint32_t grant) {
-  FlowPool::Slot& slot = core_.flows[grant];
-  slot.offset = placed_bytes_;
-  if (!TryLane(grant)) {
-    slot.bytes =
-        std::min(head_.length - placed_bytes_, wire::kWindowChunks * wire::ChunkBytes(mtu_));
-    slot.missing = wire::ChunksIn(slot.bytes, mtu_);
-    state_ = State::kFlowing;
-  }
-  if (state_ == State::kNeedsLane) return core_.flows.Release(grant);
-  ++core_.statistics.flows_granted;
-  grant_ = grant;
-  chunk_at_ = core_.now;
-  Report();
-}
-
-bool Receiver::TryLane(uint32_t grant) {
-  if (head_.reach == Reach::kNowhere || recoveries_ >= kMaxLaneFailures ||
-      !link_->both_have_lanes()) {
-    return false;
-  }
-  Transfer transfer{{ticket_, link_->ticket(), grant},
-                    buffer_.region,
-                    buffer_.data + placed_bytes_,
-                    head_.length - placed_bytes_};
-  const Lanes::Start start = core_.lanes->Receive(link_->host(), head_.reach, transfer, lane_);
-  if (start == Lanes::Start::kStarted) {
-    core_.flows[grant].bytes = transfer.bytes;
-    state_ = State::kOnLane;
-  } else if (start == Lanes::Start::kBusy) {
-    link_->lane_waiters().Push(ticket_);
-    state_ = State::kNeedsLane;
-  }
-  return start != Lanes::Start::kNoLane;
+  if (grants_->OnSlot(grant)) Report();
 }
 
 void Receiver::OnLaneFree() {
-  if (state_ == State::kNeedsLane) RequestSlot();
+  if (grants_ != nullptr) grants_->OnLaneFree();
 }
 
-void Receiver::OnTransferEnd(bool whole) {
-  if (state_ != State::kOnLane) return;
-  if (whole) {
-    heard_at_ = core_.now;  // A sender whose transfers go well sends no packet.
-    return FinishWindow();
-  }
-  ++core_.statistics.flows_recovered;
-  ++recoveries_;
-  core_.flows.Release(std::exchange(grant_, wire::kNoGrant));
-  RequestSlot();
+void Receiver::OnTransferEnd(uint32_t grant, bool whole) {
+  if (grants_ == nullptr) return;
+  if (whole) heard_at_ = core_.now;  // A sender whose transfers go well sends no packet.
+  grants_->OnTransferEnd(grant, whole);
+  OnWindowEnd();
 }
 
 bool Receiver::OnChunk(const wire::Chunk& frame, std::span<const std::byte> bytes) {
-  if (state_ != State::kFlowing || frame.grant != grant_) {
+  if (grants_ == nullptr) {
     ++core_.statistics.drop_stale_generation;
     return true;
   }
-  FlowPool::Slot& slot = core_.flows[grant_];
-  const uint32_t chunk = wire::ChunkBytes(mtu_);
-  const uint64_t start = uint64_t{frame.index} * chunk;
-  if (start >= slot.bytes || bytes.size() != std::min<uint64_t>(chunk, slot.bytes - start)) {
-    ++core_.statistics.drop_malformed;
-    return false;
-  }
-  if (slot.placed[frame.index]) {
-    ++core_.statistics.drop_duplicate;
-    return true;
-  }
-  slot.placed[frame.index] = true;
-  std::memcpy(buffer_.data + slot.offset + start, bytes.data(), bytes.size());
-  chunk_at_ = core_.now;
-  core_.statistics.bytes_copied += bytes.size();
-  if (--slot.missing == 0) FinishWindow();
-  return true;
+  const Grants::Placed placed = grants_->OnChunk(frame, bytes);
+  if (placed == Grants::Placed::kWindow) OnWindowEnd();
+  return placed != Grants::Placed::kMalformed;
 }
 
-// The slot goes back after each window, so that a huge message takes turns with the others.
-void Receiver::FinishWindow() {
-  placed_bytes_ += core_.flows[grant_].bytes;
-  core_.flows.Release(std::exchange(grant_, wire::kNoGrant));
+void Receiver::OnWindowEnd() {
   Report();
-  if (placed_bytes_ != head_.length) return RequestSlot();
-  Deliver(buffer_, head_);
+  DeliverWholeFlows();
   ConsumeEarly();
 }
 
-void Receiver::LeaveQueues() {
-  if (state_ == State::kNeedsBuffer) std::erase(endpoint_->waiting, this);
-  if (state_ == State::kNeedsSlot) core_.flows.Withdraw(ticket_);
-  if (state_ == State::kOnLane) core_.lanes->Cancel(transfer());
-  if (grant_ != wire::kNoGrant) core_.flows.Release(std::exchange(grant_, wire::kNoGrant));
+void Receiver::Release(std::optional<Result> result) {
+  if (blocked()) std::erase(endpoint_->waiting, this);
   for (const Early& early : std::exchange(early_, {})) core_.stash.Release(early.slot);
+  const size_t transfers = grants_ != nullptr ? std::exchange(grants_, nullptr)->Cancel() : 0;
+  if (transfers != 0) core_.cancelled[ticket_].transfers = transfers;
+  for (const Pending& message : std::exchange(pending_, {})) {
+    if (message.state != State::kHolding) continue;
+    if (message.room != nullptr) endpoint_->client->ReturnRoom(message.room, message.record.length);
+    Unused unused{destination_, message.buffer, message.claimed, remote_, Describe(message.record)};
+    unused.arrival.result = result.value_or(Result::kClosed);
+    if (transfers != 0) {
+      core_.cancelled[ticket_].buffers.push_back(unused);
+    } else if (result) {
+      endpoint_->TakeBack(unused);
+    }
+  }
 }
 
 void Receiver::Orphan() {
-  if (state_ == State::kClosed) return;
-  LeaveQueues();
-  if (state_ == State::kOnLane) core_.cancelled[ticket_] = {destination_, buffer_};
-  state_ = State::kClosed;
+  if (endpoint_ == nullptr) return;
+  Release(std::nullopt);
   endpoint_ = nullptr;
   Report();
 }
 
 void Receiver::Sweep() {
-  const bool holds_nothing = (state_ == State::kIdle && early_.empty()) || state_ == State::kClosed;
+  const bool holds_nothing = pending_.empty() && early_.empty();
+  const Time silence = core_.now - heard_at_;
   // An idle sender forgets the stream well before we do, so it never finds it gone.
-  if (core_.now - heard_at_ >= core_.config.timeout * (holds_nothing ? 6 : 1)) {
-    return Destroy(Result::kTimedOut);
-  }
+  if (silence >= core_.config.timeout * (holds_nothing ? 6 : 1)) return Destroy(Result::kTimedOut);
   if (core_.now < core_.settles_at) Report();
-  if (holds_nothing) early_.shrink_to_fit();
-  // A device shows no progress within a transfer, so this must allow for a whole window.
-  if (state_ == State::kOnLane && core_.now - chunk_at_ >= core_.config.timeout / 2) {
-    core_.lanes->Cancel(transfer());
-  }
-  if (state_ != State::kFlowing ||
-      core_.now - chunk_at_ < core_.sweep_interval() * (1 << recoveries_)) {
-    return;
-  }
-  ++core_.statistics.flows_recovered;
-  recoveries_ = std::min(recoveries_ + 1, 4);
-  WithdrawGrant();
-}
-
-void Receiver::WithdrawGrant() {
-  const FlowPool::Slot& slot = core_.flows[grant_];
-  for (uint32_t index = 0; slot.placed[index]; ++index) placed_bytes_ += wire::ChunkBytes(mtu_);
-  core_.flows.Release(std::exchange(grant_, wire::kNoGrant));
-  state_ = State::kStalled;
+  if (grants_ != nullptr) grants_->Sweep();
+  if (!holds_nothing || silence < core_.sweep_interval()) return;
+  early_.shrink_to_fit();
+  pending_.shrink_to_fit();
+  grants_ = nullptr;
 }
 
 void Receiver::Destroy(Result result) {
-  LeaveQueues();
-  if (buffer() != nullptr) {
-    Unused unused{destination_, buffer_, claimed_, remote_, Describe(head_)};
-    unused.arrival.result = result;
-    if (state_ == State::kOnLane) {
-      core_.cancelled[ticket_] = unused;
-    } else {
-      endpoint_->TakeBack(unused);
-    }
-  }
+  Release(result);
   link_->RemoveStream();
   core_.receivers_by_pair.erase({destination_, remote_.incarnation});
   core_.receivers.Remove(ticket_);

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "dataplane/transport/link.h"
+#include "dataplane/transport/grants.h"
 
 namespace rdmad::transport {
 
@@ -24,8 +26,8 @@ class Receiver {
   // Its host is where the stream was opened from, also if the sender has moved since.
   const Remote& remote() const { return remote_; }
   Link& link() { return *link_; }
-  // The one that it holds, if any.
-  const Buffer* buffer() const;
+  // Of each buffer that it holds.
+  void ForEachRegion(const std::function<void(uint64_t)>& visit) const;
 
   // Any packet of the stream.
   void Hear(const wire::Header& header, const Host& from);
@@ -36,17 +38,17 @@ class Receiver {
   void Report();
   void WriteStatus(wire::Writer& writer);
 
-  // Each says whether the packet may be acknowledged.
-  bool OnMessages(const wire::Messages& frame, std::span<const std::byte> records);
+  void OnMessages(const wire::Records& records);
+  // Says whether the packet may be acknowledged.
   bool OnChunk(const wire::Chunk& frame, std::span<const std::byte> bytes);
 
   // Offers a buffer to the message that waits. True if it was used.
   bool Offer(const Buffer& buffer);
-  void Claim(const Buffer& buffer);
+  void Claim(uint32_t sequence, const Buffer& buffer);
   void Confirm(uint32_t sequence);
   void OnGrant(uint32_t grant);
   void OnLaneFree();
-  void OnTransferEnd(bool whole);
+  void OnTransferEnd(uint32_t grant, bool whole);
 
   // The endpoint has closed. The stream stays, to tell the sender what had arrived.
   void Orphan();
@@ -55,49 +57,59 @@ class Receiver {
   void Destroy(Result result);
 
  private:
-  // Of message `received_`.
-  enum class State : uint8_t {
-    kIdle,         // Not seen yet.
-    kNeedsBuffer,  // Among the endpoint's waiting streams.
-    kAnnounced,    // Waiting for a claim.
-    kRefused,      // Waiting for the sender's skip.
-    kHolding,      // Small, with a buffer, waiting to be sent again.
-    kNeedsSlot,    // Large, with a buffer, in the flow pool's queue.
-    kFlowing,      // Large, with a buffer and a slot.
-    kStalled,      // Large, with a buffer. It lost its slot, and asks again when the sender speaks.
-    kNeedsLane,    // Large, with a buffer, among its link's lane waiters.
-    kOnLane,       // Large, with a slot. The device has the buffer.
-    kClosed,
+  // A message that has been seen, and is not whole yet or waits for an earlier one.
+  struct Pending {
+    enum class State : uint8_t {
+      kNeedsBuffer,  // Among the endpoint's waiting streams.
+      kAnnounced,    // Waiting for a claim.
+      kRefused,      // Waiting for the sender's skip. Its buffer has only the length to tell of.
+      kHolding,      // With a buffer. An offered one is in `grants_`.
+    };
+
+    wire::Record record;  // Its first, whose bytes have gone.
+    State state = State::kNeedsBuffer;
+    bool claimed = false;
+    Buffer buffer;
+    std::byte* room = nullptr;  // In the receive area, if its bytes go there.
+    uint32_t placed = 0;        // The bytes of an eager one that have come.
+
+    bool offered() const { return record.kind == wire::Kind::kOffer; }
   };
+  using State = Pending::State;
+  // Records in a slot of the stash.
   struct Early {
-    wire::Messages frame;
+    wire::Records records;
     uint32_t slot;
-    uint32_t bytes;
   };
 
-  bool blocked() const { return state_ == State::kNeedsBuffer || state_ == State::kAnnounced; }
-  void Keep(const wire::Messages& frame, std::span<const std::byte> records);
-  void Consume(const wire::Messages& frame, std::span<const std::byte> records);
+  bool blocked() const;
+  // Records that start after it must wait for earlier ones.
+  wire::Position Expected() const;
+  void Stash(const wire::Records& records);
+  void Drop(wire::Position start);
+  // False if the rest must wait for the large messages before it.
+  bool Consume(const wire::Records& records);
   void ConsumeEarly();
   // Delivers the small messages at the front that fit the next buffers, as most do.
   void DeliverRun(wire::Reader& reader);
-  // False if the stream cannot go past this record now.
-  bool Take(const wire::Record& record);
-  void Meet(const wire::Record& record);
-  void Hold(const Buffer& buffer, bool claimed);
-  void Refuse(uint32_t buffer_bytes);
-  void StartRound(State state);
-  void Deliver(const Buffer& buffer, const wire::Record& record);
+  // These two are false if the stream cannot go past this record now.
+  bool TakeOldest(const wire::Record& record);
+  bool TakeOfferAhead(const wire::Record& record);
+  // False if the buffer was not used.
+  bool Assign(Pending& message, const Buffer& buffer);
+  void Hold(Pending& message, const Buffer& buffer);
+  void Refuse(Pending& message, uint32_t buffer_bytes);
+  void StartRound();
+  void DeliverOldest();
+  void DeliverWholeFlows();
+  void OnWindowEnd();
   void HandOver(std::span<const Delivery> deliveries);
   void Advance(uint32_t count);
-  void RequestSlot();
-  // False if the window must come in chunks.
-  bool TryLane(uint32_t grant);
-  TransferId transfer() const { return {ticket_, link_->ticket(), grant_}; }
-  void FinishWindow();
-  // Keeps what has come without a gap, and lets others use the slot.
-  void WithdrawGrant();
-  void LeaveQueues();
+  // Lets go of all that it holds. With a result, buffers go back to the endpoint.
+  void Release(std::optional<Result> result);
+  uint32_t SequenceOf(const Pending& message) const {
+    return received_ + (&message - pending_.data());
+  }
   Arrival Describe(const wire::Record& record) const;
 
   void MoveTo(const Host& host);
@@ -105,7 +117,7 @@ class Receiver {
   Ticket ticket_;
   Ticket sender_;
   Core& core_;
-  Endpoint* endpoint_;
+  Endpoint* endpoint_;  // Null once it has closed.
   Link* link_;
   Remote remote_;
   std::string name_;  // The sender's.
@@ -118,20 +130,13 @@ class Receiver {
   uint32_t unconfirmed_ = 0;
   uint32_t serial_;
   uint32_t round_ = 0;
-  State state_ = State::kIdle;
   bool reporting_ = false;
-  bool claimed_ = false;
-  uint8_t recoveries_ = 0;
-  wire::Record head_;  // Without its bytes.
-  Buffer buffer_;
-  uint32_t refused_bytes_ = 0;
-  uint32_t placed_bytes_ = 0;
-  uint32_t grant_ = wire::kNoGrant;
-  Lane lane_;
-  std::vector<Early> early_;               // The latest first.
-  std::optional<uint32_t> first_dropped_;  // Of the early ones that found no room.
+  bool outgrew_buffers_ = false;  // An eager message has been too large for the buffer that it met.
+  std::vector<Pending> pending_;  // From `received_` on. With more than one, all are offers.
+  std::unique_ptr<Grants> grants_;               // Null until there is a large message.
+  std::vector<Early> early_;                     // By their start.
+  std::optional<wire::Position> first_dropped_;  // Of the records that could not be kept.
   Time heard_at_;
-  Time chunk_at_{};
 };
 
 }  // namespace rdmad::transport

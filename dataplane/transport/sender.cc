@@ -5,6 +5,15 @@
 #include "dataplane/transport/core.h"
 
 namespace rdmad::transport {
+namespace {
+
+void PutRecordHeader(wire::Writer& writer, uint8_t kind, const Message& message) {
+  writer.Put<uint8_t>(kind | (message.has_immediate ? wire::kKindHasImmediate : 0));
+  writer.Put(message.length);
+  if (message.has_immediate) writer.Put(message.immediate);
+}
+
+}  // namespace
 
 Sender::Sender(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const Remote& remote)
     : ticket_(ticket),
@@ -15,9 +24,10 @@ Sender::Sender(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const 
       queue_(core.FirstNumber()),
       received_(queue_.head()),
       confirmed_(received_),
-      next_(received_),
+      next_{received_},
       sent_end_(received_),
-      limit_(received_) {
+      limit_(received_),
+      flows_sent_end_(received_) {
   link_->AddStream();
   Ask();
 }
@@ -54,9 +64,8 @@ void Sender::MoveTo(const Host& host) {
   link_->AddStream();
   remote_.host = host;
   // The old link may never say what it has lost.
-  next_ = received_;
-  offer_.reset();
-  flow_.next = 0;
+  Rewind();
+  for (Window& window : windows_) window.next = 0;
   awake_ = asking_ = false;
   silences_ = 0;
   Ask();
@@ -83,92 +92,156 @@ void Sender::Wake() {
 }
 
 bool Sender::StayAwake() {
-  return awake_ = !ending_ && !oversize() &&
-                  (HasLostMessages() || HasNewMessages() || !lost_chunks_.empty() ||
-                   flow_.next != flow_.chunks);
+  return awake_ =
+             !ending_ && !oversize() &&
+             (HasLosses() || HasNewMessages() || std::ranges::any_of(windows_, &Window::unsent));
 }
 
-bool Sender::HasLostMessages() {
-  for (; !lost_messages_.empty(); lost_messages_.Pop()) {
-    Range& range = lost_messages_.front();
-    if (Before(range.first, received_)) range.first = received_;
-    if (Before(next_, range.end)) range.end = next_;
-    if (Before(range.first, range.end)) return true;
+bool Sender::HasLosses() {
+  for (; !lost_.empty(); lost_.Pop()) {
+    Payload& lost = lost_.front();
+    if (lost.grant != wire::kNoGrant) {
+      const Window* window = FindWindow(lost.grant);
+      if (window != nullptr && lost.chunk < window->chunks) return true;
+    } else {
+      lost.start = std::max(lost.start, {received_});
+      lost.end = std::min(lost.end, next_);
+      if (lost.start < lost.end) return true;
+    }
   }
   return false;
 }
 
 bool Sender::HasNewMessages() const {
-  if (receiver_ == 0 || blocked_ || !Before(next_, limit_) || next_ == queue_.tail()) return false;
-  if (!offer_) return true;
-  // What follows a large message waits in the receiver's stash, so it leaves only after the last
-  // chunk. That is still early enough to save a round trip between two large ones.
-  return *offer_ == received_ && flow_.grant != wire::kNoGrant && flow_.next == flow_.chunks &&
-         flow_.offset + flow_.bytes == queue_[received_].message.length;
+  return next_.sequence != queue_.tail() && receiver_ != 0 && !blocked_ &&
+         (next_.offset != 0 || (Before(next_.sequence, limit_) && MayStart(next_.sequence)));
 }
 
-bool Sender::IsOffer(const Outgoing& outgoing, uint32_t mtu) {
-  return !outgoing.refused_bytes && outgoing.message.length > wire::MaxInlineBytes(mtu);
+bool Sender::MayStart(uint32_t sequence) const {
+  if (sequence == received_) return true;  // That is how the receiver learns that we are waiting.
+  const Outgoing& outgoing = queue_[sequence];
+  const bool follows_offer = IsOffer(queue_[sequence - 1]);
+  if (IsOffer(outgoing)) return !follows_offer || sequence - received_ < wire::kMaxOffers;
+  // What follows a large message waits in the receiver's stash, so it leaves only after the last
+  // chunk. That is still early enough to save a round trip.
+  if (follows_offer && Before(flows_sent_end_, sequence)) return false;
+  const uint32_t length = outgoing.message.length;
+  return length <= wire::MaxInlineBytes(mtu_) || pages_ + wire::PagesIn(length) <= credit_;
+}
+
+void Sender::Rewind() {
+  next_ = {received_};
+  in_parts_.PopUntil(in_parts_.tail());
+  pages_ = 0;
+}
+
+Sender::Window* Sender::FindWindow(uint32_t name) {
+  const auto found =
+      std::ranges::find(windows_, name, [](const Window& window) { return window.grant.name; });
+  return found != windows_.end() ? &*found : nullptr;
 }
 
 bool Sender::WritePayload(wire::Writer& writer, Payload& payload) {
-  payload.stream = ticket_;
   served_at_ = core_.now;
-  if (HasLostMessages()) {
-    Range& range = lost_messages_.front();
-    payload.first = range.first;
-    payload.count = WriteMessages(writer, range);
-    range.first += payload.count;
-    return payload.count != 0;
+  const bool empty = writer.size() == sizeof(wire::Header);
+  if (has_losses()) [[unlikely]] {
+    Payload& lost = lost_.front();
+    payload = lost;
+    if (lost.grant == wire::kNoGrant) {
+      lost.start = payload.end = WriteMessages(writer, lost.start, lost.end, /*fresh=*/false);
+      return payload.start < payload.end;
+    }
+    if (empty) WriteChunk(writer, *FindWindow(payload.grant), lost_.Pop().chunk);
+    return empty;
   }
-  if (lost_chunks_.empty() && HasNewMessages()) {
-    payload.first = next_;
-    payload.count =
-        WriteMessages(writer, {next_, Before(limit_, queue_.tail()) ? limit_ : queue_.tail()});
-    if (payload.count == 0) return false;
-    next_ += payload.count;
-    if (Before(sent_end_, next_)) sent_end_ = next_;
-    if (IsOffer(queue_[next_ - 1], mtu_)) offer_ = next_ - 1;
-    return true;
+  if (HasNewMessages()) {
+    // One that has begun goes on, even if the limit has fallen since.
+    const uint32_t limit = Before(next_.sequence, limit_) ? limit_ : next_.sequence + 1;
+    const wire::Position end = std::min<wire::Position>({limit}, {queue_.tail()});
+    payload = {ticket_, next_, WriteMessages(writer, next_, end, /*fresh=*/true)};
+    next_ = payload.end;
+    const uint32_t touched = next_.sequence + (next_.offset != 0 ? 1 : 0);
+    if (Before(sent_end_, touched)) sent_end_ = touched;
+    return payload.start < payload.end;
   }
-  if (writer.size() != sizeof(wire::Header)) return false;
-  payload.grant = flow_.grant;
-  payload.first = lost_chunks_.empty() ? flow_.next++ : lost_chunks_.Pop();
-  WriteChunk(writer, payload.first);
+  if (!empty) return false;
+  Window& window = *std::ranges::find_if(windows_, &Window::unsent);
+  payload = {.stream = ticket_, .grant = window.grant.name, .chunk = window.next++};
+  WriteChunk(writer, window, payload.chunk);
+  if (!window.unsent()) OnWindowSent(window.grant);
   return true;
 }
 
-// Packs as many as fit, and returns how many. An offer ends its packet.
-uint32_t Sender::WriteMessages(wire::Writer& writer, Range range) {
-  const auto fits = [&](const Outgoing& outgoing, size_t extra) {
-    const bool has_bytes = !outgoing.refused_bytes && !IsOffer(outgoing, mtu_);
-    return writer.size() + extra + wire::kMaxRecordHeader +
-               (has_bytes ? outgoing.message.length : 0) <=
-           mtu_;
-  };
-  if (!fits(queue_[range.first], wire::kFrameBytes<wire::Messages>)) return 0;
-  writer.PutFrame(wire::Messages{receiver_, range.first, 0});
-  const size_t count_offset = writer.size() - sizeof(uint32_t);
-
-  uint32_t count = 0;
-  for (wire::Kind kind{}; kind != wire::Kind::kOffer && range.first + count != range.end; ++count) {
-    const Outgoing& outgoing = queue_[range.first + count];
-    if (!fits(outgoing, 0)) break;
-    const Message& message = outgoing.message;
-    kind = outgoing.refused_bytes    ? wire::Kind::kSkip
-           : IsOffer(outgoing, mtu_) ? wire::Kind::kOffer
-                                     : wire::Kind::kInline;
-    uint8_t flag = message.has_immediate ? wire::kKindHasImmediate : 0;
-    if (kind == wire::Kind::kOffer) flag |= ReachBits(message);
-    writer.Put<uint8_t>(static_cast<uint8_t>(kind) | flag);
-    writer.Put(message.length);
-    if (message.has_immediate) writer.Put(message.immediate);
-    if (kind != wire::Kind::kInline) continue;
-    writer.Bytes(message.data, message.length);
-    core_.statistics.bytes_copied += message.length;
+void Sender::OnWindowSent(const wire::Grant& grant) {
+  if (grant.offset + grant.bytes == queue_[grant.sequence].message.length &&
+      !Before(grant.sequence, flows_sent_end_)) {
+    flows_sent_end_ = grant.sequence + 1;
   }
+}
+
+wire::Position Sender::WriteMessages(wire::Writer& writer, wire::Position at, wire::Position end,
+                                     bool fresh) {
+  const size_t frame_start = writer.size();
+  if (frame_start + wire::kFrameBytes<wire::Messages> + wire::kMaxInlineHeader > mtu_) return at;
+  writer.PutFrame(wire::Messages{receiver_, at.sequence, 0});
+  const size_t count_offset = writer.size() - sizeof(uint32_t);
+  const uint32_t inline_bytes = std::min(wire::MaxInlineBytes(mtu_), eager_bytes_);
+  uint32_t count = 0;
+  uint64_t copied = 0;
+  for (bool offered = false; at < end; ++count) {
+    const Outgoing& outgoing = queue_[at.sequence];
+    const Message& message = outgoing.message;
+    if (message.length > inline_bytes || outgoing.refused_bytes || offered) [[unlikely]] {
+      if ((offered && !IsOffer(outgoing)) || (count != 0 && at.offset != 0)) break;
+      offered = IsOffer(outgoing);
+      wire::Position next = at;
+      if (!WriteOther(writer, next, end, fresh)) break;
+      at = next;
+      continue;
+    }
+    if (writer.size() + wire::kMaxInlineHeader + message.length > mtu_) break;
+    PutRecordHeader(writer, 0, message);
+    writer.Bytes(message.data, message.length);
+    copied += message.length;
+    ++at.sequence;
+  }
+  core_.statistics.bytes_copied += copied;
   writer.Patch(count_offset, count);
-  return count;
+  if (count == 0) writer.Truncate(frame_start);
+  return at;
+}
+
+bool Sender::WriteOther(wire::Writer& writer, wire::Position& at, wire::Position end, bool fresh) {
+  const bool starts = fresh && at.offset == 0;
+  if (writer.size() + wire::kMaxPartHeader >= mtu_ || (starts && !MayStart(at.sequence)))
+    return false;
+  const Outgoing& outgoing = queue_[at.sequence];
+  const Message& message = outgoing.message;
+  const auto kind = [](wire::Kind value) { return static_cast<uint8_t>(value); };
+  if (outgoing.refused_bytes || IsOffer(outgoing)) {
+    PutRecordHeader(writer,
+                    outgoing.refused_bytes ? kind(wire::Kind::kSkip)
+                                           : kind(wire::Kind::kOffer) | ReachBits(message),
+                    message);
+    at = {at.sequence + 1};
+    return true;
+  }
+  if (starts) {
+    in_parts_.Push(at.sequence);
+    pages_ += wire::PagesIn(message.length);
+  }
+  PutRecordHeader(writer, kind(wire::Kind::kPart), message);
+  // It fills the packet, because the soft device sends packets of one size in one call.
+  const uint32_t stop = at.sequence == end.sequence ? end.offset : message.length;
+  const uint32_t bytes =
+      std::min<uint32_t>(stop - at.offset, mtu_ - writer.size() - 2 * sizeof(uint16_t));
+  writer.Put<uint16_t>(at.offset);
+  writer.Put<uint16_t>(bytes);
+  writer.Bytes(message.data + at.offset, bytes);
+  core_.statistics.bytes_copied += bytes;
+  at.offset += bytes;
+  if (at.offset == message.length) at = {at.sequence + 1};
+  return true;
 }
 
 uint8_t Sender::ReachBits(const Message& message) const {
@@ -177,11 +250,12 @@ uint8_t Sender::ReachBits(const Message& message) const {
          << wire::kKindReachShift;
 }
 
-void Sender::WriteChunk(wire::Writer& writer, uint32_t index) {
+void Sender::WriteChunk(wire::Writer& writer, const Window& window, uint32_t index) {
+  const wire::Grant& grant = window.grant;
   const uint32_t start = index * wire::ChunkBytes(mtu_);
-  writer.PutFrame(wire::Chunk{receiver_, flow_.grant, index});
-  const uint32_t bytes = std::min(wire::ChunkBytes(mtu_), flow_.bytes - start);
-  writer.Bytes(queue_[received_].message.data + flow_.offset + start, bytes);
+  writer.PutFrame(wire::Chunk{receiver_, grant.name, index});
+  const uint32_t bytes = std::min(wire::ChunkBytes(mtu_), grant.bytes - start);
+  writer.Bytes(queue_[grant.sequence].message.data + grant.offset + start, bytes);
   core_.statistics.bytes_copied += bytes;
 }
 
@@ -191,34 +265,34 @@ void Sender::OnProgress() {
 }
 
 void Sender::OnLost(const Payload& payload) {
-  if (payload.grant == wire::kNoGrant) {
-    lost_messages_.Push({payload.first, payload.first + payload.count});
-  } else if (payload.grant == flow_.grant && payload.first < flow_.chunks) {
-    lost_chunks_.Push(payload.first);
-  }
+  lost_.Push(payload);
   Wake();
 }
 
-bool Sender::Plausible(const wire::Status& status, const Lane& lane) const {
+bool Sender::Plausible(const wire::Status& status, std::span<const wire::Grant> grants) const {
   const uint32_t mtu = status.mtu;
+  const uint32_t unreceived = sent_end_ - status.received;
   if (status.receiver == 0 || mtu < kMinMtu || mtu > (receiver_ != 0 ? mtu_ : core_.config.mtu) ||
       status.received - received_ > sent_end_ - received_ ||
-      status.confirmed - confirmed_ > status.received - confirmed_) {
+      status.confirmed - confirmed_ > status.received - confirmed_ ||
+      ((status.flags & wire::Status::kRefused) != 0 && unreceived == 0)) {
     return false;
   }
-  const bool granted = status.grant != wire::kNoGrant;
-  if (!granted && (status.flags & wire::Status::kRefused) == 0) return true;
-  if (status.received == sent_end_) return false;
-  const Outgoing& outgoing = queue_[status.received];
-  return !granted ||
-         (IsOffer(outgoing, mtu) && status.grant_bytes != 0 &&
-          uint64_t{status.grant_offset} + status.grant_bytes <= outgoing.message.length &&
-          (lane.stripes != 0 ? link_->has_lanes()
-                             : wire::ChunksIn(status.grant_bytes, mtu) <= wire::kWindowChunks));
+  for (const wire::Grant& grant : grants) {
+    if (grant.sequence - status.received >= unreceived) return false;
+    const Outgoing& outgoing = queue_[grant.sequence];
+    if (!IsOffer(outgoing) || grant.name == wire::kNoGrant || grant.bytes == 0 ||
+        uint64_t{grant.offset} + grant.bytes > outgoing.message.length ||
+        (grant.on_lane() ? !link_->has_lanes()
+                         : wire::ChunksIn(grant.bytes, mtu) > wire::kWindowChunks)) {
+      return false;
+    }
+  }
+  return true;
 }
 
-void Sender::OnStatus(const wire::Status& status, const Lane& lane, const wire::Header& header,
-                      const Host& from) {
+void Sender::OnStatus(const wire::Status& status, std::span<const wire::Grant> grants,
+                      const wire::Header& header, const Host& from) {
   if (ending_) return;
   // It sends no Close, so the other end keeps the stream and knows a late copy of the Open.
   if (unread_ != 0) return Destroy(std::nullopt);
@@ -226,7 +300,7 @@ void Sender::OnStatus(const wire::Status& status, const Lane& lane, const wire::
     ++core_.statistics.drop_duplicate;
     return;
   }
-  if (!Plausible(status, lane)) {
+  if (!Plausible(status, grants)) {
     ++core_.statistics.drop_malformed;
     return;
   }
@@ -240,22 +314,28 @@ void Sender::OnStatus(const wire::Status& status, const Lane& lane, const wire::
   } else if ((status.flags & wire::Status::kWaiting) != 0 && progress_at_ != kNever) {
     progress_at_ = core_.now;
   }
-  if (std::exchange(receiver_, status.receiver) == 0) link_->GuessRoundTrip(core_.now - served_at_);
+  if (std::exchange(receiver_, status.receiver) == 0) {
+    link_->GuessRoundTrip(core_.now - served_at_);
+    eager_bytes_ =
+        std::min(core_.config.eager_bytes,
+                 link_->both_have_lanes() ? core_.config.min_lane_bytes - 1 : UINT32_MAX);
+  }
   if (std::exchange(mtu_, status.mtu) != mtu_) link_->SetMtu(mtu_);
   serial_ = status.serial;
   blocked_ = blocked;
-  if (std::exchange(received_, status.received) != received_) flow_ = {};
-  // One message may always try, which is how the receiver learns that we are waiting.
+  received_ = status.received;
+  credit_ = status.credit;
+  while (!in_parts_.empty() && Before(in_parts_.front(), received_)) {
+    pages_ -= wire::PagesIn(queue_[in_parts_.Pop()].message.length);
+  }
+  if (Before(flows_sent_end_, received_)) flows_sent_end_ = received_;
+  // One message may always try; see MayStart().
   limit_ = Before(received_, status.limit) ? status.limit : received_ + 1;
   if ((status.flags & wire::Status::kRefused) != 0) {
     queue_[received_].refused_bytes = status.refused_bytes;
   }
-  if (std::exchange(round_, status.round) != round_ || Before(next_, received_)) {
-    next_ = received_;
-    offer_.reset();
-  }
-  if (offer_ && Before(*offer_, received_)) offer_.reset();
-  TakeGrant(status, lane);
+  if (std::exchange(round_, status.round) != round_ || Before(next_.sequence, received_)) Rewind();
+  if (!grants.empty() || !windows_.empty()) TakeGrants(grants);
 
   confirmed_ = status.confirmed;
   CompleteConfirmed();
@@ -264,26 +344,28 @@ void Sender::OnStatus(const wire::Status& status, const Lane& lane, const wire::
   Destroy(Result::kClosed);
 }
 
-void Sender::TakeGrant(const wire::Status& status, const Lane& lane) {
-  if (status.grant == flow_.grant && flow_.grant != wire::kNoGrant) return;
-  while (!lost_chunks_.empty()) lost_chunks_.Pop();
-  flow_ = {};
-  if (status.grant == wire::kNoGrant) return;
-  // The receiver has the offer, even if a new round has just taken us back to it.
-  if (next_ == received_) offer_ = next_++;
-  if (lane.stripes == 0) {
-    flow_ = {status.grant, status.grant_offset, status.grant_bytes,
-             wire::ChunksIn(status.grant_bytes, mtu_)};
-    return;
+void Sender::TakeGrants(std::span<const wire::Grant> grants) {
+  std::erase_if(windows_, [&](const Window& window) {
+    return std::ranges::find(grants, window.grant) == grants.end();
+  });
+  bool lane_is_ready = true;
+  for (const wire::Grant& grant : grants) {
+    if (FindWindow(grant.name) != nullptr) continue;
+    if (!grant.on_lane()) {
+      windows_.push_back({grant, wire::ChunksIn(grant.bytes, mtu_)});
+      continue;
+    }
+    const Message& message = queue_[grant.sequence].message;
+    const Transfer transfer{TransferOf(grant.name), message.region,
+                            const_cast<std::byte*>(message.data) + grant.offset, grant.bytes};
+    // Our end of the link may not be ready yet. The next Status brings the grant again, and no
+    // later one may go first, since it would land in this one's receives.
+    lane_is_ready = lane_is_ready && core_.lanes->Send(link_->host(), grant.lane, transfer);
+    if (!lane_is_ready) continue;
+    windows_.push_back({grant});
+    transfers_.push_back({grant.name, grant.sequence});
+    OnWindowSent(grant);
   }
-  const Message& message = queue_[received_].message;
-  const Transfer transfer{TransferOf(status.grant), message.region,
-                          const_cast<std::byte*>(message.data) + status.grant_offset,
-                          status.grant_bytes};
-  // Our end of the link may not be ready yet. The next Status brings the grant again.
-  if (!core_.lanes->Send(link_->host(), lane, transfer)) return;
-  flow_ = {status.grant, status.grant_offset, status.grant_bytes};
-  transfers_.push_back({status.grant, received_});
 }
 
 void Sender::OnTransferEnd(uint32_t grant, bool whole) {
@@ -294,15 +376,17 @@ void Sender::OnTransferEnd(uint32_t grant, bool whole) {
   if (ending_) return Destroy(ending_);
   if (whole) {
     OnProgress();
-  } else if (flow_.grant == grant) {
-    flow_ = {};
+  } else {
+    std::erase_if(windows_, [&](const Window& window) { return window.grant.name == grant; });
   }
   core_.WakeAt(asked_at_ + AskInterval());
 }
 
 void Sender::CompleteConfirmed() {
-  const bool held = !transfers_.empty() && Before(transfers_.front().sequence, confirmed_);
-  const uint32_t end = held ? transfers_.front().sequence : confirmed_;
+  uint32_t end = confirmed_;
+  for (const OnLane& transfer : transfers_) {
+    if (Before(transfer.sequence, end)) end = transfer.sequence;
+  }
   static constexpr Verdict kDelivered;
   while (queue_.head() != end) Complete(kDelivered);
 }
@@ -353,8 +437,9 @@ void Sender::Sweep() {
   if (idle < core_.sweep_interval()) return;
   queue_.Release();
   transfers_.shrink_to_fit();
-  lost_messages_.Release();
-  lost_chunks_.Release();
+  windows_.shrink_to_fit();
+  in_parts_.Release();
+  lost_.Release();
 }
 
 void Sender::Destroy(std::optional<Result> result) {

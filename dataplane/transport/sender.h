@@ -33,14 +33,16 @@ class Sender {
 
   // For the link. A stream that no longer stays awake is dropped from the link's queue.
   bool StayAwake();
+  bool has_losses() const { return !lost_.empty(); }
+  // False if it needs an emptier packet.
   bool WritePayload(wire::Writer& writer, Payload& payload);
   void WriteQuestion(wire::Writer& writer);
   void OnProgress();
   void OnLost(const Payload& payload);
 
   // Each of these may destroy the stream.
-  void OnStatus(const wire::Status& status, const Lane& lane, const wire::Header& header,
-                const Host& from);
+  void OnStatus(const wire::Status& status, std::span<const wire::Grant> grants,
+                const wire::Header& header, const Host& from);
   void OnReset(const wire::Reset& reset);
   void OnTransferEnd(uint32_t grant, bool whole);
   // Returns when it is next needed; after kNever the stream is off the core's timed list.
@@ -57,27 +59,25 @@ class Sender {
     Message message;
     std::optional<uint32_t> refused_bytes;
   };
-  struct Range {
-    uint32_t first;
-    uint32_t end;
-  };
-  // The grant for message `received_`.
-  struct Flow {
-    uint32_t grant = wire::kNoGrant;
-    uint32_t offset = 0;
-    uint32_t bytes = 0;
-    uint32_t chunks = 0;
-    uint32_t next = 0;
-  };
+  // A window of a large message that the receiver has granted.
+  struct Window {
+    wire::Grant grant;
+    uint32_t chunks = 0;  // None on a lane.
+    uint32_t next = 0;    // To send.
 
+    bool unsent() const { return next != chunks; }
+  };
   // A window that the device is sending.
   struct OnLane {
     uint32_t grant;
     uint32_t sequence;
   };
 
-  bool Plausible(const wire::Status& status, const Lane& lane) const;
-  void TakeGrant(const wire::Status& status, const Lane& lane);
+  bool Plausible(const wire::Status& status, std::span<const wire::Grant> grants) const;
+  void TakeGrants(std::span<const wire::Grant> grants);
+  void OnWindowSent(const wire::Grant& grant);
+  Window* FindWindow(uint32_t name);
+  void Rewind();
   TransferId TransferOf(uint32_t grant) const { return {ticket_, link_->ticket(), grant, true}; }
   Time AskInterval() const;
   uint8_t ReachBits(const Message& message) const;
@@ -85,13 +85,22 @@ class Sender {
   void Complete(const Verdict& verdict);
   void Ask();
   void Wake();
-  bool HasLostMessages();
+  // Drops the oldest losses that no longer matter. False if none is left.
+  bool HasLosses();
   bool HasNewMessages() const;
   // Our port's MTU has fallen, and the receiver has yet to agree.
   bool oversize() const { return mtu_ > link_->own_mtu(); }
-  static bool IsOffer(const Outgoing& outgoing, uint32_t mtu);
-  uint32_t WriteMessages(wire::Writer& writer, Range range);
-  void WriteChunk(wire::Writer& writer, uint32_t index);
+  bool IsOffer(const Outgoing& outgoing) const {
+    return !outgoing.refused_bytes && outgoing.message.length > eager_bytes_;
+  }
+  // Whether a message may leave now, for the first time in this round.
+  bool MayStart(uint32_t sequence) const;
+  // Gives where it has stopped.
+  wire::Position WriteMessages(wire::Writer& writer, wire::Position at, wire::Position end,
+                               bool fresh);
+  // For any but an inline one. False if it does not fit.
+  bool WriteOther(wire::Writer& writer, wire::Position& at, wire::Position end, bool fresh);
+  void WriteChunk(wire::Writer& writer, const Window& window, uint32_t index);
 
   void MoveTo(const Host& host);
 
@@ -103,20 +112,23 @@ class Sender {
   Remote remote_;
   Time pinned_until_ = Time::min();
   uint32_t mtu_ = 0;
+  uint32_t eager_bytes_ = 0;  // Fixed once the Open has been answered.
 
   Ring<Outgoing> queue_;  // By sequence number, from the oldest without a verdict.
   uint32_t received_;
   uint32_t confirmed_;
-  uint32_t next_;      // To send.
-  uint32_t sent_end_;  // Nothing from here on has ever been sent.
+  wire::Position next_;  // To send.
+  uint32_t sent_end_;    // Nothing from here on has ever been sent.
   uint32_t limit_;
   uint32_t serial_ = 0;
   uint32_t round_ = 0;
-  std::optional<uint32_t> offer_;  // The last large message that was offered, until it is received.
-  Flow flow_;
-  std::vector<OnLane> transfers_;  // The oldest first.
-  Ring<Range> lost_messages_;
-  Ring<uint32_t> lost_chunks_;
+  uint32_t flows_sent_end_;  // Just after the last large message whose last window has left.
+  uint32_t credit_ = 0;      // In pages, of which...
+  uint32_t pages_ = 0;       // ...so many are taken by...
+  Ring<uint32_t> in_parts_;  // ...these messages, which have started and are not received.
+  std::vector<Window> windows_;
+  std::vector<OnLane> transfers_;
+  Ring<Payload> lost_;
 
   Time progress_at_ = kNever;  // kNever: Start has yet to run.
   Time asked_at_{};

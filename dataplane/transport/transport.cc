@@ -128,7 +128,7 @@ bool Transport::Claim(Endpoint& endpoint, const Buffer& buffer) {
   const Endpoint::Announced announced = endpoint.announced.Pop();
   Receiver* stream = core_->receivers.Find(announced.stream);
   if (stream != nullptr && endpoint.receiving) {
-    stream->Claim(buffer);
+    stream->Claim(announced.sequence, buffer);
   } else {
     endpoint.client->OnEmpty(
         buffer,
@@ -162,11 +162,11 @@ void Transport::ForEachRegion(const Endpoint& endpoint,
     visit(endpoint.buffers[at].region);
   }
   for (const auto& [stream, cancelled] : core_->cancelled) {
-    if (cancelled.endpoint == endpoint.incarnation) visit(cancelled.buffer.region);
+    for (const Unused& unused : cancelled.buffers) {
+      if (unused.endpoint == endpoint.incarnation) visit(unused.buffer.region);
+    }
   }
-  core_->ForEachReceiverOf(endpoint, [&](const Receiver& stream) {
-    if (const Buffer* buffer = stream.buffer()) visit(buffer->region);
-  });
+  core_->ForEachReceiverOf(endpoint, [&](const Receiver& stream) { stream.ForEachRegion(visit); });
 }
 
 void Transport::SetLinkPaths(LinkId id, uint8_t paths) {
@@ -225,13 +225,17 @@ void Transport::EndTransfer(const TransferId& id, bool whole, Time now) {
       if (Receiver* stream = core.receivers.Find(waiting.Pop())) stream->OnLaneFree();
     }
   }
-  if (const auto node = core.cancelled.extract(id.stream)) {
-    const auto endpoint = core.endpoints.find(node.mapped().endpoint);
-    if (endpoint != core.endpoints.end() && endpoint->second.receiving) {
-      endpoint->second.TakeBack(node.mapped());
+  const auto cancelled = core.cancelled.find(id.stream);
+  if (cancelled == core.cancelled.end()) {
+    if (Receiver* stream = core.receivers.Find(id.stream)) stream->OnTransferEnd(id.grant, whole);
+  } else if (--cancelled->second.transfers == 0) {
+    const auto node = core.cancelled.extract(cancelled);
+    for (const Unused& unused : node.mapped().buffers) {
+      const auto endpoint = core.endpoints.find(unused.endpoint);
+      if (endpoint != core.endpoints.end() && endpoint->second.receiving) {
+        endpoint->second.TakeBack(unused);
+      }
     }
-  } else if (Receiver* stream = core.receivers.Find(id.stream)) {
-    stream->OnTransferEnd(whole);
   }
 }
 

@@ -16,6 +16,10 @@ using Time = std::chrono::nanoseconds;
 inline constexpr Time kNever = Time::max();
 
 inline constexpr uint32_t kMaxMessageBytes = 1U << 30;
+// A message up to this size is sent at once. A larger one waits for the receiver's grant.
+inline constexpr uint32_t kMaxEagerBytes = 64 << 10;
+// The unit of a receive area, and of the credit for it.
+inline constexpr uint32_t kPageBytes = 4096;
 inline constexpr uint32_t kMinMtu = 256;
 // A link spreads its packets over this many flow labels.
 inline constexpr uint8_t kPaths = 4;
@@ -98,6 +102,8 @@ struct Delivery {
   uint32_t length;
   uint32_t immediate;
   bool has_immediate;
+  // If the bytes are not in the buffer: what Client::TakeRoom gave. Such a message comes alone.
+  std::byte* room = nullptr;
 };
 
 // Why a buffer comes back with no message in it.
@@ -126,6 +132,13 @@ class Client {
   // For EndpointOptions::tracks_reads: how many delivered messages the application has read, modulo
   // 2^32. Untrusted.
   virtual uint32_t MessagesRead() const { return 0; }
+
+  // The receive area, for an eager message that would otherwise be announced. Null if it has no
+  // room. The room comes back with its message, or else through ReturnRoom.
+  virtual std::byte* TakeRoom(uint32_t /*bytes*/) { return nullptr; }
+  virtual void ReturnRoom(std::byte* /*room*/, uint32_t /*bytes*/) {}
+  // How many more pages TakeRoom can probably give.
+  virtual uint32_t FreePages() { return 0; }
 };
 
 struct EndpointOptions {
@@ -159,6 +172,8 @@ enum class Reach : uint8_t { kNowhere, kOwnPort, kAllPorts };
 struct Lane {
   uint64_t link = 0;
   uint64_t stripes = 0;  // A bit for each.
+
+  friend bool operator==(const Lane&, const Lane&) = default;
 };
 
 struct TransferId {
@@ -190,7 +205,8 @@ class Lanes {
   virtual ~Lanes() = default;
   virtual bool Serves(const Host& host) const = 0;
   virtual Reach ReachOf(const Host& host, uint64_t region) = 0;
-  // Posts receives for the first bytes of `transfer`, and shortens it to those.
+  // Posts receives for the first bytes of `transfer`, and shortens it to those. One stream's
+  // transfers may queue behind each other, so their sender must start them in the same order.
   virtual Start Receive(const Host& host, Reach senders, Transfer& transfer, Lane& lane) = 0;
   // `lane` is untrusted. False if nothing was posted.
   virtual bool Send(const Host& host, const Lane& lane, const Transfer& transfer) = 0;
@@ -206,8 +222,10 @@ struct Config {
   // A sender gives up after this long without progress, and a receiver on a silent sender. Idle
   // state is forgotten after twice as long by a sender, and six times by a receiver.
   Time timeout = std::chrono::seconds(10);
-  uint32_t flow_slots = 32;            // Large messages that can be arriving at once.
-  uint32_t stash_slots = 1024;         // Packets that can wait for an earlier one.
+  uint32_t eager_bytes = kMaxEagerBytes;  // At most that.
+  uint32_t flow_slots = 64;               // Windows of large messages that can be arriving at once.
+  uint32_t stash_slots = 4096;            // Packets that can wait for an earlier one.
+  uint32_t receive_queue = 256;        // Packets that the device holds for us. Busy links share it.
   uint32_t min_lane_bytes = 64 << 10;  // Below it a copy costs less than a lane.
   uint32_t max_streams = 1U << 19;
   uint32_t max_links = 1U << 16;

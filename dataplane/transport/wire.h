@@ -2,6 +2,7 @@
 // lies in memory: little-endian, with no padding.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cassert>
@@ -30,7 +31,7 @@ struct Header {
   uint8_t path = 0;
   uint8_t reserved = 0;
   uint32_t link = 0;    // The sender's name for its link; acknowledgements give it back.
-  uint32_t number = 0;  // Only for a packet that ends with Messages or a Chunk. Never sent twice.
+  uint32_t number = 0;  // Only for a packet that has Messages or a Chunk. Never sent twice.
 };
 
 // Each frame starts with one of these bytes.
@@ -43,7 +44,6 @@ enum class Type : uint8_t {
   kClose,
   kMessages,
   kChunk,
-  kLaneStatus,
   kSignal
 };
 
@@ -53,6 +53,7 @@ struct Ack {
   static constexpr Type kType = Type::kAck;
   uint32_t link;
   uint32_t largest;
+  uint64_t queue_share;  // How many packets of this link may wait in the receiver's queue.
   std::array<uint64_t, kAckSpan / 64> bits;  // Bit n % 256 is packet n, up to `largest`.
 };
 
@@ -77,34 +78,43 @@ inline constexpr uint32_t kInvalidGeneration = (1U << kGenerationBits) - 1;
 inline constexpr uint32_t kNoGrant = kInvalidGeneration;
 inline constexpr uint32_t kWindowChunks = 1024;
 
-// The receiver's whole state, so that the latest makes up for any that were lost.
+// How many large messages a stream may have offered, and how many windows may be granted.
+inline constexpr uint32_t kMaxOffers = 8;
+inline constexpr uint32_t kMaxGrants = 4;
+
+// Lets one window of a large message come.
+struct Grant {
+  uint32_t name = kNoGrant;  // A flow slot above a generation.
+  uint32_t sequence = 0;
+  uint32_t offset = 0;
+  uint32_t bytes = 0;
+  Lane lane;  // With stripes, receives wait for it on that RC link. Otherwise it comes in chunks.
+
+  bool on_lane() const { return lane.stripes != 0; }
+  friend bool operator==(const Grant&, const Grant&) = default;
+};
+
+// The receiver's whole state, so that the latest makes up for any that were lost. Its grants
+// follow, oldest first.
 struct Status {
   static constexpr Type kType = Type::kStatus;
-  static constexpr uint16_t kBlocked = 1;  // Send nothing.
-  static constexpr uint16_t kWaiting = 2;  // The delay is the receiver's, so do not time out.
-  static constexpr uint16_t kRefused = 4;  // Send a skip in place of message `received`.
-  static constexpr uint16_t kClosed = 8;   // The counts are final.
+  static constexpr uint8_t kBlocked = 1;  // Send nothing.
+  static constexpr uint8_t kWaiting = 2;  // The delay is the receiver's, so do not time out.
+  static constexpr uint8_t kRefused = 4;  // Send a skip in place of message `received`.
+  static constexpr uint8_t kClosed = 8;   // The counts are final.
 
   uint64_t sender;
   uint64_t receiver;
   uint32_t serial;
   uint32_t received;   // Messages before this are in buffers...
   uint32_t confirmed;  // ...and those before this have succeeded.
-  uint32_t limit;      // Those before this will probably find a buffer.
+  uint32_t limit;      // Those before this will probably find a buffer...
+  uint32_t credit;     // ...if those that come in parts take no more than so many pages.
   uint32_t round;      // When it changes, all from `received` on must be sent again.
   uint32_t refused_bytes;
-  uint32_t grant;  // A flow slot above a generation, for message `received`.
-  uint32_t grant_offset;
-  uint32_t grant_bytes;
   uint16_t mtu;
-  uint16_t flags;
-};
-
-// A Status whose grant is for an RC link, where receives wait for it.
-struct LaneStatus {
-  static constexpr Type kType = Type::kLaneStatus;
-  Status status;
-  Lane lane;
+  uint8_t flags;
+  uint8_t grants;
 };
 
 // Asks for a Status.
@@ -126,8 +136,10 @@ struct Close {
   uint64_t receiver;
 };
 
-// Records follow, up to the end of the packet: a kind byte, a 32-bit length, the immediate if the
-// kind says so, and the bytes if they are inline.
+// So many records follow: a kind byte, the message's 32-bit length, and the immediate if the kind
+// says so. An inline record then has the whole message. A part has a 16-bit offset, a 16-bit size
+// and that many bytes. Only the first part of a frame can start, and only the last can end, in
+// the middle of its message. Only offers follow an offer.
 struct Messages {
   static constexpr Type kType = Type::kMessages;
   uint64_t receiver;
@@ -135,10 +147,22 @@ struct Messages {
   uint32_t count;
 };
 
-enum class Kind : uint8_t { kInline, kOffer, kSkip };
+enum class Kind : uint8_t { kInline, kOffer, kSkip, kPart };
 inline constexpr uint8_t kKindHasImmediate = 0x80;
 inline constexpr int kKindReachShift = 5;  // An offer has its Reach in two bits there.
-inline constexpr size_t kMaxRecordHeader = 9;
+inline constexpr size_t kMaxInlineHeader = 9;
+inline constexpr size_t kMaxPartHeader = kMaxInlineHeader + 4;
+
+// A place in a stream: a byte of a message. Sequence numbers wrap.
+struct Position {
+  uint32_t sequence = 0;
+  uint32_t offset = 0;
+
+  friend bool operator<(const Position& a, const Position& b) {
+    return a.sequence != b.sequence ? static_cast<int32_t>(a.sequence - b.sequence) < 0
+                                    : a.offset < b.offset;
+  }
+};
 
 // Its bytes follow, up to the end of the packet.
 struct Chunk {
@@ -153,13 +177,15 @@ inline constexpr size_t kFrameBytes = 1 + sizeof(Frame);
 
 constexpr uint32_t ChunkBytes(uint32_t mtu) { return mtu - 32; }
 constexpr uint32_t MaxInlineBytes(uint32_t mtu) {
-  return mtu - sizeof(Header) - kFrameBytes<Messages> - kMaxRecordHeader;
+  return mtu - sizeof(Header) - kFrameBytes<Messages> - kMaxInlineHeader;
 }
 constexpr uint32_t ChunksIn(uint32_t bytes, uint32_t mtu) {
   return (bytes + ChunkBytes(mtu) - 1) / ChunkBytes(mtu);
 }
-inline constexpr size_t kMaxOpenBytes = kFrameBytes<Open> + kMaxNameBytes;
-static_assert(sizeof(Header) + kFrameBytes<Ack> + kMaxOpenBytes <= kMinMtu);
+constexpr uint32_t PagesIn(uint32_t bytes) { return (bytes + kPageBytes - 1) / kPageBytes; }
+inline constexpr size_t kMaxControlBytes =
+    std::max(kFrameBytes<Open> + kMaxNameBytes, kFrameBytes<Status> + kMaxGrants * sizeof(Grant));
+static_assert(sizeof(Header) + kFrameBytes<Ack> + kMaxControlBytes <= kMinMtu);
 static_assert(sizeof(Header) + kFrameBytes<Chunk> <= 32);
 static_assert(sizeof(Header) + sizeof(Type) + kMaxSignalBytes <= kMinMtu);
 
@@ -169,6 +195,7 @@ class Writer {
   explicit Writer(std::byte* packet) : packet_(packet) {}
 
   size_t size() const { return size_; }
+  void Truncate(size_t size) { size_ = size; }
 
   void Bytes(const void* bytes, size_t count) {
     if (count != 0) std::memcpy(packet_ + size_, bytes, count);
@@ -198,9 +225,18 @@ struct Record {
   Kind kind = Kind::kInline;
   bool has_immediate = false;
   Reach reach = Reach::kNowhere;
-  uint32_t length = 0;
+  uint32_t length = 0;  // Of the message.
   uint32_t immediate = 0;
+  uint32_t offset = 0;  // In the message, of the `bytes` at `data`.
+  uint32_t bytes = 0;
   const std::byte* data = nullptr;
+};
+
+// A Messages frame that makes sense.
+struct Records {
+  Position start;
+  Position end;
+  std::span<const std::byte> bytes;
 };
 
 // Each call gives false if the packet is too short or makes no sense.
@@ -231,18 +267,54 @@ class Reader {
     record.kind = static_cast<Kind>(kind & ((1 << kKindReachShift) - 1));
     record.reach = static_cast<Reach>((kind & ~kKindHasImmediate) >> kKindReachShift);
     record.has_immediate = (kind & kKindHasImmediate) != 0;
-    record.immediate = 0;
-    if (record.kind > Kind::kSkip || (record.has_immediate && !Get(record.immediate))) return false;
-    if (record.reach > (record.kind == Kind::kOffer ? Reach::kAllPorts : Reach::kNowhere))
-      return false;
-    if (record.kind != Kind::kInline) return true;
-    if (record.length > rest_.size()) return false;
+    record.immediate = record.offset = 0;
+    record.bytes = record.length;
+    if (record.has_immediate && !Get(record.immediate)) return false;
+    if ((kind & ~kKindHasImmediate) != 0 && !GetRestOfHeader(record)) return false;
+    if (record.bytes > rest_.size()) return false;
     record.data = rest_.data();
-    rest_ = rest_.subspan(record.length);
+    rest_ = rest_.subspan(record.bytes);
     return true;
   }
 
+  bool GetRecords(const Messages& frame, Records& records) {
+    const std::span<const std::byte> before = rest_;
+    records.start = records.end = {frame.first};
+    bool offered = false;
+    for (uint32_t i = 0; i < frame.count; ++i) {
+      Record record;
+      if (!GetRecord(record) || (offered && record.kind != Kind::kOffer)) return false;
+      if (record.kind == Kind::kInline) [[likely]]
+        continue;
+      offered = record.kind == Kind::kOffer;
+      const uint32_t end = record.offset + record.bytes;
+      const bool unfinished = record.kind == Kind::kPart && end != record.length;
+      if ((record.offset != 0 && i != 0) || (unfinished && i + 1 != frame.count)) return false;
+      if (i == 0) records.start.offset = record.offset;
+      if (unfinished) records.end = {frame.first - 1, end};
+    }
+    records.end.sequence += frame.count;
+    records.bytes = before.first(before.size() - rest_.size());
+    return frame.count != 0;
+  }
+
  private:
+  // For a record that is not inline.
+  bool GetRestOfHeader(Record& record) {
+    record.bytes = 0;
+    if (record.kind == Kind::kOffer) {
+      return record.reach <= Reach::kAllPorts && record.length != 0 &&
+             record.length <= kMaxMessageBytes;
+    }
+    if (record.reach != Reach::kNowhere) return false;
+    std::array<uint16_t, 2> range{};
+    if (record.kind != Kind::kPart || !Get(range)) return record.kind == Kind::kSkip;
+    record.offset = range[0];
+    record.bytes = range[1];
+    return record.bytes != 0 && record.offset + record.bytes <= record.length &&
+           record.length <= kMaxEagerBytes;
+  }
+
   std::span<const std::byte> rest_;
 };
 

@@ -41,7 +41,8 @@ bool Inbox::Release(uint64_t token) {
 
 bool Inbox::Keep(uint64_t token) {
   Arrival* arrival = Find(token);
-  if (arrival != nullptr && arrival->buffer && !std::exchange(arrival->kept, true)) {
+  if (arrival != nullptr && (arrival->buffer || arrival->pages) &&
+      !std::exchange(arrival->kept, true)) {
     arrival->origin->OnReleased(*arrival);
   }
   return arrival != nullptr;

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "common/rings/receive_area.h"
 #include "sdk/core/backend.h"
 
 namespace rdmad::core {
@@ -17,7 +18,8 @@ struct Arrival {
   uint32_t size = 0;
   uint32_t slot = 0;  // The origin's, if there is no buffer.
   Buffer buffer;
-  bool kept = false;  // The origin no longer counts it, but the buffer is still in use.
+  rings::AreaLease pages;
+  bool kept = false;  // The origin no longer counts it, but its memory is still in use.
 };
 
 // The messages that have arrived, and those that the application holds. It outlasts a reopen.

@@ -11,9 +11,10 @@
 
 namespace rdmad::core {
 
-// Keeps an endpoint's receive ring stocked. Small messages land in slots. A larger one is
-// announced, and then claimed with a buffer of its size. While the application reads nothing, those
-// buffers come to at most 64 MiB and one message more.
+// Keeps an endpoint's receive ring stocked. Small messages land in slots. An eager one that is
+// larger takes a slot too, but lands in the receive area. Any other is announced, and then claimed
+// with a buffer of its size. While the application reads nothing, those buffers come to at most 64
+// MiB and one message more.
 class ReceiveRing {
  public:
   // One for each entry of the ring, in the endpoint's own region.

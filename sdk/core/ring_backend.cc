@@ -69,7 +69,8 @@ void RingBackend::OnOpened(Reply& reply) {
 Error RingBackend::Map(Reply& reply) {
   const rings::AttachReply& head = reply.head;
   parts_ = BodyOf<rings::OpenReply>(reply);
-  shape_ = {head.queue_id, head.depth, head.receive_depth, /*managed=*/true};
+  shape_ = {head.queue_id, head.depth, head.receive_depth, /*managed=*/true,
+            static_cast<uint32_t>(parts_.area_pages)};
   const rings::CompletionShape completions{parts_.completion_queue_id, parts_.completion_depth};
   Mapping memory;
   if (Error error = reply.CheckDescriptors(4)) return error;
@@ -101,6 +102,7 @@ Error RingBackend::Map(Reply& reply) {
   pool_.emplace(std::move(daemon), parts_.domain,
                 std::make_shared<Block>(std::move(memory), parts_.region, slot_bytes, send_slots),
                 reserved);
+  shape_.area_limit(queue_memory_.get()) = owner_.options.max_message_size;
   receives_.emplace(owner_.options, *rings_, *pool_, receive_slots);
   rings_->RingDoorbells();
   return {};
@@ -145,6 +147,11 @@ void RingBackend::OnReceived(const rings::Completion& completion) {
   }
   Arrival arrival;
   if (!receives_->Finish(completion, arrival) || !receiving_) return;
+  if ((completion.flags & rings::kInArea) != 0) {
+    arrival.data =
+        shape_.area(queue_memory_.get()) + size_t{completion.detail} * rings::kAreaPageBytes;
+    arrival.pages = {queue_memory_.get(), shape_, completion.detail, completion.length};
+  }
   if (completion.peer == rings::kNoPeer) [[unlikely]] {
     // A datagram does not say its sender's Q_Key, so a stranger is given ours.
     const rings::PeerRecord stranger{{.gid = completion.source_gid,

@@ -121,6 +121,9 @@ absl::StatusOr<Manager::QueuePairPlan> Manager::PlanQueuePair(const Caller& call
   RDMAD_ASSIGN_OR_RETURN(plan.shape.receive_depth, RingDepth("receive depth", request.receive_depth,
                                                              kDefaultQueueDepth, limit));
   plan.shape.managed = request.managed;
+  if (request.managed && request.messages) {
+    plan.shape.area_pages = std::clamp(2 * plan.shape.receive_depth, 64U, 4096U);
+  }
   const uint32_t needed = plan.shape.send_depth + plan.shape.receive_depth;
   const CompletionQueueInfo& completions = plan.completions->info;
   if (needed > completions.shape.depth - completions.committed) {

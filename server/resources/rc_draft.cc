@@ -117,7 +117,8 @@ const RcDraft::Site* RcDraft::SiteFor(const RcSignal::Leg& theirs) const {
 }
 
 absl::StatusOr<engine::RcLegSpec> RcDraft::MakeLeg(const Site& site) {
-  constexpr uint32_t kStripeWork = engine::kStripesPerLeg * (engine::kStripeSends + 1);
+  constexpr uint32_t kStripeWork =
+      engine::kStripesPerLeg * (engine::kStripeSends + engine::kStripeReceives);
   const bool packets = with_packets_ && spec_.legs.empty();
   engine::RcLegSpec leg{.port = site.port->index};
   RDMAD_ASSIGN_OR_RETURN(const auto domain, domains_.Of(*site.port));
@@ -128,9 +129,10 @@ absl::StatusOr<engine::RcLegSpec> RcDraft::MakeLeg(const Site& site) {
   leg.completions = reaper_.Adopt(std::move(completions));
   for (std::shared_ptr<device::QueuePair>& stripe : leg.stripes) {
     RDMAD_ASSIGN_OR_RETURN(
-        auto queue, domain->CreateQueuePair(*leg.completions, {.send_depth = engine::kStripeSends,
-                                                               .receive_depth = 1,
-                                                               .reliable = true}));
+        auto queue,
+        domain->CreateQueuePair(*leg.completions, {.send_depth = engine::kStripeSends,
+                                                   .receive_depth = engine::kStripeReceives,
+                                                   .reliable = true}));
     stripe = reaper_.Adopt(std::move(queue), domain, leg.completions, spec_.remains);
   }
   if (packets) RDMAD_RETURN_IF_ERROR(MakePackets(site, leg));

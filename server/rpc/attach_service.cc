@@ -153,10 +153,10 @@ absl::Status AttachService::HandOver(const Client& client, const resources::Endp
                   .depth = queue.send_depth,
                   .receive_depth = queue.receive_depth,
                   .handle = endpoint.handle};
-  answer.body = BytesOf(rings::OpenReply{endpoint.domain.handle, endpoint.region.handle,
-                                         endpoint.vector.handle, completions.id, completions.depth,
-                                         Pack(endpoint.queue_pair.address),
-                                         manager_.quota(resources::Quota::kPinnedBytes)}) +
+  answer.body = BytesOf(rings::OpenReply{
+                    endpoint.domain.handle, endpoint.region.handle, endpoint.vector.handle,
+                    completions.id, completions.depth, Pack(endpoint.queue_pair.address),
+                    manager_.quota(resources::Quota::kPinnedBytes), queue.area_pages}) +
                 ToProto(endpoint).SerializeAsString();
   return absl::OkStatus();
 }

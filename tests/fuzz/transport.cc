@@ -17,7 +17,11 @@ class End final : public transport::Network, public transport::Client {
  public:
   explicit End(uint32_t number)
       : address{{.qpn = number}, number},
-        transport({.mtu = transport::kMinMtu, .flow_slots = 2, .stash_slots = 4, .seed = number},
+        transport({.mtu = transport::kMinMtu,
+                   .eager_bytes = 700,
+                   .flow_slots = 3,
+                   .stash_slots = 4,
+                   .seed = number},
                   *this),
         endpoint_(transport.Open(number, *this)) {}
 
@@ -51,13 +55,26 @@ class End final : public transport::Network, public transport::Client {
   void OnDelivered(const transport::Remote& /*sender*/, std::string_view /*name*/,
                    std::span<const transport::Delivery> all) override {
     for (const transport::Delivery& each : all) {
-      Require(each.length <= each.buffer->length, "a message is larger than its buffer");
+      Require(each.length <= each.buffer->length || each.room != nullptr,
+              "a message is larger than its buffer");
+      if (each.room != nullptr) ReturnRoom(each.room, each.length);
       TakeBack(each.buffer->user_data);
     }
   }
   void OnEmpty(const transport::Buffer& buffer, const transport::Arrival& /*arrival*/) override {
     TakeBack(buffer.user_data);
   }
+  std::byte* TakeRoom(uint32_t bytes) override {
+    if (bytes % 8 != 0) return nullptr;
+    std::vector<std::byte> memory(bytes);
+    std::byte* room = memory.data();
+    rooms_[room] = std::move(memory);
+    return room;
+  }
+  void ReturnRoom(std::byte* room, uint32_t /*bytes*/) override {
+    Require(rooms_.erase(room) == 1, "room came back twice");
+  }
+  uint32_t FreePages() override { return serial_ % 4; }
 
   const transport::Remote address;
   transport::Transport transport;
@@ -73,6 +90,7 @@ class End final : public transport::Network, public transport::Client {
   std::vector<std::byte> packet_ = std::vector<std::byte>(transport::kMinMtu);
   std::vector<transport::LinkId> new_links_;
   std::map<uint64_t, std::vector<std::byte>> lent_;
+  std::map<std::byte*, std::vector<std::byte>> rooms_;
   uint64_t serial_ = 0;
 };
 

@@ -95,7 +95,7 @@ TEST_F(Independence, AStuckPeerLeavesMostOfASmallQuota) {
 }
 
 TEST_F(Independence, AReceiverThatWasShortOfMemoryTriesAgain) {
-  const TestDaemon poor("poor", &alpha, {"--quota", "pinned_bytes=32MiB"});
+  const TestDaemon poor("poor", &alpha, {"--quota", "pinned_bytes=40MiB"});
   const auto front = On(alpha, "g/front");
   const auto cache = On(poor, "g/cache");
   auto hoarder = On(poor, "g/hoarder");

@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "dataplane/transport/wire.h"
+
 namespace rdmad::transport::sim {
 namespace {
 
@@ -148,11 +150,34 @@ void App::Confirm(uint32_t count) {
 void App::OnDelivered(const Remote& sender, std::string_view /*name*/,
                       std::span<const Delivery> deliveries) {
   for (const Delivery& each : deliveries) {
-    OnReceived(*each.buffer, {&sender, each.length, each.immediate, each.has_immediate});
+    OnReceived(*each.buffer, {&sender, each.length, each.immediate, each.has_immediate}, each.room);
   }
 }
 
-void App::OnReceived(const Buffer& buffer, const Arrival& arrival) {
+std::byte* App::TakeRoom(uint32_t bytes) {
+  if (wire::PagesIn(bytes) > free_pages_) return nullptr;
+  free_pages_ -= wire::PagesIn(bytes);
+  std::vector<std::byte> memory(bytes + kGuardBytes, kScribble);
+  std::byte* room = memory.data();
+  rooms_[room] = std::move(memory);
+  return room;
+}
+
+void App::ReturnRoom(std::byte* room, uint32_t bytes) {
+  RetireRoom(room, bytes);
+  free_pages_ += wire::PagesIn(bytes);
+}
+
+void App::RetireRoom(std::byte* room, uint32_t bytes) {
+  auto taken = rooms_.extract(room);
+  if (taken.empty()) return world_.Fail("room came back twice");
+  world_.Check(taken.mapped().size() == bytes + kGuardBytes &&
+                   IsScribble(std::span(taken.mapped()).last(kGuardBytes)),
+               "room was overrun");
+  Retire(std::move(taken.mapped()));
+}
+
+void App::OnReceived(const Buffer& buffer, const Arrival& arrival, std::byte* room) {
   if (!open()) return world_.Fail("a closed endpoint received");
   auto held = buffers_.extract(buffer.region);
   if (held.empty()) return world_.Fail("a buffer came back twice");
@@ -170,12 +195,21 @@ void App::OnReceived(const Buffer& buffer, const Arrival& arrival) {
     if (!lent.announces || arrival.length <= buffer.length) {
       return world_.Fail("an announcement that nobody asked for");
     }
+    ++announcements_;
     announced_.push_back(arrival.length);
     Later(habits_.claim_delay, [](App& app) { app.Claim(); });
   } else {
     world_.Check(lent.claimed_length.value_or(arrival.length) == arrival.length,
                  "a claim got another message than was announced");
-    CheckDelivery(buffer, arrival);
+    CheckDelivery(room != nullptr ? Buffer{room, arrival.length} : buffer, arrival);
+  }
+  if (room != nullptr) {
+    world_.Check(lent.announces, "a message went to the area in place of being refused");
+    RetireRoom(room, arrival.length);
+    if (habits_.repost_delay != kNever) {
+      world_.After(world_.random.UpTo(habits_.repost_delay),
+                   [this, pages = wire::PagesIn(arrival.length)] { free_pages_ += pages; });
+    }
   }
   if (!lent.claimed_length) Later(habits_.repost_delay, [](App& app) { app.Post(); });
   Retire(std::move(lent.memory));
@@ -290,7 +324,10 @@ void Cluster::Settle(Time limit) {
 void Cluster::Finish(Time limit) {
   Settle(limit);
   CheckAllIsForgotten();
-  for (const auto& app : apps_) app->CheckMemory();
+  for (const auto& app : apps_) {
+    app->CheckMemory();
+    Check(!app->open() || !app->lends_room(), "room never came back");
+  }
 }
 
 }  // namespace rdmad::transport::sim

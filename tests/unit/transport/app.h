@@ -23,6 +23,7 @@ struct Habits {
   double announces = 1;     // The share of its buffers that announce.
   double short_claims = 0;  // The share of its claims that are too small.
   bool confirms = false;
+  uint32_t area_pages = 0;
   Time repost_delay{};  // kNever: it does not. The same goes for the next two.
   Time claim_delay{};
   Time confirm_delay{};
@@ -75,8 +76,13 @@ class App final : public Client {
   void OnDelivered(const Remote& sender, std::string_view /*name*/,
                    std::span<const Delivery> deliveries) override;
   void OnEmpty(const Buffer& buffer, const Arrival& arrival) override {
-    OnReceived(buffer, arrival);
+    OnReceived(buffer, arrival, nullptr);
   }
+  std::byte* TakeRoom(uint32_t bytes) override;
+  void ReturnRoom(std::byte* room, uint32_t bytes) override;
+  uint32_t FreePages() override { return free_pages_; }
+  bool lends_room() const { return !rooms_.empty(); }
+  size_t announcements() const { return announcements_; }
 
  private:
   // The messages from one incarnation to another. Each carries its index, in its immediate or its
@@ -98,7 +104,8 @@ class App final : public Client {
 
   const Record& Submit(const Remote& to, Stream& stream, uint32_t length, bool immediate);
   Buffer Lend(uint32_t length, bool announces, std::optional<uint32_t> claimed_length);
-  void OnReceived(const Buffer& buffer, const Arrival& arrival);
+  void OnReceived(const Buffer& buffer, const Arrival& arrival, std::byte* room);
+  void RetireRoom(std::byte* room, uint32_t bytes);
   void CheckDelivery(const Buffer& buffer, const Arrival& arrival);
   void Retire(std::vector<std::byte> memory);
   void Later(Time longest, void (*action)(App&));
@@ -117,6 +124,9 @@ class App final : public Client {
   uint64_t next_region_ = 1;
   std::set<uint64_t> regions_lent_;
   std::map<uint64_t, Lent> buffers_;  // By region.
+  std::map<std::byte*, std::vector<std::byte>> rooms_;
+  uint32_t free_pages_ = habits_.area_pages;
+  size_t announcements_ = 0;
   std::set<uint32_t> refusing_sizes_;
   std::deque<uint32_t> announced_;
   std::deque<Record*> unconfirmed_;

@@ -132,7 +132,7 @@ TEST_F(FlowTest, LaterMessagesThatFindTheStashFullDoNotCrowdOutALostChunk) {
   cluster_.intercept = [&](const Packet& packet) {
     return packet.bytes.size() > 4000 && ++chunks == 2;
   };
-  sender.Send(receiver, 8192);
+  sender.Send(receiver, kMaxEagerBytes + 1);
   for (int i = 0; i < 900; ++i) sender.Send(receiver, 3000);
   cluster_.Settle(50ms);
   cluster_.intercept = nullptr;
@@ -156,7 +156,7 @@ TEST_F(FlowTest, AnUnclaimedMessageTakesNoSlotAndKeepsItsPlaceInLine) {
 
 TEST(Lanes, AMessageMayTakeLongerThanTheTimeOutWithNoPacketFromItsSender) {
   Cluster cluster;
-  cluster.weather.latency = 50ms;
+  cluster.weather.latency = 100ms;
   App& from = cluster.AddApp({}, {.min_lane_bytes = 1000});
   App& to = cluster.AddApp({}, {.min_lane_bytes = 1000});
   cluster.intercept = [&](const Packet& packet) {

@@ -28,7 +28,8 @@ Lanes::Start SimulatedLanes::Receive(const Host& host, Reach /*senders*/, Transf
   const size_t peer = World::IndexOf(host);
   if (world_.random.Chance(world_.weather.lane_failures)) return Start::kNoLane;
   for (const auto& [number, each] : posted_) {
-    if (each.peer == peer && !each.transfer.id.sending) return Start::kBusy;
+    if (each.peer != peer || each.transfer.id.sending) continue;
+    if (each.transfer.id.stream != transfer.id.stream) return Start::kBusy;
   }
   transfer.bytes = std::min(transfer.bytes, world_.random.OneOf({2000U, 100'000U}));
   lane = {.link = world_.random.Next(), .stripes = 1};

@@ -12,8 +12,8 @@ namespace rdmad::transport::sim {
 class Machine;
 class World;
 
-// One machine's RC links: one to each host, with room for one receive. Each end closes a link by
-// itself, and its transfers end a while later.
+// One machine's RC links: one to each host, with room for the receives of one stream. Each end
+// closes a link by itself, and its transfers end a while later.
 class SimulatedLanes final : public Lanes {
  public:
   SimulatedLanes(World& world, Machine& machine) : world_(world), machine_(machine) {}

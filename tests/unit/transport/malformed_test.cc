@@ -37,8 +37,8 @@ class MalformedTest : public testing::Test {
   }
 
   Cluster cluster_;
-  App& sender_ = cluster_.AddApp({}, {.mtu = 512});
-  App& receiver_ = cluster_.AddApp({}, {.mtu = 512});
+  App& sender_ = cluster_.AddApp({}, {.mtu = 512, .eager_bytes = 4000});
+  App& receiver_ = cluster_.AddApp({}, {.mtu = 512, .eager_bytes = 4000});
   uint64_t injected_ = 0;
 };
 
@@ -142,8 +142,10 @@ TEST(MutationTest, ChangedPacketsLeaveTheTransportInServiceAndHoldingNothing) {
     Cluster cluster(seed);
     Random& random = cluster.random;
     cluster.weather = {.jitter = 20us, .loss = 0.05};
-    Machine& a = cluster.AddMachine({.mtu = kMinMtu, .flow_slots = 1, .stash_slots = 8});
-    Machine& b = cluster.AddMachine({.mtu = kMinMtu, .flow_slots = 1, .stash_slots = 8});
+    Machine& a = cluster.AddMachine(
+        {.mtu = kMinMtu, .eager_bytes = 2000, .flow_slots = 2, .stash_slots = 8});
+    Machine& b = cluster.AddMachine(
+        {.mtu = kMinMtu, .eager_bytes = 2000, .flow_slots = 2, .stash_slots = 8});
     Credulous first(cluster, a, 1);
     Credulous second(cluster, b, 2);
     int mutations_left = random.Between(1, 100);

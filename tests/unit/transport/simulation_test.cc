@@ -98,8 +98,10 @@ class Scenario {
       Machine& machine = cluster_.AddMachine({
           .mtu = kind_.huge_messages ? random_.OneOf({kMinMtu, 300U})
                                      : random_.OneOf({kMinMtu, 512U, 1024U, 4096U}),
+          .eager_bytes = random_.OneOf({200U, 3000U, kMaxEagerBytes, kMaxEagerBytes}),
           .flow_slots = random_.OneOf({1U, 2U, 32U}),
           .stash_slots = random_.OneOf({1U, 4U, 64U}),
+          .receive_queue = random_.OneOf({8U, 256U, 2048U}),
           .min_lane_bytes = kind_.lanes && random_.Chance(0.9) ? 1000 : Config().min_lane_bytes,
           .before_wrap = before_wrap,
       });
@@ -121,6 +123,7 @@ class Scenario {
                                      .announces = random_.OneOf({0.0, 0.7, 1.0, 1.0}),
                                      .short_claims = random_.OneOf({0.0, 0.0, 0.2}),
                                      .confirms = random_.Chance(0.3),
+                                     .area_pages = random_.OneOf({0U, 3U, 64U}),
                                      .repost_delay = delay(),
                                      .claim_delay = delay(),
                                      .confirm_delay = delay()});
@@ -141,7 +144,8 @@ class Scenario {
     const uint32_t mtu = std::min(from.machine().config().mtu, to.machine().config().mtu);
     return random_.OneOf({random_.Between(0, 4), random_.Between(0, 100), random_.Between(0, 100),
                           random_.Between(0, mtu), random_.Between(mtu - 128, mtu + 8),
-                          random_.Between(mtu, 12 * mtu)});
+                          random_.Between(mtu, 12 * mtu),
+                          random_.Chance(0.05) ? kMaxEagerBytes + random_.Between(0, 1) : 2 * mtu});
   }
 
   void SendBurst() {
