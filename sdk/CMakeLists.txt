@@ -3,6 +3,10 @@
 rdmad_library(rdmad_core core)
 target_include_directories(rdmad_core PUBLIC c/include)
 rdmad_position_independent(rdmad_core)
+# The path of a message is many small functions, and -O2 leaves most of them as calls.
+if(NOT RDMAD_SANITIZER)
+  target_compile_options(rdmad_core PRIVATE $<$<CONFIG:Release>:-O3>)
+endif()
 add_subdirectory(c)
 
 rdmad_library(rdmad_client cpp rdmad_c rdmad_proto rdmad_rings rdmad_os rdmad_address rdmad_tls

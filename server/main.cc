@@ -17,6 +17,7 @@ namespace {
 // Call it before any thread starts, since threads inherit the signal mask.
 rdmad::os::Descriptor CatchStopSignals() {
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // Shared memory counts as a file.
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);

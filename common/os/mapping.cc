@@ -19,13 +19,14 @@ Mapping::~Mapping() {
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }
 
-absl::StatusOr<SharedMemory> SharedMemory::Create(const char* label, size_t bytes) {
+absl::StatusOr<SharedMemory> SharedMemory::Create(const char* label, size_t bytes,
+                                                  size_t mapped_bytes) {
   Descriptor file(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file.valid() || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
       fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return LastError(absl::StrCat("cannot make ", bytes, " bytes of shared memory"));
   }
-  RDMAD_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Create(file, bytes));
+  RDMAD_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Create(file, std::min(bytes, mapped_bytes)));
   return SharedMemory{std::move(file), std::move(mapping)};
 }
 

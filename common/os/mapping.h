@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <utility>
 
@@ -34,7 +35,9 @@ class Mapping {
 // Zeroed memory that can be passed to another process. It is sealed against resizing, because a
 // file that shrinks under a mapping raises SIGBUS.
 struct SharedMemory {
-  static absl::StatusOr<SharedMemory> Create(const char* label, size_t bytes);
+  // It maps at most the first `mapped_bytes`.
+  static absl::StatusOr<SharedMemory> Create(const char* label, size_t bytes,
+                                             size_t mapped_bytes = SIZE_MAX);
 
   Descriptor file;
   Mapping mapping;

@@ -34,6 +34,12 @@ enum class AttachKind : uint32_t {
   kAllocate = 12,     // A domain; `argument` is a size. The reply is as to kMemoryRegion.
   kFree = 13,         // A region.
   kAwaitPeer = 14,    // As kFindPeer with a name, but it asks the directory, and so may take long.
+
+  // A queue pair, and `argument` is a peer's incarnation. The reply's handle is a new direct ring
+  // to that peer. Descriptors: its memory, and a socket that wakes the peer.
+  kOfferDirect = 15,
+  kAcceptDirect = 16,  // A direct ring. The reply is as above, and the sender's PeerRecord follows.
+  kEndDirect = 17,     // A direct ring. `argument` is 1 from its receiver, and 0 from its sender.
 };
 
 // More requests than these without a reply are malformed.
@@ -97,6 +103,7 @@ struct OpenReply {
   PackedAddress address;
   uint64_t memory_quota = 0;  // In bytes, for all the regions of the client's user.
   uint64_t area_pages = 0;
+  uint64_t queue_pair = 0;
 };
 
 static_assert(std::has_unique_object_representations_v<OpenRequest> &&

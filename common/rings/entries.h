@@ -22,6 +22,9 @@ enum class Opcode : uint8_t {
   // A completion that nothing asked for: the incarnation in `peer` has gone, and never read
   // `length` of the messages that were delivered to it.
   kUnread = 6,
+  // These two come unasked as well, for the direct ring in `user_data`.
+  kDirectOffered = 7,  // To its receiver.
+  kDirectEnded = 8,    // To either end. For the sender, also as kUnread, if `length` is not 0.
 };
 
 // A successful send without kSignalled gives no completion; a later one frees its slot.

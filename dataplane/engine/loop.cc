@@ -224,14 +224,17 @@ void Loop::FollowPeers(uint64_t vector, std::span<const uint64_t> peers) {
   }
 }
 
+QueuePair* Loop::FindQueuePair(uint64_t handle) const {
+  const auto found = queue_pairs_.find(handle);
+  return found != queue_pairs_.end() ? found->second.get() : nullptr;
+}
+
 void Loop::FailPeer(uint64_t queue, uint64_t incarnation) {
-  const auto found = queue_pairs_.find(queue);
-  if (found != queue_pairs_.end()) found->second->OnPeerReplaced(incarnation);
+  if (QueuePair* found = FindQueuePair(queue)) found->OnPeerReplaced(incarnation);
 }
 
 void Loop::NameQueuePair(uint64_t handle, std::string_view name) {
-  const auto found = queue_pairs_.find(handle);
-  if (found != queue_pairs_.end()) found->second->OnJoined(name);
+  if (QueuePair* found = FindQueuePair(handle)) found->OnJoined(name);
 }
 
 void Loop::SetLaneKey(uint64_t region, size_t port, const LaneKey& key) {
@@ -330,8 +333,8 @@ std::pair<transport::Statistics, transport::Usage> Loop::transport_report() cons
 }
 
 Load Loop::LoadOf(uint64_t queue) const {
-  const auto found = queue_pairs_.find(queue);
-  return found != queue_pairs_.end() ? found->second->load() : Load();
+  QueuePair* found = FindQueuePair(queue);
+  return found != nullptr ? found->load() : Load();
 }
 
 bool Loop::StopQueuePair(uint64_t handle) { return queue_pairs_.at(handle)->Stop(); }

@@ -85,6 +85,8 @@ class Loop {
   void AddResident(const Resident* resident) { residents_.push_back(resident); }
   void RemoveResident(const Resident* resident) { std::erase(residents_, resident); }
 
+  // Null if it has left the engine.
+  QueuePair* FindQueuePair(uint64_t handle) const;
   // Empty if the queue pair has left the engine.
   Load LoadOf(uint64_t queue) const;
   Timesheet& timesheet() { return timesheet_; }

@@ -15,6 +15,8 @@ static_assert(rings::kMaxMessageBytes == transport::kMaxMessageBytes);
 static_assert(rings::kMaxAreaMessageBytes == transport::kMaxEagerBytes);
 static_assert(rings::kAreaPageBytes == transport::kPageBytes);
 
+bool AnswersRequest(rings::Opcode opcode) { return opcode < rings::Opcode::kUnread; }
+
 void SetFailure(rings::Completion& completion, transport::Result result) {
   // Of enum ibv_wc_status.
   constexpr uint8_t kRemoteInvalidRequest = 9;
@@ -113,7 +115,7 @@ uint32_t MessagePair::FlushBacklog() noexcept {
   const uint32_t count = failed() ? 0 : completions().Reserve(backlog_.size());
   for (uint32_t i = 0; i < count; ++i) {
     rings::Completion& completion = backlog_.Pop();
-    if (completion.opcode != rings::Opcode::kUnread) --unreserved_;
+    if (AnswersRequest(completion.opcode)) --unreserved_;
     completion.retired = sends_.retired;
     completions().PushRun(completion, 1, [](rings::Completion&, uint32_t) {});
   }
@@ -252,7 +254,7 @@ void MessagePair::Push(rings::Opcode opcode, uint64_t user_data, Fill&& fill) no
   if (reserved) {
     ++tally.retired;
   } else if (backlog_.empty() && completions().ring().Reserve(1) == 1) {
-    if (opcode != rings::Opcode::kUnread) --unreserved_;
+    if (AnswersRequest(opcode)) --unreserved_;
   } else {
     backlog_.Push({});
     return write(backlog_[backlog_.tail() - 1], 0);
@@ -385,11 +387,21 @@ void MessagePair::OnEmpty(const transport::Buffer& buffer, const transport::Arri
 }
 
 void MessagePair::OnUnread(uint64_t incarnation, uint32_t count) {
-  if (!spec().shape.managed || backlog_.size() >= kMaxUnreserved) return;
-  Push(rings::Opcode::kUnread, 0, [&](rings::Completion& completion) {
-    completion.peer = incarnation;
-    completion.length = count;
+  Notify({.peer = incarnation, .length = count, .opcode = rings::Opcode::kUnread});
+}
+
+// A client outlives its daemon's stop, and can still read what it has.
+void MessagePair::Notify(const rings::Completion& news) {
+  if (!spec().shape.managed || failed() || context_.stopping || backlog_.size() >= kMaxUnreserved)
+    return;
+  Push(news.opcode, news.user_data, [&](rings::Completion& completion) {
+    completion.peer = news.peer;
+    completion.length = news.length;
   });
+}
+
+void MessagePair::CountUnread(uint32_t count) {
+  if (!context_.stopping) transport_.CountUnread(count);
 }
 
 uint32_t MessagePair::MessagesRead() const {

@@ -54,6 +54,17 @@ bool QueuePair::TryPark() noexcept {
   context_.events->QueueFailed(spec_.handle, failure);
 }
 
+void QueuePair::CountDirect(const Traffic& more) noexcept {
+  const auto add = [&](uint64_t Traffic::*field, Counter counter) {
+    traffic_.*field += more.*field;
+    context_.counters.Add(counter, more.*field);
+  };
+  add(&Traffic::sent, Counter::kMessagesSent);
+  add(&Traffic::received, Counter::kMessagesReceived);
+  add(&Traffic::bytes_sent, Counter::kBytesSent);
+  add(&Traffic::bytes_received, Counter::kBytesReceived);
+}
+
 void QueuePair::TellClient() noexcept {
   if (untold_ == Failure::kNone) return;
   header_.failure.store(std::exchange(untold_, Failure::kNone));

@@ -46,6 +46,10 @@ class QueuePair {
   // Another incarnation has taken the name of that one.
   virtual void OnPeerReplaced(uint64_t /*incarnation*/) {}
   virtual void OnJoined(std::string_view /*name*/) {}
+  // For direct rings: a completion that nothing asked for, and what has gone past the engine.
+  virtual void Notify(const rings::Completion& /*news*/) {}
+  virtual void CountUnread(uint32_t /*count*/) {}
+  void CountDirect(const Traffic& more) noexcept;
 
   // Whether the client must be told who `sender`, the `peer` of a receive's completion, is.
   bool IsNewSender(uint64_t sender) const noexcept {

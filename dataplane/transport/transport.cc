@@ -279,6 +279,8 @@ Time Transport::deadline() const {
   return std::min(core.next_timer, core.next_sweep);
 }
 
+void Transport::CountUnread(uint32_t count) { core_->statistics.messages_unread += count; }
+
 const Statistics& Transport::statistics() const { return core_->statistics; }
 
 Usage Transport::usage() const {

@@ -66,6 +66,8 @@ class Transport {
   // When Poll is next needed; in the past if there is something to send.
   Time deadline() const;
 
+  // For messages that went another way.
+  void CountUnread(uint32_t count);
   const Statistics& statistics() const;
   Usage usage() const;
 

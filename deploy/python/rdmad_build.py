@@ -69,7 +69,7 @@ def _compile_library(library: Path) -> None:
     unit = "".join(f'#include "{source.relative_to(ROOT)}"\n'
                    for pattern in LIBRARY_SOURCES for source in sorted(ROOT.glob(pattern)))
     subprocess.run(
-        [*compiler, "-std=c++20", "-O2", "-DNDEBUG", "-fstack-protector-strong", "-pthread",
+        [*compiler, "-std=c++20", "-O3", "-DNDEBUG", "-fstack-protector-strong", "-pthread",
          "-fPIC", "-fno-semantic-interposition", "-I.", "-Isdk/c/include", "-shared",
          f'-DRDMAD_VERSION="{VERSION}"',
          "-Wl,--version-script=sdk/c/exports.map,--no-undefined,-z,nodelete",

@@ -25,6 +25,7 @@ struct Sender : Pinned<Sender>::Target {
 struct Destination {
   Peer peer;
   uint64_t id = rings::kNoPeer;
+  int64_t traffic = 0;  // See DirectRings.
 };
 
 // One opening of an endpoint: its rings, or its gRPC stream. It reports to the outbox and the
@@ -63,8 +64,8 @@ class Backend : public Pinned<Backend>::Target {
   virtual std::shared_ptr<WakeSource> wake_source() { return nullptr; }
   // Takes in what has happened. False if nothing has.
   virtual bool Poll() { return false; }
-  // Shows the daemon all that has been given since the last call.
-  virtual void Flush() {}
+  // Passes on all that has been given since the last call. True if that has finished a send.
+  virtual bool Flush() = 0;
   // Makes sure that a daemon's death shows at the next Poll.
   virtual void Probe() {}
 
@@ -77,12 +78,19 @@ class Backend : public Pinned<Backend>::Target {
     done("");
   }
 
-  // RDMAD_TIMED_OUT while the daemon is being asked for memory.
-  virtual Error Acquire(uint32_t size, bool first_of_peer, Buffer& buffer) = 0;
+  // RDMAD_TIMED_OUT while the daemon is being asked for memory, and RDMAD_RING_FULL while the peer
+  // holds it all.
+  virtual Error Acquire(const Destination& to, uint32_t size, bool first_of_peer,
+                        Buffer& buffer) = 0;
+  // All the steps at once, for a peer with no unfinished message. False if it takes the steps.
+  virtual bool TryDeliver(const Destination& /*to*/, const void* /*data*/, uint32_t /*size*/) {
+    return false;
+  }
   virtual bool CanTransmit() { return true; }
-  // Its outcome goes to the outbox, with `token`.
-  virtual void Transmit(const Destination& to, const Buffer& buffer, uint32_t size,
-                        uint64_t token) = 0;
+  // Its outcome goes to the outbox, with `token`. It may take the buffer. `in_flight` is how many
+  // that peer has now.
+  virtual void Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
+                        uint32_t in_flight) = 0;
   // Hastens the outcomes of all that has been transmitted to that peer.
   virtual void Cancel(const Destination& to) = 0;
 
@@ -91,7 +99,12 @@ class Backend : public Pinned<Backend>::Target {
   void OnArrived() { ++arrived_; }
   void OnRead(int count) {
     read_ += count;
-    if (!owner_.options.gateway()) ReportRead(read_);
+    if (!owner_.options.gateway()) ReportRead(read_ - read_directly_);
+  }
+  // For a message of a direct ring, which keeps its own count.
+  void OnReadDirectly(int count) {
+    read_ += count;
+    read_directly_ += count;
   }
   void OnReleased(Arrival& arrival) {
     Recycle(arrival);
@@ -133,6 +146,7 @@ class Backend : public Pinned<Backend>::Target {
   Info info_;
   uint64_t arrived_ = 0;
   uint64_t read_ = 0;
+  uint64_t read_directly_ = 0;
   uint64_t released_ = 0;
   uint64_t confirmed_ = 0;
 };

@@ -60,7 +60,12 @@ class Buffer {
     if (block_) block_->free.push_back(index_);
   }
 
+  // It does not go back to its block.
+  void Disown() { block_ = {}; }
+
   explicit operator bool() const { return static_cast<bool>(block_); }
+  const Block* block() const { return block_.get(); }
+  uint32_t index() const { return index_; }
   uint64_t region() const { return block_->region; }
   uint64_t offset() const { return uint64_t{index_} * block_->buffer_bytes; }
   std::byte* data() const { return block_->memory.get() + offset(); }

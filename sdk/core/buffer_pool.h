@@ -5,8 +5,7 @@
 #include <memory>
 
 #include "sdk/core/buffer.h"
-#include "sdk/core/deadline.h"
-#include "sdk/core/session.h"
+#include "sdk/core/daemon_calls.h"
 
 namespace rdmad::core {
 
@@ -14,14 +13,8 @@ namespace rdmad::core {
 // gives one back once nothing has used it for a few seconds, whatever its size.
 class BufferPool {
  public:
-  // How it reaches the daemon. Both callbacks run under the endpoint's lock, while the pool lives.
-  struct Daemon {
-    std::function<void(rings::AttachKind, uint64_t handle, uint64_t bytes, Session::Callback)> ask;
-    std::function<void(Clock::duration, std::function<void()>)> schedule;
-  };
-
   // `slots` is for small messages, and stays. Its last `reserved` are for a peer's first message.
-  BufferPool(Daemon daemon, uint64_t domain, std::shared_ptr<Block> slots, uint32_t reserved)
+  BufferPool(DaemonCalls daemon, uint64_t domain, std::shared_ptr<Block> slots, uint32_t reserved)
       : daemon_(std::move(daemon)),
         domain_(domain),
         slots_(std::move(slots)),
@@ -48,7 +41,7 @@ class BufferPool {
   void Free(uint64_t region);
   void ScheduleSweep();
 
-  const Daemon daemon_;
+  const DaemonCalls daemon_;
   const uint64_t domain_;
   const std::shared_ptr<Block> slots_;
   const uint32_t reserved_;

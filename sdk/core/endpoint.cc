@@ -86,8 +86,7 @@ bool Endpoint::Advance() {
   }
   changed |= outbox_.Launch();
   if (outbox_.copying()) AttendSoon();
-  backend_->Flush();
-  return changed;
+  return backend_->Flush() || changed;
 }
 
 // Opening and closing.
@@ -266,6 +265,11 @@ Error Endpoint::Submit(const Outgoing& outgoing, Deadline deadline, uint64_t* ti
 }
 
 Error Endpoint::Submit(Call& call, const Outgoing& outgoing, Deadline& deadline, uint64_t* ticket) {
+  if (outgoing.fill == nullptr && outgoing.size <= kMostBytesUnderLock && backend_ != nullptr &&
+      !closing_ && outbox_.TryDeliver(outgoing.peer, outgoing.data, outgoing.size, ticket)) {
+    ExpectAnswer();
+    return {};
+  }
   Draft draft;
   Error error;
   const auto reserve = [&](bool waits) {
@@ -310,7 +314,7 @@ Error Endpoint::Commit(const rdmad_peer& peer, Draft& draft, uint64_t* ticket) {
   const uint64_t number = outbox_.Commit(peer, draft, ticket != nullptr);
   if (ticket != nullptr) *ticket = number;
   if (outbox_.copying()) AttendSoon();
-  backend_->Flush();
+  if (backend_->Flush()) Changed();
   ExpectAnswer();
   return {};
 }
@@ -440,7 +444,7 @@ Error Endpoint::Confirm(uint32_t count, Deadline deadline) {
   if (backend == nullptr) return failure_;
   count = std::min(count, backend->confirmable());
   if (count != 0) backend->Confirm(count);
-  backend->Flush();
+  if (backend->Flush()) Changed();
   ExpectAnswer();
   const auto confirmed = [&] { return !backend->confirming() || backend_ != backend; };
   const Waited waited = Await(call, deadline, confirmed, EndedBy::kSignals);

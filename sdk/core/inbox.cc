@@ -12,7 +12,7 @@ rdmad_message Inbox::Take() {
   Held& held = held_[index];
   const Arrival& arrival = held.arrival = std::move(waiting_.front());
   waiting_.pop_front();
-  arrival.origin->OnRead(1);
+  arrival.CountRead(1);
   held.generation += 2;
   held.generation |= 1;  // So that no token is 0.
   return {arrival.data, arrival.size, arrival.sender->peer.name.c_str(),
@@ -26,22 +26,19 @@ Arrival* Inbox::Find(uint64_t token) {
   return is_held ? &held_[index].arrival : nullptr;
 }
 
-std::optional<Arrival> Inbox::Reclaim(uint64_t token) {
-  Arrival* arrival = Find(token);
-  if (arrival == nullptr) return std::nullopt;
-  free_.push_back(static_cast<uint32_t>(token));
-  return std::move(*arrival);
-}
-
 bool Inbox::Release(uint64_t token) {
-  std::optional<Arrival> arrival = Reclaim(token);
-  if (arrival && !arrival->kept) arrival->origin->OnReleased(*arrival);
-  return arrival.has_value();
+  Arrival* arrival = Find(token);
+  if (arrival == nullptr) return false;
+  if (!arrival->kept) arrival->origin->OnReleased(*arrival);
+  std::destroy_at(arrival);  // Assignment would let go of its origin before its memory.
+  std::construct_at(arrival);
+  free_.push_back(static_cast<uint32_t>(token));
+  return true;
 }
 
 bool Inbox::Keep(uint64_t token) {
   Arrival* arrival = Find(token);
-  if (arrival != nullptr && (arrival->buffer || arrival->pages) &&
+  if (arrival != nullptr && (arrival->buffer || arrival->pages || arrival->direct) &&
       !std::exchange(arrival->kept, true)) {
     arrival->origin->OnReleased(*arrival);
   }
@@ -49,10 +46,11 @@ bool Inbox::Keep(uint64_t token) {
 }
 
 bool Inbox::PutBack(uint64_t token) {
-  std::optional<Arrival> arrival = Reclaim(token);
-  if (!arrival) return false;
-  arrival->origin->OnRead(-1);
-  waiting_.push_front(*std::move(arrival));
+  Arrival* arrival = Find(token);
+  if (arrival == nullptr) return false;
+  arrival->CountRead(-1);
+  waiting_.push_front(std::move(*arrival));
+  free_.push_back(static_cast<uint32_t>(token));
   return true;
 }
 

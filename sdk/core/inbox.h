@@ -2,12 +2,12 @@
 
 #include <deque>
 #include <memory>
-#include <optional>
 #include <set>
 #include <vector>
 
 #include "common/rings/receive_area.h"
 #include "sdk/core/backend.h"
+#include "sdk/core/direct_receiver.h"
 
 namespace rdmad::core {
 
@@ -19,13 +19,20 @@ struct Arrival {
   uint32_t slot = 0;  // The origin's, if there is no buffer.
   Buffer buffer;
   rings::AreaLease pages;
+  DirectReceiver::Lease direct;
   bool kept = false;  // The origin no longer counts it, but its memory is still in use.
+
+  void CountRead(int count) const {
+    if (!direct) return origin->OnRead(count);
+    direct.OnRead(count);
+    origin->OnReadDirectly(count);
+  }
 };
 
 // The messages that have arrived, and those that the application holds. It outlasts a reopen.
 class Inbox {
  public:
-  void Add(Arrival arrival) {
+  void Add(Arrival&& arrival) {
     arrival.origin->OnArrived();
     waiting_.push_back(std::move(arrival));
   }
@@ -53,7 +60,6 @@ class Inbox {
   };
 
   Arrival* Find(uint64_t token);
-  std::optional<Arrival> Reclaim(uint64_t token);
 
   std::deque<Arrival> waiting_;
   std::vector<Held> held_;  // A token is a generation above an index.

@@ -134,10 +134,10 @@ void Monitor::Lead(Lock& lock, Wait& wait, Clock::time_point now, Clock::duratio
 
 bool Monitor::Spin(Lock& lock, const Wait& wait, Clock::time_point until) {
   constexpr uint32_t kPollsPerClockRead = 64;
-  const rings::CompletionReader::Watched entry = source_->next_entry();
+  source_->Watch(watchlist_);
   // These loads are only hints. The lock orders what is read because of them.
   const auto changed = [&, seen = changes_.load(std::memory_order_relaxed)] {
-    return entry.changed() || changes_.load(std::memory_order_relaxed) != seen;
+    return watchlist_.Changed() || changes_.load(std::memory_order_relaxed) != seen;
   };
   const auto interrupted = [&] {
     return wait.ended_by == EndedBy::kSignalsAndInterrupt &&
@@ -152,7 +152,10 @@ bool Monitor::Spin(Lock& lock, const Wait& wait, Clock::time_point until) {
   }
   if (!awake || !paused) spin_.Reset();
   lock.lock();
-  return awake || changed();
+  awake = awake || changed();
+  watchlist_.words.clear();
+  watchlist_.stirred = false;
+  return awake;
 }
 
 // This takes wake-ups that the progress thread may be waiting for, so it no longer counts as

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <bit>
 #include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "common/os/descriptor.h"
 #include "common/rings/completion_reader.h"
@@ -14,12 +17,36 @@
 
 namespace rdmad::core {
 
-// A completion ring, as those who wait for it see it. Its calls need the monitor's lock.
+// What a thread spins on, without the lock. Its loads are only hints to poll, and order nothing.
+struct Watchlist {
+  struct Word {
+    std::shared_ptr<const void> memory;  // Keeps it mapped.
+    const uint64_t* place;
+    uint64_t seen;
+  };
+
+  template <typename Value>
+  void Add(std::shared_ptr<const void> memory, const std::atomic<Value>& place, Value seen) {
+    words.push_back({std::move(memory), reinterpret_cast<const uint64_t*>(&place),
+                     std::bit_cast<uint64_t>(seen)});
+  }
+  bool Changed() const {
+    return stirred || completion.changed() || std::ranges::any_of(words, [](const Word& word) {
+             return __atomic_load_n(word.place, __ATOMIC_RELAXED) != word.seen;
+           });
+  }
+
+  rings::CompletionReader::Watched completion{};
+  std::vector<Word> words;
+  bool stirred = false;  // There is something to poll already.
+};
+
+// An endpoint's rings, as those who wait for them see them. Its calls need the monitor's lock.
 class WakeSource {
  public:
   virtual ~WakeSource() = default;
   virtual int wake_descriptor() const = 0;
-  virtual rings::CompletionReader::Watched next_entry() const = 0;
+  virtual void Watch(Watchlist& list) const = 0;
   // Makes the descriptor unreadable until the next completion. False: poll instead of sleeping.
   virtual bool Arm() = 0;
 };
@@ -63,6 +90,11 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
   // For a backend's own threads. Resume needs the lock, and acts on what they have changed.
   Lock Acquire() { return Lock(mutex_); }
   void Resume();
+  // Needs the lock. The source has more to wait for than when it was last watched or armed.
+  void WatchAfresh() {
+    watching_ = false;
+    Changed();
+  }
 
  protected:
   // Holds the lock for one of the application's calls.
@@ -148,7 +180,8 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
   const bool return_for_signals_;
   std::shared_ptr<WakeSource> source_;
 
-  os::SpinWait spin_;                  // The leader's.
+  os::SpinWait spin_;  // The leader's, as is the next.
+  Watchlist watchlist_;
   os::Descriptor kick_;                // Wakes the leader.
   std::condition_variable followers_;  // Wakes the others.
   size_t follower_count_ = 0;

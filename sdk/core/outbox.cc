@@ -189,6 +189,20 @@ bool Outbox::WaitsForItsName(const Route& route) const {
          !named->queued.empty();
 }
 
+bool Outbox::TryDeliver(const rdmad_peer& peer, const void* data, uint32_t size, uint64_t* ticket) {
+  const std::string_view name = NameToFind(peer);
+  const Route* route =
+      name.empty() ? routes_.FindIncarnation(peer.address.incarnation) : routes_.FindName(name);
+  if (route == nullptr || route->unfinished != 0 || route->in_flight != 0 ||
+      route->state != State::kReady || !route->failures.empty() || WaitsForItsName(*route) ||
+      !backend_->TryDeliver(route->destination, data, size)) {
+    return false;
+  }
+  const uint64_t number = outcomes_.BeginAndSucceed(size, ticket != nullptr);
+  if (ticket != nullptr) *ticket = number;
+  return true;
+}
+
 Error Outbox::Reserve(const rdmad_peer& peer, size_t size, bool waits, bool overdraw,
                       Draft& draft) {
   if (!options_.datagrams() && size > rings::kMaxMessageBytes) return MessageTooLongError(size);
@@ -217,13 +231,14 @@ Error Outbox::Reserve(const rdmad_peer& peer, size_t size, bool waits, bool over
   if (route.queued.empty() && MayTransmit(route, size)) [[likely]] {
     Error error = Acquire(route, size, draft.buffer);
     // After a refusal, its earlier messages may yet give back the memory that is missing.
-    if (!error || (error.status == RDMAD_TIMED_OUT ? waits : route.in_flight == 0)) return error;
+    const bool final = error.status != RDMAD_RING_FULL && route.in_flight == 0;
+    if (!error || (error.status == RDMAD_TIMED_OUT ? waits : final)) return error;
   }
   return Buffer::OnHeap(size, draft.buffer);
 }
 
 Error Outbox::Acquire(const Route& route, uint32_t size, Buffer& buffer) {
-  Error error = backend_->Acquire(size, route.in_flight == 0, buffer);
+  Error error = backend_->Acquire(route.destination, size, route.in_flight == 0, buffer);
   if (error.status != RDMAD_NO_RESOURCES || route.in_flight != 0 || empty()) return error;
   const auto held = [](const Send& send) { return send.route->in_flight_bytes; };
   const Route& holder = *std::ranges::max_element(unfinished_, {}, held)->route;
@@ -330,7 +345,7 @@ bool Outbox::Launch(Route& route) {
 
 bool Outbox::MoveToSharedMemory(Route& route, Send& send) {
   if (const Error error = send.buffer ? Error() : Acquire(route, send.size, send.buffer)) {
-    if (error.status == RDMAD_TIMED_OUT) {
+    if (error.status == RDMAD_TIMED_OUT || error.status == RDMAD_RING_FULL) {
       Starve(route);
     } else if (route.in_flight == 0) {
       BeginLoss(route, error);
@@ -359,7 +374,8 @@ void Outbox::Transmit(Route& route, Send& send) {
   ++in_flight_;
   route.in_flight_bytes += send.size;
   in_flight_bytes_ += send.size;
-  backend_->Transmit(route.destination, send.buffer, send.size, reinterpret_cast<uint64_t>(&send));
+  backend_->Transmit(route.destination, send.buffer, send.size, reinterpret_cast<uint64_t>(&send),
+                     route.in_flight);
 }
 
 void Outbox::OnFinished(uint64_t token, const Error& error) {
@@ -389,6 +405,10 @@ void Outbox::OnFinished(uint64_t token, const Error& error) {
   }
   if (route->state != State::kReady) ConcludeLoss(*route);
   if (!route->queued.empty()) Launch(*route);
+}
+
+void Outbox::ForgetTraffic(uint64_t incarnation) {
+  routes_.ByAddress({.incarnation = incarnation}).destination.traffic = 0;
 }
 
 void Outbox::OnUnread(uint64_t incarnation, uint32_t count) {

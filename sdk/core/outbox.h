@@ -49,6 +49,9 @@ class Outbox {
   // Every unfinished message fails.
   void Detach(const Error& cause);
 
+  // Posts a message and gives it its outcome, success, if that takes no waiting. Otherwise it is
+  // false, and has done nothing.
+  bool TryDeliver(const rdmad_peer& peer, const void* data, uint32_t size, uint64_t* ticket);
   // These two errors have no text, and mean "not yet": RDMAD_RING_FULL for a full window, and
   // RDMAD_TIMED_OUT for the daemon. The second comes only if the caller `waits`. With `overdraw`,
   // the first never comes.
@@ -87,6 +90,7 @@ class Outbox {
   const Peer& PeerOf(uint64_t token) const { return SendOf(token).route->destination.peer; }
   void OnFinished(uint64_t token, const Error& error);
   void OnUnread(uint64_t incarnation, uint32_t count);
+  void ForgetTraffic(uint64_t incarnation);
 
  private:
   // The daemon, which is trusted, gives a token back.

@@ -18,6 +18,11 @@ class Outcomes {
 
   // Numbers a new message. Give a watched one, whose outcome is then kept for Claim.
   uint64_t Begin(const Send* watched);
+  uint64_t BeginAndSucceed(uint32_t size, bool watched) {
+    if (watched) watched_.try_emplace(totals_.posted + 1);
+    Succeed(++totals_.posted, size, watched);
+    return totals_.posted;
+  }
   // For a watched message that has no outcome yet.
   const Send& Unfinished(uint64_t number) const { return *watched_.at(number).send; }
   void Succeed(uint64_t number, uint32_t size, bool watched);

@@ -37,6 +37,7 @@ class ReceiveRing {
   // At most so many large messages are fetched at once.
   void LimitClaims(uint64_t count) { claim_limit_ = count; }
   bool expects_large_messages() const { return !announced_.empty() || arriving_bytes_ != 0; }
+  uint32_t slots() const { return slot_count_; }
   uint64_t arriving_bytes() const { return arriving_bytes_; }
 
  private:

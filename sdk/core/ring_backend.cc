@@ -17,13 +17,6 @@ constexpr uint32_t kReservedSlots = 16;
 // The user data of a confirm of nothing, whose completion only tells how far the ring is free.
 constexpr uint64_t kRoomQuery = 1;
 
-template <typename Body>
-Body BodyOf(const Reply& reply) {
-  Body body;
-  reply.body.copy(reinterpret_cast<char*>(&body), sizeof body);
-  return body;
-}
-
 }  // namespace
 
 std::shared_ptr<Backend> RingBackend::Open(const Owner& owner, std::shared_ptr<Session> session) {
@@ -33,6 +26,7 @@ std::shared_ptr<Backend> RingBackend::Open(const Owner& owner, std::shared_ptr<S
         owner.options.slot_bytes * (std::bit_ceil<uint64_t>(request.send_depth) + kReservedSlots +
                                     std::bit_ceil<uint64_t>(request.receive_depth));
   }
+  session->WakeAtEnd(owner.monitor.weak_from_this());
   const auto backend = std::make_shared<RingBackend>(owner, std::move(session));
   backend->Ask({.kind = AttachKind::kOpen}, std::bind_front(&RingBackend::OnOpened, backend.get()),
                std::as_bytes(std::span(&request, 1)));
@@ -68,7 +62,7 @@ void RingBackend::OnOpened(Reply& reply) {
 
 Error RingBackend::Map(Reply& reply) {
   const rings::AttachReply& head = reply.head;
-  parts_ = BodyOf<rings::OpenReply>(reply);
+  parts_ = reply.Body<rings::OpenReply>();
   shape_ = {head.queue_id, head.depth, head.receive_depth, /*managed=*/true,
             static_cast<uint32_t>(parts_.area_pages)};
   const rings::CompletionShape completions{parts_.completion_queue_id, parts_.completion_depth};
@@ -90,27 +84,33 @@ Error RingBackend::Map(Reply& reply) {
   const uint32_t slot_bytes = head.bytes / (send_slots + shape_.receive_depth);
   const ReceiveRing::Slots receive_slots{memory.get(), parts_.region,
                                          uint64_t{send_slots} * slot_bytes, slot_bytes};
-  BufferPool::Daemon daemon{
-      [this](AttachKind kind, uint64_t handle, uint64_t bytes, Session::Callback done) {
-        Ask({.kind = kind, .handle = handle, .argument = bytes}, std::move(done));
+  const DaemonCalls daemon{
+      [this](AttachKind kind, uint64_t handle, uint64_t argument, Session::Callback done) {
+        Ask({.kind = kind, .handle = handle, .argument = argument}, std::move(done));
       },
       [this](Clock::duration delay, const std::function<void()>& action) {
         owner_.monitor.Schedule(delay, [weak = weak_from_this(), action] {
           if (const std::shared_ptr<Backend> alive = weak.lock()) action();
         });
       }};
-  pool_.emplace(std::move(daemon), parts_.domain,
+  pool_.emplace(daemon, parts_.domain,
                 std::make_shared<Block>(std::move(memory), parts_.region, slot_bytes, send_slots),
                 reserved);
   shape_.area_limit(queue_memory_.get()) = owner_.options.max_message_size;
   receives_.emplace(owner_.options, *rings_, *pool_, receive_slots);
+  direct_.emplace(owner_, *this, daemon, parts_.queue_pair, receives_->slots());
   rings_->RingDoorbells();
   return {};
 }
 
+void RingBackend::Watch(Watchlist& list) const {
+  list.completion = rings_->next_entry();
+  direct_->Watch(list);
+}
+
 bool RingBackend::Arm() {
   hung_up_ |= !os::DrainWakeups(wake_socket_.get());
-  return !hung_up_ && rings_->Arm();
+  return !hung_up_ && rings_->Arm() && direct_->Arm();
 }
 
 void RingBackend::Probe() { hung_up_ |= static_cast<bool>(session_->Check()); }
@@ -126,18 +126,33 @@ bool RingBackend::Poll() {
     taken += rings_->Poll({&completion, 1});
     if (completion.opcode == Opcode::kReceive) {
       OnReceived(completion);
-    } else if (completion.opcode == Opcode::kSend && completion.status == 0) {
+      continue;
+    }
+    if (completion.opcode == Opcode::kSend && !direct_->empty()) [[unlikely]] {
+      direct_->OnEngineSendFinished(owner_.outbox.PeerOf(completion.user_data).address.incarnation,
+                                    completion);
+    }
+    if (completion.opcode == Opcode::kSend && completion.status == 0) {
       owner_.outbox.OnFinished(completion.user_data, {});
     } else {
       OnOther(completion);
     }
   }
   if (dead) [[unlikely]] {
+    direct_->StopReceiving();
     failure_ = stopped != rings::Failure::kNone ? RingsFailedError(stopped) : session_->EndError();
     return true;
   }
   if (receiving_) receives_->ClaimAnnounced();
-  return taken != 0;
+  return (!direct_->empty() && PollDirect()) || taken != 0;
+}
+
+bool RingBackend::PollDirect() {
+  std::deque<rings::Completion>& failures = direct_->failures();
+  const bool failed = !failures.empty();
+  // Each stays until it has been reported, so that no later message is sent meanwhile.
+  for (; !failures.empty(); failures.pop_front()) OnOther(failures.front());
+  return direct_->Receive() || failed;
 }
 
 void RingBackend::OnReceived(const rings::Completion& completion) {
@@ -174,7 +189,11 @@ void RingBackend::OnOther(const rings::Completion& completion) {
                              ExplainCompletion(completion, !owner_.options.datagrams(), who));
   } else if (completion.opcode == Opcode::kUnread) {
     owner_.outbox.OnUnread(completion.peer, completion.length);
+  } else if (completion.opcode == Opcode::kDirectOffered ||
+             completion.opcode == Opcode::kDirectEnded) {
+    direct_->OnNews(completion);
   } else if (completion.opcode == Opcode::kStopReceiving) {
+    direct_->StopReceiving();
     receiving_ = false;
   } else if (completion.opcode == Opcode::kConfirm && completion.user_data == kRoomQuery) {
     asked_for_room_ = false;
@@ -183,7 +202,12 @@ void RingBackend::OnOther(const rings::Completion& completion) {
   }
 }
 
-void RingBackend::Flush() {
+bool RingBackend::Flush() {
+  RingDoorbells();
+  return !direct_->empty() && direct_->Publish();
+}
+
+void RingBackend::RingDoorbells() {
   if (!controls_.empty()) PostControls();
   unrung_slots_ = 0;
   rings_->RingDoorbells();
@@ -196,7 +220,7 @@ void RingBackend::PostControls() {
 // A message must not overtake a cancel, which would then end it too.
 bool RingBackend::CanTransmit() {
   if (!controls_.empty()) PostControls();
-  return HasRoom();
+  return direct_->failures().empty() && HasRoom();
 }
 
 // The engine frees a message's entry as it takes it, but only a completion says so. Messages to
@@ -212,13 +236,22 @@ bool RingBackend::HasRoom() {
   return false;
 }
 
-void RingBackend::Transmit(const Destination& to, const Buffer& buffer, uint32_t size,
-                           uint64_t token) {
+Error RingBackend::Acquire(const Destination& to, uint32_t size, bool first_of_peer,
+                           Buffer& buffer) {
+  if (DirectSender* direct = direct_->To(to)) return direct->Acquire(size, buffer);
+  rings_->PrepareSend();  // Its cache misses then overlap with that of the payload.
+  return pool_->Acquire(size, first_of_peer, buffer);
+}
+
+void RingBackend::Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
+                           uint32_t in_flight) {
+  if (direct_->Take(to, buffer, size, token, in_flight)) return;
   rings_->Post(rings::SendEntry{token, buffer.region(), buffer.offset(), to.id, size});
 }
 
 void RingBackend::Cancel(const Destination& to) {
   if (owner_.options.datagrams()) return;  // Those end soon by themselves.
+  direct_->Cancel(to);
   controls_.push_back({.peer = to.peer.address.incarnation, .opcode = Opcode::kCancel});
 }
 
@@ -248,7 +281,7 @@ void RingBackend::Find(AttachKind kind, const rings::PeerRecord& wanted, OnFound
         reply.error.status == RDMAD_NOT_FOUND) {
       return Find(AttachKind::kAwaitPeer, wanted, done);
     }
-    done(reply.error, {Peer::Of(BodyOf<rings::PeerRecord>(reply)), reply.head.handle});
+    done(reply.error, {Peer::Of(reply.Body<rings::PeerRecord>()), reply.head.handle});
   };
   Ask({.kind = kind, .handle = parts_.vector}, found, std::as_bytes(std::span(&wanted, 1)));
 }
@@ -268,6 +301,7 @@ void RingBackend::ReportRead(uint64_t count) {
 }
 
 void RingBackend::Recycle(Arrival& arrival) {
+  if (arrival.direct) return arrival.direct.Release();
   const bool large = static_cast<bool>(arrival.buffer);
   receives_->Release(arrival);
   if (failure_ || !receiving_ || closing_) return;
@@ -275,7 +309,7 @@ void RingBackend::Recycle(Arrival& arrival) {
   const bool may_wait = !large && !owner_.options.datagrams() && !owner_.inbox.empty();
   if (may_wait && ++unrung_slots_ < shape_.receive_depth / 16) return;
   receives_->ClaimAnnounced();
-  Flush();
+  RingDoorbells();
 }
 
 void RingBackend::Leave() {
@@ -289,6 +323,7 @@ void RingBackend::Close() {
 }
 
 void RingBackend::End(AttachKind kind) {
+  if (direct_) direct_->StopSending();
   if (handle_ != 0 && session_ != nullptr) {
     ++endings_under_way_;
     Ask({.kind = kind, .handle = handle_}, [this](Reply&) { --endings_under_way_; });

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "sdk/core/backend.h"
+#include "sdk/core/direct_rings.h"
 #include "sdk/core/receive_ring.h"
 #include "sdk/core/session.h"
 
@@ -20,24 +21,25 @@ class RingBackend final : public Backend, public WakeSource {
 
   std::shared_ptr<WakeSource> wake_source() override { return {shared_from_this(), this}; }
   int wake_descriptor() const override { return wake_socket_.get(); }
-  rings::CompletionReader::Watched next_entry() const override { return rings_->next_entry(); }
+  void Watch(Watchlist& list) const override;
   bool Arm() override;
 
   bool Poll() override;
-  void Flush() override;
+  bool Flush() override;
   void Probe() override;
 
   void FindPeer(const Peer& peer, OnFound done) override;
   void RemovePeer(uint64_t id) override;
   void AskProblem(uint64_t id, const std::function<void(const std::string&)>& done) override;
 
-  Error Acquire(uint32_t size, bool first_of_peer, Buffer& buffer) override {
-    rings_->PrepareSend();  // Its cache misses then overlap with that of the payload.
-    return pool_->Acquire(size, first_of_peer, buffer);
+  Error Acquire(const Destination& to, uint32_t size, bool first_of_peer, Buffer& buffer) override;
+  bool TryDeliver(const Destination& to, const void* data, uint32_t size) override {
+    DirectSender* direct = direct_->To(to);
+    return direct != nullptr && direct->TryDeliver(data, size);
   }
   bool CanTransmit() override;
-  void Transmit(const Destination& to, const Buffer& buffer, uint32_t size,
-                uint64_t token) override;
+  void Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
+                uint32_t in_flight) override;
   void Cancel(const Destination& to) override;
 
   uint64_t arriving_bytes() const override { return receives_->arriving_bytes(); }
@@ -64,6 +66,8 @@ class RingBackend final : public Backend, public WakeSource {
   void OnOther(const rings::Completion& completion);
   bool HasRoom();
   void PostControls();
+  void RingDoorbells();
+  bool PollDirect();
   void ReportRead(uint64_t count) override;
   void Recycle(Arrival& arrival) override;
 
@@ -77,6 +81,7 @@ class RingBackend final : public Backend, public WakeSource {
   std::optional<rings::EndpointRings> rings_;
   std::optional<BufferPool> pool_;
   std::optional<ReceiveRing> receives_;
+  std::optional<DirectRings> direct_;
 
   std::shared_ptr<Sender> sender_;         // Of the last message.
   std::deque<rings::SendEntry> controls_;  // They wait for room in the send ring.

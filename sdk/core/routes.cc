@@ -14,6 +14,17 @@ Route* Routes::FindName(std::string_view name) const {
   return last_found_->second.valid() ? last_found_->second.route.get() : nullptr;
 }
 
+Route* Routes::FindIncarnation(uint64_t incarnation) const {
+  if (datagrams_ || incarnation == 0) return nullptr;
+  if (last_incarnation_ == nullptr ||
+      last_incarnation_->destination.peer.address.incarnation != incarnation) {
+    const auto found =
+        by_address_.find(std::bit_cast<AddressKey>(rdmad_address{.incarnation = incarnation}));
+    last_incarnation_ = found != by_address_.end() ? found->second.get() : nullptr;
+  }
+  return last_incarnation_;
+}
+
 Route& Routes::ByName(std::string_view name) {
   if (Route* known = FindName(name)) return *known;
   const auto route = std::make_shared<Route>();
@@ -22,6 +33,7 @@ Route& Routes::ByName(std::string_view name) {
 }
 
 Route& Routes::ByAddress(const rdmad_address& address) {
+  if (Route* known = FindIncarnation(address.incarnation)) return *known;
   // A message endpoint can have several ports, and so is known by its incarnation alone.
   const rdmad_address key =
       datagrams_ ? address : rdmad_address{.incarnation = address.incarnation};
@@ -70,6 +82,7 @@ void Routes::Trim(Backend& backend) {
     return each.second->idle();
   });
   last_found_ = nullptr;
+  last_incarnation_ = nullptr;
   std::erase_if(by_name_,
                 [](const auto& each) { return !each.second.valid() || each.second.route->idle(); });
   trim_at_ = std::max(kMostKept, by_name_.size() + by_address_.size());
@@ -79,6 +92,7 @@ void Routes::Clear() {
   for (const auto& [name, binding] : by_name_) Reset(*binding.route, nullptr);
   for (const auto& [key, route] : by_address_) Reset(*route, nullptr);
   last_found_ = nullptr;
+  last_incarnation_ = nullptr;
   by_name_.clear();
   by_address_.clear();
   inserted_.clear();

@@ -63,6 +63,7 @@ class Routes {
   Route& ByAddress(const rdmad_address& address);
   // Null if there is none.
   Route* FindName(std::string_view name) const;
+  Route* FindIncarnation(uint64_t incarnation) const;
 
   void Bind(const std::string& name, Route& route) {
     by_name_[name] = {route.shared_from_this(), route.epoch};
@@ -99,6 +100,7 @@ class Routes {
   std::unordered_map<std::string, Binding, Hash, std::equal_to<>> by_name_;
   mutable const std::pair<const std::string, Binding>* last_found_ = nullptr;
   std::unordered_map<AddressKey, std::shared_ptr<Route>, Hash> by_address_;
+  mutable Route* last_incarnation_ = nullptr;
   std::deque<Binding> inserted_;  // Oldest first.
   size_t trim_at_ = kMostKept;
 };

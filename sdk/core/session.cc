@@ -11,6 +11,7 @@
 
 #include "common/os/run_directory.h"
 #include "sdk/core/explain.h"
+#include "sdk/core/monitor.h"
 #include "sdk/core/progress_thread.h"
 #include "sdk/core/status_codes.h"
 
@@ -170,6 +171,13 @@ void Session::SendFrom(Queue& queue, std::set<uint64_t>& under_way) const {
   }
 }
 
+void Session::WakeAtEnd(std::weak_ptr<Monitor> monitor) {
+  const std::lock_guard lock(mutex_);
+  if (sleepers_.size() == sleepers_.capacity())
+    std::erase_if(sleepers_, [](const auto& each) { return each.expired(); });
+  sleepers_.push_back(std::move(monitor));
+}
+
 Reply Session::Call(const rings::AttachRequest& request) {
   const auto promise = std::make_shared<std::promise<Reply>>();
   std::future<Reply> reply = promise->get_future();
@@ -228,7 +236,11 @@ void Session::End(Error error) {
   unsent_.clear();
   unsent_lookups_.clear();
   const std::map<uint64_t, Callback> unanswered = std::exchange(callbacks_, {});
+  const std::vector<std::weak_ptr<Monitor>> sleepers = std::exchange(sleepers_, {});
   lock.unlock();
+  for (const std::weak_ptr<Monitor>& each : sleepers) {
+    if (const std::shared_ptr<Monitor> monitor = each.lock()) monitor->Callback([] {})();
+  }
   for (const auto& [id, callback] : unanswered) {
     Reply reply{EndError()};
     if (callback) callback(reply);

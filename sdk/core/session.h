@@ -20,6 +20,8 @@
 
 namespace rdmad::core {
 
+class Monitor;
+
 struct Unmapper {
   void operator()(std::byte* memory) const noexcept { munmap(memory, size); }
   size_t size = 0;
@@ -31,6 +33,12 @@ struct Reply {
   Error CheckDescriptors(size_t count) const;
   // Maps the file that is its `index`th descriptor.
   Error Map(size_t index, size_t bytes, Mapping& mapping) const;
+  template <typename Layout>
+  Layout Body() const {
+    Layout layout;
+    body.copy(reinterpret_cast<char*>(&layout), sizeof layout);
+    return layout;
+  }
 
   Error error;
   rings::AttachReply head;
@@ -59,6 +67,9 @@ class Session : public std::enable_shared_from_this<Session> {
 
   void Request(rings::AttachRequest request, Callback callback = nullptr,
                std::span<const std::byte> body = {});
+  // The monitor is resumed when the session ends. Its own socket may not tell it, since the other
+  // ends of its direct rings keep that open.
+  void WakeAtEnd(std::weak_ptr<Monitor> monitor);
   // These two wait up to 30 s.
   Reply Call(const rings::AttachRequest& request);
   Error AwaitGreeting();
@@ -102,6 +113,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Error refusal_;
   uint64_t last_id_ = 0;                    // The hello has 0.
   std::map<uint64_t, Callback> callbacks_;  // Of those with no reply yet, by id.
+  std::vector<std::weak_ptr<Monitor>> sleepers_;
   Queue unsent_;
   std::set<uint64_t> under_way_;
   // Those that wait for the directory have a line of their own, so that they hold up no others.

@@ -130,8 +130,8 @@ void StreamBackend::FindPeer(const Peer& peer, OnFound done) {
 }
 
 // By address, so that it never goes to a successor.
-void StreamBackend::Transmit(const Destination& to, const Buffer& buffer, uint32_t size,
-                             uint64_t token) {
+void StreamBackend::Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
+                             uint32_t /*in_flight*/) {
   requests_.push_back(
       {RDMAD_RELAY_FIRST_PIECE, {.address = to.peer.address}, buffer.Share(), size});
   tokens_[++transmitted_] = token;

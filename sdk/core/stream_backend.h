@@ -25,14 +25,18 @@ class StreamBackend final : public Backend {
   void End(const Error& reason);
   Monitor& monitor() const { return owner_.monitor; }
 
-  void Flush() override { changed_.notify_all(); }
+  bool Flush() override {
+    changed_.notify_all();
+    return false;
+  }
 
   void FindPeer(const Peer& peer, OnFound done) override;
-  Error Acquire(uint32_t size, bool /*first_of_peer*/, Buffer& buffer) override {
+  Error Acquire(const Destination& /*to*/, uint32_t size, bool /*first_of_peer*/,
+                Buffer& buffer) override {
     return Buffer::OnHeap(size, buffer);
   }
-  void Transmit(const Destination& to, const Buffer& buffer, uint32_t size,
-                uint64_t token) override;
+  void Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
+                uint32_t in_flight) override;
   void Cancel(const Destination& to) override {
     requests_.push_back({RDMAD_RELAY_ABANDON, to.peer});
   }

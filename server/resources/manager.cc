@@ -46,6 +46,7 @@ absl::StatusOr<std::unique_ptr<Manager>> Manager::Start(const std::vector<int>& 
                                   *manager->connector_, manager->control_, manager->workers_,
                                   manager->reaper_,
                                   [self = manager.get()] { self->ReaddressAll(); });
+  manager->direct_rings_.emplace(*manager->engines_);
   manager->queues_by_engine_.resize(cpus.size());
   return manager;
 }
@@ -173,6 +174,8 @@ Report Manager::Status() {
     Report report{.counters = router_->cache().counters()};
     report.counters["device_reopenings"] = reopenings_;
     connector_->AddCounters(report.counters);
+    direct_rings_->CountTraffic();
+    report.counters["open_direct_rings"] = direct_rings_->size();
     for (size_t i = 0; i < engines_->size(); ++i) {
       EngineReport& engine = report.engines.emplace_back(EngineReport{engines()[i].cpu()});
       engines()[i].Run([&](engine::Loop& loop) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "dataplane/engine/engine.h"
+#include "server/resources/direct_rings.h"
 #include "server/resources/message_ports.h"
 #include "server/resources/object_table.h"
 #include "server/resources/ports.h"
@@ -140,6 +141,11 @@ class Manager : private engine::Events {
   // A queue's rings can be taken once. An admin may also take the operator's objects.
   absl::StatusOr<Attachment> Attach(const Caller& caller, Kind kind, uint64_t handle);
 
+  template <typename Action>
+  auto WithDirectRings(Action&& action) {
+    return control_.Call([&] { return action(*direct_rings_); });
+  }
+
   // They run in order, on a thread of their own. Setting others waits for the calls in progress.
   void SetEndpointEvents(std::optional<EndpointEvents> events);
 
@@ -202,6 +208,7 @@ class Manager : private engine::Events {
   std::optional<Router> router_;
   std::optional<RcConnector> connector_;
   std::optional<MessagePorts> message_ports_;
+  std::optional<DirectRings> direct_rings_;
   std::vector<size_t> queues_by_engine_;
   std::optional<EndpointEvents> endpoint_events_;
   std::function<void(const PeerEvent&)> on_peer_event_;

@@ -8,6 +8,7 @@ std::vector<EndpointLoad> Manager::SampleEndpoints(const Caller& caller) {
   constexpr size_t kPage = 256;
   std::vector<EndpointLoad> loads;
   const auto add_page = [&] {
+    if (loads.empty()) direct_rings_->CountTraffic();
     const uint64_t after = loads.empty() ? 0 : loads.back().handle;
     const std::vector<Object*> page = objects_.List(caller, Kind::kEndpoint, after, kPage);
     std::map<size_t, std::vector<std::pair<size_t, uint64_t>>> by_engine;

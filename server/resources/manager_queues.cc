@@ -215,6 +215,9 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
                          .confirms = request.confirm_receives,
                          .group = plan.vector != nullptr ? plan.vector->info.group : ""});
     });
+    // A confirm reaches its sender only through the engine.
+    if (request.managed && request.messages)
+      direct_rings_->AddQueuePair(*added, /*may_receive=*/!request.confirm_receives);
     Readdress(*added);  // The port may have changed meanwhile.
     return info;
   });
@@ -272,6 +275,7 @@ void Manager::NameEndpoint(const EndpointInfo& endpoint) {
 
 void Manager::LeaveEngine(QueuePair& queue) {
   if (!std::exchange(queue.in_engine, false)) return;
+  direct_rings_->RemoveQueuePair(queue);
   engine::Engine& owner = engines()[queue.completions->info.engine];
   if (owner.Run([&](engine::Loop& loop) { return loop.StopQueuePair(queue.info.handle); })) {
     reaper_.Wait();

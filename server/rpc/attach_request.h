@@ -47,7 +47,7 @@ inline absl::StatusOr<ParsedAttachRequest> ParseAttachRequest(std::span<const st
                                                    static_cast<uint32_t>(head.kind), " ", fault,
                                                    "; use the client library to send one"));
   };
-  if (head.kind < AttachKind::kHello || head.kind > AttachKind::kAwaitPeer)
+  if (head.kind < AttachKind::kHello || head.kind > AttachKind::kEndDirect)
     return malformed("is unknown");
 
   std::span<std::byte> body;

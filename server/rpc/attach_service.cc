@@ -48,6 +48,15 @@ absl::Status DescribeEntry(const absl::StatusOr<resources::EntryInfo>& entry,
   return absl::OkStatus();
 }
 
+absl::Status GiveDirectEnd(absl::StatusOr<resources::DirectEnd> end, AttachAnswer& answer) {
+  RDMAD_RETURN_IF_ERROR(end.status());
+  answer.reply.handle = end->handle;
+  answer.body = BytesOf(end->sender);
+  answer.descriptors.push_back(std::move(end->file));
+  answer.descriptors.push_back(std::move(end->wake_socket));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::optional<absl::Status> AttachService::AnswerAtOnce(const Client& client,
@@ -61,6 +70,20 @@ std::optional<absl::Status> AttachService::AnswerAtOnce(const Client& client,
       return Attach(client, Kind::kCompletionQueue, request.handle, answer);
     case rings::AttachKind::kQueuePair:
       return Attach(client, Kind::kQueuePair, request.handle, answer);
+    case rings::AttachKind::kOfferDirect:
+      return GiveDirectEnd(manager_.WithDirectRings([&](resources::DirectRings& rings) {
+        return rings.Offer(client.owner, request.handle, request.argument);
+      }),
+                           answer);
+    case rings::AttachKind::kAcceptDirect:
+      return GiveDirectEnd(manager_.WithDirectRings([&](resources::DirectRings& rings) {
+        return rings.Accept(client.owner, request.handle);
+      }),
+                           answer);
+    case rings::AttachKind::kEndDirect:
+      return manager_.WithDirectRings([&](resources::DirectRings& rings) {
+        return rings.End(client.owner, request.handle, /*by_receiver=*/request.argument != 0);
+      });
     case rings::AttachKind::kPeerProblem:
       return DescribeEntry(Lookup(client, request.handle, request.argument), answer);
     case rings::AttachKind::kRemovePeer: {
@@ -153,10 +176,11 @@ absl::Status AttachService::HandOver(const Client& client, const resources::Endp
                   .depth = queue.send_depth,
                   .receive_depth = queue.receive_depth,
                   .handle = endpoint.handle};
-  answer.body = BytesOf(rings::OpenReply{
-                    endpoint.domain.handle, endpoint.region.handle, endpoint.vector.handle,
-                    completions.id, completions.depth, Pack(endpoint.queue_pair.address),
-                    manager_.quota(resources::Quota::kPinnedBytes), queue.area_pages}) +
+  answer.body = BytesOf(rings::OpenReply{endpoint.domain.handle, endpoint.region.handle,
+                                         endpoint.vector.handle, completions.id, completions.depth,
+                                         Pack(endpoint.queue_pair.address),
+                                         manager_.quota(resources::Quota::kPinnedBytes),
+                                         queue.area_pages, endpoint.queue_pair.handle}) +
                 ToProto(endpoint).SerializeAsString();
   return absl::OkStatus();
 }

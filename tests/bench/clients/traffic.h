@@ -9,6 +9,9 @@
 
 namespace rdmad {
 
+// Enough for memory of the largest size to have been touched.
+inline constexpr int kWarmUpMessages = 4;
+
 struct CppCalls {
   absl::Status Post(const char* name, const std::string& data) const {
     return endpoint.Post(name, data);
@@ -47,7 +50,7 @@ struct CCalls {
 inline absl::StatusOr<double> MedianTime(double seconds,
                                          const std::function<absl::Status()>& round_trip) {
   probe::Histogram times;
-  RDMAD_RETURN_IF_ERROR(round_trip());
+  for (int i = 0; i < kWarmUpMessages; ++i) RDMAD_RETURN_IF_ERROR(round_trip());
   const auto end = os::Clock::now() + std::chrono::duration<double>(seconds);
   for (auto start = os::Clock::now(); start < end;) {
     RDMAD_RETURN_IF_ERROR(round_trip());
@@ -72,7 +75,8 @@ absl::StatusOr<double> Pour(const Calls& calls, const std::string& payload, doub
     return std::chrono::duration<double>(os::Clock::now() - start).count();
   };
   size_t count = 0;
-  for (; count < 2 || count % between_clock_reads != 0 || elapsed() < seconds; ++count) {
+  for (; count < kWarmUpMessages || count % between_clock_reads != 0 || elapsed() < seconds;
+       ++count) {
     RDMAD_RETURN_IF_ERROR(calls.Post("sink", payload));
   }
   RDMAD_RETURN_IF_ERROR(calls.Flush());

@@ -100,7 +100,7 @@ TEST_F(Independence, AReceiverThatWasShortOfMemoryTriesAgain) {
   const auto cache = On(poor, "g/cache");
   auto hoarder = On(poor, "g/hoarder");
   ASSERT_EQ(front->Send("hoarder", Pattern(16 * kMebibyte), Patiently()), ok);
-  ASSERT_EQ(front->Send("cache", Pattern(8192), Patiently()), ok);
+  ASSERT_EQ(front->Send("cache", Pattern(100'000), Patiently()), ok);
   ASSERT_EQ(front->Post("cache", Pattern(16 * kMebibyte), Patiently()), ok);
   EXPECT_TRUE(absl::IsDeadlineExceeded(front->Flush(Briefly())));
   Take(*hoarder);
