@@ -171,10 +171,10 @@ absl::Status CheckDevices(const Settings& settings, const Options& options) {
   }
   for (const SelectedDevice& each : *selection) {
     if (each.soft.empty() || options.link != device::LinkMode::kRc) continue;
-    return settings.Blame(
-        "link",
-        absl::InvalidArgumentError("--link rc needs an RDMA device, and " +
-                                   Quote("soft:" + each.soft) + " has only UD; leave --link out"));
+    return settings.Blame("link",
+                          absl::InvalidArgumentError("--link rc needs an RDMA device, and " +
+                                                     Quote("soft:" + each.soft) +
+                                                     " cannot do without UD; leave --link out"));
   }
   return CheckRails(options.objects, *selection);
 }

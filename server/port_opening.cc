@@ -14,7 +14,7 @@ namespace {
 absl::StatusOr<std::unique_ptr<device::Device>> Open(const SelectedDevice& selected,
                                                      const device::EngineCounters& counters,
                                                      device::LinkMode link) {
-  if (!selected.soft.empty()) return device::OpenSoftDevice(selected.soft, counters);
+  if (!selected.soft.empty()) return device::OpenSoftDevice(selected.soft, counters, link);
   RDMAD_RETURN_IF_ERROR(selected.verbs.usable);
   return device::OpenVerbsDevice(selected.verbs.name, selected.verbs.port, counters, link);
 }

@@ -28,6 +28,8 @@ constexpr Symptom kSymptoms[] = {
     {"drop_socket_overflow", "raise the sysctl net.core.rmem_max, and restart the daemon"},
     {"drop_malformed", "something other than rdmad uses the transport's Q_Key; find and stop it"},
     {"drop_wire_version", "a peer runs another release; find it with `rdmactl doctor --cluster`"},
+    {"drop_stray_connection", "something other than rdmad connects to the soft device's TCP port"},
+    {"tcp_unreachable", "large messages take UDP and are slower; open the device's TCP port too"},
     {"packets_lost", "find the path that loses them with `rdmactl mesh`"},
     {"peer_timeouts", "a peer died or cannot be reached; find it with `rdmactl mesh`"},
     {"queue_resets", "the device halted a queue pair; see `rdmactl events` and `dmesg`"},

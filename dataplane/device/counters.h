@@ -21,6 +21,7 @@ namespace rdmad {
   X(kRcBytesReceived, rc_bytes_received)              \
   X(kRcLinksOpened, rc_links_opened)                  \
   X(kRcLinksFailed, rc_links_failed)                  \
+  X(kTcpUnreachable, tcp_unreachable)                 \
   X(kDeviceDoorbells, device_doorbells)               \
   X(kDropBadIcrc, drop_bad_icrc)                      \
   X(kDropBadQkey, drop_bad_qkey)                      \
@@ -31,6 +32,7 @@ namespace rdmad {
   X(kDropWrongDestination, drop_wrong_destination)    \
   X(kDropNoReceiveBuffer, drop_no_receive_buffer)     \
   X(kDropSocketOverflow, drop_socket_overflow)        \
+  X(kDropStrayConnection, drop_stray_connection)      \
   X(kStallCompletionQueueFull, stall_cq_full)         \
   X(kStallAddressHandle, stall_address_handle)        \
   X(kStallPeerLimit, stall_peer_limit)                \
@@ -60,7 +62,8 @@ inline constexpr std::array kCounterNames = {
 };
 // clang-format on
 
-// One engine's counters. Only its thread adds; any thread may read.
+// One engine's counters. Each has one writer at a time, which is nearly always the engine. Any
+// thread may read.
 class Counters {
  public:
   void Add(Counter counter, uint64_t amount = 1) noexcept {

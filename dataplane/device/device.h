@@ -34,6 +34,7 @@ struct Info {
   bool returns_receives = false;    // See QueuePair::ReclaimReceive.
   bool has_ud = true;               // And so address handles.
   bool has_rc = false;
+  bool rc_over_tcp = false;  // Its RC reaches only others that say so too.
   // These two are EFA's ways. Every send must be signalled, and speaks for itself alone.
   bool unordered_sends = false;
   bool hides_senders = false;  // A receive has neither a GRH nor a LID.
@@ -71,6 +72,9 @@ struct Connection {
   uint32_t qpn = 0;
   uint32_t mtu = 0;           // Both ends must give the same...
   uint32_t first_packet = 0;  // ...and here too. It has 24 bits.
+  // These two are for a device that must find the other end and know it for the right one.
+  uint64_t secret = 0;  // The same at both ends.
+  bool other_end_has_connected = false;
 };
 
 class ProtectionDomain {

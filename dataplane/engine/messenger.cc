@@ -5,8 +5,10 @@
 namespace rdmad::engine {
 
 void Messenger::AddPort(Context& context, Port& port, MessagePortSpec spec) {
-  if (spec.rc_events != nullptr) lanes_.Serve(spec.port, spec.handle, *spec.rc_events);
+  RcEvents* const rc_events = spec.rc_events;
   ports_.push_back(std::make_unique<MessagePort>(context, port, std::move(spec), transport_));
+  if (rc_events != nullptr)
+    lanes_.Serve(ports_.back()->self(), ports_.back()->handle(), *rc_events);
 }
 
 std::vector<std::shared_ptr<const void>> Messenger::Detach() {

@@ -26,8 +26,14 @@ void EraseLink(Map& map, const Key& key, const RcLink* link) {
 RcLanes::RcLanes(Context& context, transport::Transport& transport, std::deque<Port>& ports)
     : context_(context), transport_(transport), ports_(ports), spare_packet_(kRcPacketBytes) {}
 
-void RcLanes::Serve(uint16_t port, uint64_t handle, RcEvents& events) {
-  served_[port] = {handle, &events};
+void RcLanes::Serve(const Host& self, uint64_t handle, RcEvents& events) {
+  served_[self.port] = {handle, &events, &self};
+}
+
+// Not a port's link to itself, whose messages are copied in memory.
+bool RcLanes::Serves(const Host& host) const {
+  const auto found = served_.find(host.port);
+  return found != served_.end() && *found->second.self != host;
 }
 
 void RcLanes::Add(RcLinkSpec spec) {

@@ -16,8 +16,8 @@ class RcLanes final : public transport::Lanes {
  public:
   RcLanes(Context& context, transport::Transport& transport, std::deque<Port>& ports);
 
-  // `handle` is that of the message port.
-  void Serve(uint16_t port, uint64_t handle, RcEvents& events);
+  // Both are the message port's, and `self` follows its address.
+  void Serve(const transport::Host& self, uint64_t handle, RcEvents& events);
 
   // It replaces any other link to that host.
   void Add(RcLinkSpec spec);
@@ -45,7 +45,10 @@ class RcLanes final : public transport::Lanes {
   void ArmIdle() noexcept;
   bool TryArmDevices() noexcept;
 
-  bool Serves(const transport::Host& host) const override { return served_.contains(host.port); }
+  bool Serves(const transport::Host& host) const override;
+  bool OverTcp(const transport::Host& host) const override {
+    return ports_[host.port].spec.rc_over_tcp;
+  }
   transport::Reach ReachOf(const transport::Host& host, uint64_t region) override;
   Start Receive(const transport::Host& host, transport::Reach senders,
                 transport::Transfer& transfer, transport::Lane& lane) override;
@@ -58,6 +61,7 @@ class RcLanes final : public transport::Lanes {
   struct Served {
     uint64_t handle = 0;
     RcEvents* events = nullptr;
+    const transport::Host* self = nullptr;
   };
   struct Want {
     transport::Time asked_at{};

@@ -27,6 +27,7 @@ struct PortSpec {
   std::vector<Gid> gids;         // A datagram for any other GID is dropped.
   bool unordered_sends = false;  // As in device::Info.
   bool hides_senders = false;
+  bool rc_over_tcp = false;
 
   bool Has(const Gid& gid) const { return std::find(gids.begin(), gids.end(), gid) != gids.end(); }
 };

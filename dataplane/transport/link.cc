@@ -13,6 +13,11 @@ constexpr uint32_t kPacketsPerStreamTurn = 15;
 // Anybody can make us owe a Reset.
 constexpr uint32_t kMaxQueuedResets = 1024;
 
+uint8_t LanesFlag(const Lanes* lanes, const Host& host) {
+  if (lanes == nullptr || !lanes->Serves(host)) return 0;
+  return lanes->OverTcp(host) ? wire::Header::kHasTcpLanes : wire::Header::kHasLanes;
+}
+
 // A Probe may leave as an Open.
 bool IsQuestion(const Control& control) {
   return control.type == wire::Type::kOpen || control.type == wire::Type::kProbe;
@@ -26,7 +31,7 @@ Link::Link(Ticket ticket, Core& core, const Host& host)
       host_(host),
       name_(static_cast<uint32_t>(core.Random() << Core::kLinkSlotBits) |
             Slab<Link>::SlotOf(ticket)),
-      has_lanes_(core.lanes != nullptr && core.lanes->Serves(host)),
+      lanes_flag_(LanesFlag(core.lanes, host)),
       sent_(core.FirstNumber()),
       oldest_in_flight_(sent_.tail()),
       acked_end_(sent_.tail()),
@@ -91,7 +96,7 @@ size_t Link::Transmit(size_t budget) {
 
 bool Link::SendOne(std::byte* packet) {
   wire::Writer writer(packet);
-  wire::Header header{.flags = has_lanes_ ? wire::Header::kHasLanes : uint8_t{0}, .link = name_};
+  wire::Header header{.flags = lanes_flag_, .link = name_};
   if (core_.has_moved) header.flags |= wire::Header::kMoved;
   writer.Put(header);
   if (signal_.empty()) [[likely]] {
@@ -201,7 +206,7 @@ void Link::ForEachStream(const Sent& sent, Visit&& visit) {
 void Link::OnPacket(const wire::Header& header) {
   used_at_ = kNever;
   reply_path_ = header.path;
-  peer_has_lanes_ = (header.flags & wire::Header::kHasLanes) != 0;
+  peer_has_lanes_ = (header.flags & lanes_flag_) != 0;
 }
 
 void Link::Acknowledge(const wire::Header& header) {

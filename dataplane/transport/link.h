@@ -43,8 +43,8 @@ class Link {
   uint32_t own_mtu() const { return own_mtu_; }
   Time acked_at() const { return acked_at_; }
   bool has_streams() const { return streams_ != 0; }
-  bool has_lanes() const { return has_lanes_; }
-  bool both_have_lanes() const { return has_lanes_ && peer_has_lanes_; }
+  bool has_lanes() const { return lanes_flag_ != 0; }
+  bool both_have_lanes() const { return peer_has_lanes_; }
   Ring<Ticket>& lane_waiters() { return lane_waiters_; }
 
   void AddStream() { ++streams_; }
@@ -122,8 +122,8 @@ class Link {
   Time used_at_ = kNever;  // kNever: since the last sweep.
   bool ready_ = false;
   bool timed_ = false;
-  bool has_lanes_;
-  bool peer_has_lanes_ = false;
+  uint8_t lanes_flag_;           // Of wire::Header, for our kind; 0 if we have none.
+  bool peer_has_lanes_ = false;  // Of the same kind.
   Ring<Ticket> lane_waiters_;
   std::vector<std::byte> signal_;
   Ring<Control> controls_;

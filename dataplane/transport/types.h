@@ -204,6 +204,8 @@ class Lanes {
 
   virtual ~Lanes() = default;
   virtual bool Serves(const Host& host) const = 0;
+  // A soft device's lanes reach only another's, and an adapter's only an adapter's.
+  virtual bool OverTcp(const Host& /*host*/) const { return false; }
   virtual Reach ReachOf(const Host& host, uint64_t region) = 0;
   // Posts receives for the first bytes of `transfer`, and shortens it to those. One stream's
   // transfers may queue behind each other, so their sender must start them in the same order.

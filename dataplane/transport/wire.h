@@ -23,8 +23,9 @@ inline constexpr uint8_t kVersion = 2;
 
 struct Header {
   static constexpr uint8_t kAckNow = 1;
-  static constexpr uint8_t kHasLanes = 2;  // Its sender has RC, and knows its frames.
-  static constexpr uint8_t kMoved = 4;     // Answer to this packet's source from now on.
+  static constexpr uint8_t kHasLanes = 2;     // Its sender has RC.
+  static constexpr uint8_t kMoved = 4;        // Answer to this packet's source from now on.
+  static constexpr uint8_t kHasTcpLanes = 8;  // Its sender has a soft device's RC.
 
   uint8_t version = kVersion;
   uint8_t flags = 0;

@@ -45,7 +45,8 @@ absl::Status Manager::PublishPort(const Port& port) {
                           .mtu = port.state.mtu,
                           .max_sends_per_peer = port.info.max_sends_per_peer,
                           .unordered_sends = port.info.unordered_sends,
-                          .hides_senders = port.info.hides_senders};
+                          .hides_senders = port.info.hides_senders,
+                          .rc_over_tcp = port.info.rc_over_tcp};
     for (const GidEntry& entry : port.state.gids.entries) spec.gids.push_back(entry.gid);
     RDMAD_RETURN_IF_ERROR(engines()[i].Run(
         [&](engine::Loop& loop) { return loop.SetPort(port.index, std::move(spec)); }));

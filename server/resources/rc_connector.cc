@@ -168,6 +168,7 @@ std::shared_ptr<RcDraft> RcConnector::NewDraft(Pool& pool, const Host& host, uin
   std::vector<RcDraft::Site> sites{{pool.port, pool.port->state}};
   for (const Port* port : ports_.usable()) {
     if (port != pool.port && port->info.has_rc &&
+        port->info.rc_over_tcp == pool.port->info.rc_over_tcp &&
         pool.peers.at(host).failures < kFailuresBeforeOneLeg) {
       sites.push_back({port, port->state});
     }

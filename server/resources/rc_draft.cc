@@ -160,7 +160,9 @@ absl::Status RcDraft::Connect(const Site& site, const engine::RcLegSpec& leg, co
                               const RcSignal::Leg& theirs, uint32_t packet_qpn) const {
   device::Connection connection{.route = WithFlowLabel(route),
                                 .mtu = std::min<uint32_t>(site.state.mtu, theirs.mtu),
-                                .first_packet = static_cast<uint32_t>(spec_.id & 0xffffff)};
+                                .first_packet = static_cast<uint32_t>(spec_.id & 0xffffff),
+                                .secret = spec_.id,
+                                .other_end_has_connected = !offered_.empty()};
   for (size_t i = 0; i < leg.stripes.size(); ++i) {
     // Neighbouring labels give different UDP source ports.
     connection.route.flow_label = connection.route.flow_label % 0xfffff + 1;

@@ -52,7 +52,7 @@ absl::Status CheckCommonLink(const Port& port, const Address& peer) {
         absl::StrCat("the port at ", ToIpString(peer.gid),
                      " is used with RC alone, and takes no datagrams; ", "use messages"));
   }
-  if (port.info.has_rc) return absl::OkStatus();
+  if (port.info.has_rc && !port.info.rc_over_tcp) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat(port.name(), " is used with UD alone and the port at ", ToIpString(peer.gid),
                    " with RC alone; give them a kind of link in common with --link or --device"));

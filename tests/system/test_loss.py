@@ -30,7 +30,7 @@ LOSE_5_PERCENT = f"""table inet loss {{
 def test_data_arrives_intact_through_loss(namespace, start_daemon, tmp_path, make, flags):
     namespace.ip("link set lo gso_max_segs 1")  # Or the rule would see a burst as one packet.
     namespace.nft("-f", "-", rules=LOSE_5_PERCENT)
-    sender = start_daemon(prefix=namespace.prefix)
+    sender = start_daemon(prefix=namespace.prefix, flags=["--link", "ud"])
     receiver = start_daemon(prefix=namespace.prefix, directory=sender)
     file = tmp_path / "input"
     file.write_bytes(make())

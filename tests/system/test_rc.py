@@ -106,3 +106,10 @@ def test_a_daemon_without_rc_gets_ud_or_is_told_that_nothing_fits(rc_only, start
                                            (["--link", "dc"], "auto"), (["--rc-links", 1], "4096")])
 def test_wrong_link_flags_are_refused(flags, phrase):
     failed(run("rdmad", "--check-config", *flags), phrase, code=2)
+
+
+def test_large_messages_within_one_daemon_ask_for_no_link(start_daemon, file):
+    daemon = start_daemon()
+    transfer(Station(daemon), Station(daemon), file)
+    assert daemon.counters()["rc_signals_refused"] == 0
+    assert "RC link" not in daemon.process.stderr

@@ -12,6 +12,7 @@
 #include <bit>
 #include <cerrno>
 
+#include "common/base/status.h"
 #include "dataplane/device/soft/icrc.h"
 #include "dataplane/device/soft/queues.h"
 
@@ -32,35 +33,40 @@ bool Watch(const os::Descriptor& epoll, int descriptor, uint32_t events) {
 }  // namespace
 
 absl::Status SoftChannel::AddTo(ChannelGroup& group, os::Descriptor socket, Counters& counters) {
+  RDMAD_ASSIGN_OR_RETURN(std::unique_ptr<RcScheduler> rc_scheduler, RcScheduler::Create());
   os::Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
   os::Descriptor report_event(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
   os::Descriptor inbox_event(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
   if (!epoll.valid() || !report_event.valid() || !inbox_event.valid() ||
       !Watch(epoll, socket.get(), EPOLLIN) || !Watch(epoll, report_event.get(), EPOLLIN) ||
-      !Watch(epoll, inbox_event.get(), EPOLLIN)) {
+      !Watch(epoll, inbox_event.get(), EPOLLIN) ||
+      !Watch(epoll, rc_scheduler->descriptor(), EPOLLIN)) {
     return absl::ErrnoToStatus(errno, "cannot make a soft device's event descriptors");
   }
   group.channels.emplace_back(new SoftChannel(group, counters, std::move(socket), std::move(epoll),
-                                              std::move(report_event), std::move(inbox_event)));
+                                              std::move(report_event), std::move(inbox_event),
+                                              std::move(rc_scheduler)));
   return absl::OkStatus();
 }
 
 SoftChannel::SoftChannel(ChannelGroup& group, Counters& counters, os::Descriptor socket,
                          os::Descriptor epoll, os::Descriptor report_event,
-                         os::Descriptor inbox_event)
+                         os::Descriptor inbox_event, std::unique_ptr<RcScheduler> rc_scheduler)
     : group_(group),
       engine_(group.channels.size()),
       counters_(counters),
       socket_(std::move(socket)),
       epoll_(std::move(epoll)),
       report_event_(std::move(report_event)),
+      rc_scheduler_(std::move(rc_scheduler)),
       inbox_(std::move(inbox_event)),
       transmitter_(counters) {}
 
-void SoftChannel::Progress(bool /*readable*/, absl::FunctionRef<void(uint64_t)> wake) noexcept {
+void SoftChannel::Progress(bool readable, absl::FunctionRef<void(uint64_t)> wake) noexcept {
   in_progress_ = true;
   if (inbox_.pending()) ReadInbox();
   ReadSocket();
+  rc_scheduler_->Progress(readable);
   if (!stalls_.empty()) ResumeOneStall();
   while (!reports_.empty()) {
     const uint64_t cookie = reports_.back();

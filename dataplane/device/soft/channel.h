@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "dataplane/device/soft/inbox.h"
+#include "dataplane/device/soft/rc_scheduler.h"
 #include "dataplane/device/soft/transmitter.h"
 
 namespace rdmad::device::soft {
@@ -36,6 +37,7 @@ class SoftChannel final : public Channel {
   uint32_t engine() const { return engine_; }  // Any thread.
   uint32_t mtu() const { return group_.mtu.load(std::memory_order_relaxed); }
   Counters& counters() { return counters_; }
+  RcScheduler& rc_scheduler() { return *rc_scheduler_; }
   Transmitter& transmitter() { return transmitter_; }
 
   void Attach(SoftQueuePair& queue_pair);
@@ -55,7 +57,8 @@ class SoftChannel final : public Channel {
   };
 
   SoftChannel(ChannelGroup& group, Counters& counters, os::Descriptor socket, os::Descriptor epoll,
-              os::Descriptor report_event, os::Descriptor inbox_event);
+              os::Descriptor report_event, os::Descriptor inbox_event,
+              std::unique_ptr<RcScheduler> rc_scheduler);
 
   void ReadSocket() noexcept;
   // Returns the number of packets in the datagram, or 0 if there was none.
@@ -72,8 +75,9 @@ class SoftChannel final : public Channel {
   const uint32_t engine_;
   Counters& counters_;
   const os::Descriptor socket_;
-  const os::Descriptor epoll_;  // Of the socket, both eventfds, and the sockets in `stalls_`.
+  const os::Descriptor epoll_;  // Of the socket, both eventfds, the scheduler, and `stalls_`.
   const os::Descriptor report_event_;
+  const std::unique_ptr<RcScheduler> rc_scheduler_;
 
   absl::flat_hash_map<uint32_t, SoftQueuePair*> queue_pairs_;
   SoftQueuePair* last_used_ = nullptr;

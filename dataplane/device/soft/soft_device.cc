@@ -4,6 +4,7 @@
 #include "common/base/status.h"
 #include "dataplane/device/queue_limits.h"
 #include "dataplane/device/soft/queues.h"
+#include "dataplane/device/soft/rc_queue_pair.h"
 
 namespace rdmad::device {
 namespace soft {
@@ -11,7 +12,8 @@ namespace {
 
 class SoftDevice final : public Device {
  public:
-  SoftDevice(LocalAddress local, std::unique_ptr<SendSocketPool> send_sockets, size_t engines)
+  SoftDevice(LocalAddress local, std::unique_ptr<SendSocketPool> send_sockets,
+             std::unique_ptr<RcDialler> dialler, size_t engines)
       : local_(std::move(local)),
         info_{.name = local_.device_name,
               .kind = "soft",
@@ -20,10 +22,13 @@ class SoftDevice final : public Device {
               .max_queue_depth = 1 << 15,
               .max_completion_depth = 1 << 20,
               .max_sends_per_peer = 256,
-              .returns_receives = true},
+              .returns_receives = true,
+              .has_rc = dialler != nullptr,
+              .rc_over_tcp = true},
         send_sockets_(std::move(send_sockets)),
         numbers_(engines),
-        group_{.gid = local_.gid} {}
+        group_{.gid = local_.gid},
+        dialler_(std::move(dialler)) {}
 
   const Info& info() const override { return info_; }
   Channel& channel(size_t engine) override { return *group_.channels[engine]; }
@@ -55,6 +60,7 @@ class SoftDevice final : public Device {
   const std::unique_ptr<SendSocketPool> send_sockets_;
   QpnAllocator numbers_;
   ChannelGroup group_;
+  const std::unique_ptr<RcDialler> dialler_;
 };
 
 // The engine has checked every buffer, and the CPU does the copying: nothing needs a key or a pin.
@@ -95,6 +101,9 @@ class SoftProtectionDomain final : public ProtectionDomain {
       return absl::ResourceExhaustedError(
           absl::StrCat(device_.info_.name, " has no free QPN; delete some queue pairs"));
     }
+    if (options.reliable)
+      return std::make_unique<SoftRcQueuePair>(queue, options, *device_.dialler_, device_.numbers_,
+                                               *number);
     return std::make_unique<SoftQueuePair>(queue, options, device_.numbers_, *number);
   }
 
@@ -110,11 +119,19 @@ absl::StatusOr<std::unique_ptr<ProtectionDomain>> SoftDevice::CreateProtectionDo
 }  // namespace soft
 
 absl::StatusOr<std::unique_ptr<Device>> OpenSoftDevice(const std::string& where,
-                                                       const EngineCounters& counters) {
+                                                       const EngineCounters& counters,
+                                                       LinkMode mode) {
   RDMAD_ASSIGN_OR_RETURN(const soft::LocalAddress local, soft::FindLocalAddress(where));
   RDMAD_ASSIGN_OR_RETURN(auto sockets, soft::OpenReceiveSockets(local, counters.size()));
   RDMAD_ASSIGN_OR_RETURN(auto send_sockets, soft::SendSocketPool::Open(local));
-  auto device = std::make_unique<soft::SoftDevice>(local, std::move(send_sockets), counters.size());
+  std::unique_ptr<soft::RcDialler> dialler;
+  if (mode != LinkMode::kUd) {
+    // Without it, large messages take UDP, and `rdmactl devices` shows the link as UD alone.
+    if (auto started = soft::RcDialler::Start(local, *counters.front()); started.ok())
+      dialler = *std::move(started);
+  }
+  auto device = std::make_unique<soft::SoftDevice>(local, std::move(send_sockets),
+                                                   std::move(dialler), counters.size());
   for (size_t engine = 0; engine < counters.size(); ++engine) {
     RDMAD_RETURN_IF_ERROR(device->AddChannel(std::move(sockets[engine]), *counters[engine]));
   }

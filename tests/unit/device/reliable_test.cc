@@ -1,6 +1,7 @@
 // What every device with RC promises. RDMAD_TEST_VERBS_DEVICE=NAME adds port 1 of a verbs device.
 #include <cstdlib>
 
+#include "dataplane/device/soft/soft_device.h"
 #include "dataplane/device/vendor_errors.h"
 #include "dataplane/device/verbs/verbs_device.h"
 #include "tests/support/fake_device.h"
@@ -12,7 +13,7 @@ namespace {
 constexpr uint32_t kReliableBufferBytes = 1 << 20;
 
 std::vector<std::string> ReliableBackends() {
-  std::vector<std::string> names = {"FakeRoce", "FakeMana"};
+  std::vector<std::string> names = {"FakeRoce", "FakeMana", "Soft"};
   if (VerbsDeviceHas(&device::Info::has_rc)) names.emplace_back("Verbs");
   return names;
 }
@@ -22,7 +23,8 @@ class Reliable : public ::testing::TestWithParam<std::string> {
   // One end of a connection, with one buffer.
   struct End {
     explicit End(Host& host)
-        : memory(kReliableBufferBytes),
+        : channel(host.device->channel(0)),
+          memory(kReliableBufferBytes),
           region(host.domain->Register(memory).value()),
           queue(host.device->CreateCompletionQueue(0, 8, 1).value()),
           pair(host.domain->CreateQueuePair(*queue, {4, 4, kDefaultQkey, true}).value()) {}
@@ -48,13 +50,17 @@ class Reliable : public ::testing::TestWithParam<std::string> {
     }
     device::Completion Await() const {
       device::Completion completion{};
-      EXPECT_TRUE(Eventually([&] { return queue->Poll({&completion, 1}) == 1; }));
+      EXPECT_TRUE(Eventually([&] {
+        channel.Progress(true, [](uint64_t) {});
+        return queue->Poll({&completion, 1}) == 1;
+      }));
       return completion;
     }
     std::string Text(size_t bytes) const {
       return {reinterpret_cast<const char*>(memory.data()), bytes};
     }
 
+    device::Channel& channel;
     std::vector<std::byte> memory;
     std::unique_ptr<device::MemoryRegion> region;
     std::unique_ptr<device::CompletionQueue> queue;
@@ -63,8 +69,8 @@ class Reliable : public ::testing::TestWithParam<std::string> {
 
   Reliable() {
     for (const auto& [from, to] : {std::pair(&a_, &b_), std::pair(&b_, &a_)}) {
-      EXPECT_EQ(from->pair->Connect(
-                    {host_.RouteTo(host_.address()), to->pair->number(), host_.port.mtu, 0xfffffe}),
+      EXPECT_EQ(from->pair->Connect({host_.RouteTo(host_.address()), to->pair->number(),
+                                     host_.port.mtu, 0xfffffe, 42, from == &b_}),
                 absl::OkStatus());
       from->pair->Start();
     }
@@ -76,6 +82,7 @@ class Reliable : public ::testing::TestWithParam<std::string> {
       return device::OpenVerbsDevice(std::getenv("RDMAD_TEST_VERBS_DEVICE"), 1, counters,
                                      device::LinkMode::kRc);
     }
+    if (GetParam() == "Soft") return device::OpenSoftDevice(RandomLoopback(), counters);
     const Profile profile = GetParam() == "FakeMana" ? Profile::kMana : Profile::kUdAndRc;
     return std::make_unique<FakeDevice>(fabric_, FakeOptions{.profile = profile});
   }
@@ -109,6 +116,35 @@ TEST_P(Reliable, ASendWaitsForAReceive) {
   EXPECT_EQ(a_.Await().status, device::kSuccess);
 }
 
+TEST_P(Reliable, SendsFillTheReceivesInOrderInBothDirections) {
+  for (End* end : {&a_, &b_}) {
+    for (uint64_t i = 0; i < 3; ++i) {
+      const device::ReceiveRequest receive{i, &end->memory[1000 * (i + 1)], 1000,
+                                           end->region->key()};
+      ASSERT_EQ(end->pair->PostReceives({&receive, 1}), 1U);
+    }
+  }
+  for (End* end : {&a_, &b_}) {
+    for (uint32_t i = 0; i < 3; ++i) {
+      const device::SendRequest send{.id = 10,
+                                     .data = end->memory.data(),
+                                     .length = 100 * i,
+                                     .key = end->region->key(),
+                                     .signalled = true};
+      ASSERT_EQ(end->pair->PostSends({&send, 1}), 1U);
+    }
+  }
+  for (End* end : {&a_, &b_}) {
+    std::vector<uint32_t> lengths;
+    for (int i = 0; i < 6; ++i) {
+      const device::Completion completion = end->Await();
+      EXPECT_EQ(completion.status, device::kSuccess);
+      if (completion.id == lengths.size()) lengths.push_back(completion.length);
+    }
+    EXPECT_THAT(lengths, ::testing::ElementsAre(0, 100, 200));
+  }
+}
+
 TEST_P(Reliable, ASendNeverLandsPastItsReceive) {
   b_.Receive(100);
   a_.Send(std::string(3000, 'x'));
@@ -129,8 +165,9 @@ TEST_P(Reliable, ADestroyedQueuePairWritesNothingAndFailsItsPeer) {
 }
 
 TEST_P(Reliable, WithoutUdThereAreNoDatagramsAndNoAddressHandles) {
-  const absl::StatusCode code =
-      GetParam() == "FakeRoce" ? absl::StatusCode::kOk : absl::StatusCode::kUnimplemented;
+  const absl::StatusCode code = GetParam() == "FakeRoce" || GetParam() == "Soft"
+                                    ? absl::StatusCode::kOk
+                                    : absl::StatusCode::kUnimplemented;
   EXPECT_EQ(host_.domain->CreateQueuePair(*a_.queue, {1, 1}).status().code(), code);
   EXPECT_EQ(host_.domain->CreateAddressHandle(host_.RouteTo(host_.address())).status().code(),
             code);

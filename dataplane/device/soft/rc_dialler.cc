@@ -1,0 +1,167 @@
+#include "dataplane/device/soft/rc_dialler.h"
+
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+#include "common/os/errors.h"
+#include "dataplane/device/soft/wire.h"
+
+namespace rdmad::device::soft {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Anybody can connect, so few may wait, and briefly.
+constexpr size_t kMostCallers = 32;
+constexpr auto kPatience = 1000ms;
+// About as long as an adapter tries before it fails a send.
+constexpr auto kLongestSilence = 1500ms;
+
+os::Descriptor NewTcpSocket(const LocalAddress& local) {
+  return os::Descriptor(socket(local.gid.IsIpv4() ? AF_INET : AF_INET6,
+                               SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+bool SetNumber(const os::Descriptor& socket, int level, int name, int value) {
+  return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
+}
+
+// An accepted socket has its listener's.
+bool SetTcpOptions(const os::Descriptor& socket) {
+  return SetNumber(socket, SOL_TCP, TCP_NODELAY, 1) &&
+         SetNumber(socket, SOL_TCP, TCP_USER_TIMEOUT, kLongestSilence.count());
+}
+
+bool AwaitEvent(const os::Descriptor& socket, int16_t event, os::Clock::time_point give_up) {
+  pollfd watched{socket.get(), event};
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(give_up - os::Clock::now());
+  errno = ETIMEDOUT;
+  return left.count() > 0 && poll(&watched, 1, static_cast<int>(left.count())) == 1;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RcDialler>> RcDialler::Start(const LocalAddress& local,
+                                                            Counters& counters) {
+  std::unique_ptr<RcDialler> self(new RcDialler(local, counters));
+  const os::Descriptor& listener = self->listener_ = NewTcpSocket(local);
+  const auto address = SocketAddress::From(local.gid, kRocePort, local.interface_index);
+  // With that low mark, a caller's socket is readable only once its whole hello is there.
+  if (!listener.valid() || !SetTcpOptions(listener) ||
+      !SetNumber(listener, SOL_SOCKET, SO_REUSEADDR, 1) ||
+      !SetNumber(listener, SOL_SOCKET, SO_RCVLOWAT, sizeof(Hello)) ||
+      bind(listener.get(), &address.any, address.size()) != 0 ||
+      listen(listener.get(), SOMAXCONN) != 0) {
+    return os::LastError(
+        absl::StrCat("cannot listen on TCP port ", kRocePort, " of ", ToIpString(local.gid)));
+  }
+  RDMAD_ASSIGN_OR_RETURN(self->poller_, os::Poller::Create());
+  RDMAD_RETURN_IF_ERROR(self->poller_.Add(listener.get(), listener.get()));
+  self->thread_ = std::thread(&RcDialler::Listen, self.get());
+  pthread_setname_np(self->thread_.native_handle(), "rdmad-tcp");
+  return self;
+}
+
+RcDialler::~RcDialler() {
+  if (!thread_.joinable()) return;
+  stopping_ = true;
+  poller_.Interrupt();
+  thread_.join();
+}
+
+void RcDialler::Expect(uint32_t qpn, const Connection& connection, Adopt adopt) {
+  const std::lock_guard lock(mutex_);
+  expected_[qpn] = {connection, std::move(adopt)};
+}
+
+void RcDialler::Forget(uint32_t qpn) {
+  const std::lock_guard lock(mutex_);
+  expected_.erase(qpn);
+}
+
+absl::StatusOr<os::Descriptor> RcDialler::Dial(uint32_t qpn, const Connection& connection) {
+  os::Descriptor socket = NewTcpSocket(local_);
+  const auto from = SocketAddress::From(local_.gid, 0, local_.interface_index);
+  if (!socket.valid() || !SetTcpOptions(socket) ||
+      !SetNumber(socket, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1) ||
+      bind(socket.get(), &from.any, from.size()) != 0) {
+    return os::LastError("cannot open a TCP socket");
+  }
+  const auto to =
+      SocketAddress::From(connection.route.destination, kRocePort, local_.interface_index);
+  const Hello hello{qpn, connection.qpn, connection.secret};
+  const auto give_up = os::Clock::now() + kPatience;
+  const bool heard = (connect(socket.get(), &to.any, to.size()) == 0 || errno == EINPROGRESS) &&
+                     AwaitEvent(socket, POLLOUT, give_up) &&
+                     send(socket.get(), &hello, sizeof hello, MSG_NOSIGNAL) == sizeof hello &&
+                     AwaitEvent(socket, POLLIN, give_up);
+  if (!heard) {
+    absl::Status problem = absl::UnavailableError(
+        absl::StrCat(os::LastError(absl::StrCat("cannot reach its TCP port ", kRocePort)).message(),
+                     "; large messages take UDP, which is slower, until that port is open"));
+    const std::lock_guard lock(mutex_);
+    counters_.Add(Counter::kTcpUnreachable);
+    return problem;
+  }
+  char answer = 0;
+  if (recv(socket.get(), &answer, 1, 0) == 1) return socket;
+  return absl::UnavailableError("the other end no longer expects that connection");
+}
+
+void RcDialler::Listen() {
+  while (!stopping_) {
+    for (const epoll_event& event : poller_.Wait(callers_.empty() ? -1 : kPatience.count() / 4)) {
+      const auto is_ready = [&](const Caller& each) {
+        return std::cmp_equal(each.socket.get(), event.data.u64);
+      };
+      if (const auto caller = std::ranges::find_if(callers_, is_ready); caller != callers_.end()) {
+        Screen(caller);
+      } else if (std::cmp_equal(listener_.get(), event.data.u64)) {
+        Accept();
+      }
+    }
+    while (callers_.size() > kMostCallers ||
+           (!callers_.empty() && callers_.front().give_up <= os::Clock::now())) {
+      Screen(callers_.begin());
+    }
+  }
+}
+
+void RcDialler::Accept() {
+  SocketAddress address{};
+  socklen_t size = sizeof address;
+  os::Descriptor socket(
+      accept4(listener_.get(), &address.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (socket.valid() && poller_.Add(socket.get(), socket.get()).ok()) {
+    callers_.push_back({std::move(socket), address.gid(), os::Clock::now() + kPatience});
+  } else if (errno != EAGAIN && errno != ECONNABORTED) {
+    std::this_thread::sleep_for(100ms);  // The listener stays readable, and we would spin.
+  }
+}
+
+void RcDialler::Screen(std::list<Caller>::iterator place) {
+  Caller caller = std::move(*place);
+  callers_.erase(place);
+  poller_.Remove(caller.socket.get());
+  Hello hello;
+  const bool spoke = recv(caller.socket.get(), &hello, sizeof hello, 0) == sizeof hello;
+  const std::lock_guard lock(mutex_);
+  const auto found = expected_.find(hello.to_qpn);
+  const Connection* wanted =
+      spoke && found != expected_.end() ? &found->second.connection : nullptr;
+  if (wanted == nullptr || wanted->secret != hello.secret || wanted->qpn != hello.from_qpn ||
+      wanted->route.destination != caller.address ||
+      !SetNumber(caller.socket, SOL_SOCKET, SO_RCVLOWAT, 1) ||
+      send(caller.socket.get(), "", 1, MSG_NOSIGNAL) != 1) {
+    return counters_.Add(Counter::kDropStrayConnection);
+  }
+  expected_.extract(found).mapped().adopt(std::move(caller.socket));
+}
+
+}  // namespace rdmad::device::soft
