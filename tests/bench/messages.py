@@ -69,6 +69,6 @@ def memory_for_peers() -> str:
 
 def rows(rounds: int) -> list[str]:
     subjects.set_loopback()
-    with subjects.two_daemons() as (first, second):
+    with subjects.two_daemons(first_flags=["--link", "ud"]) as (first, second):
         table = [*between_engines(rounds, first, second), between_clients(rounds, first, second)]
     return [*table, memory_for_peers()]
