@@ -52,6 +52,10 @@ struct DirectEntry {
 };
 static_assert(std::atomic<DirectEntry>::is_always_lock_free);
 
+// For one endpoint. Each costs its ends a descriptor, and a receiver polls all of its own.
+inline constexpr size_t kMostIncomingRings = 16;
+inline constexpr size_t kMostOutgoingRings = 64;
+
 // A receiver holds its window of messages up to the first size, and so many bytes of larger ones.
 inline constexpr uint32_t kDirectSmallBytes = 4096;
 inline constexpr uint64_t kDirectBudgetBytes = 64 << 20;

@@ -111,6 +111,7 @@ class Backend : public Pinned<Backend>::Target {
     // Not when the last is read, since it may yet be put back.
     if (++released_ == arrived_ && left_ && !owner_.options.gateway()) Close();
   }
+  uint64_t read() const { return read_; }
   bool has_unread() const { return read_ != arrived_; }
   virtual uint64_t arriving_bytes() const = 0;
   // Whether a large message has been announced, or is on its way.

@@ -26,6 +26,7 @@ bool DirectReceiver::HasEntry() const {
 bool DirectReceiver::Poll(Backend& origin, Inbox& inbox) {
   if (!HasEntry()) {
     if (untold_ != 0) TellSender();
+    closed_ |= sender_ended_;
     return false;
   }
   // The sender's earlier messages went through the engine, and are in the completion ring by now.

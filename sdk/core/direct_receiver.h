@@ -48,6 +48,8 @@ class DirectReceiver : public Pinned<DirectReceiver>::Target {
   bool Poll(Backend& origin, Inbox& inbox);
   // Afterwards, two calls of Poll give all that was delivered.
   void Close();
+  // The daemon's word, since a sender that scribbles can spoil the closing mark.
+  void OnSenderEnded() { sender_ended_ = true; }
 
   // As in WakeSource.
   void Watch(Watchlist& list) const;
@@ -79,6 +81,7 @@ class DirectReceiver : public Pinned<DirectReceiver>::Target {
   uint64_t progress_ = 0;
   uint32_t untold_ = 0;  // Changes that the sender has not been told of.
   bool started_ = false;
+  bool sender_ended_ = false;
   bool closed_ = false;
 };
 

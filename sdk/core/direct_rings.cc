@@ -43,8 +43,15 @@ void DirectRings::Accept(uint64_t handle) {
 }
 
 void DirectRings::OnNews(const rings::Completion& news) {
-  if (news.opcode == rings::Opcode::kDirectOffered) return Accept(news.user_data);
-  // A receiver finds the mark in its ring.
+  if (news.opcode == rings::Opcode::kDirectOffered) {
+    if (offers_.size() == rings::kMostIncomingRings) offers_.pop_front();  // Some have ended.
+    offers_.push_back(news.user_data);
+    read_at_offer_ = backend_.read();
+    return;
+  }
+  for (const auto& receiver : receivers_) {
+    if (receiver->handle() == news.user_data) receiver->OnSenderEnded();
+  }
   DirectSender* sender = Find(news.peer);
   if (sender != nullptr && sender->handle() == news.user_data) sender->Close();
   if (news.length != 0) owner_.outbox.OnUnread(news.peer, news.length);
@@ -96,6 +103,9 @@ void DirectRings::EndClosedSenders() {
 }
 
 bool DirectRings::Receive() {
+  // A ring would only let senders leave more with an application that does not read.
+  for (; !offers_.empty() && backend_.read() > read_at_offer_; offers_.pop_front())
+    Accept(offers_.front());
   bool changed = false;
   std::erase_if(receivers_, [&](const std::shared_ptr<DirectReceiver>& receiver) {
     changed |= receiver->Poll(backend_, owner_.inbox);

@@ -25,7 +25,9 @@ class DirectRings {
         queue_pair_(queue_pair),
         window_(window) {}
 
-  bool empty() const { return senders_.empty() && receivers_.empty() && failures_.empty(); }
+  bool empty() const {
+    return senders_.empty() && receivers_.empty() && offers_.empty() && failures_.empty();
+  }
 
   // Null unless that peer has accepted a ring.
   DirectSender* To(const Destination& peer) {
@@ -90,6 +92,8 @@ class DirectRings {
   const uint32_t window_;
   std::map<uint64_t, std::shared_ptr<DirectSender>> senders_;  // By the peer's incarnation.
   std::vector<std::shared_ptr<DirectReceiver>> receivers_;
+  std::deque<uint64_t> offers_;  // They are accepted once another message has been read.
+  uint64_t read_at_offer_ = 0;
   std::deque<rings::Completion> failures_;
   bool receiving_ = true;
   bool sweep_scheduled_ = false;

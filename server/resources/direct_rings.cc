@@ -10,10 +10,6 @@
 namespace rdmad::resources {
 namespace {
 
-// Each costs its ends a descriptor, and a receiver polls all of its own.
-constexpr size_t kMostIncoming = 16;
-constexpr size_t kMostOutgoing = 64;
-
 absl::StatusOr<os::Descriptor> Duplicate(const os::Descriptor& original) {
   os::Descriptor copy(fcntl(original.get(), F_DUPFD_CLOEXEC, 0));
   if (!copy.valid()) return os::LastError("cannot pass a direct ring's descriptor");
@@ -68,8 +64,8 @@ absl::StatusOr<DirectEnd> DirectRings::Offer(OwnerId owner, uint64_t queue,
     return absl::NotFoundError("that peer takes no direct ring from this endpoint; use the engine");
   }
   Ring ring{&from->second, to->second};
-  if (ring.sender->outgoing.size() >= kMostOutgoing ||
-      ring.receiver->incoming.size() >= kMostIncoming) {
+  if (ring.sender->outgoing.size() >= rings::kMostOutgoingRings ||
+      ring.receiver->incoming.size() >= rings::kMostIncomingRings) {
     return absl::ResourceExhaustedError("one end has too many direct rings; use the engine");
   }
   ring.charge = Charge(ring.sender->queue->charge.account());
