@@ -153,6 +153,23 @@ int rdmad_resolve(rdmad_endpoint* endpoint, const char* name, rdmad_address* add
       endpoint, [&](Endpoint& self) { return self.Resolve(name, *address, Deadline(timeout_ns)); });
 }
 
+int rdmad_allocate(rdmad_endpoint* endpoint, size_t size, rdmad_buffer* buffer,
+                   int64_t timeout_ns) {
+  if (buffer == nullptr) return c::FailNull("the buffer");
+  *buffer = {};
+  return c::With(endpoint, [&](Endpoint& self) {
+    std::shared_ptr<std::byte> memory;
+    Error error = self.Allocate(size, memory, Deadline(timeout_ns));
+    if (!error) *buffer = {memory.get(), size, new std::shared_ptr<std::byte>(memory)};
+    return error;
+  });
+}
+
+void rdmad_buffer_free(rdmad_buffer* buffer) {
+  if (buffer == nullptr) return;
+  delete static_cast<std::shared_ptr<std::byte>*>(std::exchange(*buffer, {}).owner);
+}
+
 int rdmad_recv(rdmad_endpoint* endpoint, rdmad_message* message, int64_t timeout_ns) {
   if (message == nullptr) return c::FailNull("the place for the message");
   *message = {};

@@ -48,6 +48,7 @@ class Backend : public Pinned<Backend>::Target {
     bool shares_memory = false;
     uint64_t memory_quota = UINT64_MAX;  // In bytes. Its user's other endpoints need some too.
   };
+  using OnAllocated = std::function<void(const Error&, std::shared_ptr<std::byte>)>;
   using OnFound = std::function<void(const Error&, const Destination&)>;
 
   explicit Backend(const Owner& owner) : owner_(owner) {}
@@ -82,6 +83,19 @@ class Backend : public Pinned<Backend>::Target {
   // holds it all.
   virtual Error Acquire(const Destination& to, uint32_t size, bool first_of_peer,
                         Buffer& buffer) = 0;
+  // Memory for the application, which is on the heap unless the daemon can share it. `done` may
+  // run before this returns.
+  virtual void Allocate(size_t size, const OnAllocated& done) {
+    auto* const memory = static_cast<std::byte*>(std::calloc(size, 1));
+    done(
+        memory != nullptr ? Error() : ResourcesError("allocate " + std::to_string(size) + " bytes"),
+        {memory, std::free});
+  }
+  // In place of Acquire, if the message can be sent from where it is.
+  virtual bool Lend(const Destination& /*to*/, const void* /*data*/, uint32_t /*size*/,
+                    Buffer& /*buffer*/) {
+    return false;
+  }
   // All the steps at once, for a peer with no unfinished message. False if it takes the steps.
   virtual bool TryDeliver(const Destination& /*to*/, const void* /*data*/, uint32_t /*size*/) {
     return false;

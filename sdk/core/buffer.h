@@ -23,7 +23,8 @@ struct Block : Pinned<Block>::Target {
   bool idle() const { return free.size() == buffers; }
 
   std::shared_ptr<std::byte> memory;
-  uint64_t region;  // 0 if it is on the heap, where the daemon cannot reach it.
+  uint64_t region;     // 0 if it is on the heap, where the daemon cannot reach it.
+  uint64_t start = 0;  // Of the first buffer, in the memory.
   uint32_t buffer_bytes;
   uint32_t buffers;
   std::vector<uint32_t> free;  // The last is the warmest in the cache.
@@ -67,7 +68,7 @@ class Buffer {
   const Block* block() const { return block_.get(); }
   uint32_t index() const { return index_; }
   uint64_t region() const { return block_->region; }
-  uint64_t offset() const { return uint64_t{index_} * block_->buffer_bytes; }
+  uint64_t offset() const { return block_->start + uint64_t{index_} * block_->buffer_bytes; }
   std::byte* data() const { return block_->memory.get() + offset(); }
   // Keeps the bytes readable after the buffer has gone.
   std::shared_ptr<const std::byte> Share() const { return {block_->memory, data()}; }

@@ -270,7 +270,7 @@ Error Endpoint::Submit(Call& call, const Outgoing& outgoing, Deadline& deadline,
     ExpectAnswer();
     return {};
   }
-  Draft draft;
+  Draft draft{.source = outgoing.data};
   Error error;
   const auto reserve = [&](bool waits) {
     if (backend_ == nullptr || closing_) [[unlikely]] {
@@ -290,6 +290,7 @@ Error Endpoint::Submit(Call& call, const Outgoing& outgoing, Deadline& deadline,
   }
   if (error) return OfMessage(error, false);
 
+  if (draft.written) return Commit(outgoing.peer, draft, ticket);
   const auto write = [&] {
     if (outgoing.fill != nullptr)
       return outgoing.fill(outgoing.context, draft.buffer.data(), outgoing.size);
@@ -375,6 +376,25 @@ Error Endpoint::Resolve(const char* name, rdmad_address& address, Deadline deadl
   });
   if (waited == Waited::kDone) return error;
   return waited == Waited::kTimedOut ? NoAnswerError(run_directory_) : InterruptedError();
+}
+
+Error Endpoint::Allocate(size_t size, std::shared_ptr<std::byte>& memory, Deadline deadline) {
+  Call call(*this);
+  if (Error error = CheckWorking()) return error;
+  if (size == 0)
+    return {RDMAD_INVALID_ARGUMENT, "the size is not positive; allocate one byte or more"};
+  // The answer may come after the deadline.
+  const auto answer =
+      std::make_shared<std::optional<std::pair<Error, std::shared_ptr<std::byte>>>>();
+  backend_->Allocate(size, [answer](const Error& error, std::shared_ptr<std::byte> allocated) {
+    answer->emplace(error, std::move(allocated));
+  });
+  // A caller that came back after a signal would start again, and a large buffer takes long.
+  if (Await(
+          call, deadline, [&] { return answer->has_value(); }, EndedBy::kNothing) != Waited::kDone)
+    return NoAnswerError(run_directory_);
+  memory = std::move((*answer)->second);
+  return (*answer)->first;
 }
 
 // Receiving.

@@ -41,6 +41,7 @@ class Endpoint final : public Monitor {
   Error Flush(uint64_t posted, Deadline deadline);
   Error Abandon(const rdmad_peer& peer, uint64_t& count);
   Error Resolve(const char* name, rdmad_address& address, Deadline deadline);
+  Error Allocate(size_t size, std::shared_ptr<std::byte>& memory, Deadline deadline);
 
   // A message above `capacity` stays.
   Error Receive(rdmad_message& message, size_t capacity, Deadline deadline);

@@ -228,6 +228,9 @@ Error Outbox::Reserve(const rdmad_peer& peer, size_t size, bool waits, bool over
   draft.route = &route;
   draft.opening = opening_;
   if (options_.gateway()) return Acquire(route, size, draft.buffer);
+  draft.written = size > options_.slot_bytes && !options_.datagrams() &&
+                  backend_->Lend(route.destination, draft.source, size, draft.buffer);
+  if (draft.written) return {};
   if (route.queued.empty() && MayTransmit(route, size)) [[likely]] {
     Error error = Acquire(route, size, draft.buffer);
     // After a refusal, its earlier messages may yet give back the memory that is missing.

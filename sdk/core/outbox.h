@@ -29,6 +29,8 @@ struct Send {
 
 // Memory for a message that is yet to be written and posted.
 struct Draft {
+  const void* source = nullptr;  // The application's bytes, if it has them already.
+  bool written = false;          // The buffer is that very memory.
   Buffer buffer;
   uint32_t size = 0;
   Route* route = nullptr;  // Clear it when giving up the lock.

@@ -243,6 +243,15 @@ Error RingBackend::Acquire(const Destination& to, uint32_t size, bool first_of_p
   return pool_->Acquire(size, first_of_peer, buffer);
 }
 
+void RingBackend::Allocate(size_t size, const OnAllocated& done) {
+  Ask({.kind = AttachKind::kAllocate, .handle = parts_.domain, .argument = size},
+      [this, done](Reply& reply) {
+        std::shared_ptr<std::byte> memory;
+        const Error error = shared_.Add(reply, session_, memory);
+        done(error, std::move(memory));
+      });
+}
+
 void RingBackend::Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
                            uint32_t in_flight) {
   if (direct_->Take(to, buffer, size, token, in_flight)) return;

@@ -8,6 +8,7 @@
 #include "sdk/core/direct_rings.h"
 #include "sdk/core/receive_ring.h"
 #include "sdk/core/session.h"
+#include "sdk/core/shared_buffers.h"
 
 namespace rdmad::core {
 
@@ -33,6 +34,11 @@ class RingBackend final : public Backend, public WakeSource {
   void AskProblem(uint64_t id, const std::function<void(const std::string&)>& done) override;
 
   Error Acquire(const Destination& to, uint32_t size, bool first_of_peer, Buffer& buffer) override;
+  void Allocate(size_t size, const OnAllocated& done) override;
+  bool Lend(const Destination& to, const void* data, uint32_t size, Buffer& buffer) override {
+    // A direct ring's one copy costs less than the engine's two.
+    return direct_->To(to) == nullptr && shared_.Lend(data, size, buffer);
+  }
   bool TryDeliver(const Destination& to, const void* data, uint32_t size) override {
     DirectSender* direct = direct_->To(to);
     return direct != nullptr && direct->TryDeliver(data, size);
@@ -82,6 +88,7 @@ class RingBackend final : public Backend, public WakeSource {
   std::optional<BufferPool> pool_;
   std::optional<ReceiveRing> receives_;
   std::optional<DirectRings> direct_;
+  SharedBuffers shared_;
 
   std::shared_ptr<Sender> sender_;         // Of the last message.
   std::deque<rings::SendEntry> controls_;  // They wait for room in the send ring.

@@ -195,6 +195,13 @@ absl::Status Endpoint::PostInPlace(const Peer& peer, size_t size, Fill fill,
   return Translate(rdmad_post_in_place(handle_, &to, size, call, &fill, SendTimeout(deadline)));
 }
 
+absl::StatusOr<std::shared_ptr<char>> Endpoint::Allocate(size_t size, Deadline deadline) {
+  rdmad_buffer buffer;
+  RDMAD_RETURN_IF_ERROR(Translate(rdmad_allocate(handle_, size, &buffer, SendTimeout(deadline))));
+  return std::shared_ptr<char>(static_cast<char*>(buffer.data),
+                               [buffer](char*) mutable { rdmad_buffer_free(&buffer); });
+}
+
 absl::Status Endpoint::Flush(std::optional<Deadline> deadline) {
   return Translate(rdmad_flush(handle_, SendTimeout(deadline)));
 }

@@ -40,6 +40,22 @@ def test_buffers_of_any_kind_are_sent_as_their_elements(pair):
             a.send("b", data)
 
 
+def test_allocated_memory_is_sent_in_any_shape_and_outlasts_its_endpoint(pair):
+    a, b = pair
+    array = numpy.frombuffer(a.allocate(MIB), dtype="u4")
+    array[:] = numpy.arange(array.size)
+    into = b.allocate(MIB)
+    for part in array, array[3:5000], array[::2]:
+        a.send("b", part, TIMEOUT)
+        assert into[:b.recv_into(into, TIMEOUT).size] == part.tobytes()
+    for size in 0, -1, 1 << 64:
+        with pytest.raises(rdmad.Error, match="byte"):
+            a.allocate(size)
+    a.close()
+    gc.collect()
+    assert array[-1] == array.size - 1
+
+
 def test_recv_into_keeps_a_message_that_does_not_fit(pair):
     a, b = pair
     sent = numpy.arange(5000.0).reshape(50, 100)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from ctypes import byref, c_uint64, string_at
-from typing import TYPE_CHECKING, Any
+from ctypes import byref, c_char, c_uint64, string_at
+from typing import TYPE_CHECKING, Any, cast
 
 from . import _native, errors
 from ._handle import Handle
@@ -76,21 +76,27 @@ class Endpoint(EndpointBase, Source[Message]):
         """
         self._submit(peer, data, None, Deadline(timeout))
 
+    def allocate(self, size: int, timeout: float | None = 30) -> memoryview:
+        """Memory that is sent in place: leave a message's bytes alone until it has its outcome."""
+        buffer, wanted = (c_uint64 * 3)(), c_uint64(max(0, min(size, 1 << 63)))  # An rdmad_buffer.
+        self._handle.wait(Deadline(timeout), "rdmad_allocate", wanted, buffer)
+        memory = (c_char * size).from_address(buffer[0])
+        weakref.finalize(memory, _native.quick.rdmad_buffer_free, buffer).atexit = False
+        return memoryview(memory).cast("B")
+
     def flush(self, timeout: float | None = None) -> None:
         """Waits for all that has been posted, and raises the first failure not yet reported."""
         posted = c_uint64(self._handle.info().posted)
         self._handle.wait(Deadline(timeout), "rdmad_flush_first", posted)
 
     def recv(self, timeout: float | None = None) -> Message:
-        message: Message = self._receive(None, Deadline(timeout))
-        return message
+        return cast(Message, self._receive(None, Deadline(timeout)))
 
     _take = recv
 
     def recv_into(self, buffer: Any, timeout: float | None = None) -> Received:
         """Copies the next message into `buffer`. One that does not fit stays: TooLongError."""
-        received: Received = self._receive(buffer_arguments(buffer, True), Deadline(timeout))
-        return received
+        return cast(Received, self._receive(buffer_arguments(buffer, True), Deadline(timeout)))
 
     def _receive(self, into: tuple[Any, ...] | None, deadline: Deadline | None) -> Any:
         """With no deadline it gives None in place of waiting."""

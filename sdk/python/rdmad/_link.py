@@ -11,7 +11,7 @@ import threading
 import urllib.parse
 import weakref
 from concurrent.futures import Future
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import grpc  # type: ignore
 from google.protobuf import descriptor_pb2, symbol_database  # type: ignore
@@ -63,14 +63,11 @@ def methods(service: str) -> dict[str, Any]:
             for method in each.method}
 
 
-class Stream:
+class Stream(Iterator[Any]):
     """The responses of a call. cancel() is safe from any thread."""
 
     def __init__(self, link: Link, call: Any) -> None:
         self._link, self._call = link, call
-
-    def __iter__(self) -> Stream:
-        return self
 
     def __next__(self) -> Any:
         _check_not_forked()

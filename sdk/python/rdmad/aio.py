@@ -6,8 +6,8 @@ import asyncio
 import contextlib
 from ctypes import byref, c_uint64
 from functools import partial
-from typing import (Any, Awaitable, Callable, Concatenate, Coroutine, Generator, Generic, Iterable,
-                    Iterator, ParamSpec, Self, TYPE_CHECKING, TypeVar, cast)
+from typing import (Any, AsyncIterator, Awaitable, Callable, Concatenate, Coroutine, Generator,
+                    Iterable, Iterator, ParamSpec, Self, TYPE_CHECKING, TypeVar, cast)
 
 from . import _client, _endpoint, _groups, _process
 from ._driver import Driver
@@ -55,11 +55,8 @@ class _Closable:
         await _in_thread(self._blocking.__exit__, *exception)
 
 
-class _Source(_Closable, Generic[T]):
+class _Source(_Closable, AsyncIterator[T]):
     _take: Callable[..., Awaitable[T]]
-
-    def __aiter__(self) -> Self:
-        return self
 
     async def __anext__(self) -> T:
         try:
@@ -136,6 +133,9 @@ class Endpoint(_endpoint.EndpointBase, _Source[Message]):
     async def post(self, peer: str, data: Any, timeout: float | None = None) -> None:
         await self._submit(peer, data, None, Deadline(timeout))
 
+    async def allocate(self, size: int, timeout: float | None = 30) -> memoryview:
+        return await _in_thread(self._blocking.allocate, size, timeout)
+
     async def flush(self, timeout: float | None = None) -> None:
         posted = c_uint64(self._handle.info().posted)
         await self._call(object(), Deadline(timeout), "rdmad_flush_first", posted)
@@ -178,14 +178,11 @@ class Membership(_Closable):
     problem = property(lambda self: self._blocking.problem)
 
 
-class Responses:
+class Responses(AsyncIterator[Any]):
     """What awaiting a streaming method gives. Cancelling a task that reads it ends the call."""
 
     def __init__(self, stream: Any) -> None:
         self._stream, self.cancel = stream, stream.cancel
-
-    def __aiter__(self) -> Responses:
-        return self
 
     async def __anext__(self) -> Any:
         try:

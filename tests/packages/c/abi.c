@@ -167,6 +167,10 @@ FIELD(rdmad_message, peer, 24, 56);
 FIELD(rdmad_message, token, 80, 8);
 FIELD(rdmad_message, reserved, 88, 32);
 PIN(sizeof(rdmad_message) == 120);
+FIELD(rdmad_buffer, data, 0, 8);
+FIELD(rdmad_buffer, size, 8, 8);
+FIELD(rdmad_buffer, owner, 16, 8);
+PIN(sizeof(rdmad_buffer) == 24);
 
 FIELD(rdmad_info, address, 0, 48);
 FIELD(rdmad_info, posted, 48, 8);
@@ -236,6 +240,8 @@ int rdmad_post_in_place(rdmad_endpoint*, const rdmad_peer*, size_t, void (*)(voi
 int rdmad_flush(rdmad_endpoint*, int64_t);
 int rdmad_abandon(rdmad_endpoint*, const rdmad_peer*, uint64_t*);
 int rdmad_resolve(rdmad_endpoint*, const char*, rdmad_address*, int64_t);
+int rdmad_allocate(rdmad_endpoint*, size_t, rdmad_buffer*, int64_t);
+void rdmad_buffer_free(rdmad_buffer*);
 int rdmad_recv(rdmad_endpoint*, rdmad_message*, int64_t);
 int rdmad_recv_into(rdmad_endpoint*, void*, size_t, rdmad_message*, int64_t);
 int rdmad_recv_with(rdmad_endpoint*, void (*)(void*, const rdmad_message*), void*, int64_t);

@@ -165,6 +165,21 @@ int rdmad_abandon(rdmad_endpoint* endpoint, const rdmad_peer* peer, uint64_t* co
 int rdmad_resolve(rdmad_endpoint* endpoint, const char* name, rdmad_address* address,
                   int64_t timeout_ns);
 
+/* Memory that is sent with no copy. */
+
+typedef struct rdmad_buffer {
+  void* data; /* It starts as zeros. */
+  size_t size;
+  void* owner; /* The library's. */
+} rdmad_buffer;
+
+/* A send or post of any part of the buffer on this endpoint may read it in place. So leave that
+ * part unchanged until the message has its outcome. After rdmad_reopen, and on a remote endpoint,
+ * it is ordinary memory, which is copied. */
+int rdmad_allocate(rdmad_endpoint* endpoint, size_t size, rdmad_buffer* buffer, int64_t timeout_ns);
+/* At any time, also after the endpoint has gone. Messages that have been posted are still sent. */
+void rdmad_buffer_free(rdmad_buffer* buffer);
+
 /* Receiving. */
 
 /* All that it points to is valid until it is released. */

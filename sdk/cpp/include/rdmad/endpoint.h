@@ -103,6 +103,11 @@ class Endpoint {
   absl::Status PostInPlace(const Peer& peer, size_t size, Fill fill,
                            std::optional<Deadline> deadline = {});
 
+  // Zeroed memory that Send and Post may read in place, so leave a message's bytes unchanged until
+  // it has its outcome. You may drop it at any time, and it can outlast the endpoint.
+  absl::StatusOr<std::shared_ptr<char>> Allocate(size_t size,
+                                                 Deadline deadline = After(kCallTimeout));
+
   // Waits for every posted send, and reports the first failure since the last Flush with the number
   // of others. After DEADLINE_EXCEEDED or CANCELLED, sends are outstanding: call it again.
   absl::Status Flush(std::optional<Deadline> deadline = {});
