@@ -13,10 +13,10 @@ from subjects import PAYLOAD, Daemon, Server
 TWO_CPUS = ["taskset", "-c", ",".join(map(str, subjects.CPUS))]
 CPP = [*TWO_CPUS, subjects.BUILD / "testbin/message_clients"]
 C = [*CPP, "c"]
-PYTHON, ASYNCIO, PYZMQ, PYTHON_GRPC = (
+PYTHON, ASYNCIO, PYZMQ, TCP, PYTHON_GRPC = (
     [*TWO_CPUS, "env", f"PYTHONPATH={subjects.BUILD}/python", sys.executable,
      subjects.ROOT / "tests/bench/python_clients.py", library]
-    for library in ("blocking", "asyncio", "zmq", "grpc"))
+    for library in ("blocking", "asyncio", "zmq", "tcp", "grpc"))
 
 
 def figure(program: Sequence[object], mode: str, place: object, size: int = PAYLOAD,

@@ -1,13 +1,14 @@
 """Python clients for the benchmark, with the modes of message_clients.
 
-Usage: python_clients.py blocking|asyncio|zmq|grpc MODE PLACE [SECONDS [BYTES]]
+Usage: python_clients.py blocking|asyncio|zmq|tcp|grpc MODE PLACE [SECONDS [BYTES]]
 
   echo   answers, for ever
   ask    prints the median round trip to it, in microseconds
   sink   receives, for ever
   pour   prints the messages a second to it
 
-PLACE is a run directory; for zmq a TCP address; and for grpc, which has only the first two, a socket.
+PLACE is a run directory; for zmq and tcp, HOST:PORT; and for grpc, which has only the first two, a
+socket.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from socket import create_connection, create_server
 
 import rdmad
 
@@ -103,6 +105,25 @@ def with_zmq(mode: str, address: str, seconds: float, payload: bytes) -> None:
                 socket.send(payload)
 
 
+def with_tcp(mode: str, address: str, seconds: float, payload: bytes) -> None:
+    """Only sink and pour. A dot, which is answered, stands for a flush."""
+    host, port = address.split(":")
+    if mode == "sink":
+        with create_server((host, int(port))) as server:
+            while True:
+                with server.accept()[0] as stream:
+                    while data := stream.recv(1 << 20):
+                        if data.endswith(b"."):
+                            stream.sendall(b".")
+    with create_connection((host, int(port))) as stream:
+        for burst in bursts(seconds, payload):
+            if burst is None:
+                stream.sendall(b".")
+                stream.recv(1)
+            for _ in burst or ():
+                stream.sendall(payload)
+
+
 def with_grpc(mode: str, socket: str, seconds: float, payload: bytes) -> None:
     """The least that a gRPC server can do: it sends the bytes back, with no Protobuf."""
     import grpc  # type: ignore
@@ -121,7 +142,7 @@ def with_grpc(mode: str, socket: str, seconds: float, payload: bytes) -> None:
 
 LIBRARIES: dict[str, Callable[[str, str, float, bytes], None]] = {
     "blocking": blocking, "asyncio": lambda *arguments: asyncio.run(with_asyncio(*arguments)),
-    "zmq": with_zmq, "grpc": with_grpc}
+    "zmq": with_zmq, "tcp": with_tcp, "grpc": with_grpc}
 
 
 def main(library: str, mode: str, place: str, seconds: str = "1", size: str = "64") -> None:

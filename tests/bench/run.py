@@ -11,6 +11,7 @@ from pathlib import Path
 import applications
 import datagrams
 import directories
+import distance
 import engines
 import interfaces
 import mesh
@@ -57,8 +58,9 @@ def publish(service: str, rounds: int, lines: list[str]) -> None:
 
 
 def main() -> None:
-    # These change the loopback interface, or the firewall.
-    isolated = {"applications": applications.lines, "messages": with_header(messages.rows)}
+    # These change network interfaces, or the firewall.
+    isolated = {"applications": applications.lines, "distance": with_header(distance.rows),
+                "messages": with_header(messages.rows)}
     tables = {"datagrams": datagrams.rows, "guest": guest_rows, "engine": engines.rows,
               "neighbours": neighbours.rows, "directory": directories.rows, "sdks": sdks.rows,
               "monitoring": monitoring.rows, "mesh": mesh.rows}

@@ -86,9 +86,9 @@ class Daemon(Server):
 
 
 @contextlib.contextmanager
-def two_daemons(device: str | None = None,
-                first_flags: Sequence[object] = ()) -> Iterator[tuple[Daemon, Daemon]]:
-    """On a verbs device that they share, or on a soft device each. All else is the default."""
+def two_daemons(devices: Sequence[str] = (), first_flags: Sequence[object] = (),
+                second_prefix: Sequence[object] = ()) -> Iterator[tuple[Daemon, Daemon]]:
+    """With no devices, each has a soft one on loopback. All else is the default."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rdmad-bench-")))
         network = f"127.{random.randint(2, 254)}.{random.randint(2, 254)}"
@@ -96,9 +96,11 @@ def two_daemons(device: str | None = None,
         for number, node in enumerate(["first", "second"]):
             command: list[object] = [
                 BUILD / "bin/rdmad", "--node", node, "--run-dir", folder / node,
-                "--device", device or f"soft:{network}.{number + 1}", "--cpus", CPUS[number]]
+                "--device", devices[number] if devices else f"soft:{network}.{number + 1}",
+                "--cpus", CPUS[number]]
             if daemons:
-                command += ["--directory", f"unix:{folder}/first/admin.sock"]
+                command = [*second_prefix, *command,
+                           "--directory", f"unix:{folder}/first/admin.sock"]
             else:
                 command += first_flags
             process = stack.enter_context(background(command))

@@ -17,7 +17,7 @@ def chosen_gid(daemon: Daemon) -> tuple[str, int]:
 
 
 def rows(rounds: int, device: str) -> list[str]:
-    with subjects.two_daemons(device) as (first, second):
+    with subjects.two_daemons([device, device]) as (first, second):
         link, index = chosen_gid(first)
 
         def copied() -> int:

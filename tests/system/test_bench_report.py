@@ -33,5 +33,5 @@ def test_the_page_has_one_table_for_each_part():
     parts = re.findall(r"(?s)<!-- (\w+) -->\n(.*?)<!-- end -->",
                        (ROOT / "docs/performance.md").read_text())
     assert {name: table.count("Measured on") for name, table in parts} == dict.fromkeys(
-        ["applications", "interfaces", "messages", "datagrams", "guest", "engine", "neighbours",
-         "sdks", "directory", "monitoring", "mesh"], 1)
+        ["applications", "interfaces", "distance", "messages", "datagrams", "guest", "engine",
+         "neighbours", "sdks", "directory", "monitoring", "mesh"], 1)

@@ -211,8 +211,8 @@ def test_a_reload_starts_and_stops_the_metrics(start, config):
 
 def test_the_metrics_move_within_one_port_and_return_if_the_reload_fails(start, config):
     def listeners():
-        return [line.split()[3] for line in
-                subprocess.check_output([*host.prefix, "ss", "-Hltn"], text=True).splitlines()]
+        listing = subprocess.check_output([*host.prefix, "ss", "-Hltn", "sport = 9471"], text=True)
+        return [line.split()[3] for line in listing.splitlines()]
 
     with contextlib.closing(Namespace()) as host:
         daemon = start('metrics = "127.0.0.1:9471"', prefix=host.prefix)

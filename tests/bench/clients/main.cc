@@ -2,12 +2,13 @@
 //
 // Usage: message_clients [c] MODE PLACE [NUMBER [BYTES]]
 //
-// PLACE is a run directory, or empty for $RDMAD_SERVER. With `c`, the first four use the C API.
+// PLACE is a run directory, or empty for $RDMAD_SERVER. With `c`, the first five use the C API.
 //
 //   echo PLACE               answers as bench/echo, for ever
 //   ask PLACE SECONDS BYTES  prints the median round trip to it, in microseconds
 //   sink PLACE               receives as bench/sink, for ever
 //   pour PLACE SECONDS BYTES prints the messages a second to it
+//   pour-allocated ...       the same, from memory that the endpoint has allocated
 //   first PLACE              with `c`: prints the microseconds to open and ask once
 //   serve SOCKET             answers unary gRPC calls, for ever
 //   call SOCKET SECONDS      prints the median time of one, in microseconds

@@ -13,10 +13,13 @@ namespace rdmad {
 inline constexpr int kWarmUpMessages = 4;
 
 struct CppCalls {
-  absl::Status Post(const char* name, const std::string& data) const {
+  absl::Status Post(const char* name, std::string_view data) const {
     return endpoint.Post(name, data);
   }
   absl::Status Flush() const { return endpoint.Flush(); }
+  absl::StatusOr<std::shared_ptr<char>> Allocate(size_t size) const {
+    return endpoint.Allocate(size);
+  }
   absl::Status Receive(bool answer) const {
     RDMAD_ASSIGN_OR_RETURN(const Message message, endpoint.Receive());
     return answer ? endpoint.Post(message.peer, message.data) : absl::OkStatus();
@@ -30,10 +33,16 @@ struct CCalls {
     return result == RDMAD_OK ? absl::OkStatus() : absl::UnknownError(rdmad_last_error());
   }
 
-  absl::Status Post(const char* name, const std::string& data) const {
+  absl::Status Post(const char* name, std::string_view data) const {
     return Check(rdmad_post_to(endpoint, name, data.data(), data.size(), RDMAD_FOREVER));
   }
   absl::Status Flush() const { return Check(rdmad_flush(endpoint, RDMAD_FOREVER)); }
+  absl::StatusOr<std::shared_ptr<char>> Allocate(size_t size) const {
+    rdmad_buffer buffer;
+    RDMAD_RETURN_IF_ERROR(Check(rdmad_allocate(endpoint, size, &buffer, RDMAD_FOREVER)));
+    return std::shared_ptr<char>(static_cast<char*>(buffer.data),
+                                 [buffer](char*) mutable { rdmad_buffer_free(&buffer); });
+  }
   absl::Status Receive(bool answer) const {
     rdmad_message message;
     int result = rdmad_recv(endpoint, &message, RDMAD_FOREVER);
@@ -61,14 +70,14 @@ inline absl::StatusOr<double> MedianTime(double seconds,
 }
 
 template <typename Calls>
-absl::Status Ask(const Calls& calls, const char* name, const std::string& payload) {
+absl::Status Ask(const Calls& calls, const char* name, std::string_view payload) {
   RDMAD_RETURN_IF_ERROR(calls.Post(name, payload));
   return calls.Receive(/*answer=*/false);
 }
 
 // Gives the messages a second.
 template <typename Calls>
-absl::StatusOr<double> Pour(const Calls& calls, const std::string& payload, double seconds) {
+absl::StatusOr<double> Pour(const Calls& calls, std::string_view payload, double seconds) {
   const size_t between_clock_reads = payload.size() <= 4096 ? 64 : 1;
   const auto start = os::Clock::now();
   const auto elapsed = [&] {
@@ -90,7 +99,13 @@ absl::StatusOr<double> RunTraffic(const Calls& calls, const std::string& mode, d
   if (mode == "echo" || mode == "sink") {
     for (const bool answer = mode == "echo";;) RDMAD_RETURN_IF_ERROR(calls.Receive(answer));
   }
-  const std::string payload(bytes, 'x');
+  const std::string own(bytes, 'x');
+  std::string_view payload = own;
+  std::shared_ptr<char> shared;
+  if (mode == "pour-allocated") {
+    RDMAD_ASSIGN_OR_RETURN(shared, calls.Allocate(bytes));
+    payload = {shared.get(), own.copy(shared.get(), bytes)};
+  }
   if (mode == "ask") return MedianTime(seconds, [&] { return Ask(calls, "echo", payload); });
   RDMAD_RETURN_IF_ERROR(Pour(calls, payload, seconds / 4).status());  // To warm up.
   return Pour(calls, payload, seconds);
