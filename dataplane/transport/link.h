@@ -45,6 +45,9 @@ class Link {
   bool has_streams() const { return streams_ != 0; }
   bool has_lanes() const { return lanes_flag_ != 0; }
   bool both_have_lanes() const { return peer_has_lanes_; }
+  bool lanes_save_copies() const {
+    return peer_has_lanes_ && lanes_flag_ == wire::Header::kHasLanes;
+  }
   Ring<Ticket>& lane_waiters() { return lane_waiters_; }
 
   void AddStream() { ++streams_; }

@@ -318,7 +318,7 @@ void Sender::OnStatus(const wire::Status& status, std::span<const wire::Grant> g
     link_->GuessRoundTrip(core_.now - served_at_);
     eager_bytes_ =
         std::min(core_.config.eager_bytes,
-                 link_->both_have_lanes() ? core_.config.min_lane_bytes - 1 : UINT32_MAX);
+                 link_->lanes_save_copies() ? core_.config.min_lane_bytes - 1 : UINT32_MAX);
   }
   if (std::exchange(mtu_, status.mtu) != mtu_) link_->SetMtu(mtu_);
   serial_ = status.serial;

@@ -13,7 +13,7 @@ from programs import C, TCP
 from report import BANDWIDTH, alternate, comparison, show_size
 from subjects import KIB, MIB
 
-SIZES = [KIB, 4 * KIB, 64 * KIB, MIB, 16 * MIB]
+SIZES = [KIB, 4 * KIB, 64 * KIB, 200_000, MIB, 16 * MIB]
 SECONDS = 1.5
 ADDRESSES = {"near": "192.0.2.1", "far": "192.0.2.2"}
 
