@@ -75,7 +75,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         {"addresses", fuzz::FuzzAddresses}, {"attach", fuzz::FuzzAttach},
         {"control", fuzz::FuzzControl},     {"gid-tables", fuzz::FuzzGidTables},
         {"rings", fuzz::FuzzRings},         {"roce", fuzz::FuzzRoce},
-        {"transport", fuzz::FuzzTransport}};
+        {"transport", fuzz::FuzzTransport}, {"direct-ring", fuzz::FuzzDirectRing}};
     const char* name = std::getenv("RDMAD_FUZZ_TARGET");
     fuzz::Require(name != nullptr && targets.contains(name),
                   "set RDMAD_FUZZ_TARGET, or use ./dev fuzz");

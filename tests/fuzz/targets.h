@@ -45,5 +45,6 @@ inline void Require(bool holds, const char* otherwise) {
 void FuzzRoce(Input input);
 void FuzzTransport(Input input);
 void FuzzRings(Input input);
+void FuzzDirectRing(Input input);
 
 }  // namespace rdmad::fuzz
