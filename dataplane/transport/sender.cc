@@ -7,7 +7,8 @@
 namespace rdmad::transport {
 namespace {
 
-void PutRecordHeader(wire::Writer& writer, uint8_t kind, const Message& message) {
+[[gnu::always_inline]] inline void PutRecordHeader(wire::Writer& writer, uint8_t kind,
+                                                   const Message& message) {
   writer.Put<uint8_t>(kind | (message.has_immediate ? wire::kKindHasImmediate : 0));
   writer.Put(message.length);
   if (message.has_immediate) writer.Put(message.immediate);
@@ -200,8 +201,10 @@ wire::Position Sender::WriteMessages(wire::Writer& writer, wire::Position at, wi
       continue;
     }
     if (writer.size() + wire::kMaxInlineHeader + message.length > mtu_) break;
-    PutRecordHeader(writer, 0, message);
-    writer.Bytes(message.data, message.length);
+    wire::Writer record = writer;  // A copy stays in registers while its bytes are stored.
+    PutRecordHeader(record, 0, message);
+    record.Bytes(message.data, message.length);
+    writer = record;
     copied += message.length;
     ++at.sequence;
   }

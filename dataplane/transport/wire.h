@@ -262,7 +262,8 @@ class Reader {
     return name.empty() || IsValidName(name);
   }
 
-  bool GetRecord(Record& record) {
+  // Left to itself, the compiler makes two calls of it for each small message.
+  [[gnu::always_inline]] bool GetRecord(Record& record) {
     uint8_t kind = 0;
     if (!Get(kind) || !Get(record.length)) return false;
     record.kind = static_cast<Kind>(kind & ((1 << kKindReachShift) - 1));
