@@ -255,3 +255,17 @@ def test_no_permission_on_the_socket(program, own_daemon):
             print(isinstance(error, PermissionError), "join the group" in str(error))
         """)
     assert finished(process) == ["True", "True"]
+
+
+def test_no_thread_is_still_starting_when_a_dropped_endpoint_lets_the_program_exit(program):
+    """Python before 3.11.6 can crash then."""
+    process = program("""
+        import sys
+        handle = (endpoint := rdmad.connect().open(group + "/a"))._handle
+        handle.close = lambda: started.append(True)
+        started = []
+        sys.setswitchinterval(100)  # Another thread runs only if this one waits.
+        del endpoint
+        print(len(started))
+        """)
+    assert finished(process) == ["1"]

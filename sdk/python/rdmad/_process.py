@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from concurrent.futures import Future
-from typing import Any, Callable, Generic, Self, TypeVar
+from typing import Any, Callable, Iterator, Self, TypeVar
 
 from .errors import ClosedError, Error, ResourceExhaustedError
 
@@ -26,8 +26,10 @@ def load(module: str) -> Any:
 
 
 def in_background(work: Callable[[], object]) -> None:
-    """Unlike Thread.start this never waits, so it suits finalizers and event loops."""
-    _thread.start_new_thread(work, ())
+    """Unlike Thread.start this takes no shared lock, so it suits finalizers."""
+    (started := _thread.allocate_lock()).acquire()
+    _thread.start_new_thread(lambda: (started.release(), work()), ())
+    started.acquire(timeout=1)  # Python before 3.11.6 can crash if it exits while a thread starts.
 
 
 def start(work: Callable[[], T]) -> Future[T]:
@@ -62,13 +64,10 @@ class Closable:
         close_unattended(self.close)  # A failed send must not hide the exception.
 
 
-class Source(Closable, Generic[T]):
+class Source(Closable, Iterator[T]):
     """Iterating gives its items until it is closed and has no more."""
 
     _take: Callable[..., T]
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> T:
         try:
