@@ -262,8 +262,8 @@ def test_no_thread_is_still_starting_when_a_dropped_endpoint_lets_the_program_ex
     process = program("""
         import sys
         handle = (endpoint := rdmad.connect().open(group + "/a"))._handle
-        handle.close = lambda: started.append(True)
-        started = []
+        close, started = handle.close, []
+        handle.close = lambda: (started.append(True), close())
         sys.setswitchinterval(100)  # Another thread runs only if this one waits.
         del endpoint
         print(len(started))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from ctypes import byref, c_char, c_uint64, string_at
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from . import _native, errors
 from ._handle import Handle
@@ -90,13 +90,13 @@ class Endpoint(EndpointBase, Source[Message]):
         self._handle.wait(Deadline(timeout), "rdmad_flush_first", posted)
 
     def recv(self, timeout: float | None = None) -> Message:
-        return cast(Message, self._receive(None, Deadline(timeout)))
+        return self._receive(None, Deadline(timeout))  # type: ignore  # cast() lets signals in.
 
     _take = recv
 
     def recv_into(self, buffer: Any, timeout: float | None = None) -> Received:
         """Copies the next message into `buffer`. One that does not fit stays: TooLongError."""
-        return cast(Received, self._receive(buffer_arguments(buffer, True), Deadline(timeout)))
+        return self._receive(buffer_arguments(buffer, True), Deadline(timeout))  # type: ignore
 
     def _receive(self, into: tuple[Any, ...] | None, deadline: Deadline | None) -> Any:
         """With no deadline it gives None in place of waiting."""
