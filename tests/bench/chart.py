@@ -10,8 +10,8 @@ RATIO_TICKS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20]
 
 def draw(path: Path, sizes: list[int], curves: dict[str, tuple[list[float], list[float]]]) -> None:
     """Each curve has the ratios of the rates, and of the round trips."""
-    import matplotlib  # type: ignore
-    from matplotlib.figure import Figure  # type: ignore
+    import matplotlib
+    from matplotlib.figure import Figure
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "rdmad"})
     figure = Figure(figsize=(10, 4), layout="constrained")
     titles = "Rate: above the line is faster", "Round trip: below the line is faster"

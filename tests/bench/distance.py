@@ -29,8 +29,9 @@ def far_namespace() -> Iterator[list[object]]:
                                                                "/proc/self/ns/net"))
         inside: list[object] = ["nsenter", f"--target={holder.pid}", "--net"]
         subjects.output(["ip", "link", "set", "far", "netns", holder.pid])
-        for prefix, name in (inside, "far"), ([], "near"):
-            subjects.output([*prefix, "ip", "address", "add", f"{ADDRESSES[name]}/24", "dev", name])
+        for name, address in ADDRESSES.items():
+            prefix = inside if name == "far" else []
+            subjects.output([*prefix, "ip", "address", "add", f"{address}/24", "dev", name])
             subjects.output([*prefix, "ip", "link", "set", name, "addrgenmode", "none",
                              "txqueuelen", 10_000, "up"])
         yield inside

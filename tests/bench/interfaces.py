@@ -40,9 +40,13 @@ def rdmactl_rate(near: Daemon, far: Daemon, folder: Path, size: int) -> float:
         return count / (time.perf_counter() - start)
 
 
-def allocated_rate(near: Daemon, far: Daemon, size: int) -> float:
+def allocated_row(rounds: int, near: Daemon, far: Daemon, size: int) -> str:
     with programs.receiver([*C, "sink", far.folder], far):
-        return programs.figure(C, "pour-allocated", near.folder, size, SECONDS)
+        pairs = alternate(
+            rounds, lambda: size * programs.figure(C, "pour-allocated", near.folder, size, SECONDS),
+            lambda: size * ucx.TCP.rate(size, SECONDS))
+    return comparison(f"C with `allocate`, {show_size(size)}: bandwidth", ucx.TCP.name, BANDWIDTH,
+                      1.4, pairs)
 
 
 def issue_certificates(folder: Path) -> None:
@@ -84,12 +88,8 @@ def lines(rounds: int) -> list[str]:
                 comparison(f"Python, {show_size(size)}: rate", "pyzmq on TCP", RATE, 1.5, alternate(
                     rounds, partial(programs.rate, PYTHON, near, far, size, SECONDS),
                     partial(pyzmq_rate, size))) for size in SIZES]
-            allocated = [
-                comparison(f"C with `allocate`, {show_size(size)}: bandwidth", ucx.TCP.name,
-                           BANDWIDTH, 1.4, [(size * ours, size * theirs) for ours, theirs in alternate(
-                               rounds, partial(allocated_rate, near, far, size),
-                               partial(ucx.TCP.rate, size, SECONDS))])
-                for size in (300_000, MIB, 16 * MIB, 256 * MIB)]
+            allocated = [allocated_row(rounds, near, far, size)
+                         for size in (300_000, MIB, 16 * MIB, 256 * MIB)]
     header = ["interface", *(f"{show_size(size)}, streamed" for size in SIZES),
               *(f"{show_size(size)}, round trip" for size in SIZES)]
     return [*report.table(header, rows), "", *report.HEADER, *beside_pyzmq, *allocated]

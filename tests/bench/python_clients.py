@@ -90,7 +90,7 @@ async def with_asyncio(mode: str, run_dir: str, seconds: float, payload: bytes) 
 def with_zmq(mode: str, address: str, seconds: float, payload: bytes) -> None:
     """Only sink and pour. An empty message, which is answered, stands for a flush."""
     import zmq
-    with zmq.Context().socket(zmq.PAIR) as socket:  # type: ignore
+    with zmq.Context().socket(zmq.PAIR) as socket:
         if mode == "sink":
             socket.bind(f"tcp://{address}")
             while True:

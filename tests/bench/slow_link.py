@@ -43,7 +43,8 @@ class Direction:
 def make_interface(name: str) -> int:
     set_interface, tun_without_header = 0x400454ca, 0x1001
     descriptor = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
-    fcntl.ioctl(descriptor, set_interface, struct.pack("16sH22x", name.encode(), tun_without_header))
+    request = struct.pack("16sH22x", name.encode(), tun_without_header)
+    fcntl.ioctl(descriptor, set_interface, request)
     return descriptor
 
 

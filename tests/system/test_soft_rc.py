@@ -81,7 +81,8 @@ def test_stray_connections_are_closed_and_counted(start_daemon, file):
         return len(os.listdir(f"/proc/{daemon.process.popen.pid}/fd"))
 
     before = most = descriptors()
-    greetings = [b"", b"GET / HTTP/1.1\r\nHost: x\r\n\r\n", b"\x01", struct.pack("<IIQ", 2, 3, 4)] * 50
+    unexpected_hello = struct.pack("<IIQ", 2, 3, 4)
+    greetings = [b"", b"GET / HTTP/1.1\r\nHost: x\r\n\r\n", b"\x01", unexpected_hello] * 50
     with contextlib.ExitStack() as stack:
         strays = []
         for greeting in greetings:

@@ -28,7 +28,7 @@ def load(module: str) -> Any:
 def in_background(work: Callable[[], object]) -> None:
     """Unlike Thread.start this takes no shared lock, so it suits finalizers."""
     (started := _thread.allocate_lock()).acquire()
-    _thread.start_new_thread(lambda: (started.release(), work()), ())
+    _thread.start_new_thread(lambda: started.release() or work(), ())  # type: ignore
     started.acquire(timeout=1)  # Python before 3.11.6 can crash if it exits while a thread starts.
 
 
