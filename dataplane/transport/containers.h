@@ -24,6 +24,7 @@ class Ring {
   uint32_t tail() const { return tail_; }
   uint32_t size() const { return tail_ - head_; }
   bool empty() const { return head_ == tail_; }
+  uint32_t capacity() const { return capacity_; }
   bool Holds(uint32_t index) const { return index - head_ < size(); }
 
   Item& operator[](uint32_t index) { return items_[index & (capacity_ - 1)]; }

@@ -25,11 +25,13 @@ struct Unused {
   bool claimed = false;
   Remote sender;
   Arrival arrival;
+  Ticket stream = 0;
+  uint32_t sequence = 0;
 };
 
-// The buffers of a receiver that has gone, while a device may still write there.
+// The buffers that a receiver has let go of, while a device may still write there.
 struct Cancelled {
-  size_t transfers = 0;
+  std::vector<uint32_t> grants;  // Of the transfers that have yet to end.
   std::vector<Unused> buffers;
 };
 
@@ -59,6 +61,8 @@ struct Endpoint {
     if (unused.claimed) {
       Arrival arrival = unused.arrival;
       arrival.sender = &unused.sender;
+      if (arrival.announcement)
+        announced.PushFront({unused.stream, unused.sequence, unused.sender, arrival.length});
       client->OnEmpty(unused.buffer, arrival);
     } else if (!OfferToWaiting(unused.buffer)) {
       buffers.PushFront(unused.buffer);
@@ -75,8 +79,15 @@ struct Endpoint {
   Ring<Buffer> buffers;                 // Empty whenever a stream is waiting.
   std::deque<Receiver*> waiting;
   Ring<Announced> announced;
+  Announced last_claimed{};
   Ring<Unconfirmed> unconfirmed;
   UnreadLog unread;
+};
+
+// The links, or the streams, whose timers are running.
+struct Timers {
+  std::vector<Ticket> tickets;
+  Time next_pass = Time::min();
 };
 
 struct Core {
@@ -129,8 +140,8 @@ struct Core {
   Ring<Ticket> ready_links;
   std::vector<Ticket> started_senders;
   std::vector<uint64_t> closed_endpoints;  // They stay until their last stream has ended.
-  std::vector<Ticket> timed_links;
-  std::vector<Ticket> timed_senders;
+  Timers timed_links;
+  Timers timed_senders;
   Time next_timer = kNever;
   Time next_sweep = kNever;
   bool has_moved = false;

@@ -155,6 +155,7 @@ class Dispatcher {
     if (stream == nullptr || stream->sender() != probe.sender) {
       return Reset(probe.sender, probe.receiver);
     }
+    stream->OnWritten(probe.written);
     Answer(*stream);
   }
 

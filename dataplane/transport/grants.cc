@@ -16,7 +16,12 @@ constexpr uint8_t kMaxLaneFailures = 2;
 void Grants::Add(uint32_t sequence, const wire::Record& offer, const Buffer& buffer) {
   const auto later = std::ranges::find_if(
       flows_, [&](const Flow& flow) { return Before(sequence, flow.sequence); });
-  flows_.insert(later, {sequence, offer.length, offer.reach, buffer});
+  flows_.insert(later, {sequence, offer.length, offer.written, offer.reach, buffer});
+  RequestSlot();
+}
+
+void Grants::OnWritten(uint32_t sequence, uint32_t bytes) {
+  FlowOf(sequence).written = bytes;
   RequestSlot();
 }
 
@@ -54,7 +59,7 @@ Grants::Flow& Grants::FlowOf(uint32_t sequence) {
 
 Grants::Flow* Grants::NextToGrant() {
   const auto next =
-      std::ranges::find_if(flows_, [](const Flow& flow) { return flow.granted != flow.length; });
+      std::ranges::find_if(flows_, [](const Flow& flow) { return flow.granted != flow.written; });
   return next != flows_.end() && windows_.size() < wire::kMaxGrants ? &*next : nullptr;
 }
 
@@ -77,7 +82,7 @@ bool Grants::OnSlot(uint32_t name) {
   const bool again = failed != windows_.end();
   Flow& flow = again ? FlowOf(failed->grant.sequence) : *NextToGrant();
   Window window{{name, flow.sequence, again ? failed->grant.offset : flow.granted},
-                again ? failed->end : flow.length};
+                again ? failed->end : flow.written};
   wire::Grant& grant = window.grant;
   const Lanes::Start start = TryLane(flow, window);
   if (start == Lanes::Start::kBusy) {
@@ -219,13 +224,16 @@ void Grants::Sweep() {
   Withdraw();
 }
 
-size_t Grants::Cancel() {
+std::vector<uint32_t> Grants::Cancel() {
   if (awaits_ == Awaits::kSlot) core_.flows.Withdraw(stream_);
+  std::vector<uint32_t> transfers;
   for (const Window& window : windows_) {
-    if (window.on_lane()) core_.lanes->Cancel(TransferOf(window.grant.name));
     if (window.granted()) core_.flows.Release(window.grant.name);
+    if (!window.on_lane()) continue;
+    core_.lanes->Cancel(TransferOf(window.grant.name));
+    transfers.push_back(window.grant.name);
   }
-  return std::ranges::count_if(windows_, &Window::on_lane);
+  return transfers;
 }
 
 }  // namespace rdmad::transport

@@ -17,6 +17,9 @@ class Grants {
       : core_(core), stream_(stream), link_(link), mtu_(mtu) {}
 
   void Add(uint32_t sequence, const wire::Record& offer, const Buffer& buffer);
+  // Only what the sender's application has written is granted. Otherwise one that stalls would hold
+  // flow slots and queue pairs that others need.
+  void OnWritten(uint32_t sequence, uint32_t bytes);
   // Forgets that message if it is the oldest here, and all in its buffer.
   bool TakeIfWhole(uint32_t sequence);
 
@@ -38,13 +41,14 @@ class Grants {
   void Withdraw();
   // Does so, or cancels the transfers, if nothing has moved for long.
   void Sweep();
-  // Before it is destroyed. Gives how many transfers have yet to end.
-  size_t Cancel();
+  // Before it is destroyed. Gives the grants whose transfers have yet to end.
+  std::vector<uint32_t> Cancel();
 
  private:
   struct Flow {
     uint32_t sequence;
     uint32_t length;
+    uint32_t written;
     Reach reach;
     Buffer buffer;
     uint32_t granted = 0;  // The bytes before this are in the buffer, or in a window.

@@ -168,7 +168,7 @@ bool Link::WritePayload(wire::Writer& writer, wire::Header& header) {
   }
   sent_.Push({first_payload, payloads_.tail(), core_.now, header.path, true, ack_now});
   paths_.OnSent(core_.now);
-  if (!std::exchange(timed_, true)) core_.timed_links.push_back(ticket_);
+  if (!std::exchange(timed_, true)) core_.timed_links.tickets.push_back(ticket_);
   core_.WakeAt(Deadline());
   return true;
 }
@@ -222,6 +222,7 @@ void Link::OnAck(const wire::Ack& ack) {
     if (const Sent& largest = sent_[ack.largest];
         largest.timed && Acknowledger::Has(ack, ack.largest)) {
       round_trip_.Add(core_.now - largest.at);
+      first_retry_ = Backoff(0);
     }
     silences_ = 0;
     quiet_since_ = acked_at_ = core_.now;
@@ -295,7 +296,7 @@ Time Link::LongestWait() const {
   return std::clamp(2 * round_trip_.least(), core_.config.timeout / 40, core_.config.timeout / 10);
 }
 
-Time Link::RetryInterval(uint32_t silences) const {
+Time Link::Backoff(uint32_t silences) const {
   return std::min(round_trip_.timeout() * (1 << std::min(silences, 10U)), LongestWait());
 }
 

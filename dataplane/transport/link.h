@@ -58,7 +58,10 @@ class Link {
     SetMtu(mtu_);
   }
   void SetMtu(uint32_t mtu) { mtu_ = std::min(mtu, own_mtu_); }
-  void GuessRoundTrip(Time at_most) { round_trip_.Guess(at_most); }
+  void GuessRoundTrip(Time at_most) {
+    round_trip_.Guess(at_most);
+    first_retry_ = Backoff(0);
+  }
 
   void Queue(const Control& control);
   void Signal(std::span<const std::byte> signal);
@@ -80,7 +83,9 @@ class Link {
   // Returns when it is next needed; after kNever the link is off the core's timed list.
   Time RunTimers();
   // The time to wait after `silences` time-outs in a row.
-  Time RetryInterval(uint32_t silences) const;
+  Time RetryInterval(uint32_t silences) const {
+    return silences == 0 ? first_retry_ : Backoff(silences);
+  }
 
   // Gives back memory that it does not need now. True if the link is of no more use.
   bool Sweep();
@@ -111,6 +116,7 @@ class Link {
   void Lose(uint32_t number, bool cuts_window);
   void Settle();
   Time LongestWait() const;
+  Time Backoff(uint32_t silences) const;
   // For a packet in flight, once a later one has been acknowledged.
   Time LostAt(uint32_t number) const;
   Time Deadline() const;
@@ -147,6 +153,7 @@ class Link {
   Time acked_at_{};
   Time next_silence_report_{};
   RoundTrip round_trip_;
+  Time first_retry_ = Backoff(0);  // Kept, since every stream needs it for every message.
   PathCapacity capacity_;
   CongestionWindow window_;
   Paths paths_;

@@ -128,6 +128,16 @@ void Receiver::OnMessages(const wire::Records& records) {
   ConsumeEarly();
 }
 
+void Receiver::OnWritten(wire::Position end) {
+  for (Pending& message : pending_) {
+    const uint32_t sequence = SequenceOf(message);
+    wire::Record& offer = message.record;
+    if (!message.offered() || !(wire::Position{sequence, offer.written} < end)) continue;
+    offer.written = sequence == end.sequence ? std::min(end.offset, offer.length) : offer.length;
+    if (message.state == State::kHolding) grants_->OnWritten(sequence, offer.written);
+  }
+}
+
 void Receiver::Stash(const wire::Records& records) {
   const auto before = std::find_if(early_.rbegin(), early_.rend(), [&](const Early& early) {
     return !(records.start < early.records.start);
@@ -306,6 +316,21 @@ void Receiver::Claim(uint32_t sequence, const Buffer& buffer) {
   endpoint_->client->OnEmpty(buffer, arrival);
 }
 
+void Receiver::Unclaim(uint32_t sequence) {
+  if (sequence - received_ >= pending_.size()) return;
+  Pending& message = pending_[sequence - received_];
+  if (message.state != State::kHolding || !message.offered() ||
+      std::ranges::count(pending_, State::kHolding, &Pending::state) != 1) {
+    return;
+  }
+  CancelGrants();
+  message.state = State::kAnnounced;
+  Arrival arrival = Describe(message.record);
+  arrival.announcement = true;
+  GiveBack(message, arrival, /*receiving=*/true);
+  Report();
+}
+
 void Receiver::Hold(Pending& message, const Buffer& buffer) {
   message.state = State::kHolding;
   message.buffer = buffer;
@@ -405,18 +430,30 @@ void Receiver::OnWindowEnd() {
 void Receiver::Release(std::optional<Result> result) {
   if (blocked()) std::erase(endpoint_->waiting, this);
   for (const Early& early : std::exchange(early_, {})) core_.stash.Release(early.slot);
-  const size_t transfers = grants_ != nullptr ? std::exchange(grants_, nullptr)->Cancel() : 0;
-  if (transfers != 0) core_.cancelled[ticket_].transfers = transfers;
-  for (const Pending& message : std::exchange(pending_, {})) {
+  CancelGrants();
+  for (const Pending& message : pending_) {
     if (message.state != State::kHolding) continue;
     if (message.room != nullptr) endpoint_->client->ReturnRoom(message.room, message.record.length);
-    Unused unused{destination_, message.buffer, message.claimed, remote_, Describe(message.record)};
-    unused.arrival.result = result.value_or(Result::kClosed);
-    if (transfers != 0) {
-      core_.cancelled[ticket_].buffers.push_back(unused);
-    } else if (result) {
-      endpoint_->TakeBack(unused);
-    }
+    Arrival arrival = Describe(message.record);
+    arrival.result = result.value_or(Result::kClosed);
+    GiveBack(message, arrival, result.has_value());
+  }
+  pending_ = std::vector<Pending>();
+}
+
+void Receiver::CancelGrants() {
+  if (grants_ == nullptr) return;
+  for (const uint32_t grant : std::exchange(grants_, nullptr)->Cancel())
+    core_.cancelled[ticket_].grants.push_back(grant);
+}
+
+void Receiver::GiveBack(const Pending& message, const Arrival& arrival, bool receiving) {
+  const Unused unused{destination_, message.buffer, message.claimed,    remote_,
+                      arrival,      ticket_,        SequenceOf(message)};
+  if (const auto cancelled = core_.cancelled.find(ticket_); cancelled != core_.cancelled.end()) {
+    cancelled->second.buffers.push_back(unused);
+  } else if (receiving) {
+    endpoint_->TakeBack(unused);
   }
 }
 

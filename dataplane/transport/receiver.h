@@ -39,12 +39,14 @@ class Receiver {
   void WriteStatus(wire::Writer& writer);
 
   void OnMessages(const wire::Records& records);
+  void OnWritten(wire::Position end);
   // Says whether the packet may be acknowledged.
   bool OnChunk(const wire::Chunk& frame, std::span<const std::byte> bytes);
 
   // Offers a buffer to the message that waits. True if it was used.
   bool Offer(const Buffer& buffer);
   void Claim(uint32_t sequence, const Buffer& buffer);
+  void Unclaim(uint32_t sequence);
   void Confirm(uint32_t sequence);
   void OnGrant(uint32_t grant);
   void OnLaneFree();
@@ -107,6 +109,10 @@ class Receiver {
   void Advance(uint32_t count);
   // Lets go of all that it holds. With a result, buffers go back to the endpoint.
   void Release(std::optional<Result> result);
+  void CancelGrants();
+  // The buffer waits for the stream's cancelled transfers. It then goes back if the endpoint is
+  // still `receiving`.
+  void GiveBack(const Pending& message, const Arrival& arrival, bool receiving);
   uint32_t SequenceOf(const Pending& message) const {
     return received_ + (&message - pending_.data());
   }

@@ -42,6 +42,19 @@ void Sender::Add(std::span<const Message> messages) {
   Wake();
 }
 
+void Sender::StartWriting() {
+  written_ = {queue_.tail() - 1};
+  writing_ = true;
+}
+
+void Sender::OnWritten(uint32_t bytes) {
+  writing_ = writing_ && queue_.Holds(written_.sequence);  // It may have been refused.
+  if (!writing_ || bytes <= written_.offset) return;
+  written_.offset = bytes;
+  writing_ = bytes < queue_[written_.sequence].message.length;
+  if (Before(written_.sequence, sent_end_)) Ask();  // Otherwise its offer will tell.
+}
+
 void Sender::ReportUnread(uint32_t count) {
   if (std::exchange(unread_, unread_ + count) == 0) core_.started_senders.push_back(ticket_);
 }
@@ -49,7 +62,8 @@ void Sender::ReportUnread(uint32_t count) {
 void Sender::Start() {
   progress_at_ = asked_at_ = core_.now;
   silences_ = 0;
-  if (!std::exchange(timed_, true)) core_.timed_senders.push_back(ticket_);
+  shrunk_ = false;
+  if (!std::exchange(timed_, true)) core_.timed_senders.tickets.push_back(ticket_);
   core_.WakeAt(core_.now + link_->RetryInterval(0));
 }
 
@@ -80,7 +94,10 @@ void Sender::Ask() {
 
 void Sender::WriteQuestion(wire::Writer& writer) {
   asking_ = false;
-  if (receiver_ != 0 && !oversize()) return writer.PutFrame(wire::Probe{receiver_, ticket_});
+  if (receiver_ != 0 && !oversize()) {
+    return writer.PutFrame(
+        wire::Probe{receiver_, ticket_, writing_ ? written_ : wire::Position{queue_.tail()}});
+  }
   served_at_ = core_.now;
   writer.PutFrame(wire::Open{ticket_, endpoint_.incarnation, remote_.incarnation, queue_.head(),
                              link_->own_mtu(), endpoint_.group, unread_,
@@ -88,14 +105,14 @@ void Sender::WriteQuestion(wire::Writer& writer) {
   writer.Bytes(endpoint_.name.data(), endpoint_.name.size());
 }
 
-void Sender::Wake() {
+inline void Sender::Wake() {
   if (!awake_ && StayAwake()) link_->Wake(ticket_);
 }
 
-bool Sender::StayAwake() {
-  return awake_ =
-             !ending_ && !oversize() &&
-             (HasLosses() || HasNewMessages() || std::ranges::any_of(windows_, &Window::unsent));
+bool Sender::HasPayload() {
+  return !ending_ && !oversize() &&
+         ((!lost_.empty() && HasLosses()) || HasNewMessages() ||
+          (!windows_.empty() && std::ranges::any_of(windows_, &Window::unsent)));
 }
 
 bool Sender::HasLosses() {
@@ -113,9 +130,10 @@ bool Sender::HasLosses() {
   return false;
 }
 
-bool Sender::HasNewMessages() const {
+inline bool Sender::HasNewMessages() const {
   return next_.sequence != queue_.tail() && receiver_ != 0 && !blocked_ &&
-         (next_.offset != 0 || (Before(next_.sequence, limit_) && MayStart(next_.sequence)));
+         (next_.offset != 0 || next_.sequence == received_ ||
+          (Before(next_.sequence, limit_) && MayStart(next_.sequence)));
 }
 
 bool Sender::MayStart(uint32_t sequence) const {
@@ -226,6 +244,7 @@ bool Sender::WriteOther(wire::Writer& writer, wire::Position& at, wire::Position
                     outgoing.refused_bytes ? kind(wire::Kind::kSkip)
                                            : kind(wire::Kind::kOffer) | ReachBits(message),
                     message);
+    if (!outgoing.refused_bytes) writer.Put(WrittenOf(at.sequence));
     at = {at.sequence + 1};
     return true;
   }
@@ -272,7 +291,8 @@ void Sender::OnLost(const Payload& payload) {
   Wake();
 }
 
-bool Sender::Plausible(const wire::Status& status, std::span<const wire::Grant> grants) const {
+inline bool Sender::Plausible(const wire::Status& status,
+                              std::span<const wire::Grant> grants) const {
   const uint32_t mtu = status.mtu;
   const uint32_t unreceived = sent_end_ - status.received;
   if (status.receiver == 0 || mtu < kMinMtu || mtu > (receiver_ != 0 ? mtu_ : core_.config.mtu) ||
@@ -285,7 +305,7 @@ bool Sender::Plausible(const wire::Status& status, std::span<const wire::Grant> 
     if (grant.sequence - status.received >= unreceived) return false;
     const Outgoing& outgoing = queue_[grant.sequence];
     if (!IsOffer(outgoing) || grant.name == wire::kNoGrant || grant.bytes == 0 ||
-        uint64_t{grant.offset} + grant.bytes > outgoing.message.length ||
+        uint64_t{grant.offset} + grant.bytes > WrittenOf(grant.sequence) ||
         (grant.on_lane() ? !link_->has_lanes()
                          : wire::ChunksIn(grant.bytes, mtu) > wire::kWindowChunks)) {
       return false;
@@ -385,7 +405,7 @@ void Sender::OnTransferEnd(uint32_t grant, bool whole) {
   core_.WakeAt(asked_at_ + AskInterval());
 }
 
-void Sender::CompleteConfirmed() {
+inline void Sender::CompleteConfirmed() {
   uint32_t end = confirmed_;
   for (const OnLane& transfer : transfers_) {
     if (Before(transfer.sequence, end)) end = transfer.sequence;
@@ -437,8 +457,9 @@ void Sender::Sweep() {
   if (!queue_.empty() || progress_at_ == kNever) return;
   const Time idle = core_.now - progress_at_;
   if (idle >= 2 * core_.config.timeout) return Destroy(std::nullopt);
-  if (idle < core_.sweep_interval()) return;
-  queue_.Release();
+  // Once is enough. The smallest queue stays, so that a rare message needs no allocation.
+  if (idle < core_.sweep_interval() || std::exchange(shrunk_, true)) return;
+  if (queue_.capacity() > 2) queue_.Release();
   transfers_.shrink_to_fit();
   windows_.shrink_to_fit();
   in_parts_.Release();

@@ -23,6 +23,10 @@ class Sender {
   const Link& link() const { return *link_; }
 
   void Add(std::span<const Message> messages);
+  // The message that was added last has yet to be written. Any earlier one counts as whole.
+  void StartWriting();
+  // So many of its first bytes may now be sent.
+  void OnWritten(uint32_t bytes);
   // Has the Open say that so many more messages were never read. The stream ends with its answer.
   void ReportUnread(uint32_t count);
   // Starts the clock, for a stream that Add put on the core's list of started ones.
@@ -32,7 +36,10 @@ class Sender {
   void Redirect(const Host& host);
 
   // For the link. A stream that no longer stays awake is dropped from the link's queue.
-  bool StayAwake();
+  bool StayAwake() {
+    const bool all_sent = next_.sequence == queue_.tail() && lost_.empty() && windows_.empty();
+    return awake_ = !all_sent && HasPayload();
+  }
   bool has_losses() const { return !lost_.empty(); }
   // False if it needs an emptier packet.
   bool WritePayload(wire::Writer& writer, Payload& payload);
@@ -87,11 +94,16 @@ class Sender {
   void Wake();
   // Drops the oldest losses that no longer matter. False if none is left.
   bool HasLosses();
+  bool HasPayload();
   bool HasNewMessages() const;
   // Our port's MTU has fallen, and the receiver has yet to agree.
   bool oversize() const { return mtu_ > link_->own_mtu(); }
   bool IsOffer(const Outgoing& outgoing) const {
     return !outgoing.refused_bytes && outgoing.message.length > eager_bytes_;
+  }
+  uint32_t WrittenOf(uint32_t sequence) const {
+    return writing_ && sequence == written_.sequence ? written_.offset
+                                                     : queue_[sequence].message.length;
   }
   // Whether a message may leave now, for the first time in this round.
   bool MayStart(uint32_t sequence) const;
@@ -120,6 +132,7 @@ class Sender {
   wire::Position next_;  // To send.
   uint32_t sent_end_;    // Nothing from here on has ever been sent.
   uint32_t limit_;
+  wire::Position written_;  // By the application, while `writing_`.
   uint32_t serial_ = 0;
   uint32_t round_ = 0;
   uint32_t flows_sent_end_;  // Just after the last large message whose last window has left.
@@ -136,10 +149,12 @@ class Sender {
   uint32_t silences_ = 0;
   uint32_t unread_ = 0;
   std::optional<Result> ending_;  // It only waits for its transfers.
+  bool writing_ = false;
   bool blocked_ = false;
   bool awake_ = false;
   bool asking_ = false;
   bool timed_ = false;
+  bool shrunk_ = false;
 };
 
 }  // namespace rdmad::transport

@@ -9,19 +9,23 @@ constexpr size_t kPacketsPerPoll = 60;
 constexpr size_t kPacketsPerLinkTurn = 30;
 // Timers are run together, and not more often than this.
 constexpr Time kTimerGrain = std::chrono::microseconds(20);
-constexpr Time kGrainPerTimer = std::chrono::microseconds(1);
+// A pass visits every timer, so with many of them passes must be rarer. Links find lost packets,
+// which is more urgent than the lost answers that streams find.
+constexpr Time kGrainPerLink = std::chrono::microseconds(1);
+constexpr Time kGrainPerStream = std::chrono::microseconds(10);
 
 template <typename Object>
-void RunTimers(Core& core, const Slab<Object>& objects, std::vector<Ticket>& timed) {
-  // A pass visits every timer, so with many of them passes must be rarer.
-  const Time grain =
-      std::max<Time>(kTimerGrain, kGrainPerTimer * static_cast<int64_t>(timed.size()));
-  std::erase_if(timed, [&](Ticket ticket) {
+void RunTimers(Core& core, const Slab<Object>& objects, Timers& timers, Time grain_for_each) {
+  if (core.now < timers.next_pass) return core.WakeAt(timers.next_pass);
+  Time earliest = kNever;
+  std::erase_if(timers.tickets, [&](Ticket ticket) {
     Object* object = objects.Find(ticket);
     const Time next = object != nullptr ? object->RunTimers() : kNever;
-    core.WakeAt(std::max(next, core.now + grain));
+    earliest = std::min(earliest, next);
     return next == kNever;
   });
+  timers.next_pass = core.now + grain_for_each * std::ssize(timers.tickets);
+  core.WakeAt(std::max({earliest, timers.next_pass, core.now + kTimerGrain}));
 }
 
 void Sweep(Core& core) {
@@ -101,16 +105,24 @@ void Transport::Close(Endpoint& endpoint, bool report_unread) {
 }
 
 void Transport::Send(Endpoint& endpoint, const Remote& to, std::span<const Message> messages,
-                     StreamHint& hint) {
+                     StreamHint& hint, bool unwritten) {
   Sender* stream = core_->senders.At(hint.slot);
   if (stream == nullptr || &stream->endpoint() != &endpoint ||
       stream->remote().incarnation != to.incarnation) [[unlikely]] {
     stream = StreamTo(*core_, endpoint, to);
     if (stream != nullptr) hint.slot = Slab<Sender>::SlotOf(stream->ticket());
   }
-  if (stream != nullptr) [[likely]]
-    return stream->Add(messages);
-  for (const Message& message : messages) endpoint.client->OnSent(message, {Result::kOverloaded});
+  if (stream == nullptr) [[unlikely]] {
+    for (const Message& message : messages) endpoint.client->OnSent(message, {Result::kOverloaded});
+    return;
+  }
+  stream->Add(messages);
+  if (unwritten) stream->StartWriting();
+}
+
+void Transport::OnWritten(Endpoint& endpoint, uint64_t incarnation, uint32_t bytes) {
+  const auto found = endpoint.senders.find(incarnation);
+  if (found != endpoint.senders.end()) found->second->OnWritten(bytes);
 }
 
 void Transport::Fail(Endpoint& endpoint, uint64_t incarnation, Result result) {
@@ -125,7 +137,7 @@ void Transport::Post(Endpoint& endpoint, std::span<const Buffer> buffers) {
 
 bool Transport::Claim(Endpoint& endpoint, const Buffer& buffer) {
   if (endpoint.announced.empty()) return false;
-  const Endpoint::Announced announced = endpoint.announced.Pop();
+  const Endpoint::Announced announced = endpoint.last_claimed = endpoint.announced.Pop();
   Receiver* stream = core_->receivers.Find(announced.stream);
   if (stream != nullptr && endpoint.receiving) {
     stream->Claim(announced.sequence, buffer);
@@ -135,6 +147,11 @@ bool Transport::Claim(Endpoint& endpoint, const Buffer& buffer) {
         {.sender = &announced.sender, .length = announced.length, .result = Result::kClosed});
   }
   return true;
+}
+
+void Transport::Unclaim(Endpoint& endpoint) {
+  const Endpoint::Announced claimed = std::exchange(endpoint.last_claimed, {});
+  if (Receiver* stream = core_->receivers.Find(claimed.stream)) stream->Unclaim(claimed.sequence);
 }
 
 bool Transport::Confirm(Endpoint& endpoint, uint32_t count) {
@@ -226,9 +243,9 @@ void Transport::EndTransfer(const TransferId& id, bool whole, Time now) {
     }
   }
   const auto cancelled = core.cancelled.find(id.stream);
-  if (cancelled == core.cancelled.end()) {
+  if (cancelled == core.cancelled.end() || std::erase(cancelled->second.grants, id.grant) == 0) {
     if (Receiver* stream = core.receivers.Find(id.stream)) stream->OnTransferEnd(id.grant, whole);
-  } else if (--cancelled->second.transfers == 0) {
+  } else if (cancelled->second.grants.empty()) {
     const auto node = core.cancelled.extract(cancelled);
     for (const Unused& unused : node.mapped().buffers) {
       const auto endpoint = core.endpoints.find(unused.endpoint);
@@ -253,8 +270,8 @@ size_t Transport::Poll(Time now) {
   core.started_senders.clear();
   if (now >= core.next_timer) {
     core.next_timer = kNever;
-    RunTimers(core, core.links, core.timed_links);
-    RunTimers(core, core.senders, core.timed_senders);
+    RunTimers(core, core.links, core.timed_links, kGrainPerLink);
+    RunTimers(core, core.senders, core.timed_senders, kGrainPerStream);
   }
   if (now >= core.next_sweep) Sweep(core);
   while (core.flows.can_grant()) {

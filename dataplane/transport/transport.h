@@ -29,15 +29,21 @@ class Transport {
   void Close(Endpoint& endpoint, bool report_unread = true);
 
   // These may call the client before they return. Packets leave in the next Poll. `to.host` counts
-  // only while there is no stream to that incarnation.
+  // only while there is no stream to that incarnation. With `unwritten`, the last message must be
+  // above Config::eager_bytes, and is read only as far as OnWritten allows.
   void Send(Endpoint& endpoint, const Remote& to, std::span<const Message> messages,
-            StreamHint& hint);
+            StreamHint& hint, bool unwritten = false);
+  // For the latest unwritten message to that incarnation: its first `bytes` are there.
+  void OnWritten(Endpoint& endpoint, uint64_t incarnation, uint32_t bytes);
   // Ends the outstanding messages to that incarnation with `result`.
   void Fail(Endpoint& endpoint, uint64_t incarnation, Result result);
   void Post(Endpoint& endpoint, std::span<const Buffer> buffers);
   // For the oldest announcement that has had no claim; false if there is none. If the buffer is too
   // small, the message is refused.
   bool Claim(Endpoint& endpoint, const Buffer& buffer);
+  // Gives back the last claim's buffer early, if its message is large, has not arrived, and is its
+  // sender's only one with a buffer. It comes back with an announcement, which is then the oldest.
+  void Unclaim(Endpoint& endpoint);
   // For the oldest `count` received messages; false if fewer are unconfirmed.
   bool Confirm(Endpoint& endpoint, uint32_t count);
   // Messages that wait for Confirm, and announcements that wait for Claim.

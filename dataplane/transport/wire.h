@@ -118,11 +118,23 @@ struct Status {
   uint8_t grants;
 };
 
+// A place in a stream: a byte of a message. Sequence numbers wrap.
+struct Position {
+  uint32_t sequence = 0;
+  uint32_t offset = 0;
+
+  friend bool operator<(const Position& a, const Position& b) {
+    return a.sequence != b.sequence ? static_cast<int32_t>(a.sequence - b.sequence) < 0
+                                    : a.offset < b.offset;
+  }
+};
+
 // Asks for a Status.
 struct Probe {
   static constexpr Type kType = Type::kProbe;
   uint64_t receiver;
   uint64_t sender;
+  Position written;  // The sender's application has written everything before this.
 };
 
 // Answers an Open for an unknown endpoint, with `receiver` 0, or a Probe for an unknown stream.
@@ -140,7 +152,8 @@ struct Close {
 // So many records follow: a kind byte, the message's 32-bit length, and the immediate if the kind
 // says so. An inline record then has the whole message. A part has a 16-bit offset, a 16-bit size
 // and that many bytes. Only the first part of a frame can start, and only the last can end, in
-// the middle of its message. Only offers follow an offer.
+// the middle of its message. An offer has the 32-bit count of its bytes that have been written so
+// far. Only offers follow an offer.
 struct Messages {
   static constexpr Type kType = Type::kMessages;
   uint64_t receiver;
@@ -153,17 +166,6 @@ inline constexpr uint8_t kKindHasImmediate = 0x80;
 inline constexpr int kKindReachShift = 5;  // An offer has its Reach in two bits there.
 inline constexpr size_t kMaxInlineHeader = 9;
 inline constexpr size_t kMaxPartHeader = kMaxInlineHeader + 4;
-
-// A place in a stream: a byte of a message. Sequence numbers wrap.
-struct Position {
-  uint32_t sequence = 0;
-  uint32_t offset = 0;
-
-  friend bool operator<(const Position& a, const Position& b) {
-    return a.sequence != b.sequence ? static_cast<int32_t>(a.sequence - b.sequence) < 0
-                                    : a.offset < b.offset;
-  }
-};
 
 // Its bytes follow, up to the end of the packet.
 struct Chunk {
@@ -231,6 +233,7 @@ struct Record {
   uint32_t offset = 0;  // In the message, of the `bytes` at `data`.
   uint32_t bytes = 0;
   const std::byte* data = nullptr;
+  uint32_t written = 0;  // Of an offer. No more may be granted.
 };
 
 // A Messages frame that makes sense.
@@ -305,7 +308,8 @@ class Reader {
   bool GetRestOfHeader(Record& record) {
     record.bytes = 0;
     if (record.kind == Kind::kOffer) {
-      return record.reach <= Reach::kAllPorts && record.length != 0 &&
+      return Get(record.written) && record.written <= record.length &&
+             record.reach <= Reach::kAllPorts && record.length != 0 &&
              record.length <= kMaxMessageBytes;
     }
     if (record.reach != Reach::kNowhere) return false;

@@ -28,8 +28,12 @@ class End final : public transport::Network, public transport::Client {
   void Send(const End& to, uint32_t length) {
     const transport::Message message{.data = Lend(length), .length = length, .user_data = serial_};
     transport::StreamHint hint;
-    transport.Send(endpoint_, to.address, {&message, 1}, hint);
+    transport.Send(endpoint_, to.address, {&message, 1}, hint, /*unwritten=*/length > 900);
   }
+  void Write(const End& to, uint32_t bytes) {
+    transport.OnWritten(endpoint_, to.address.incarnation, bytes);
+  }
+  void Unclaim() { transport.Unclaim(endpoint_); }
   void Offer(uint32_t length) {
     const transport::Buffer buffer{Lend(length), length, length % 2 != 0, serial_};
     if (!transport.Claim(endpoint_, buffer)) transport.Post(endpoint_, {&buffer, 1});
@@ -119,6 +123,10 @@ void FuzzTransport(Input input) {
     } else if (step == 5 && !from.sent.empty()) {
       from.sent.push_back(from.sent.front());
       if (choice / 16 % 2 != 0) from.sent.pop_front();
+    } else if (step == 6 && choice / 16 == 0) {
+      from.Write(to, 5 * input.Get<uint8_t>());
+    } else if (step == 6 && choice / 16 == 1) {
+      from.Unclaim();
     } else {
       for (const auto& packet : std::exchange(from.sent, {}))
         to.transport.Receive(from.address.host, packet, now);

@@ -79,8 +79,28 @@ const Record& App::Submit(const Remote& to, Stream& stream, uint32_t length, boo
                         .user_data = index,
                         .region = next_region_++,
                         .peer = to.incarnation};
-  machine_.Use().Send(*endpoint_, to, {&message, 1}, machine_.shared_hint());
+  const bool unwritten = habits_.slow_writes != 0 && length > machine_.config().eager_bytes &&
+                         !stream.writing && world_.random.Chance(habits_.slow_writes);
+  if (unwritten) {
+    stream.writing = true;
+    Write(to.incarnation, record, record.memory, 0);
+    std::ranges::fill(record.memory, kScribble);
+  }
+  machine_.Use().Send(*endpoint_, to, {&message, 1}, machine_.shared_hint(), unwritten);
   return record;
+}
+
+void App::Write(uint64_t to, Record& record, const std::vector<std::byte>& bytes,
+                uint32_t written) {
+  const Time delay = world_.random.UpTo(world_.random.OneOf<Time>({1us, 100us, 30ms}));
+  world_.After(delay, [=, this, &record] {
+    if (!open()) return;
+    const uint32_t end = std::min(record.length, written + world_.random.Between(1, record.length));
+    if (!record.judged()) std::copy_n(&bytes[written], end - written, &record.memory[written]);
+    machine_.Use().OnWritten(*endpoint_, to, end);
+    outgoing_.at(to).writing = end != record.length;
+    if (end != record.length) Write(to, record, bytes, end);
+  });
 }
 
 void App::OnSent(const Message& message, const Verdict& verdict) {
@@ -131,6 +151,8 @@ void App::Claim() {
   const uint32_t length = world_.random.Chance(habits_.short_claims) ? needed - 1 : needed;
   world_.Check(machine_.Use().Claim(*endpoint_, Lend(length, false, needed)),
                "an announcement cannot be claimed");
+  if (habits_.unclaims == 0 || !world_.random.Chance(habits_.unclaims)) return;
+  Later(8 * world_.weather.latency, [](App& app) { app.machine_.Use().Unclaim(*app.endpoint_); });
 }
 
 void App::Confirm(uint32_t count) {
@@ -191,6 +213,12 @@ void App::OnReceived(const Buffer& buffer, const Arrival& arrival, std::byte* ro
   if (arrival.result != Result::kOk) {
     world_.Check(lent.claimed_length.has_value(), "a buffer failed that is no claim");
     failed_claims_.push_back(arrival.result);
+  } else if (arrival.announcement && lent.claimed_length) {
+    world_.Check(habits_.unclaims != 0 && arrival.length == lent.claimed_length,
+                 "a claim came back unasked");
+    ++unclaimed_;
+    announced_.push_front(arrival.length);
+    Later(habits_.claim_delay, [](App& app) { app.Claim(); });
   } else if (arrival.announcement) {
     if (!lent.announces || arrival.length <= buffer.length) {
       return world_.Fail("an announcement that nobody asked for");

@@ -22,6 +22,8 @@ struct Habits {
   uint32_t largest_buffer = 8192;
   double announces = 1;     // The share of its buffers that announce.
   double short_claims = 0;  // The share of its claims that are too small.
+  double unclaims = 0;      // The share of its claims that it then asks to have back.
+  double slow_writes = 0;   // The share of its large messages that it sends before writing them.
   bool confirms = false;
   uint32_t area_pages = 0;
   Time repost_delay{};  // kNever: it does not. The same goes for the next two.
@@ -83,6 +85,7 @@ class App final : public Client {
   uint32_t FreePages() override { return free_pages_; }
   bool lends_room() const { return !rooms_.empty(); }
   size_t announcements() const { return announcements_; }
+  size_t unclaimed() const { return unclaimed_; }
 
  private:
   // The messages from one incarnation to another. Each carries its index, in its immediate or its
@@ -94,6 +97,7 @@ class App final : public Client {
     std::optional<uint32_t> nameless;
     size_t next_verdict = 0;
     size_t next_arrival = 0;
+    bool writing = false;
   };
 
   struct Lent {
@@ -103,6 +107,8 @@ class App final : public Client {
   };
 
   const Record& Submit(const Remote& to, Stream& stream, uint32_t length, bool immediate);
+  // Goes on writing a message that has been sent, piece by piece.
+  void Write(uint64_t to, Record& record, const std::vector<std::byte>& bytes, uint32_t written);
   Buffer Lend(uint32_t length, bool announces, std::optional<uint32_t> claimed_length);
   void OnReceived(const Buffer& buffer, const Arrival& arrival, std::byte* room);
   void RetireRoom(std::byte* room, uint32_t bytes);
@@ -127,6 +133,7 @@ class App final : public Client {
   std::map<std::byte*, std::vector<std::byte>> rooms_;
   uint32_t free_pages_ = habits_.area_pages;
   size_t announcements_ = 0;
+  size_t unclaimed_ = 0;
   std::set<uint32_t> refusing_sizes_;
   std::deque<uint32_t> announced_;
   std::deque<Record*> unconfirmed_;

@@ -35,6 +35,7 @@ struct Coverage {
   uint64_t flow_pool_stalls = 0;
   uint64_t stash_drops = 0;
   uint64_t lane_bytes = 0;
+  uint64_t unclaimed = 0;
 };
 
 class Scenario {
@@ -122,6 +123,8 @@ class Scenario {
                                      .largest_buffer = largest,
                                      .announces = random_.OneOf({0.0, 0.7, 1.0, 1.0}),
                                      .short_claims = random_.OneOf({0.0, 0.0, 0.2}),
+                                     .unclaims = random_.OneOf({0.0, 0.3}),
+                                     .slow_writes = random_.OneOf({0.0, 0.7}),
                                      .confirms = random_.Chance(0.3),
                                      .area_pages = random_.OneOf({0U, 3U, 64U}),
                                      .repost_delay = delay(),
@@ -226,6 +229,7 @@ class Scenario {
 
   void Tally(Coverage& coverage) {
     for (const auto& app : cluster_.apps()) {
+      coverage.unclaimed += app->unclaimed();
       for (const Record* record : app->sent()) {
         if (!record->judged()) continue;
         const Result result = record->verdict.result;
@@ -286,6 +290,7 @@ TEST_P(SimulationTest, EveryMessageArrivesOnceInOrderOrItsSenderIsTold) {
   EXPECT_GT(coverage.packets_lost, 0);
   EXPECT_GT(coverage.flow_pool_stalls, 0);
   EXPECT_GT(coverage.stash_drops, 0);
+  EXPECT_GT(coverage.unclaimed, 0);
   EXPECT_EQ(coverage.lane_bytes > 0, kind.lanes);
 }
 
