@@ -47,7 +47,7 @@ struct DirectEntry {
 
   uint32_t size = 0;
   uint16_t block = 0;       // In the zone for that size.
-  uint8_t over_budget = 0;  // The one large message that kDirectBudgetBytes does not count.
+  uint8_t over_budget = 0;  // The one large message that kReceiveBudgetBytes does not count.
   uint8_t lap = 0;          // Starts at 1.
 };
 static_assert(std::atomic<DirectEntry>::is_always_lock_free);
@@ -56,9 +56,8 @@ static_assert(std::atomic<DirectEntry>::is_always_lock_free);
 inline constexpr size_t kMostIncomingRings = 16;
 inline constexpr size_t kMostOutgoingRings = 64;
 
-// A receiver holds its window of messages up to the first size, and so many bytes of larger ones.
+// A receiver holds its window of messages up to this size, and kReceiveBudgetBytes of larger ones.
 inline constexpr uint32_t kDirectSmallBytes = 4096;
-inline constexpr uint64_t kDirectBudgetBytes = 64 << 20;
 
 // What a receiver holds, or has ever been given or has released.
 template <typename Count>

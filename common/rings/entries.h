@@ -16,15 +16,21 @@ enum class Opcode : uint8_t {
   // messages have been dealt with, and their senders may hear of success. It completes like a send.
   kConfirm = 3,
 
-  // The rest are for managed message queue pairs. The first two go on the send ring.
+  // The rest are for managed message queue pairs. The first five go on the send ring.
   kCancel = 4,         // Fails the outstanding sends to the incarnation in `peer`.
   kStopReceiving = 5,  // No message is delivered after its completion.
+  // As kSend, for a message above 64 KiB whose bytes are not there yet. It completes as a kSend.
+  kSendUnwritten = 6,
+  // The latest such message to the incarnation in `peer` now has its first `length` bytes.
+  kWritten = 7,
+  // The last claim ends early if it can, with kAnnouncement. Its message is then the next to claim.
+  kUnclaim = 8,
   // A completion that nothing asked for: the incarnation in `peer` has gone, and never read
   // `length` of the messages that were delivered to it.
-  kUnread = 6,
+  kUnread = 9,
   // These two come unasked as well, for the direct ring in `user_data`.
-  kDirectOffered = 7,  // To its receiver.
-  kDirectEnded = 8,    // To either end. For the sender, also as kUnread, if `length` is not 0.
+  kDirectOffered = 10,  // To its receiver.
+  kDirectEnded = 11,    // To either end. For the sender, also as kUnread, if `length` is not 0.
 };
 
 // A successful send without kSignalled gives no completion; a later one frees its slot.
@@ -50,6 +56,9 @@ inline constexpr uint8_t kInArea = 64;
 inline constexpr uint32_t kMaxMessageBytes = 1U << 30;
 // How many sends a managed queue pair may have outstanding, beyond one for each peer.
 inline constexpr uint32_t kMaxManagedSends = 1U << 16;
+
+// The bytes of large messages that a receiver takes in while its application reads nothing.
+inline constexpr uint64_t kReceiveBudgetBytes = 64 << 20;
 
 // Names no peer. A datagram from a sender that is not in the address vector carries it.
 inline constexpr uint64_t kNoPeer = 0;

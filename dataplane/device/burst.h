@@ -20,6 +20,7 @@ inline constexpr uint8_t kLocalLengthError = 1;
 inline constexpr uint8_t kLocalOperationError = 2;
 inline constexpr uint8_t kLocalProtectionError = 4;
 inline constexpr uint8_t kFlushed = 5;
+inline constexpr uint8_t kRetriesExceeded = 12;  // The other end has gone, or is silent.
 inline constexpr uint8_t kGeneralError = 21;
 
 struct Connection;

@@ -20,7 +20,6 @@ bool AnswersRequest(rings::Opcode opcode) { return opcode < rings::Opcode::kUnre
 void SetFailure(rings::Completion& completion, transport::Result result) {
   // Of enum ibv_wc_status.
   constexpr uint8_t kRemoteInvalidRequest = 9;
-  constexpr uint8_t kRetriesExceeded = 12;
   constexpr uint8_t kRemoteAborted = 16;
   const auto set = [&](uint8_t status, rings::Cause cause) {
     completion.status = status;
@@ -34,7 +33,7 @@ void SetFailure(rings::Completion& completion, transport::Result result) {
     case transport::Result::kClosed:
       return set(kRemoteAborted, rings::Cause::kPeerClosed);
     case transport::Result::kTimedOut:
-      return set(kRetriesExceeded, rings::Cause::kTimedOut);
+      return set(device::kRetriesExceeded, rings::Cause::kTimedOut);
     case transport::Result::kUnreachable:
       return set(device::kGeneralError, rings::Cause::kUnreachable);
     case transport::Result::kOverloaded:
@@ -137,8 +136,8 @@ uint32_t MessagePair::FlushBacklog() noexcept {
       return false;
     if (entry.opcode != rings::Opcode::kSend) [[unlikely]] {
       flush();
-      return Control(
-          {entry.user_data, 0, 0, entry.peer, entry.length, 0, entry.opcode, entry.flags});
+      return Control({entry.user_data, entry.region, entry.offset, entry.peer, entry.length, 0,
+                      entry.opcode, entry.flags});
     }
     const Buffer buffer = resolve(entry.region, entry.offset, entry.length);
     __builtin_prefetch(buffer.data);
@@ -169,7 +168,12 @@ uint32_t MessagePair::FlushBacklog() noexcept {
 
 [[gnu::noinline]] bool MessagePair::Control(const rings::SendEntry& entry) noexcept {
   const bool managed = spec().shape.managed;
-  if (managed && entry.opcode == rings::Opcode::kCancel) {
+  if (managed && entry.opcode == rings::Opcode::kSendUnwritten) return SendUnwritten(entry);
+  if (managed && entry.opcode == rings::Opcode::kWritten) {
+    transport_.OnWritten(*endpoint_, entry.peer, entry.length);
+  } else if (managed && entry.opcode == rings::Opcode::kUnclaim) {
+    transport_.Unclaim(*endpoint_);
+  } else if (managed && entry.opcode == rings::Opcode::kCancel) {
     transport_.Fail(*endpoint_, entry.peer, transport::Result::kCancelled);
   } else if (managed && entry.opcode == rings::Opcode::kStopReceiving) {
     transport_.StopReceiving(*endpoint_);
@@ -185,7 +189,24 @@ uint32_t MessagePair::FlushBacklog() noexcept {
   return true;
 }
 
-[[gnu::noinline]] void MessagePair::Send(std::span<const transport::Message> messages) noexcept {
+bool MessagePair::SendUnwritten(const rings::SendEntry& entry) noexcept {
+  const Buffer buffer =
+      RegionResolver(context_.regions, spec().domain)(entry.region, entry.offset, entry.length);
+  if (buffer.refusal != rings::Cause::kNone || entry.length <= transport::kMaxEagerBytes ||
+      entry.length > rings::kMaxMessageBytes) {
+    return false;
+  }
+  const transport::Message message{.data = buffer.data,
+                                   .length = entry.length,
+                                   .user_data = entry.user_data,
+                                   .region = entry.region,
+                                   .peer = entry.peer};
+  Send({&message, 1}, /*unwritten=*/true);
+  return true;
+}
+
+[[gnu::noinline]] void MessagePair::Send(std::span<const transport::Message> messages,
+                                         bool unwritten) noexcept {
   const auto refuse = [&](uint8_t status, rings::Cause cause) {
     for (const transport::Message& message : messages) RefuseSend(message, status, cause);
   };
@@ -198,7 +219,7 @@ uint32_t MessagePair::FlushBacklog() noexcept {
     refuse(device::kGeneralError, rings::Cause::kUnreachable);
   } else {
     peer->in_touch = true;
-    transport_.Send(*endpoint_, peer->remote(), messages, peer->stream);
+    transport_.Send(*endpoint_, peer->remote(), messages, peer->stream, unwritten);
   }
 }
 

@@ -56,13 +56,14 @@ class MessagePair final : public QueuePair, private transport::Client {
   bool AcceptReceives(uint32_t count) noexcept;
   // For an entry of the send ring that is no send.
   bool Control(const rings::SendEntry& entry) noexcept;
+  bool SendUnwritten(const rings::SendEntry& entry) noexcept;
   uint32_t TakeUnreserved() noexcept;
   uint32_t FlushBacklog() noexcept;
   void PushDeliveries(const rings::Completion& model,
                       std::span<const transport::Delivery> deliveries) noexcept;
   void RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept;
   // They are all for one peer.
-  void Send(std::span<const transport::Message> messages) noexcept;
+  void Send(std::span<const transport::Message> messages, bool unwritten = false) noexcept;
   void ReportSend(const transport::Message& message, const transport::Verdict& verdict) noexcept;
   rings::Completion ReceiveFrom(const transport::Remote& sender) noexcept;
   void RefuseSend(const transport::Message& message, uint8_t status, rings::Cause cause,

@@ -184,9 +184,8 @@ int rdmad_recv_into(rdmad_endpoint* endpoint, void* buffer, size_t capacity, rdm
   if (buffer == nullptr && capacity != 0) return c::FailNull("the buffer");
   *message = {};
   return c::With(endpoint, [&](Endpoint& self) {
-    Error error = self.Receive(*message, capacity, Deadline(timeout_ns));
-    if (!error && message->size != 0) std::memcpy(buffer, message->data, message->size);
-    return error;
+    return self.ReceiveInto({static_cast<std::byte*>(buffer), capacity}, *message,
+                            Deadline(timeout_ns));
   });
 }
 

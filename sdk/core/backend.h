@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "sdk/core/buffer.h"
@@ -13,6 +14,7 @@
 namespace rdmad::core {
 
 class Inbox;
+class InPlaceReceive;
 class Outbox;
 struct Arrival;
 
@@ -105,6 +107,10 @@ class Backend : public Pinned<Backend>::Target {
   // that peer has now.
   virtual void Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
                         uint32_t in_flight) = 0;
+  // Whether a message to that peer can leave while it is still being written. If so, the next one
+  // that is transmitted does, and ReportWritten must follow until it is whole.
+  virtual bool StartWriting(const Destination& /*to*/) { return false; }
+  virtual void ReportWritten(uint32_t /*bytes*/, bool /*whole*/) {}
   // Hastens the outcomes of all that has been transmitted to that peer.
   virtual void Cancel(const Destination& to) = 0;
 
@@ -130,6 +136,8 @@ class Backend : public Pinned<Backend>::Target {
   virtual uint64_t arriving_bytes() const = 0;
   // Whether a large message has been announced, or is on its way.
   virtual bool expects_large_messages() const { return false; }
+  // Null if no message can be received straight into that memory.
+  virtual InPlaceReceive* InPlaceReceiveFor(std::span<std::byte> /*place*/) { return nullptr; }
   // For the gateway: how many large messages may be fetched at once, and how many of the confirmed
   // ones its client has yet to read.
   virtual void LimitClaims(uint64_t /*count*/) {}

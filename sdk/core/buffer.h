@@ -42,6 +42,14 @@ class Buffer {
     return {};
   }
 
+  // Of a part of `memory`, which it keeps alive.
+  static Buffer View(std::shared_ptr<std::byte> memory, uint64_t region, uint64_t offset,
+                     uint32_t bytes) {
+    const auto block = std::make_shared<Block>(std::move(memory), region, bytes, 1);
+    block->start = offset;
+    return Buffer(block);
+  }
+
   Buffer() = default;
   // The block must have a free one.
   explicit Buffer(const std::shared_ptr<Block>& block)
@@ -61,6 +69,16 @@ class Buffer {
     if (block_) block_->free.push_back(index_);
   }
 
+  // A second holder of the same bytes, which go back to their block once both have gone.
+  Buffer Duplicate() {
+    const auto owner = std::make_shared<Buffer>(std::move(*this));
+    const Block& whole = *owner->block();
+    const auto view = [&] {
+      return View({owner, whole.memory.get()}, whole.region, owner->offset(), whole.buffer_bytes);
+    };
+    *this = view();
+    return view();
+  }
   // It does not go back to its block.
   void Disown() { block_ = {}; }
 

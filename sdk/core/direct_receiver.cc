@@ -61,7 +61,7 @@ bool DirectReceiver::Admit(const DirectEntry& entry) {
   }
   given_.For(entry) += WeightOf(entry);
   return given_.small - released_.small <= window_ &&
-         given_.budgeted_bytes - released_.budgeted_bytes <= rings::kDirectBudgetBytes &&
+         given_.budgeted_bytes - released_.budgeted_bytes <= rings::kReceiveBudgetBytes &&
          given_.over_budget - released_.over_budget <= 1;
 }
 

@@ -104,8 +104,9 @@ bool DirectSender::KnowsOfRoom(DirectEntry& entry) const {
     return false;
   if (entry.size <= rings::kDirectSmallBytes) return given_.small - released_.small < window_;
   entry.over_budget =
-      given_.budgeted_bytes - released_.budgeted_bytes + entry.size > rings::kDirectBudgetBytes ? 1
-                                                                                                : 0;
+      given_.budgeted_bytes - released_.budgeted_bytes + entry.size > rings::kReceiveBudgetBytes
+          ? 1
+          : 0;
   return entry.over_budget == 0 || given_.over_budget == released_.over_budget;
 }
 

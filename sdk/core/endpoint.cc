@@ -11,6 +11,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t kMostBytesUnderLock = 16 << 10;  // A longer copy lets other threads go on.
+constexpr size_t kCopyPieceBytes = 1 << 20;       // Each can leave while the next is copied.
+// How long a message that lands in the application's memory may keep other senders' waiting.
+constexpr Clock::duration kLongestTurnInPlace = 100ms;
 // How long a close waits for the daemon. It cleans up after the session in any case.
 constexpr Clock::duration kShortestGrace = 1s;
 constexpr Clock::duration kLongestGrace = 5s;
@@ -300,6 +303,8 @@ Error Endpoint::Submit(Call& call, const Outgoing& outgoing, Deadline& deadline,
     write();
   } else {
     if (ticket != nullptr) deadline.Left(Clock::now());  // The copy counts against it.
+    if (outgoing.fill == nullptr && outgoing.size > kCopyPieceBytes && outbox_.StartWriting(draft))
+      return CommitAndCopy(call, outgoing, draft, ticket);
     draft.route = nullptr;
     const Unlocked unlocked(call.lock);
     write();
@@ -317,6 +322,26 @@ Error Endpoint::Commit(const rdmad_peer& peer, Draft& draft, uint64_t* ticket) {
   if (outbox_.copying()) AttendSoon();
   if (backend_->Flush()) Changed();
   ExpectAnswer();
+  return {};
+}
+
+Error Endpoint::CommitAndCopy(Call& call, const Outgoing& outgoing, Draft& draft,
+                              uint64_t* ticket) {
+  // If the message fails meanwhile, no other may be given its memory.
+  const Buffer buffer = draft.buffer.Duplicate();
+  std::byte* const target = buffer.data();
+  if (Error error = Commit(outgoing.peer, draft, ticket)) return error;
+  for (size_t copied = 0; copied != outgoing.size;) {
+    const size_t bytes = std::min(kCopyPieceBytes, outgoing.size - copied);
+    {
+      const Unlocked unlocked(call.lock);
+      std::memcpy(target + copied, static_cast<const std::byte*>(outgoing.data) + copied, bytes);
+    }
+    if (!outbox_.IsCurrent(draft)) break;  // It has its outcome.
+    copied += bytes;
+    backend_->ReportWritten(copied, copied == outgoing.size);
+    Pump();
+  }
   return {};
 }
 
@@ -402,6 +427,60 @@ Error Endpoint::Allocate(size_t size, std::shared_ptr<std::byte>& memory, Deadli
 Error Endpoint::Receive(rdmad_message& message, size_t capacity, Deadline deadline) {
   Call call(*this);
   return Receive(call, message, capacity, deadline);
+}
+
+Error Endpoint::ReceiveInto(std::span<std::byte> place, rdmad_message& message, Deadline deadline) {
+  Call call(*this);
+  const bool may_land = place.size() >= ReceiveRing::kLeastInPlaceBytes && !deadline.immediate() &&
+                        backend_ != nullptr;
+  InPlaceReceive* const receive = may_land ? backend_->InPlaceReceiveFor(place) : nullptr;
+  if (receive != nullptr && AwaitInPlace(call, *receive, place, deadline) == Waited::kInterrupted)
+    return InterruptedError();
+  if (Error error = Receive(call, message, place.size(), deadline)) return error;
+  if (message.size == 0 || message.data == place.data()) return {};
+  std::optional<Unlocked> unlocked;
+  if (message.size > kMostBytesUnderLock) unlocked.emplace(call.lock);
+  std::memcpy(place.data(), message.data, message.size);
+  return {};
+}
+
+Monitor::Waited Endpoint::AwaitInPlace(Call& call, InPlaceReceive& receive,
+                                       std::span<std::byte> place, Deadline& deadline) {
+  const std::shared_ptr<Backend> backend = backend_;
+  bool claimed = false;
+  Waited waited = Await(call, deadline, [&] {
+    if (backend_ != backend || closing_) return true;
+    const size_t most =
+        std::min(place.size(), InPlaceReceive::LargestWithin(deadline.Left(Clock::now())));
+    // An application whose messages always come before its calls would gain nothing.
+    if (inbox_.empty() || backend->expects_large_messages()) receive.Expect(most);
+    return Readable() || (claimed = !placing_ && receive.Claim(place.first(most)));
+  });
+  if (!claimed) return waited;
+
+  placing_ = true;
+  if (backend->Flush()) Changed();
+  ExpectAnswer();
+  const auto ended = [&] {
+    return !receive.active() || (backend_ != backend && !backend->ending());
+  };
+  const auto others_wait = [&] { return !inbox_.empty() || receive.holds_another_sender_back(); };
+  waited = Await(
+      call, deadline, [&] { return ended() || closing_ || others_wait(); },
+      EndedBy::kOwnSignalsAndInterrupt);
+  if (waited == Waited::kDone && !ended()) {
+    Deadline turn(std::min(deadline.Left(Clock::now()), kLongestTurnInPlace));
+    waited = Await(
+        call, turn, [&] { return ended() || closing_; }, EndedBy::kOwnSignalsAndInterrupt);
+  }
+  receive.Unclaim();
+  Deadline forever(RDMAD_FOREVER);
+  Await(call, forever, ended, EndedBy::kNothing);
+  if (waited == Waited::kInterrupted || !inbox_.next_is_in_place()) inbox_.MoveOutOfPlace();
+  placing_ = false;
+  if (inbox_.next_is_in_place()) receive.Expect(place.size());
+  Changed();
+  return waited;
 }
 
 Error Endpoint::Consume(void (*copy)(void*, const rdmad_message*), void* context,

@@ -45,6 +45,7 @@ class Endpoint final : public Monitor {
 
   // A message above `capacity` stays.
   Error Receive(rdmad_message& message, size_t capacity, Deadline deadline);
+  Error ReceiveInto(std::span<std::byte> place, rdmad_message& message, Deadline deadline);
   Error Consume(void (*copy)(void*, const rdmad_message*), void* context, Deadline deadline);
   Error Release(uint64_t token);
   Error Keep(uint64_t token);
@@ -79,7 +80,7 @@ class Endpoint final : public Monitor {
 
   bool Advance() override;
   bool Readable() const override {
-    return !inbox_.empty() || backend_ == nullptr || !backend_->receiving();
+    return !placing_ && (!inbox_.empty() || backend_ == nullptr || !backend_->receiving());
   }
   bool NeedsAttention() const override {
     return backend_ != nullptr && backend_->expects_large_messages();
@@ -95,8 +96,12 @@ class Endpoint final : public Monitor {
   Error CheckWorking() const { return closing_ ? ClosedError() : failure_; }
   Error Submit(Call& call, const Outgoing& outgoing, Deadline& deadline, uint64_t* ticket);
   Error Commit(const rdmad_peer& peer, Draft& draft, uint64_t* ticket);
+  Error CommitAndCopy(Call& call, const Outgoing& outgoing, Draft& draft, uint64_t* ticket);
   Error AwaitOutcome(Call& call, uint64_t ticket, Deadline& deadline);
   Error Receive(Call& call, rdmad_message& message, size_t capacity, Deadline& deadline);
+  // Waits for a message that can land in `place`. Afterwards none lies there but the inbox's next.
+  Waited AwaitInPlace(Call& call, InPlaceReceive& receive, std::span<std::byte> place,
+                      Deadline& deadline);
   Error OfMessage(const Error& error, bool maybe_delivered) const {
     return options_.datagrams() || options_.gateway() ? error : error.OfMessage(maybe_delivered);
   }
@@ -114,6 +119,7 @@ class Endpoint final : public Monitor {
   Error open_failure_;               // Of the last attempt.
   std::shared_ptr<Backend> ending_;  // While a shutdown waits for the daemon.
   bool closing_ = false;             // From the start of a shutdown until a reopen.
+  bool placing_ = false;             // A message lands in one caller's memory, so others wait.
   uint64_t shutdowns_ = 0;
 };
 

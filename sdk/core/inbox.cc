@@ -49,6 +49,7 @@ bool Inbox::PutBack(uint64_t token) {
   Arrival* arrival = Find(token);
   if (arrival == nullptr) return false;
   arrival->CountRead(-1);
+  arrival->MoveOutOfPlace();
   waiting_.push_front(std::move(*arrival));
   free_.push_back(static_cast<uint32_t>(token));
   return true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <deque>
 #include <memory>
 #include <set>
@@ -22,6 +23,12 @@ struct Arrival {
   DirectReceiver::Lease direct;
   bool kept = false;  // The origin no longer counts it, but its memory is still in use.
 
+  // One that was received in place lies in the application's memory, and has an unused buffer.
+  bool in_place() const { return buffer && data != buffer.data(); }
+  void MoveOutOfPlace() {
+    if (in_place()) data = static_cast<std::byte*>(std::memcpy(buffer.data(), data, size));
+  }
+
   void CountRead(int count) const {
     if (!direct) return origin->OnRead(count);
     direct.OnRead(count);
@@ -40,6 +47,12 @@ class Inbox {
   bool empty() const { return waiting_.empty(); }
   uint32_t next_size() const { return waiting_.front().size; }
   bool holds_nothing() const { return empty() && free_.size() == held_.size(); }
+
+  bool next_is_in_place() const { return !empty() && waiting_.front().in_place(); }
+  // Before the application has that memory again.
+  void MoveOutOfPlace() {
+    for (Arrival& arrival : waiting_) arrival.MoveOutOfPlace();
+  }
 
   // In the order of arrival, which is the one that reads and confirms are counted in.
   rdmad_message Take();

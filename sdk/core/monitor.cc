@@ -84,7 +84,7 @@ void Monitor::Changed() {
 }
 
 Monitor::Waited Monitor::Pause(Lock& lock, Wait& wait, bool changed) {
-  if (wait.ended_by == EndedBy::kSignalsAndInterrupt && interrupted_ &&
+  if (wait.ended_by >= EndedBy::kSignalsAndInterrupt && interrupted_ &&
       interrupted_.exchange(false)) {
     return Waited::kInterrupted;
   }
@@ -93,7 +93,8 @@ Monitor::Waited Monitor::Pause(Lock& lock, Wait& wait, bool changed) {
   Clock::duration limit = std::min(wait.deadline.Left(now), kLongestSleep);
   if (limit.count() <= 0) return Waited::kTimedOut;
   if (return_for_signals_ && wait.ended_by != EndedBy::kNothing) {
-    limit = std::min(limit, wait.until_signals_are_checked.Left(now));
+    if (wait.ended_by != EndedBy::kOwnSignalsAndInterrupt)
+      limit = std::min(limit, wait.until_signals_are_checked.Left(now));
     if (wait.signalled || limit.count() <= 0) return Waited::kInterrupted;
   }
   if (changed) return Waited::kDone;
@@ -140,7 +141,7 @@ bool Monitor::Spin(Lock& lock, const Wait& wait, Clock::time_point until) {
     return watchlist_.Changed() || changes_.load(std::memory_order_relaxed) != seen;
   };
   const auto interrupted = [&] {
-    return wait.ended_by == EndedBy::kSignalsAndInterrupt &&
+    return wait.ended_by >= EndedBy::kSignalsAndInterrupt &&
            interrupted_.load(std::memory_order_relaxed);
   };
   lock.unlock();

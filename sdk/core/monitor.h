@@ -110,8 +110,15 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
   };
 
   enum class Waited : uint8_t { kDone, kTimedOut, kInterrupted };
-  // What else ends a wait. Signals count only with RDMAD_RETURN_FOR_SIGNALS.
-  enum class EndedBy : uint8_t { kNothing, kSignals, kSignalsAndInterrupt };
+  // What else ends a wait. Signals count only with RDMAD_RETURN_FOR_SIGNALS, and a wait
+  // then also ends now and then in case another thread has caught one. The last is for a wait that
+  // is costly to begin again, and leaves that out.
+  enum class EndedBy : uint8_t {
+    kNothing,
+    kSignals,
+    kSignalsAndInterrupt,
+    kOwnSignalsAndInterrupt
+  };
 
   Monitor(Clock::duration spin, bool return_for_signals);
 

@@ -252,6 +252,11 @@ Error Outbox::Acquire(const Route& route, uint32_t size, Buffer& buffer) {
   return error;
 }
 
+bool Outbox::StartWriting(const Draft& draft) {
+  return draft.buffer.region() != 0 && TransmitsAtOnce(*draft.route, draft.size) &&
+         backend_->StartWriting(draft.route->destination);
+}
+
 uint64_t Outbox::Commit(const rdmad_peer& peer, Draft& draft, bool watched) {
   Route& route = draft.route != nullptr ? *draft.route : RouteTo(peer);
   if (spare_.empty()) {
@@ -267,8 +272,7 @@ uint64_t Outbox::Commit(const rdmad_peer& peer, Draft& draft, bool watched) {
   const bool staged = draft.buffer.region() == 0 && backend_->info().shares_memory;
   (staged ? send.staged : send.buffer) = std::move(draft.buffer);
 
-  if (!staged && route.queued.empty() && MayTransmit(route, send.size) && !WaitsForItsName(route) &&
-      backend_->CanTransmit()) [[likely]] {
+  if (!staged && TransmitsAtOnce(route, send.size)) [[likely]] {
     AddToWindow(route, send);
     Transmit(route, send);
   } else {

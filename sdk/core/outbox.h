@@ -58,6 +58,9 @@ class Outbox {
   // RDMAD_TIMED_OUT for the daemon. The second comes only if the caller `waits`. With `overdraw`,
   // the first never comes.
   Error Reserve(const rdmad_peer& peer, size_t size, bool waits, bool overdraw, Draft& draft);
+  // True if the draft, which Reserve has just given, will leave while it is being written. Commit
+  // it next, and then call Backend::ReportWritten.
+  bool StartWriting(const Draft& draft);
   // Gives the message's number.
   uint64_t Commit(const rdmad_peer& peer, Draft& draft, bool watched);
   bool IsCurrent(const Draft& draft) const {
@@ -105,6 +108,10 @@ class Outbox {
   bool WindowIsFull(const Route& route, uint32_t size) const;
   bool MayTransmit(const Route& route, uint32_t size) const;
   bool WaitsForItsName(const Route& route) const;
+  bool TransmitsAtOnce(const Route& route, uint32_t size) const {
+    return route.queued.empty() && MayTransmit(route, size) && !WaitsForItsName(route) &&
+           backend_->CanTransmit();
+  }
   Error Acquire(const Route& route, uint32_t size, Buffer& buffer);
   void Enqueue(Route& route, Send& send);
   bool Launch(Route& route);

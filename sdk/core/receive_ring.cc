@@ -5,7 +5,6 @@
 namespace rdmad::core {
 namespace {
 
-constexpr uint64_t kClaimBudgetBytes = 64 << 20;
 constexpr uint32_t kEntriesPerClaim = 8;  // One in so many of the ring's entries is for claims.
 // Beyond so many, an announcement keeps its slot, so that senders wait. Those that senders have
 // abandoned would otherwise pile up, and the engine bears only so many without an answer.
@@ -44,7 +43,7 @@ bool ReceiveRing::Finish(const rings::Completion& completion, Arrival& arrival) 
   arrival.size = completion.length;
   if (index < slot_count_) [[likely]] {
     const bool announcement = !failed && (completion.flags & rings::kAnnouncement) != 0;
-    if (announcement) announced_.push_back(completion.length);
+    if (announcement) announced_.push_back({completion.length, completion.peer});
     if (announcement && announced_.size() > kMostAnnounced) {
       withheld_slots_.push_back(index);
     } else if (failed || announcement) {
@@ -58,11 +57,14 @@ bool ReceiveRing::Finish(const rings::Completion& completion, Arrival& arrival) 
   free_claims_.push_back(index - slot_count_);
   if (!claim.buffer) return false;
   arriving_bytes_ -= claim.size;
-  if (failed) {
+  placed_sender_ = rings::kNoPeer;
+  const bool unclaimed = (completion.flags & rings::kAnnouncement) != 0;
+  if (unclaimed) announced_.push_front({claim.size, completion.peer, unclaimed});
+  if (failed || unclaimed) {
     ReturnToBudget(claim.buffer, claim.size);
     return false;
   }
-  arrival.data = claim.buffer.data();
+  arrival.data = claim.data;
   arrival.buffer = std::move(claim.buffer);
   return true;
 }
@@ -74,6 +76,7 @@ void ReceiveRing::Release(Arrival& arrival) {
 }
 
 void ReceiveRing::ReturnToBudget(const Buffer& buffer, uint32_t size) {
+  if (buffer.region() == 0) return;  // It was claimed in place.
   short_of_memory_ = false;
   if (buffer.data() == over_budget_) {
     over_budget_ = nullptr;
@@ -84,11 +87,37 @@ void ReceiveRing::ReturnToBudget(const Buffer& buffer, uint32_t size) {
 
 void ReceiveRing::ClaimAnnounced() {
   while (!announced_.empty() && ClaimOldest()) {
-    announced_.pop_front();
-    if (withheld_slots_.empty()) continue;
-    PostSlot(withheld_slots_.back());
-    withheld_slots_.pop_back();
   }
+}
+
+bool ReceiveRing::AllAnnouncedBy(uint64_t sender) const {
+  return std::ranges::all_of(announced_,
+                             [&](const Announced& each) { return each.sender == sender; });
+}
+
+uint32_t ReceiveRing::NextToPlace(size_t bytes) const {
+  if (announced_.empty()) return 0;
+  const Announced& next = announced_.front();
+  const bool fits = next.size >= kLeastInPlaceBytes && next.size <= bytes &&
+                    next.size <= options_.max_message_size;
+  const auto is_anothers = [&](const Claim& claim) {
+    return claim.buffer && claim.sender != next.sender;
+  };
+  return fits && !next.unclaimed && AllAnnouncedBy(next.sender) &&
+                 std::ranges::none_of(claims_, is_anothers)
+             ? next.size
+             : 0;
+}
+
+bool ReceiveRing::ClaimInPlace(const Buffer& target) {
+  Claim claim{.size = announced_.front().size, .data = target.data()};
+  if (free_claims_.size() != claims_.size()) return false;
+  // Its pages stay untouched unless the message has to move there.
+  announced_.front().unclaimed = static_cast<bool>(Buffer::OnHeap(claim.size, claim.buffer));
+  if (!claim.buffer) return false;
+  placed_sender_ = announced_.front().sender;
+  PostClaim(std::move(claim), target);
+  return true;
 }
 
 bool ReceiveRing::ClaimOldest() {
@@ -96,8 +125,8 @@ bool ReceiveRing::ClaimOldest() {
       claims_.size() - free_claims_.size() >= claim_limit_) {
     return false;
   }
-  const uint32_t size = announced_.front();
-  const bool over_budget = budgeted_bytes_ + size > kClaimBudgetBytes;
+  const uint32_t size = announced_.front().size;
+  const bool over_budget = budgeted_bytes_ + size > rings::kReceiveBudgetBytes;
   // A claim with no memory refuses the message, and its length is the limit that the sender hears
   // of.
   Claim claim;
@@ -117,12 +146,9 @@ bool ReceiveRing::ClaimOldest() {
     }
   }
 
-  rings::ReceiveEntry entry{.user_data = slot_count_ + free_claims_.back(), .flags = rings::kClaim};
   if (!refusal) {
     claim.size = size;
-    entry.region = claim.buffer.region();
-    entry.offset = claim.buffer.offset();
-    arriving_bytes_ += size;
+    claim.data = claim.buffer.data();
     if (over_budget) {
       over_budget_ = claim.buffer.data();
     } else {
@@ -132,11 +158,27 @@ bool ReceiveRing::ClaimOldest() {
     options_.on_refusal({refusal.status, "refused a message of " + std::to_string(size) +
                                              " bytes: " + refusal.text});
   }
-  entry.length = claim.size;
+  PostClaim(std::move(claim), {});
+  return true;
+}
+
+// The message lands in the claim's own buffer, unless there is a `target`.
+void ReceiveRing::PostClaim(Claim claim, const Buffer& target) {
+  rings::ReceiveEntry entry{
+      .user_data = slot_count_ + free_claims_.back(), .length = claim.size, .flags = rings::kClaim};
+  if (const Buffer& memory = target ? target : claim.buffer) {
+    entry.region = memory.region();
+    entry.offset = memory.offset();
+    arriving_bytes_ += claim.size;
+  }
   rings_.Post(entry);
+  claim.sender = announced_.front().sender;
   claims_[free_claims_.back()] = std::move(claim);
   free_claims_.pop_back();
-  return true;
+  announced_.pop_front();
+  if (withheld_slots_.empty()) return;
+  PostSlot(withheld_slots_.back());
+  withheld_slots_.pop_back();
 }
 
 }  // namespace rdmad::core

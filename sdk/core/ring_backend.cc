@@ -99,6 +99,8 @@ Error RingBackend::Map(Reply& reply) {
   shape_.area_limit(queue_memory_.get()) = owner_.options.max_message_size;
   receives_.emplace(owner_.options, *rings_, *pool_, receive_slots);
   direct_.emplace(owner_, *this, daemon, parts_.queue_pair, receives_->slots());
+  in_place_.emplace(*receives_, shared_, daemon,
+                    [this](Opcode opcode) { controls_.push_back({.opcode = opcode}); });
   rings_->RingDoorbells();
   return {};
 }
@@ -143,8 +145,18 @@ bool RingBackend::Poll() {
     failure_ = stopped != rings::Failure::kNone ? RingsFailedError(stopped) : session_->EndError();
     return true;
   }
-  if (receiving_) receives_->ClaimAnnounced();
+  if (stops_after_claim_) [[unlikely]]
+    StopReceiving();
+  if (receiving_) ClaimAnnounced();
   return (!direct_->empty() && PollDirect()) || taken != 0;
+}
+
+void RingBackend::ClaimAnnounced() {
+  if (!in_place_->HoldsClaims()) receives_->ClaimAnnounced();
+}
+
+InPlaceReceive* RingBackend::InPlaceReceiveFor(std::span<std::byte> place) {
+  return shared_.Holds(place.data(), place.size()) ? &*in_place_ : nullptr;
 }
 
 bool RingBackend::PollDirect() {
@@ -192,6 +204,8 @@ void RingBackend::OnOther(const rings::Completion& completion) {
   } else if (completion.opcode == Opcode::kDirectOffered ||
              completion.opcode == Opcode::kDirectEnded) {
     direct_->OnNews(completion);
+  } else if (completion.opcode == Opcode::kUnclaim) {
+    in_place_->OnUnclaimed();
   } else if (completion.opcode == Opcode::kStopReceiving) {
     direct_->StopReceiving();
     receiving_ = false;
@@ -254,8 +268,27 @@ void RingBackend::Allocate(size_t size, const OnAllocated& done) {
 
 void RingBackend::Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
                            uint32_t in_flight) {
+  const Opcode opcode = std::exchange(next_send_, Opcode::kSend);
   if (direct_->Take(to, buffer, size, token, in_flight)) return;
-  rings_->Post(rings::SendEntry{token, buffer.region(), buffer.offset(), to.id, size});
+  rings_->Post(rings::SendEntry{token, buffer.region(), buffer.offset(), to.id, size, 0, opcode});
+  // Its receiver may be sending one to us in the same way, and wait for that before it receives.
+  if (size > rings::kMaxAreaMessageBytes) in_place_->StopExpecting();
+}
+
+bool RingBackend::StartWriting(const Destination& to) {
+  if (writing_to_ != 0 || direct_->To(to) != nullptr) return false;
+  writing_to_ = to.peer.address.incarnation;
+  next_send_ = Opcode::kSendUnwritten;
+  return true;
+}
+
+void RingBackend::ReportWritten(uint32_t bytes, bool whole) {
+  if (!controls_.empty() && controls_.back().opcode == Opcode::kWritten &&
+      controls_.back().peer == writing_to_) {
+    controls_.pop_back();  // The ring is full, and this one says more.
+  }
+  controls_.push_back({.peer = writing_to_, .length = bytes, .opcode = Opcode::kWritten});
+  if (whole) writing_to_ = 0;
 }
 
 void RingBackend::Cancel(const Destination& to) {
@@ -271,9 +304,11 @@ void RingBackend::Confirm(uint32_t count) {
 }
 
 void RingBackend::StopReceiving() {
+  // Afterwards no completion would tell that the application's memory is safe again.
+  stops_after_claim_ = in_place_->active();
   if (owner_.options.datagrams()) {
     receiving_ = false;
-  } else {
+  } else if (!stops_after_claim_) {
     controls_.push_back({.opcode = Opcode::kStopReceiving});
   }
 }
@@ -317,7 +352,7 @@ void RingBackend::Recycle(Arrival& arrival) {
   // A doorbell for each slot would cost more than the message did. Every wait rings it too.
   const bool may_wait = !large && !owner_.options.datagrams() && !owner_.inbox.empty();
   if (may_wait && ++unrung_slots_ < shape_.receive_depth / 16) return;
-  receives_->ClaimAnnounced();
+  ClaimAnnounced();
   RingDoorbells();
 }
 

@@ -6,7 +6,7 @@
 
 #include "sdk/core/backend.h"
 #include "sdk/core/direct_rings.h"
-#include "sdk/core/receive_ring.h"
+#include "sdk/core/in_place_receive.h"
 #include "sdk/core/session.h"
 #include "sdk/core/shared_buffers.h"
 
@@ -46,10 +46,13 @@ class RingBackend final : public Backend, public WakeSource {
   bool CanTransmit() override;
   void Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
                 uint32_t in_flight) override;
+  bool StartWriting(const Destination& to) override;
+  void ReportWritten(uint32_t bytes, bool whole) override;
   void Cancel(const Destination& to) override;
 
   uint64_t arriving_bytes() const override { return receives_->arriving_bytes(); }
   bool expects_large_messages() const override { return receives_->expects_large_messages(); }
+  InPlaceReceive* InPlaceReceiveFor(std::span<std::byte> place) override;
   void LimitClaims(uint64_t count) override { receives_->LimitClaims(count); }
   void Confirm(uint32_t count) override;
   bool confirming() const override { return confirms_under_way_ != 0; }
@@ -71,6 +74,7 @@ class RingBackend final : public Backend, public WakeSource {
   void OnReceived(const rings::Completion& completion);
   void OnOther(const rings::Completion& completion);
   bool HasRoom();
+  void ClaimAnnounced();
   void PostControls();
   void RingDoorbells();
   bool PollDirect();
@@ -89,12 +93,16 @@ class RingBackend final : public Backend, public WakeSource {
   std::optional<ReceiveRing> receives_;
   std::optional<DirectRings> direct_;
   SharedBuffers shared_;
+  std::optional<InPlaceReceive> in_place_;
 
   std::shared_ptr<Sender> sender_;         // Of the last message.
   std::deque<rings::SendEntry> controls_;  // They wait for room in the send ring.
+  rings::Opcode next_send_ = rings::Opcode::kSend;
+  uint64_t writing_to_ = 0;  // An incarnation, while a message to it is being written.
   bool asked_for_room_ = false;
   uint32_t confirms_under_way_ = 0;
   uint32_t unrung_slots_ = 0;
+  bool stops_after_claim_ = false;
   bool hung_up_ = false;
   bool closing_ = false;
   uint32_t endings_under_way_ = 0;

@@ -39,9 +39,7 @@ bool SharedBuffers::Lend(const void* data, size_t size, Buffer& buffer) const {
   const size_t offset = reinterpret_cast<uintptr_t>(data) - start;
   std::shared_ptr<std::byte> memory = region.memory.lock();
   if (memory == nullptr || offset + size > region.bytes) return false;
-  const auto block = std::make_shared<Block>(std::move(memory), region.handle, size, 1);
-  block->start = offset;
-  buffer = Buffer(block);
+  buffer = Buffer::View(std::move(memory), region.handle, offset, size);
   return true;
 }
 

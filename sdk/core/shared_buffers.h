@@ -15,6 +15,10 @@ class SharedBuffers {
   // Takes the daemon's answer to kAllocate.
   Error Add(const Reply& reply, const std::weak_ptr<Session>& session,
             std::shared_ptr<std::byte>& memory);
+  bool Holds(const void* data, size_t size) const {
+    Buffer unused;
+    return Lend(data, size, unused);
+  }
   // False unless those bytes lie within one of them.
   bool Lend(const void* data, size_t size, Buffer& buffer) const;
 

@@ -8,7 +8,6 @@ namespace rdmad::core {
 namespace {
 
 constexpr uint32_t kPieceBytes = 1 << 20;
-constexpr uint64_t kMostHeldBytes = uint64_t{64} << 20;
 
 std::string TextOf(const rdmad_relay_item& item) {
   return item.size != 0 ? std::string(static_cast<const char*>(item.data), item.size) : "";
@@ -88,8 +87,8 @@ void StreamBackend::Deliver(const rdmad_relay_item& response) {
   monitor().Resume();
   // Not to read holds senders back. But outcomes come by the same stream, and must get through.
   changed_.wait(lock, [&] {
-    return held_bytes_ < kMostHeldBytes || !tokens_.empty() || !lookups_.empty() || !receiving_ ||
-           closing_;
+    return held_bytes_ < rings::kReceiveBudgetBytes || !tokens_.empty() || !lookups_.empty() ||
+           !receiving_ || closing_;
   });
 }
 
@@ -149,7 +148,7 @@ void StreamBackend::ReportRead(uint64_t count) {
 
 void StreamBackend::Recycle(Arrival& arrival) {
   held_bytes_ -= arrival.size;
-  if (held_bytes_ + arrival.size >= kMostHeldBytes) Flush();
+  if (held_bytes_ + arrival.size >= rings::kReceiveBudgetBytes) Flush();
 }
 
 void StreamBackend::StopReceiving() {

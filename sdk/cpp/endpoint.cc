@@ -249,6 +249,17 @@ absl::StatusOr<MessageView> Endpoint::ReceiveInPlace(Deadline deadline) {
   return MessageView{views_->Hold(handle_, message), std::move(sender)};
 }
 
+absl::StatusOr<Received> Endpoint::ReceiveInto(std::span<char> buffer, Deadline deadline) {
+  rdmad_message message;
+  const auto receive = [&](int64_t timeout) {
+    return rdmad_recv_into(handle_, buffer.data(), buffer.size(), &message, timeout);
+  };
+  RDMAD_RETURN_IF_ERROR(Take(receive, deadline));
+  Received received{message.size, SenderOf(message)};
+  rdmad_message_release(handle_, &message);
+  return received;
+}
+
 absl::Status Endpoint::Confirm(Deadline deadline) {
   return Translate(rdmad_confirm(handle_, sdk::NanosecondsUntil(deadline)));
 }

@@ -40,13 +40,14 @@ def rdmactl_rate(near: Daemon, far: Daemon, folder: Path, size: int) -> float:
         return count / (time.perf_counter() - start)
 
 
-def allocated_row(rounds: int, near: Daemon, far: Daemon, size: int) -> str:
-    with programs.receiver([*C, "sink", far.folder], far):
+def allocated_row(rounds: int, near: Daemon, far: Daemon, size: int, both_ends: bool) -> str:
+    sink = "sink-allocated" if both_ends else "sink"
+    with programs.receiver([*C, sink, far.folder, 0, size], far):
         pairs = alternate(
             rounds, lambda: size * programs.figure(C, "pour-allocated", near.folder, size, SECONDS),
             lambda: size * ucx.TCP.rate(size, SECONDS))
-    return comparison(f"C with `allocate`, {show_size(size)}: bandwidth", ucx.TCP.name, BANDWIDTH,
-                      1.4, pairs)
+    what = f"C with `allocate`{' at both ends' if both_ends else ''}, {show_size(size)}: bandwidth"
+    return comparison(what, ucx.TCP.name, BANDWIDTH, 1.4, pairs)
 
 
 def issue_certificates(folder: Path) -> None:
@@ -88,8 +89,8 @@ def lines(rounds: int) -> list[str]:
                 comparison(f"Python, {show_size(size)}: rate", "pyzmq on TCP", RATE, 1.5, alternate(
                     rounds, partial(programs.rate, PYTHON, near, far, size, SECONDS),
                     partial(pyzmq_rate, size))) for size in SIZES]
-            allocated = [allocated_row(rounds, near, far, size)
-                         for size in (300_000, MIB, 16 * MIB, 256 * MIB)]
+            allocated = [allocated_row(rounds, near, far, size, both_ends)
+                         for both_ends in (False, True) for size in (300_000, MIB, 16 * MIB, 256 * MIB)]
     header = ["interface", *(f"{show_size(size)}, streamed" for size in SIZES),
               *(f"{show_size(size)}, round trip" for size in SIZES)]
     return [*report.table(header, rows), "", *report.HEADER, *beside_pyzmq, *allocated]

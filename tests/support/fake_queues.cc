@@ -13,7 +13,7 @@ namespace {
 constexpr uint32_t kVendorError = 0x68;
 constexpr uint32_t kManaFlushed = 0xfff;
 constexpr uint8_t kRemoteInvalidRequest = 9;
-constexpr uint8_t kRetriesExceeded = 12;
+
 constexpr uint32_t kUseOwnQkey = 0x80000000;
 constexpr uint8_t kJunk = 0x6b;  // As a first byte, it reads as IP version 6.
 
@@ -276,7 +276,7 @@ std::optional<uint8_t> Pair::TransmitReliably(const device::SendRequest& request
     if (status == device::kSuccess) port_.counts.reliable_bytes += request.length;
     return status;
   }
-  return kRetriesExceeded;
+  return device::kRetriesExceeded;
 }
 
 std::optional<uint8_t> Pair::ReceiveReliably(const device::SendRequest& send) {

@@ -14,7 +14,6 @@ namespace rdmad::device::soft {
 namespace {
 
 constexpr size_t kBytesPerCall = 512 << 10;
-constexpr uint8_t kRetriesExceeded = 12;  // Of ibv_wc_status: the other end has gone, or is silent.
 
 }  // namespace
 

@@ -77,7 +77,7 @@ class Endpoint(EndpointBase, Source[Message]):
         self._submit(peer, data, None, Deadline(timeout))
 
     def allocate(self, size: int, timeout: float | None = 30) -> memoryview:
-        """Memory that is sent in place: leave a message's bytes alone until it has its outcome."""
+        """Memory that needs no copy. Leave a message's bytes alone until it has its outcome."""
         buffer, wanted = (c_uint64 * 3)(), c_uint64(max(0, min(size, 1 << 63)))  # An rdmad_buffer.
         self._handle.wait(Deadline(timeout), "rdmad_allocate", wanted, buffer)
         memory = (c_char * size).from_address(buffer[0])
@@ -95,7 +95,7 @@ class Endpoint(EndpointBase, Source[Message]):
     _take = recv
 
     def recv_into(self, buffer: Any, timeout: float | None = None) -> Received:
-        """Copies the next message into `buffer`. One that does not fit stays: TooLongError."""
+        """Puts the next message into `buffer`. One that does not fit stays: TooLongError."""
         return self._receive(buffer_arguments(buffer, True), Deadline(timeout))  # type: ignore
 
     def _receive(self, into: tuple[Any, ...] | None, deadline: Deadline | None) -> Any:

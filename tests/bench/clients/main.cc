@@ -2,13 +2,14 @@
 //
 // Usage: message_clients [c] MODE PLACE [NUMBER [BYTES]]
 //
-// PLACE is a run directory, or empty for $RDMAD_SERVER. With `c`, the first five use the C API.
+// PLACE is a run directory, or empty for $RDMAD_SERVER. With `c`, the first six use the C API.
 //
 //   echo PLACE               answers as bench/echo, for ever
 //   ask PLACE SECONDS BYTES  prints the median round trip to it, in microseconds
 //   sink PLACE               receives as bench/sink, for ever
 //   pour PLACE SECONDS BYTES prints the messages a second to it
 //   pour-allocated ...       the same, from memory that the endpoint has allocated
+//   sink-allocated ...       as sink, into such memory
 //   first PLACE              with `c`: prints the microseconds to open and ask once
 //   serve SOCKET             answers unary gRPC calls, for ever
 //   call SOCKET SECONDS      prints the median time of one, in microseconds
@@ -32,6 +33,8 @@ namespace {
 
 constexpr size_t kPayloadBytes = 64;
 
+std::string PathOf(const std::string& mode) { return "bench/" + mode.substr(0, mode.find('-')); }
+
 absl::Status Print(const absl::StatusOr<double>& figure) {
   if (figure.ok()) std::cout << *figure << '\n';
   return figure.status();
@@ -42,8 +45,8 @@ absl::StatusOr<double> RunOnC(const std::string& mode, const std::string& place,
                               size_t bytes) {
   CCalls calls;
   const auto start = os::Clock::now();
-  RDMAD_RETURN_IF_ERROR(CCalls::Check(
-      rdmad_open(place.c_str(), ("bench/" + mode).c_str(), nullptr, &calls.endpoint)));
+  RDMAD_RETURN_IF_ERROR(
+      CCalls::Check(rdmad_open(place.c_str(), PathOf(mode).c_str(), nullptr, &calls.endpoint)));
   const absl::Cleanup close = [&] { rdmad_free(calls.endpoint); };
   if (mode != "first") return RunTraffic(calls, mode, seconds, bytes);
   RDMAD_RETURN_IF_ERROR(Ask(calls, "echo", "hello"));
@@ -126,7 +129,7 @@ absl::Status Run(std::vector<std::string> words) {
     RDMAD_ASSIGN_OR_RETURN(const Client heavy, Client::Connect({.run_directory = place}));
     return Print(MeasureBesideFlood(client, heavy, static_cast<uint32_t>(number)));
   }
-  RDMAD_ASSIGN_OR_RETURN(const auto endpoint, Endpoint::Open(client, "bench/" + mode));
+  RDMAD_ASSIGN_OR_RETURN(const auto endpoint, Endpoint::Open(client, PathOf(mode)));
   return Print(RunTraffic(CppCalls{*endpoint}, mode, number, bytes));
 }
 

@@ -24,6 +24,9 @@ struct CppCalls {
     RDMAD_ASSIGN_OR_RETURN(const Message message, endpoint.Receive());
     return answer ? endpoint.Post(message.peer, message.data) : absl::OkStatus();
   }
+  absl::Status ReceiveInto(std::span<char> buffer) const {
+    return endpoint.ReceiveInto(buffer).status();
+  }
 
   Endpoint& endpoint;
 };
@@ -49,6 +52,12 @@ struct CCalls {
     if (result == RDMAD_OK && answer) {
       result = rdmad_post_peer(endpoint, &message.peer, message.data, message.size, RDMAD_FOREVER);
     }
+    return Check(result == RDMAD_OK ? rdmad_message_release(endpoint, &message) : result);
+  }
+  absl::Status ReceiveInto(std::span<char> buffer) const {
+    rdmad_message message;
+    const int result =
+        rdmad_recv_into(endpoint, buffer.data(), buffer.size(), &message, RDMAD_FOREVER);
     return Check(result == RDMAD_OK ? rdmad_message_release(endpoint, &message) : result);
   }
 
@@ -98,6 +107,10 @@ absl::StatusOr<double> RunTraffic(const Calls& calls, const std::string& mode, d
                                   size_t bytes) {
   if (mode == "echo" || mode == "sink") {
     for (const bool answer = mode == "echo";;) RDMAD_RETURN_IF_ERROR(calls.Receive(answer));
+  }
+  if (mode == "sink-allocated") {
+    RDMAD_ASSIGN_OR_RETURN(const std::shared_ptr<char> place, calls.Allocate(bytes));
+    for (;;) RDMAD_RETURN_IF_ERROR(calls.ReceiveInto({place.get(), bytes}));
   }
   const std::string own(bytes, 'x');
   std::string_view payload = own;

@@ -165,7 +165,7 @@ int rdmad_abandon(rdmad_endpoint* endpoint, const rdmad_peer* peer, uint64_t* co
 int rdmad_resolve(rdmad_endpoint* endpoint, const char* name, rdmad_address* address,
                   int64_t timeout_ns);
 
-/* Memory that is sent with no copy. */
+/* Memory that is sent and received with no copy. */
 
 typedef struct rdmad_buffer {
   void* data; /* It starts as zeros. */
@@ -194,8 +194,12 @@ typedef struct rdmad_message {
 
 /* What arrived before a failure is returned first. */
 int rdmad_recv(rdmad_endpoint* endpoint, rdmad_message* message, int64_t timeout_ns);
-/* Also copies the payload to `buffer`. A message that does not fit stays, and gives RDMAD_TOO_LONG
- * with its size in `message`. */
+/* Also puts the payload into `buffer`. A message that does not fit stays, and gives RDMAD_TOO_LONG
+ * with its size in `message`.
+ *
+ * In memory from rdmad_allocate, a large message can land with no copy, and `message` then points
+ * there. Any of the `capacity` bytes may change, also if the call fails, but none after it returns.
+ * For that it can pass its time-out while the daemon is frozen in mid-message. */
 int rdmad_recv_into(rdmad_endpoint* endpoint, void* buffer, size_t capacity, rdmad_message* message,
                     int64_t timeout_ns);
 /* Release each message once, in any order. Until then it takes up room that senders wait for. */

@@ -45,6 +45,11 @@ struct MessageView {
   Peer peer;
 };
 
+struct Received {
+  size_t size = 0;  // So many bytes have been written, from the buffer's start.
+  Peer peer;
+};
+
 // Since the endpoint was opened. A send that Post itself refuses is in none of them.
 struct SendTotals {
   uint64_t posted = 0;
@@ -55,7 +60,8 @@ struct SendTotals {
   uint64_t first_failed = 0;     // Counted from 1 in the order of posting; 0 if none has.
 };
 
-// Safe from any number of threads. No call waits past its deadline, whatever the daemon does.
+// Safe from any number of threads. No call but ReceiveInto waits past its deadline, whatever the
+// daemon does.
 //
 // With no deadline given, a message waits for as long as its receiver lives, and a datagram for
 // kCallTimeout. The error of a message says "not delivered" or "unknown whether it was delivered".
@@ -121,6 +127,9 @@ class Endpoint {
   absl::StatusOr<Message> Receive(Deadline deadline = kNoDeadline);
   // With no copy of a large message. The data lasts until this thread's next call of either.
   absl::StatusOr<MessageView> ReceiveInPlace(Deadline deadline = kNoDeadline);
+  // A message that does not fit stays, and gives an error with its size. In Allocate's memory a
+  // large one lands with no copy; see rdmad_recv_into.
+  absl::StatusOr<Received> ReceiveInto(std::span<char> buffer, Deadline deadline = kNoDeadline);
 
   // With confirm_receives: lets the senders of all that Receive has returned hear of success. Once
   // it returns, the endpoint may close.
