@@ -23,7 +23,8 @@ namespace {
 using Directory = v1::Directory::Stub;
 
 Listing NewMemberListing(const Context& context) {
-  return context.NewListing({"name", "gid", "qpn", "qkey", "mtu", "node"}, {"ports", "problem"});
+  return context.NewListing({"name", "gid", "qpn", "qkey", "mtu", "node"},
+                            {"owner", "ports", "problem"});
 }
 
 // Such as "10.0.0.1 (left), 10.0.1.1".
@@ -66,7 +67,9 @@ absl::Status ShowGroup(const Context& context, const std::string& group) {
   RDMAD_RETURN_IF_ERROR(
       ForEachMember(client, group, [&](const v1::Member& member) { AddMember(members, member); }));
   if (members.size() == 0 && !context.json()) {
-    Note("group " + group + " has no members; `rdmactl group list` shows those that have");
+    Note("group " + group +
+         " has no members that you can see; `rdmactl group list` shows those that have, and a "
+         "[[groups]] rule in the config shares other owners'");
   }
   return context.Print("members", members);
 }
@@ -142,7 +145,8 @@ absl::StatusOr<uint64_t> LookAfterTimeout(const Client& client, const WaitArgume
       absl::StrCat("timed out: group ", arguments.group,
                    count < wanted ? absl::StrCat(" has ", count, " of ", wanted, " members")
                                   : " lacks " + *std::min_element(missing.begin(), missing.end()),
-                   "; start the others, or raise --timeout"));
+                   "; start the others, or raise --timeout (other owners' members count only under "
+                   "a [[groups]] rule)"));
 }
 
 absl::Status WaitForGroup(const Context& context, const WaitArguments& arguments) {
@@ -210,7 +214,30 @@ class Membership {
         absl::StrCat(failures_.count(), " of ", members.size(), " failed, so no member was added"));
   }
 
+  // Fails if another has taken a name during an outage. Each call looks at the next few.
+  absl::Status CheckNames() {
+    constexpr size_t kNamesAtOnce = 16;
+    for (size_t i = 0; i < std::min(kNamesAtOnce, names_.size()); ++i) {
+      const auto& [name, incarnation] = names_[next_check_++ % names_.size()];
+      const absl::StatusOr<v1::Member> holder = Resolve(name);
+      if (!holder.ok()) break;
+      if (holder->address().incarnation() == incarnation) continue;
+      return absl::AlreadyExistsError(
+          absl::StrCat("another program took the name ", group_, "/", name,
+                       " while the daemon was cut off from "
+                       "the directory; stop one of the two, or choose another name"));
+    }
+    return absl::OkStatus();
+  }
+
  private:
+  absl::StatusOr<v1::Member> Resolve(const std::string& name) const {
+    v1::ResolveRequest request;
+    request.set_group(group_);
+    request.set_name(name);
+    return client_.Call(&Directory::Resolve, request, After(std::chrono::seconds(1)));
+  }
+
   void Refuse(const NamedAddress& member, const absl::Status& status) {
     failures_.Add(member.line == 0 ? member.name : absl::StrCat("line ", member.line), status);
   }
@@ -230,6 +257,8 @@ class Membership {
     }
     return ForEachMember(client_, group_, [&](const v1::Member& present) {
       if (const auto wanted = by_name.find(present.name()); wanted != by_name.end()) {
+        // An admin is shown other owners' members too, whose names it can have as well.
+        if (!present.owner().empty() && !Resolve(present.name()).ok()) return;
         Refuse(*wanted->second, absl::AlreadyExistsError(absl::StrCat(
                                     group_, "/", present.name(), " is taken, on node ",
                                     present.node(), "; stop its owner, or use another name")));
@@ -258,6 +287,7 @@ class Membership {
         continue;
       }
       AddMember(joined, result.member());
+      names_.emplace_back(result.member().name(), result.member().address().incarnation());
       leave.add_members()->set_name(result.member().name());
     }
     return absl::OkStatus();
@@ -266,6 +296,8 @@ class Membership {
   const Client& client_;
   std::string group_;
   std::vector<v1::LeaveRequest> leaves_;
+  std::vector<std::pair<std::string, uint64_t>> names_;  // With their incarnations.
+  size_t next_check_ = 0;
   FailureNotes failures_;
 };
 
@@ -281,7 +313,9 @@ absl::Status JoinGroup(const Context& context, const JoinArguments& arguments) {
   RDMAD_RETURN_IF_ERROR(context.Print("members", joined));
   Note(absl::StrCat(members.size(), " joined ", path.group, "; stop this command to leave"));
   std::array<pollfd, 2> watched{{{stop->descriptor(), POLLIN}, {client.session_descriptor(), 0}}};
-  TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), -1));
+  constexpr int kBetweenChecksMs = 2000;
+  while (TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), kBetweenChecksMs)) == 0)
+    RDMAD_RETURN_IF_ERROR(membership.CheckNames());
   return watched[0].revents != 0 ? absl::OkStatus() : client.DaemonGoneError();
 }
 

@@ -43,6 +43,7 @@ absl::Status ShowStatus(const Context& context) {
   add_if_set("listen", status.listen());
   add_if_set("certificate_expires", status.certificate_expires());
   add_if_set("certificate_problem", status.certificate_problem());
+  add_if_set("config_problem", status.config_problem());
   Listing engines = context.NewListing({"index", "cpu", "queue_pairs", "active_queue_pairs"});
   for (const v1::DaemonStatus::Engine& engine : status.engines()) engines.Add(Record(engine));
   return context.Print(summary.Add("engines", engines)

@@ -5,6 +5,7 @@
 #include <memory>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
 #include "cli/context.h"
@@ -225,11 +226,13 @@ absl::StatusOr<uint32_t> FindReceiver(const Client& client, Endpoint& endpoint,
   }
   absl::StatusOr<uint32_t> mtu = endpoint.MtuTowards(to.name);
   if (!absl::IsNotFound(mtu.status())) return mtu;
-  return absl::NotFoundError(
-      absl::StrCat("group ", to.group, " has no member ", to.name, "; start `rdmactl recv ",
-                   arguments.path, arguments.datagram ? " --datagram" : "", "` first, or ",
-                   arguments.wait ? "raise" : "wait for it with", " --wait SECONDS",
-                   arguments.datagram ? "" : " (not delivered)"));
+  std::string why(mtu.status().message());
+  if (!absl::StrContains(why, "[[groups]]")) {  // Only the daemon knows that a rule may help.
+    why = absl::StrCat("group ", to.group, " has no member ", to.name, "; start `rdmactl recv ",
+                       arguments.path, arguments.datagram ? " --datagram" : "", "` first, or ",
+                       arguments.wait ? "raise" : "wait for it with", " --wait SECONDS");
+  }
+  return absl::NotFoundError(absl::StrCat(why, arguments.datagram ? "" : " (not delivered)"));
 }
 
 absl::Status SendInput(const Context& context, const SendArguments& arguments) {

@@ -105,9 +105,12 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   RDMAD_RETURN_IF_ERROR(OpenPorts(selection, options.link, *manager, events, kPortTag));
   if (options.reaches_other_hosts) WarnIfOnlyLoopback(manager->ListPorts());
 
-  directory::Memberships memberships(directory);
+  const auto secret =
+      directory.ShareSecret(resources::Keyring::NewSecret(),
+                            std::bind_front(&resources::Keyring::Adopt, &manager->keyring()));
+  endpoints::Memberships memberships(directory, rules, manager->accounts());
   endpoints::Owners owners(*manager, memberships);
-  endpoints::Endpoints endpoints(*manager, directory, memberships);
+  endpoints::Endpoints endpoints(*manager, directory, rules, memberships);
   endpoints::Benchmarks benchmarks(*manager, endpoints, directory);
   const auto probes = fabric::ServeProbes(*manager, endpoints, directory);
   endpoints::Node node(options.node, *manager, endpoints, directory);
@@ -122,19 +125,25 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   monitor::Monitor observer(*manager, directory, [&] { return ObserveCertificates(certificates); });
   Reloader reloader(
       options, rules, *manager, endpoints, observer.events(),
-      [&](const std::string& at) { return ServeMetrics(at, options.node, observer); });
+      [&](const std::string& at) { return ServeMetrics(at, options.node, observer); },
+      [&] {
+        endpoints.ApplyRules();
+        host->registry_service().ApplyRules();
+      });
   RDMAD_RETURN_IF_ERROR(reloader.Start());
 
-  const rpc::Examiner examiner({.node = options.node,
-                                .version = RDMAD_VERSION,
-                                .directory = location,
-                                .lease = options.lease,
-                                .ports_named = !options.devices.empty(),
-                                .always_spins = options.spin == os::Clock::duration::max(),
-                                .reaches_other_hosts = options.reaches_other_hosts,
-                                .certificates = [&] { return ExamineCertificates(certificates); },
-                                .rules = [&] { return rules.Current(); }},
-                               *manager, directory);
+  const rpc::Examiner examiner(
+      {.node = options.node,
+       .version = RDMAD_VERSION,
+       .directory = location,
+       .lease = options.lease,
+       .ports_named = !options.devices.empty(),
+       .always_spins = options.spin == os::Clock::duration::max(),
+       .reaches_other_hosts = options.reaches_other_hosts,
+       .certificates = [&] { return ExamineCertificates(certificates); },
+       .rules = [&] { return rules.Current(); },
+       .config_problem = [&](bool with_cause) { return reloader.Problem(with_cause); }},
+      *manager, directory);
 
   const std::string& folder = options.run_directory;
   const absl::Cleanup remove_sockets = [&] {
@@ -144,13 +153,16 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   };
   RDMAD_ASSIGN_OR_RETURN(
       const auto attach,
-      rpc::AttachServer::Start(folder + os::kAttachSocket, owners, {*manager, endpoints, rules},
+      rpc::AttachServer::Start(folder + os::kAttachSocket, owners, {*manager, endpoints},
                                rpc::MaxConnections(*manager)));
   RDMAD_RETURN_IF_ERROR(OpenToGroup(folder + os::kAttachSocket));
 
   rpc::OpenStreams watches(
       rpc::kMaxWatchStreams,
-      "Watch and Wait calls, its limit; end some, or follow the group with an address vector");
+      "Watch and Wait calls, its limit; end some, or follow the group with an address vector",
+      &manager->accounts());
+  rpc::OpenStreams sessions;
+  rpc::Renewals renewals;
   const rpc::Backends backends{
       .node = options.node,
       .version = RDMAD_VERSION,
@@ -159,8 +171,11 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
       .certificate = [&certificates] { return ReportCertificates(certificates); },
       .reload = [&reloader] { return reloader.Reload(); },
       .export_objects = [&reloader] { return reloader.Export(); },
+      .config_problem = [&reloader](bool with_cause) { return reloader.Problem(with_cause); },
       .rules = rules,
       .watches = watches,
+      .sessions = sessions,
+      .renewals = renewals,
       .manager = *manager,
       .directory = directory,
       .memberships = memberships,

@@ -1,10 +1,13 @@
 #include <spdlog/spdlog.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <iostream>
 
+#include "absl/debugging/failure_signal_handler.h"
 #include "absl/synchronization/mutex.h"
 #include "common/os/descriptor.h"
 #include "common/os/limits.h"
@@ -28,10 +31,20 @@ rdmad::os::Descriptor CatchStopSignals() {
   return rdmad::os::Descriptor(signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
+// Clients' messages and the TLS key have copies all over the heap, so a core dump gets no memory
+// but the programs' headers. The stack of a crash goes to the log instead.
+void KeepMemoryOutOfCoreDumps() {
+  if (!(std::ofstream("/proc/self/coredump_filter") << "0x10" << std::flush))
+    prctl(PR_SET_DUMPABLE, 0);
+  absl::InstallFailureSignalHandler({.call_previous_handler = true});
+  std::signal(SIGTERM, SIG_DFL);  // That is no crash.
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   rdmad::tls::KeepOpenSslAtExit();
+  KeepMemoryOutOfCoreDumps();
   rdmad::server::StartLogging();
   const auto parsed = rdmad::server::ParseOptions(argc, argv);
   if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;

@@ -27,6 +27,8 @@
 #include "server/resources/ports.h"
 #include "server/rpc/directory_host.h"
 #include "server/rpc/directory_location.h"
+#include "server/rpc/listener.h"
+#include "server/run_directory_lock.h"
 
 namespace rdmad::server {
 namespace {
@@ -179,6 +181,23 @@ absl::Status CheckDevices(const Settings& settings, const Options& options) {
   return CheckRails(options.objects, *selection);
 }
 
+// What a start finds out only by trying. A running daemon may hold the ports, so that passes.
+absl::Status CheckHost(const Settings& settings, const Options& options) {
+  RDMAD_RETURN_IF_ERROR(settings.Blame("run_dir", CheckRunDirectory(options.run_directory)));
+  for (const int cpu : options.cpus) {
+    absl::Status pinned;
+    std::thread([&] { pinned = os::PinThread(pthread_self(), cpu); }).join();
+    RDMAD_RETURN_IF_ERROR(settings.Blame("cpus", pinned));
+  }
+  for (const auto& [key, where] :
+       {std::pair("listen", options.listen), {"metrics", options.metrics}}) {
+    const absl::Status bound =
+        where ? rpc::ListenOnTcp(*where, std::string("--") + key).status() : absl::OkStatus();
+    if (!absl::IsAlreadyExists(bound)) RDMAD_RETURN_IF_ERROR(settings.Blame(key, bound));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<tls::HostPort> ParseMetricsAddress(const std::string& text) {
   RDMAD_ASSIGN_OR_RETURN(tls::HostPort address, tls::ParseHostPort("--metrics", text));
   if (!absl::StrContains(address.host, ':')) return address;
@@ -198,12 +217,12 @@ absl::Status ReadEtcdSettings(const Settings& settings, const std::string& urls,
                            settings.Blame("etcd_tls_dir", WatchTlsDirectory(folder)));
     return absl::OkStatus();
   }
-  options.etcd_tls = options.tls;
-  if (options.tls != nullptr) return absl::OkStatus();
+  // If etcd trusted the authority of --tls-dir, any client's certificate could write any key.
   return settings.Blame(
       "directory",
-      absl::InvalidArgumentError("etcd over https needs a certificate; give --etcd-tls-dir or "
-                                 "--tls-dir a folder with ca.crt, tls.crt and tls.key"));
+      absl::InvalidArgumentError(
+          "etcd over https needs a certificate; give --etcd-tls-dir a folder with ca.crt, tls.crt "
+          "and tls.key, from an authority other than that of --tls-dir"));
 }
 
 absl::Status ReadNetworkSettings(const Settings& settings, Options& options) {
@@ -322,7 +341,8 @@ void AddFlags(CLI::App& app, Settings& settings) {
                        std::to_string(resources::Limits().rc_links));
   settings.AddRepeatable(app, "--quota", "quotas", "NAME=AMOUNT",
                          "For each uid and certificate: pinned_bytes, endpoints, vector_entries,\n"
-                         "address_handles, sessions or objects; repeatable");
+                         "address_handles, sessions, objects, groups, members, watches or\n"
+                         "descriptors; repeatable");
   settings.AddFlag(app, "cpus", "LIST",
                    "One pinned engine for each, as in 2,4-5. Default: one, near the device");
   settings.AddFlag(app, "listen", "HOST:PORT",
@@ -335,7 +355,7 @@ void AddFlags(CLI::App& app, Settings& settings) {
                    "etcd:URL,URL... Default: this daemon holds it");
   settings.AddFlag(app, "etcd_prefix", "PREFIX",
                    "Starts every key in etcd. Default: " + etcd::Options().prefix);
-  settings.AddFlag(app, "etcd_tls_dir", "DIR", "For etcd over https. Default: --tls-dir");
+  settings.AddFlag(app, "etcd_tls_dir", "DIR", "The same, for etcd over https, which needs it");
   settings.AddFlag(app, "lease", "SECONDS",
                    "How long its members outlive it if it is killed. Default: 10");
   settings.AddFlag(app, "spin", "MICROSECONDS|always",
@@ -366,11 +386,13 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
     ReportFailure(Quote(error.what()) + "; `rdmad --help` lists the flags");
     return kWrongUsage;
   }
+  options.file_is_required = file.has_value();
   // One that cannot be read is an error, lest the daemon run without its rules.
   if (!file && (::access(default_file.c_str(), F_OK) == 0 || errno != ENOENT)) file = default_file;
   options.file = file.value_or(default_file);
   absl::Status status = Complete(file, settings, options);
   if (status.ok()) status = CheckDevices(settings, options);
+  if (status.ok() && options.check_only) status = CheckHost(settings, options);
   if (!status.ok()) {
     ReportFailure(std::string(status.message()));
     return absl::IsInvalidArgument(status) ? kWrongUsage : kCannotStart;
@@ -378,12 +400,20 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
   return options;
 }
 
+absl::Status CheckNextStart(const Options& running) {
+  Options next;
+  Settings settings(running.flags);
+  RDMAD_RETURN_IF_ERROR(Complete(running.file, settings, next));
+  RDMAD_RETURN_IF_ERROR(CheckDevices(settings, next));
+  return CheckHost(settings, next);
+}
+
 absl::StatusOr<Options> Reread(const Options& running) {
   if (running.file.empty()) {
     return absl::FailedPreconditionError(
         "the daemon has no config file; restart it with --config FILE");
   }
-  // A pipe would now read as an empty file, which opens every group.
+  // A pipe would now read as an empty file, which drops every rule.
   if (std::error_code error; std::filesystem::is_other(running.file, error)) {
     return absl::FailedPreconditionError(
         "config " + Quote(running.file) +

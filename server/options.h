@@ -19,7 +19,8 @@ namespace rdmad::server {
 
 struct Options {
   bool check_only = false;
-  std::string file;                              // A default one may not exist yet.
+  std::string file;  // A default one may not exist yet.
+  bool file_is_required = false;
   std::map<std::string, config::Setting> flags;  // By key.
   std::string node;
   std::string run_directory;
@@ -49,5 +50,8 @@ std::variant<Options, int> ParseOptions(int argc, char** argv);
 
 // Reads the file again, under the same flags. Fails if a setting that needs a restart differs.
 absl::StatusOr<Options> Reread(const Options& running);
+
+// What --check-config would say now, under the same flags.
+absl::Status CheckNextStart(const Options& running);
 
 }  // namespace rdmad::server

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -59,6 +60,7 @@ absl::Status Reloader::Start() {
 absl::StatusOr<rpc::ReloadReport> Reloader::Reload() {
   const std::lock_guard lock(mutex_);
   absl::StatusOr<lasting::Outcome> outcome = ApplyFile();
+  NoteProblem(outcome.status());
   if (!outcome.ok()) {
     const std::string why =
         absl::StrCat("the reload failed, and changed nothing: ", outcome.status().message());
@@ -72,6 +74,26 @@ absl::StatusOr<rpc::ReloadReport> Reloader::Reload() {
   spdlog::info("reloaded the config; changes: {}", changes);
   events_.Add({monitor::EventKind::kReload, "", "applied", absl::StrCat("changes: ", changes)});
   return report;
+}
+
+void Reloader::NoteProblem(const absl::Status& reload) {
+  std::error_code ignored;
+  // A start does without a default file that is missing.
+  const bool has_file = options_.file_is_required
+                            ? !std::filesystem::is_other(options_.file, ignored)
+                            : std::filesystem::is_regular_file(options_.file, ignored);
+  const absl::Status start = reload.ok() || !has_file ? absl::OkStatus() : CheckNextStart(options_);
+  const std::lock_guard lock(problem_mutex_);
+  problem_ = !start.ok()                ? "the next start would refuse the config file"
+             : !reload.ok() && has_file ? "the last reload failed, so the config file is not in use"
+                                        : "";
+  problem_cause_ = std::string(start.ok() ? reload.message() : start.message());
+}
+
+std::string Reloader::Problem(bool with_cause) const {
+  const std::lock_guard lock(problem_mutex_);
+  if (problem_.empty()) return "";
+  return problem_ + (with_cause ? ": " + problem_cause_ : "; an admin's `rdmactl status` says why");
 }
 
 absl::StatusOr<Reloader::Metrics> Reloader::StartMetrics(
@@ -105,6 +127,7 @@ absl::StatusOr<lasting::Outcome> Reloader::ApplyFile() {
   RDMAD_ASSIGN_OR_RETURN(lasting::Outcome outcome, objects_.Apply(std::move(next.objects)));
   const size_t count = next.groups.size();
   if (rules_.Replace(std::move(next.groups))) {
+    apply_rules_();
     outcome.changes.push_back(absl::StrCat("changed the group rules, which now number ", count));
   }
   if (moves) {

@@ -21,12 +21,14 @@ class Reloader {
   using MetricsStarter = std::function<absl::StatusOr<Metrics>(const std::string& address)>;
 
   Reloader(const Options& options, access::GroupRules& rules, resources::Manager& manager,
-           endpoints::Endpoints& endpoints, monitor::EventLog& events, MetricsStarter start_metrics)
+           endpoints::Endpoints& endpoints, monitor::EventLog& events, MetricsStarter start_metrics,
+           std::function<void()> apply_rules)
       : options_(options),
         rules_(rules),
         objects_(manager, endpoints),
         events_(events),
-        start_metrics_(std::move(start_metrics)) {}
+        start_metrics_(std::move(start_metrics)),
+        apply_rules_(std::move(apply_rules)) {}
   ~Reloader();
 
   // Applies the options, and from then on reloads at each SIGHUP, which every thread must block.
@@ -35,9 +37,12 @@ class Reloader {
   // Logs what it does. A failure changes nothing.
   absl::StatusOr<rpc::ReloadReport> Reload();
   absl::StatusOr<std::string> Export() { return objects_.Export(); }
+  // As in rdmad.v1.DaemonStatus. The cause can quote the file.
+  std::string Problem(bool with_cause) const;
 
  private:
   absl::StatusOr<lasting::Outcome> ApplyFile();
+  void NoteProblem(const absl::Status& reload);
   // Null for no address.
   absl::StatusOr<Metrics> StartMetrics(const std::optional<tls::HostPort>& address) const;
 
@@ -46,6 +51,10 @@ class Reloader {
   lasting::LastingObjects objects_;
   monitor::EventLog& events_;
   const MetricsStarter start_metrics_;
+  const std::function<void()> apply_rules_;
+  mutable std::mutex problem_mutex_;  // Not held during a reload.
+  std::string problem_;
+  std::string problem_cause_;
   std::mutex mutex_;
   Metrics metrics_;
   std::optional<tls::HostPort> metrics_address_;

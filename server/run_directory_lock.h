@@ -11,4 +11,7 @@ namespace rdmad::server {
 // Without the lock, gRPC would silently take over a live daemon's sockets.
 absl::StatusOr<os::Descriptor> LockRunDirectory(const std::string& path);
 
+// What can be told without touching it.
+absl::Status CheckRunDirectory(const std::string& path);
+
 }  // namespace rdmad::server

@@ -88,6 +88,7 @@ struct Daemon {
   std::string directory;  // Empty if it holds it.
   absl::Status directory_health;
   absl::Status registration;
+  std::string config_problem;
   uint64_t nodes = 0;  // 0 if they could not be counted.
   bool reaches_other_hosts = false;
   std::map<std::string, uint64_t> counters;

@@ -107,6 +107,10 @@ void JudgeService(const Facts& facts, v1::DoctorReport& report) {
     Check(report, "directory").Skip("only a running daemon connects to it");
     return Check(report, "counters").Skip("only a running daemon has them");
   }
+  if (const std::string& problem = facts.daemon->config_problem; !problem.empty()) {
+    Check(report, "config")
+        .Fail(problem, "correct the file and reload, or else restart the daemon");
+  }
   JudgeDirectory(*facts.daemon, report);
   JudgeReach(facts, *facts.daemon, report);
   JudgeCounters(*facts.daemon, report);

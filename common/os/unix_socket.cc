@@ -34,14 +34,16 @@ absl::StatusOr<sockaddr_un> SocketAddress(const std::string& path) {
 
 }  // namespace
 
-absl::StatusOr<Descriptor> ListenOnPacketSocket(const std::string& path) {
+absl::StatusOr<Descriptor> ListenOnUnixSocket(const std::string& path, int type) {
   RDMAD_ASSIGN_OR_RETURN(const sockaddr_un address, SocketAddress(path));
   unlink(path.c_str());
-  Descriptor listener(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  Descriptor listener(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!listener.valid() ||
       bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
       listen(listener.get(), SOMAXCONN) != 0) {
-    return LastError("cannot listen on " + Quote(path));
+    return absl::UnavailableError(
+        std::string(LastError("cannot listen on " + Quote(path)).message()) +
+        "; remove what is there, or choose another --run-dir");
   }
   return listener;
 }

@@ -1,4 +1,5 @@
-// SOCK_SEQPACKET sockets that carry descriptors, and the wake-up sockets of completion queues.
+// Unix sockets: listeners, packets that carry descriptors, and the wake-up sockets of completion
+// queues.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +14,7 @@
 namespace rdmad::os {
 
 // Replaces any file at `path`. The socket does not block.
-absl::StatusOr<Descriptor> ListenOnPacketSocket(const std::string& path);
+absl::StatusOr<Descriptor> ListenOnUnixSocket(const std::string& path, int type);
 
 // Never blocks.
 absl::Status SendPacket(const Descriptor& socket, std::span<const std::byte> bytes,

@@ -25,6 +25,12 @@ const char* Describe(Failure failure) {
       return "more than 65,536 received messages were neither confirmed nor claimed, or too many "
              "sends were outstanding; answer messages "
              "as they come, and open the endpoint again";
+    case Failure::kNameTaken:
+      return "another program took this endpoint's name while its daemon was cut off from the "
+             "directory; stop one of the two, or choose another name";
+    case Failure::kNotAllowed:
+      return "the group rules have changed, and no longer allow this endpoint; opening it again "
+             "names the rule to change";
     case Failure::kBadOwnerBits:
       break;
   }

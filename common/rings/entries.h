@@ -132,6 +132,9 @@ enum class Failure : uint32_t {
   kDeleted = 5,
   kBadOwnerBits = 6,  // Found by the client itself.
   kUnanswered = 7,
+  // These two are decided by the control plane.
+  kNameTaken = 8,
+  kNotAllowed = 9,
 };
 
 // The cause and the remedy.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "dataplane/device/counters.h"
+#include "dataplane/engine/active_queues.h"
 #include "dataplane/engine/handoff.h"
 #include "dataplane/engine/region_table.h"
 #include "dataplane/engine/specs.h"
@@ -22,6 +23,8 @@ class QueuePair;
 inline constexpr uint32_t kBudget = device::kMaxBurst;
 // Small messages share packets, so a turn takes more of them than of datagrams.
 inline constexpr uint32_t kMessageBudget = 4 * kBudget;
+// What one owner's queue pairs may move in a turn: as much as a single one can.
+inline constexpr uint32_t kOwnerBudget = 2 * kMessageBudget;
 
 inline transport::Time TransportNow() { return os::Clock::now().time_since_epoch(); }
 
@@ -51,9 +54,9 @@ struct Context {
   std::vector<std::optional<HandoffSender>> handoffs;  // By receiving engine.
 
   std::vector<DatagramPair*> datagram_pairs;  // By slot.
-  std::vector<QueuePair*> active;             // Their doorbells are polled.
-  std::vector<CompletionQueue*> polled;       // Their device queues are polled.
-  std::vector<CompletionQueue*> written;      // They have entries to publish.
+  ActiveQueues active;
+  std::vector<CompletionQueue*> polled;   // Their device queues are polled.
+  std::vector<CompletionQueue*> written;  // They have entries to publish.
 
   // The sends that one queue pair is about to post.
   std::array<device::SendRequest, kBudget> batch;

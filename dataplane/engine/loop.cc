@@ -30,12 +30,11 @@ Loop::Loop(size_t index, Events& events, Alarm& alarm, std::span<HandoffLink* co
 Loop::~Loop() { assert(queue_pairs_.empty()); }
 
 size_t Loop::Turn() noexcept {
-  size_t work = 0;
-  // By index: serving one queue pair can activate another.
-  for (size_t i = 0; i < context_.active.size(); ++i) {
-    work += context_.active[i]->Service();
+  size_t work = context_.active.ServeAll(kOwnerBudget, [this](QueuePair& queue) {
+    const size_t moved = queue.Service();
     Publish();
-  }
+    return moved;
+  });
   // After the queues and before the devices: an acknowledgement then waits one turn, and leaves in
   // the same packet as an answer that was ready by then.
   const bool check_timers = std::exchange(check_timers_, false);
@@ -107,8 +106,8 @@ void Loop::KeepHouse() noexcept {
   std::erase_if(context_.polled, [](CompletionQueue* queue) {
     return queue->idle().Expired() && queue->TryArmDevice();
   });
-  std::erase_if(context_.active,
-                [](QueuePair* queue) { return queue->idle().Expired() && queue->TryPark(); });
+  context_.active.Park(
+      [](QueuePair* queue) { return queue->idle().Expired() && queue->TryPark(); });
 
   // The change costs a system call each way, so it is only for traffic that lasts.
   constexpr uint32_t kRoundsBeforeBusyPolling = 64;
@@ -132,7 +131,7 @@ void Loop::Sleep() noexcept {
   const int timeout_ms = TimeToNextTimer();
   if (timeout_ms == 0) return;
   std::erase_if(context_.polled, [](CompletionQueue* queue) { return queue->TryArmDevice(); });
-  std::erase_if(context_.active, [](QueuePair* queue) { return queue->TryPark(); });
+  context_.active.Park([](QueuePair* queue) { return queue->TryPark(); });
   if (!context_.polled.empty() || !context_.active.empty() || !context_.written.empty()) return;
   for (Port& port : ports_) {
     if (!port.EndBusyPolling()) return;
@@ -280,7 +279,6 @@ PeerTable& Loop::vector(uint64_t handle) {
 }
 
 void Loop::AddQueuePair(QueuePairSpec spec) {
-  context_.active.reserve(std::bit_ceil(queue_pairs_.size() + 1));
   const uint64_t handle = spec.handle;
   CompletionQueue& completions = *completion_queues_.at(spec.completion_queue);
   PeerTable& peers = vector(spec.vector);
@@ -312,8 +310,8 @@ void Loop::AddMessagePort(MessagePortSpec spec) {
         transport::Config{.timeout = spec.timeout,
                           .receive_queue = spec.queue != nullptr
                                                ? spec.receive_depth
-                                               : transport::Config().receive_queue,
-                          .seed = spec.address.incarnation});
+                                               : transport::Config().receive_queue},
+        *spec.secrets);
   }
   Port& port = ports_[spec.port];
   messenger_->AddPort(context_, port, std::move(spec));

@@ -52,14 +52,14 @@ MessagePair::MessagePair(Context& context, CompletionQueue& completions, PeerTab
       transport_(transport),
       lanes_(lanes),
       endpoint_(&transport.Open(spec().address.incarnation, *this,
-                                {spec().confirms, spec().shape.managed})),
+                                {spec().confirms, spec().shape.managed, spec().owner})),
       send_ring_(spec().rings.get(), spec().shape),
       receive_ring_(spec().rings.get(), spec().shape),
       area_(spec().rings.get(), spec().shape),
       sends_{rings::FirstIndex(send_ring_.depth()), rings::FirstIndex(send_ring_.depth())},
       receives_{rings::FirstIndex(receive_ring_.depth()),
                 rings::FirstIndex(receive_ring_.depth())} {
-  transport_.SetName(*endpoint_, spec().group, {});
+  transport_.SetGroup(*endpoint_, spec().group);
 }
 
 uint32_t MessagePair::AcceptableSends() const noexcept {
@@ -433,7 +433,12 @@ uint32_t MessagePair::MessagesRead() const {
 }
 
 void MessagePair::OnJoined(std::string_view name) {
-  if (endpoint_ != nullptr) transport_.SetName(*endpoint_, spec().group, name);
+  if (endpoint_ != nullptr) transport_.SetName(*endpoint_, name);
+}
+
+void MessagePair::OnGroupChanged(const transport::GroupTags& group) {
+  QueuePair::OnGroupChanged(group);
+  if (endpoint_ != nullptr) transport_.SetGroup(*endpoint_, group);
 }
 
 void MessagePair::OnPeerReplaced(uint64_t incarnation) {

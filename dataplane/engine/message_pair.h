@@ -22,6 +22,7 @@ class MessagePair final : public QueuePair, private transport::Client {
   void OnPeerMoved(const Peer& peer) override;
   void OnPeerReplaced(uint64_t incarnation) override;
   void OnJoined(std::string_view name) override;
+  void OnGroupChanged(const transport::GroupTags& group) override;
   void Notify(const rings::Completion& news) override;
   void CountUnread(uint32_t count) override;
 

@@ -15,8 +15,9 @@ namespace rdmad::engine {
 // any of them. Engine thread only.
 class Messenger final : private transport::Network {
  public:
-  Messenger(Context& context, std::deque<Port>& ports, const transport::Config& config)
-      : lanes_(context, transport_, ports), transport_(config, *this, &lanes_) {}
+  Messenger(Context& context, std::deque<Port>& ports, const transport::Config& config,
+            transport::Secrets& secrets)
+      : lanes_(context, transport_, ports), transport_(config, *this, secrets, &lanes_) {}
 
   RcLanes& lanes() noexcept { return lanes_; }
   transport::Transport& transport() noexcept { return transport_; }

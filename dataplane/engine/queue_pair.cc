@@ -12,7 +12,8 @@ QueuePair::QueuePair(Context& context, CompletionQueue& completions, PeerTable& 
       header_(*spec.shape.header(spec.rings.get())),
       completions_(completions),
       peers_(peers),
-      spec_(std::move(spec)) {
+      spec_(std::move(spec)),
+      active_list_(context.active.Add(spec_.owner)) {
   completions_.queue_pairs().push_back(this);
   Activate();
 }
@@ -20,7 +21,7 @@ QueuePair::QueuePair(Context& context, CompletionQueue& completions, PeerTable& 
 void QueuePair::Unpark() noexcept {
   active_ = true;
   header_.parked.store(0, std::memory_order_relaxed);  // Seen late, it costs a spare wake-up.
-  context_.active.push_back(this);
+  context_.active.Activate(active_list_, this);
 }
 
 bool QueuePair::TryPark() noexcept {
@@ -50,7 +51,8 @@ bool QueuePair::TryPark() noexcept {
   untold_ = failure;
   if (OnFailed()) TellClient();
   if (failure == Failure::kDeleted) return;
-  if (failure != Failure::kDevice) context_.counters.Add(Counter::kRingViolations);
+  if (failure != Failure::kDevice && failure < Failure::kNameTaken)
+    context_.counters.Add(Counter::kRingViolations);
   context_.events->QueueFailed(spec_.handle, failure);
 }
 
@@ -87,7 +89,7 @@ std::vector<std::shared_ptr<const void>> QueuePair::Detach() {
   TellClient();
   std::vector<std::shared_ptr<const void>> needed = Abandon();
   std::erase(completions_.queue_pairs(), this);
-  std::erase(context_.active, this);
+  context_.active.Remove(spec_.owner, this);
   return needed;
 }
 

@@ -46,6 +46,9 @@ class QueuePair {
   // Another incarnation has taken the name of that one.
   virtual void OnPeerReplaced(uint64_t /*incarnation*/) {}
   virtual void OnJoined(std::string_view /*name*/) {}
+  virtual void OnGroupChanged(const transport::GroupTags& /*group*/) {
+    described_sender_ = rings::kNoPeer;
+  }
   // For direct rings: a completion that nothing asked for, and what has gone past the engine.
   virtual void Notify(const rings::Completion& /*news*/) {}
   virtual void CountUnread(uint32_t /*count*/) {}
@@ -105,6 +108,7 @@ class QueuePair {
   CompletionQueue& completions_;
   PeerTable& peers_;
   QueuePairSpec spec_;
+  ActiveQueues::List& active_list_;
   bool failed_ = false;
   rings::Failure untold_ = rings::Failure::kNone;
   bool active_ = false;

@@ -68,7 +68,8 @@ struct QueuePairSpec {
   std::shared_ptr<device::QueuePair> device;  // For datagrams.
   uint64_t message_port = 0;                  // For messages.
   bool confirms = false;
-  std::string group;  // That of its vector.
+  transport::Owner owner = transport::kAdmins;
+  transport::GroupTags group;  // That of its vector.
 };
 
 // One for each of a link's paths.
@@ -100,6 +101,7 @@ struct MessagePortSpec {
   uint32_t send_depth = 0;        // Both are powers of two.
   uint32_t receive_depth = 0;
   transport::Time timeout = transport::Config().timeout;  // The engine keeps its first port's.
+  transport::Secrets* secrets = nullptr;                  // Likewise.
   Address address;
   // The rest is unset if the port has no UD.
   std::span<std::byte> memory;  // It lives as long as `queue`.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
@@ -78,7 +79,7 @@ class Ring {
   uint32_t tail_;
 };
 
-// A table slot under a generation. Of two from one table the later is the greater, and none is 0.
+// A table slot under a generation. None is 0.
 using Ticket = uint64_t;
 
 // Owns objects that are made with their ticket as first argument and give it back from ticket().
@@ -88,8 +89,9 @@ class Slab {
   static constexpr int kSlotBits = 20;
   static constexpr uint32_t SlotOf(Ticket ticket) { return ticket & ((1U << kSlotBits) - 1); }
 
-  // A random start keeps the tickets of an earlier process from matching.
-  explicit Slab(uint64_t random) : generation_(1 + (random >> 24)) {}
+  // Only the low 44 bits of a generation count.
+  explicit Slab(std::function<uint64_t()> next_generation)
+      : next_generation_(std::move(next_generation)) {}
 
   template <typename... Arguments>
   Object& Add(Arguments&&... arguments) {
@@ -99,8 +101,9 @@ class Slab {
     }
     const uint32_t slot = free_.back();
     free_.pop_back();
-    objects_[slot] = std::make_unique<Object>(generation_++ << kSlotBits | slot,
-                                              std::forward<Arguments>(arguments)...);
+    objects_[slot] = std::make_unique<Object>(
+        std::max(next_generation_() << kSlotBits, Ticket{1} << kSlotBits) | slot,
+        std::forward<Arguments>(arguments)...);
     return *objects_[slot];
   }
   void Remove(Ticket ticket) {
@@ -127,7 +130,7 @@ class Slab {
   size_t size() const { return objects_.size() - free_.size(); }
 
  private:
-  uint64_t generation_;
+  std::function<uint64_t()> next_generation_;
   std::vector<std::unique_ptr<Object>> objects_;
   std::vector<uint32_t> free_;
 };

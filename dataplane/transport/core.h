@@ -6,13 +6,13 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <random>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "dataplane/transport/pools.h"
 #include "dataplane/transport/receiver.h"
+#include "dataplane/transport/replay_filter.h"
 #include "dataplane/transport/sender.h"
 #include "dataplane/transport/unread_log.h"
 
@@ -73,7 +73,7 @@ struct Endpoint {
   Client* client = nullptr;  // Null once it has closed, while senders are told of unread messages.
   EndpointOptions options;
   bool receiving = true;
-  uint64_t group = 0;  // As in wire::Open.
+  GroupTags group;
   std::string name;
   std::map<uint64_t, Sender*> senders;  // By the other's incarnation.
   Ring<Buffer> buffers;                 // Empty whenever a stream is waiting.
@@ -93,21 +93,18 @@ struct Timers {
 struct Core {
   static constexpr int kLinkSlotBits = 16;
 
-  Core(const Config& settings, Network& wire_side, Lanes* connections);
+  Core(const Config& settings, Network& wire_side, Secrets& keys, Lanes* connections);
 
-  uint64_t Random() { return random(); }
+  uint64_t Random() { return secrets.Random(); }
   uint32_t FirstNumber() {
     return config.before_wrap != 0 ? 0U - config.before_wrap : static_cast<uint32_t>(Random());
   }
   void WakeAt(Time time) { next_timer = std::min(next_timer, time); }
   Time sweep_interval() const { return config.timeout / 20; }
 
-  // Null at the limit.
-  Link* LinkTo(const Host& host);
+  // Null at the owner's limit.
+  Link* LinkTo(const Host& host, Owner owner);
   void RemoveLink(Link& link);
-  bool has_room_for_stream() const {
-    return senders.size() + receivers.size() < config.max_streams;
-  }
 
   // Calls `visit` with each stream towards the endpoint.
   template <typename Visit>
@@ -121,7 +118,10 @@ struct Core {
   const Config config;
   Network& network;
   Lanes* const lanes;  // May be null.
-  std::mt19937_64 random;
+  Secrets& secrets;
+  const uint64_t origin;  // This and the next are for wire::Open.
+  uint64_t opens_sent = 0;
+  ReplayFilter opens_received;
   Statistics statistics;
   Time now{};  // Of the present call of Receive or Poll; stale in any other.
 
@@ -132,6 +132,8 @@ struct Core {
   Slab<Link> links;
   Slab<Sender> senders;
   Slab<Receiver> receivers;
+  Shares link_shares;
+  Shares stream_shares;
   std::map<Host, Link*> links_by_host;
   std::map<std::pair<uint64_t, uint64_t>, Receiver*> receivers_by_pair;  // Ours, then theirs.
   std::map<Ticket, Cancelled> cancelled;

@@ -3,6 +3,9 @@
 namespace rdmad::transport {
 namespace {
 
+// Anybody can make us owe a Reset, and so need a link. Together they count as one more owner.
+constexpr Owner kStrangers = UINT32_MAX;
+
 // Frames find their link through a ticket or the link's name rather than by the packet's source,
 // because a port with several GIDs may answer from another than the one that we sent to.
 class Dispatcher {
@@ -49,8 +52,17 @@ class Dispatcher {
   bool ReadOpen() {
     wire::Open open;
     std::string_view name;
-    if (!reader_.Get(open) || !reader_.GetName(open.name_bytes, name)) return false;
-    On(open, name);
+    uint64_t proof = 0;
+    const std::span<const std::byte> bytes = reader_.rest();
+    if (!reader_.Get(open) || !reader_.GetName(open.name_bytes, name) || !reader_.Get(proof))
+      return false;
+    if (!core_.secrets.Verify(bytes.first(sizeof open + name.size()), proof)) {
+      ++core_.statistics.drop_unproven;
+    } else if (!core_.opens_received.Admit(open.origin, open.serial)) {
+      ++core_.statistics.drop_duplicate;
+    } else {
+      On(open, name);
+    }
     return true;
   }
 
@@ -121,7 +133,7 @@ class Dispatcher {
         stream.LowerMtu(open.mtu);
         return Answer(stream);
       }
-      if (open.sender < stream.sender()) {
+      if (open.serial < stream.open_serial()) {
         ++core_.statistics.drop_stale_stream;
         return;
       }
@@ -135,13 +147,13 @@ class Dispatcher {
     if (open.unread != 0 ? target.client == nullptr : !target.receiving) {
       return Reset(open.sender, 0);
     }
-    Link* link = core_.has_room_for_stream() ? core_.LinkTo(from_) : nullptr;
+    const Owner owner = target.options.owner;
+    Link* link = core_.stream_shares.HasRoom(owner) ? core_.LinkTo(from_, owner) : nullptr;
     if (link == nullptr) {
       ++core_.statistics.drop_stale_stream;
       return;
     }
-    Receiver& stream =
-        core_.receivers.Add(core_, target, *link, open, open.group == target.group ? name : "");
+    Receiver& stream = core_.receivers.Add(core_, target, *link, open, name);
     core_.receivers_by_pair[pair] = &stream;
     if (open.unread != 0) {
       target.client->OnUnread(open.source, open.unread);
@@ -180,7 +192,7 @@ class Dispatcher {
   }
 
   void Reset(Ticket sender, Ticket receiver) {
-    Link* link = core_.now >= core_.settles_at ? core_.LinkTo(from_) : nullptr;
+    Link* link = core_.now >= core_.settles_at ? core_.LinkTo(from_, kStrangers) : nullptr;
     if (link == nullptr) return;
     link->OnPacket(header_);
     link->Queue({wire::Type::kReset, receiver, sender});

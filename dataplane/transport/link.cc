@@ -25,10 +25,11 @@ bool IsQuestion(const Control& control) {
 
 }  // namespace
 
-Link::Link(Ticket ticket, Core& core, const Host& host)
+Link::Link(Ticket ticket, Core& core, const Host& host, Owner creator)
     : ticket_(ticket),
       core_(core),
       host_(host),
+      creator_(creator),
       name_(static_cast<uint32_t>(core.Random() << Core::kLinkSlotBits) |
             Slab<Link>::SlotOf(ticket)),
       lanes_flag_(LanesFlag(core.lanes, host)),
@@ -55,8 +56,8 @@ void Link::Signal(std::span<const std::byte> signal) {
   MarkReady();
 }
 
-void Link::Wake(Ticket stream) {
-  senders_.Push(stream);
+void Link::Wake(Owner owner, Ticket stream) {
+  senders_.Push(owner, stream);
   if (WindowOpen()) MarkReady();
 }
 
@@ -131,7 +132,9 @@ void Link::WriteControls(wire::Writer& writer, uint32_t room) {
     ack.queue_share = core_.queue_shares.share();
     writer.PutFrame(ack);
   }
-  while (!controls_.empty() && writer.size() + wire::kMaxControlBytes <= room) {
+  while (!controls_.empty()) {
+    const size_t most = IsQuestion(controls_.front()) ? wire::kMaxOpenBytes : wire::kMaxStatusBytes;
+    if (writer.size() + most > room) return;
     WriteControl(controls_.Pop(), writer);
   }
 }
@@ -188,7 +191,7 @@ bool Link::WriteStream(wire::Writer& writer, bool joins, bool& ack_now) {
   const bool more = stream->StayAwake();
   if (!more || ++turn_packets_ % kPacketsPerStreamTurn == 0) {
     senders_.Pop();
-    if (more) senders_.Push(payload.stream);
+    if (more) senders_.Push(stream->owner(), payload.stream);
   }
   // Messages are answered by a Status anyway. A flow's chunks are acknowledged a few at a time.
   const bool messages = payload.grant == wire::kNoGrant;

@@ -9,6 +9,7 @@
 #include "dataplane/transport/congestion.h"
 #include "dataplane/transport/containers.h"
 #include "dataplane/transport/paths.h"
+#include "dataplane/transport/shares.h"
 #include "dataplane/transport/wire.h"
 
 namespace rdmad::transport {
@@ -35,9 +36,10 @@ struct Control {
 // within the congestion window; streams decide what to send again.
 class Link {
  public:
-  Link(Ticket ticket, Core& core, const Host& host);
+  Link(Ticket ticket, Core& core, const Host& host, Owner creator);
 
   Ticket ticket() const { return ticket_; }
+  Owner creator() const { return creator_; }
   uint32_t name() const { return name_; }
   const Host& host() const { return host_; }
   uint32_t own_mtu() const { return own_mtu_; }
@@ -66,7 +68,7 @@ class Link {
   void Queue(const Control& control);
   void Signal(std::span<const std::byte> signal);
   // The sending stream has something for a numbered packet.
-  void Wake(Ticket stream);
+  void Wake(Owner owner, Ticket stream);
   // Nothing came back, perhaps because of the path.
   void TryAnotherPath();
   // Nothing has come back for long.
@@ -124,6 +126,7 @@ class Link {
   Ticket ticket_;
   Core& core_;
   Host host_;
+  Owner creator_;  // It counts against that one's share.
   uint32_t name_;
   uint32_t own_mtu_ = kMinMtu;
   uint32_t mtu_ = kMinMtu;  // The smaller of the two ends', once that is known.
@@ -136,7 +139,7 @@ class Link {
   Ring<Ticket> lane_waiters_;
   std::vector<std::byte> signal_;
   Ring<Control> controls_;
-  Ring<Ticket> senders_;
+  Turns senders_;
   uint32_t turn_packets_ = 0;
 
   // Packets that we sent. Settled ones stay a while, so that a late Ack still gives a round trip.

@@ -16,6 +16,9 @@ Receiver::Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link,
       link_(&link),
       remote_{link.host(), open.source},
       name_(name),
+      group_(open.group),
+      open_serial_(open.serial),
+      owner_(endpoint.options.owner),
       destination_(open.destination),
       mtu_(std::min(open.mtu, link.own_mtu())),
       received_(open.first),
@@ -24,6 +27,14 @@ Receiver::Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link,
       heard_at_(core.now) {
   link_->AddStream();
   link_->SetMtu(mtu_);
+  core_.stream_shares.Add(owner_);
+  CheckGroup();
+}
+
+void Receiver::CheckGroup() {
+  if (endpoint_ == nullptr) return;
+  const GroupTags& own = endpoint_->group;
+  if (own.owned != group_.owned && (own.shared == 0 || own.shared != group_.shared)) name_.clear();
 }
 
 void Receiver::ForEachRegion(const std::function<void(uint64_t)>& visit) const {
@@ -38,7 +49,7 @@ void Receiver::Redirect(const Host& host) {
 }
 
 void Receiver::MoveTo(const Host& host) {
-  Link* link = host == link_->host() ? nullptr : core_.LinkTo(host);
+  Link* link = host == link_->host() ? nullptr : core_.LinkTo(host, owner_);
   if (link == nullptr) return;
   std::exchange(link_, link)->RemoveStream();
   link_->AddStream();
@@ -480,6 +491,7 @@ void Receiver::Sweep() {
 void Receiver::Destroy(Result result) {
   Release(result);
   link_->RemoveStream();
+  core_.stream_shares.Remove(owner_);
   core_.receivers_by_pair.erase({destination_, remote_.incarnation});
   core_.receivers.Remove(ticket_);
 }

@@ -23,12 +23,15 @@ class Receiver {
 
   Ticket ticket() const { return ticket_; }
   Ticket sender() const { return sender_; }
+  uint64_t open_serial() const { return open_serial_; }
   // Its host is where the stream was opened from, also if the sender has moved since.
   const Remote& remote() const { return remote_; }
   Link& link() { return *link_; }
   // Of each buffer that it holds.
   void ForEachRegion(const std::function<void(uint64_t)>& visit) const;
 
+  // Forgets the sender's name unless it is in the endpoint's group.
+  void CheckGroup();
   // Any packet of the stream.
   void Hear(const wire::Header& header, const Host& from);
   // For a while, this outweighs where packets come from: they may be late ones.
@@ -126,7 +129,10 @@ class Receiver {
   Endpoint* endpoint_;  // Null once it has closed.
   Link* link_;
   Remote remote_;
-  std::string name_;  // The sender's.
+  std::string name_;  // The sender's, as is the next.
+  GroupTags group_;
+  uint64_t open_serial_;
+  Owner owner_;  // The endpoint's.
   Time pinned_until_ = Time::min();
   uint64_t destination_;
   uint32_t mtu_;

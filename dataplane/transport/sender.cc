@@ -30,8 +30,11 @@ Sender::Sender(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const 
       limit_(received_),
       flows_sent_end_(received_) {
   link_->AddStream();
+  core_.stream_shares.Add(owner());
   Ask();
 }
+
+Owner Sender::owner() const { return endpoint_.options.owner; }
 
 void Sender::Add(std::span<const Message> messages) {
   if (queue_.empty()) {
@@ -73,7 +76,7 @@ void Sender::Redirect(const Host& host) {
 }
 
 void Sender::MoveTo(const Host& host) {
-  Link* link = host == link_->host() ? nullptr : core_.LinkTo(host);
+  Link* link = host == link_->host() ? nullptr : core_.LinkTo(host, owner());
   if (link == nullptr) return;
   std::exchange(link_, link)->RemoveStream();
   link_->AddStream();
@@ -99,14 +102,17 @@ void Sender::WriteQuestion(wire::Writer& writer) {
         wire::Probe{receiver_, ticket_, writing_ ? written_ : wire::Position{queue_.tail()}});
   }
   served_at_ = core_.now;
-  writer.PutFrame(wire::Open{ticket_, endpoint_.incarnation, remote_.incarnation, queue_.head(),
-                             link_->own_mtu(), endpoint_.group, unread_,
-                             static_cast<uint32_t>(endpoint_.name.size())});
+  writer.Put(wire::Open::kType);
+  const size_t start = writer.size();
+  writer.Put(wire::Open{ticket_, endpoint_.incarnation, remote_.incarnation, core_.origin,
+                        ++core_.opens_sent, endpoint_.group, queue_.head(), link_->own_mtu(),
+                        unread_, static_cast<uint32_t>(endpoint_.name.size())});
   writer.Bytes(endpoint_.name.data(), endpoint_.name.size());
+  writer.Put(core_.secrets.Prove(writer.Since(start), silences_));
 }
 
 inline void Sender::Wake() {
-  if (!awake_ && StayAwake()) link_->Wake(ticket_);
+  if (!awake_ && StayAwake()) link_->Wake(owner(), ticket_);
 }
 
 bool Sender::HasPayload() {
@@ -480,6 +486,7 @@ void Sender::Destroy(std::optional<Result> result) {
   }
   if (receiver_ != 0) link_->Queue({wire::Type::kClose, 0, receiver_});
   link_->RemoveStream();
+  core_.stream_shares.Remove(owner());
   endpoint_.senders.erase(remote_.incarnation);
   core_.senders.Remove(ticket_);
 }

@@ -19,6 +19,7 @@ class Sender {
 
   Ticket ticket() const { return ticket_; }
   const Endpoint& endpoint() const { return endpoint_; }
+  Owner owner() const;
   const Remote& remote() const { return remote_; }
   const Link& link() const { return *link_; }
 

@@ -52,15 +52,16 @@ Sender* StreamTo(Core& core, Endpoint& endpoint, Remote to) {
       heard->second->remote().host.SameQueuePair(to.host)) {
     to.host = heard->second->link().host();
   }
-  Link* link = core.has_room_for_stream() ? core.LinkTo(to.host) : nullptr;
+  const Owner owner = endpoint.options.owner;
+  Link* link = core.stream_shares.HasRoom(owner) ? core.LinkTo(to.host, owner) : nullptr;
   if (link == nullptr) return nullptr;
   return endpoint.senders[to.incarnation] = &core.senders.Add(core, endpoint, *link, to);
 }
 
 }  // namespace
 
-Transport::Transport(const Config& config, Network& network, Lanes* lanes)
-    : core_(std::make_unique<Core>(config, network, lanes)) {}
+Transport::Transport(const Config& config, Network& network, Secrets& secrets, Lanes* lanes)
+    : core_(std::make_unique<Core>(config, network, secrets, lanes)) {}
 
 Transport::~Transport() = default;
 
@@ -72,11 +73,11 @@ Endpoint& Transport::Open(uint64_t incarnation, Client& client, const EndpointOp
   return endpoint;
 }
 
-void Transport::SetName(Endpoint& endpoint, std::string_view group, std::string_view name) {
-  // FNV-1a, which is the same on every host.
-  endpoint.group = 0xcbf29ce484222325;
-  for (const uint8_t byte : group) endpoint.group = (endpoint.group ^ byte) * 0x100000001b3;
-  endpoint.name = name;
+void Transport::SetName(Endpoint& endpoint, std::string_view name) { endpoint.name = name; }
+
+void Transport::SetGroup(Endpoint& endpoint, const GroupTags& group) {
+  endpoint.group = group;
+  core_->ForEachReceiverOf(endpoint, [](Receiver& stream) { stream.CheckGroup(); });
 }
 
 void Transport::StopReceiving(Endpoint& endpoint) {
@@ -226,7 +227,7 @@ void Transport::SetMtus(const std::function<uint32_t(const Host&)>& mtu_towards)
 
 void Transport::Signal(const Host& to, std::span<const std::byte> signal, Time now) {
   core_->now = now;
-  if (Link* link = core_->LinkTo(to)) link->Signal(signal);
+  if (Link* link = core_->LinkTo(to, kAdmins)) link->Signal(signal);
 }
 
 void Transport::EndTransfer(const TransferId& id, bool whole, Time now) {

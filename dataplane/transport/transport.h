@@ -16,12 +16,13 @@ struct Endpoint;
 // does no I/O and reads no clock. One thread at a time. Packets are untrusted.
 class Transport {
  public:
-  Transport(const Config& config, Network& network, Lanes* lanes = nullptr);
+  Transport(const Config& config, Network& network, Secrets& secrets, Lanes* lanes = nullptr);
   ~Transport();
 
   Endpoint& Open(uint64_t incarnation, Client& client, const EndpointOptions& options = {});
   // Streams that open from now on carry the name, to endpoints of the same group. It may be empty.
-  void SetName(Endpoint& endpoint, std::string_view group, std::string_view name);
+  void SetName(Endpoint& endpoint, std::string_view name);
+  void SetGroup(Endpoint& endpoint, const GroupTags& group);
   // Nothing more is delivered. Senders learn which of their messages arrived.
   void StopReceiving(Endpoint& endpoint);
   // The client hears nothing more, and its memory is free once the transfers that this cancels have

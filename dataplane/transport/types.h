@@ -141,9 +141,33 @@ class Client {
   virtual uint32_t FreePages() { return 0; }
 };
 
+// Names a user of the host. Each has a share of the tables and of every link.
+using Owner = uint32_t;
+// Has no limit of its own, and may use the reserve.
+inline constexpr Owner kAdmins = 0;
+
+// Hashes that stand for an endpoint's group; 0 for none. A sender's name means something to a
+// receiver only if one of the two is equal.
+struct GroupTags {
+  uint64_t owned = 0;   // Of the group and the endpoint's owner.
+  uint64_t shared = 0;  // Of the group alone, if a rule lets owners meet there.
+};
+
 struct EndpointOptions {
   bool confirms = false;      // A sender hears of success only after Transport::Confirm.
   bool tracks_reads = false;  // At its close, senders hear of their messages that are unread.
+  Owner owner = kAdmins;
+};
+
+// What the transports of a cluster have, and their clients and all others lack.
+class Secrets {
+ public:
+  virtual ~Secrets() = default;
+  // Nobody can predict it.
+  virtual uint64_t Random() = 0;
+  // `attempt` counts earlier proofs that have had no answer.
+  virtual uint64_t Prove(std::span<const std::byte> bytes, uint32_t attempt) = 0;
+  virtual bool Verify(std::span<const std::byte> bytes, uint64_t proof) = 0;
 };
 
 // Never reused.
@@ -229,11 +253,10 @@ struct Config {
   uint32_t stash_slots = 4096;            // Packets that can wait for an earlier one.
   uint32_t receive_queue = 256;        // Packets that the device holds for us. Busy links share it.
   uint32_t min_lane_bytes = 64 << 10;  // Below it a copy costs less than a lane.
+  // Of each of these, one owner gets a quarter, and the last eighth is for kAdmins.
   uint32_t max_streams = 1U << 19;
   uint32_t max_links = 1U << 16;
-  // Random. All first sequence numbers, packet numbers and generations follow from it.
-  uint64_t seed = 0;
-  // If not zero, they instead start this far before they wrap.
+  // If not zero, sequence numbers, packet numbers and generations start this far before they wrap.
   uint32_t before_wrap = 0;
 };
 
@@ -245,6 +268,7 @@ struct Statistics {
   uint64_t retry_timeouts = 0;
   uint64_t drop_malformed = 0;
   uint64_t drop_wire_version = 0;
+  uint64_t drop_unproven = 0;
   uint64_t drop_stale_stream = 0;
   uint64_t drop_stale_generation = 0;
   uint64_t drop_duplicate = 0;

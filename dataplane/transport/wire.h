@@ -59,15 +59,17 @@ struct Ack {
 };
 
 // In the frames below, `sender` and `receiver` are the two ends' tickets for one stream.
-// The source's name follows an Open.
+// The source's name follows an Open, and then a 64-bit proof of all that.
 struct Open {
   static constexpr Type kType = Type::kOpen;
   uint64_t sender;
   uint64_t source;  // Incarnations.
   uint64_t destination;
+  uint64_t origin;  // Random, and the same for all of one transport's...
+  uint64_t serial;  // ...while this rises with each, also with one that is sent again.
+  GroupTags group;
   uint32_t first;  // Sequence number.
   uint32_t mtu;
-  uint64_t group;  // A hash of the name of the source's group.
   // If not zero, the source has gone and never read so many of the destination's messages. The
   // stream then carries nothing else.
   uint32_t unread;
@@ -186,9 +188,10 @@ constexpr uint32_t ChunksIn(uint32_t bytes, uint32_t mtu) {
   return (bytes + ChunkBytes(mtu) - 1) / ChunkBytes(mtu);
 }
 constexpr uint32_t PagesIn(uint32_t bytes) { return (bytes + kPageBytes - 1) / kPageBytes; }
-inline constexpr size_t kMaxControlBytes =
-    std::max(kFrameBytes<Open> + kMaxNameBytes, kFrameBytes<Status> + kMaxGrants * sizeof(Grant));
-static_assert(sizeof(Header) + kFrameBytes<Ack> + kMaxControlBytes <= kMinMtu);
+inline constexpr size_t kMaxOpenBytes = kFrameBytes<Open> + kMaxNameBytes + sizeof(uint64_t);
+inline constexpr size_t kMaxStatusBytes = kFrameBytes<Status> + kMaxGrants * sizeof(Grant);
+static_assert(sizeof(Header) + kMaxOpenBytes <= kMinMtu);
+static_assert(sizeof(Header) + kFrameBytes<Ack> + kMaxStatusBytes <= kMinMtu);
 static_assert(sizeof(Header) + kFrameBytes<Chunk> <= 32);
 static_assert(sizeof(Header) + sizeof(Type) + kMaxSignalBytes <= kMinMtu);
 
@@ -198,6 +201,7 @@ class Writer {
   explicit Writer(std::byte* packet) : packet_(packet) {}
 
   size_t size() const { return size_; }
+  std::span<const std::byte> Since(size_t start) const { return {packet_ + start, size_ - start}; }
   void Truncate(size_t size) { size_ = size; }
 
   void Bytes(const void* bytes, size_t count) {

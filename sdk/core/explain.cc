@@ -85,7 +85,8 @@ Error ExplainCause(const rings::Completion& completion, bool of_messages, const 
     case Cause::kTimedOut:
       return {RDMAD_PEER_UNREACHABLE,
               who + " timed out: its daemon did not answer for " + detail +
-                  " ms; check that daemon, and the path to it with `rdmactl ping`"};
+                  " ms; check that daemon, that it shares our directory, and the path to it with "
+                  "`rdmactl ping`"};
     case Cause::kOverloaded:
       return {RDMAD_NO_RESOURCES,
               "the engine has reached its limit of peers; try again once idle ones have been "
@@ -146,6 +147,8 @@ Error DatagramTooLongError(uint64_t size, uint32_t mtu) {
 }
 
 Error RingsFailedError(rings::Failure failure) {
+  if (failure == rings::Failure::kNameTaken) return {RDMAD_NAME_TAKEN, Describe(failure)};
+  if (failure == rings::Failure::kNotAllowed) return {RDMAD_PERMISSION_DENIED, Describe(failure)};
   if (failure != rings::Failure::kDeleted) return {RDMAD_RINGS_FAILED, Describe(failure)};
   return {RDMAD_DAEMON_GONE,
           "the endpoint was deleted, by an operator or because the daemon has stopped; check "

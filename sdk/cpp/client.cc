@@ -11,9 +11,9 @@
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "common/base/text.h"
 #include "common/os/run_directory.h"
+#include "common/os/socket_target.h"
 #include "common/rings/attach.h"
 #include "sdk/cpp/c_types.h"
 #include "sdk/cpp/process.h"
@@ -33,18 +33,17 @@ absl::Status CheckDaemon(const std::string& directory) {
   return sdk::FromC(rdmad_daemon_check(directory.c_str()));
 }
 
-std::shared_ptr<grpc::Channel> OpenLocalChannel(const std::string& directory) {
+std::shared_ptr<grpc::Channel> OpenLocalChannel(const std::string& directory,
+                                                os::SocketTarget& target) {
   const std::string admin = directory + os::kAdminSocket;
   const bool may_administer = faccessat(AT_FDCWD, admin.c_str(), W_OK, AT_EACCESS) == 0;
-  const std::string path = may_administer ? admin : directory + os::kClientSocket;
-  std::string target = "unix:";  // A URI, in which a path's own % ? and # would mean something.
-  for (const char c : path) absl::StrAppendFormat(&target, "%%%02x", static_cast<uint8_t>(c));
+  target = os::SocketTarget(may_administer ? admin : directory + os::kClientSocket);
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
   // A new client must not inherit the back-off of one that lost an earlier daemon.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+  return grpc::CreateCustomChannel(target.uri(), grpc::InsecureChannelCredentials(), arguments);
 }
 
 }  // namespace
@@ -58,6 +57,7 @@ struct Client::Connection {
   pid_t process = getpid();
 
   std::once_flag grpc_started;
+  os::SocketTarget target;
   std::shared_ptr<grpc::Channel> channel;
   Stubs stubs;
 };
@@ -152,8 +152,8 @@ const Client::Connection& Client::WithGrpc() const {
   Connection& connection = *connection_;
   std::call_once(connection.grpc_started, [&] {
     sdk::StartGrpc().IgnoreError();  // Calls have checked, and stubs are the caller's risk.
-    connection.channel =
-        remote() ? connection.remote->channel() : OpenLocalChannel(run_directory());
+    connection.channel = remote() ? connection.remote->channel()
+                                  : OpenLocalChannel(run_directory(), connection.target);
     connection.stubs = {
         v1::Admin::NewStub(connection.channel), v1::Directory::NewStub(connection.channel),
         v1::Endpoints::NewStub(connection.channel), v1::Resources::NewStub(connection.channel)};

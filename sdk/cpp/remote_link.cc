@@ -4,12 +4,14 @@
 #include <grpcpp/support/channel_arguments.h>
 
 #include <array>
+#include <condition_variable>
 #include <future>
 #include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/os/errors.h"
+#include "common/rings/attach.h"
 #include "common/tls/identity.h"
 #include "rdmad/client.h"
 
@@ -38,8 +40,8 @@ bool BecomesReady(grpc::Channel& channel) {
 
 }  // namespace
 
-RemoteLink::RemoteLink(tls::HostPort where, tls::Files files)
-    : where_(std::move(where)), files_(std::move(files)) {}
+RemoteLink::RemoteLink(tls::HostPort where, std::string tls_directory, const tls::Files& files)
+    : where_(std::move(where)), files_(files), newest_files_(std::move(tls_directory), files) {}
 
 absl::StatusOr<std::unique_ptr<RemoteLink>> RemoteLink::Connect(const std::string& server,
                                                                 const std::string& tls_directory) {
@@ -47,7 +49,7 @@ absl::StatusOr<std::unique_ptr<RemoteLink>> RemoteLink::Connect(const std::strin
   RDMAD_ASSIGN_OR_RETURN(const tls::HostPort where, tls::ParseHostPort("the server", server));
   RDMAD_ASSIGN_OR_RETURN(const tls::Files files, tls::LoadFiles(tls_directory));
   RDMAD_RETURN_IF_ERROR(tls::ReadIdentity(files.chain).status());
-  std::unique_ptr<RemoteLink> link(new RemoteLink(where, files));
+  std::unique_ptr<RemoteLink> link(new RemoteLink(where, tls_directory, files));
   // If nothing is found wrong, the daemon has only just started, or was busy.
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     link->channel_ = tls::OpenChannel(where, files, tls::Server::kDaemon, RemoteArguments());
@@ -86,12 +88,33 @@ absl::StatusOr<std::string> RemoteLink::OpenSession() {
         if (!opened) promise.set_value(std::nullopt);
       });
   if (token.wait_for(kCallTimeout) != std::future_status::ready) return NoAnswerError();
-  if (std::optional<std::string> value = token.get()) return *std::move(value);
-  return GoneError();
+  const std::optional<std::string> value = token.get();
+  if (!value) return GoneError();
+  renewer_ = std::jthread([this, value](const std::stop_token& stop) { Renew(stop, *value); });
+  return *value;
+}
+
+void RemoteLink::Renew(const std::stop_token& stop, const std::string& token) {
+  using namespace std::chrono_literals;
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any pause;
+  for (tls::Files shown = files_;
+       !pause.wait_for(lock, stop, 500ms, [&] { return stop.stop_requested(); });) {
+    const tls::Files files = newest_files_.Current();
+    if (files == shown) continue;
+    grpc::ClientContext call;
+    call.AddMetadata(rings::kSessionMetadataKey, token);
+    call.set_deadline(std::chrono::system_clock::now() + 5s);
+    const std::stop_callback cancel(stop, [&] { call.TryCancel(); });
+    v1::DaemonStatus ignored;
+    const auto channel = tls::OpenChannel(where_, files, tls::Server::kDaemon, RemoteArguments());
+    if (v1::Admin::NewStub(channel)->GetStatus(&call, {}, &ignored).ok()) shown = files;
+  }
 }
 
 absl::Status RemoteLink::Diagnose() const {
-  return tls::Diagnose(where_, files_, tls::Server::kDaemon);
+  return tls::Diagnose(where_, newest_files_.Current(), tls::Server::kDaemon);
 }
 
 absl::Status RemoteLink::GoneError() const {

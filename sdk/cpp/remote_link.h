@@ -36,16 +36,21 @@ class RemoteLink {
   absl::Status NoAnswerError() const;
 
  private:
-  RemoteLink(tls::HostPort where, tls::Files files);
+  RemoteLink(tls::HostPort where, std::string tls_directory, const tls::Files& files);
+
+  // Shows the daemon each new certificate, so that the session outlasts the old one.
+  void Renew(const std::stop_token& stop, const std::string& token);
 
   const tls::HostPort where_;
-  const tls::Files files_;
+  const tls::Files files_;  // Of `channel_`.
+  mutable tls::WatchedFiles newest_files_;
   std::shared_ptr<grpc::Channel> channel_;
   grpc::ClientContext session_call_;
   os::Descriptor session_alive_;
   mutable std::mutex mutex_;
   grpc::Status session_end_;
   std::thread session_;
+  std::jthread renewer_;
 };
 
 }  // namespace rdmad::sdk

@@ -30,6 +30,10 @@ bool Admits(const std::vector<CallerPattern>& patterns, const Principal& caller)
          });
 }
 
+bool AdmitsNode(const GroupRule& rule, const std::string& node) {
+  return std::ranges::any_of(rule.nodes, [&](const auto& glob) { return Matches(glob, node); });
+}
+
 absl::StatusOr<uid_t> UidOf(const std::string& user) {
   constexpr size_t kEntryBytes = 64 << 10;
   std::vector<char> buffer(kEntryBytes);
@@ -43,11 +47,10 @@ absl::StatusOr<uid_t> UidOf(const std::string& user) {
 
 absl::Status Refuse(const Principal& caller, const char* action, const std::string& group,
                     const GroupRule& rule, const std::string& node) {
-  const std::string pattern =
-      caller.uid ? absl::StrCat("uid:", *caller.uid) : "cert:" + caller.certificate;
-  return absl::PermissionDeniedError(absl::StrCat(
-      ToString(caller), " may not ", action, " group ", Quote(group), "; add ", Quote(pattern),
-      " to `", action, "` of the rule ", Quote(rule.name), " in the config of node ", Quote(node)));
+  return absl::PermissionDeniedError(
+      absl::StrCat(ToString(caller), " may not ", action, " group ", Quote(group), "; add ",
+                   Quote(PatternOf(caller)), " to `", action, "` of the rule ", Quote(rule.name),
+                   " in the config of node ", Quote(node)));
 }
 
 }  // namespace
@@ -79,27 +82,28 @@ absl::StatusOr<CallerPattern> ParseCallerPattern(const std::string& text) {
       Quote(text) + R"( names no caller; write "uid:1000", "user:alice", "cert:front-*" or "*")");
 }
 
-absl::Status GroupRules::CheckJoin(const Principal& caller, const std::string& group) const {
-  const auto rule = Find(group);
-  RDMAD_RETURN_IF_ERROR(CheckNode(own_node_, group, rule.get()));
-  if (rule == nullptr || Admits(rule->join, caller)) return absl::OkStatus();
-  return Refuse(caller, "join", group, *rule, own_node_);
+absl::StatusOr<directory::Viewer> GroupRules::Admit(const Principal& caller,
+                                                    const std::string& group, bool joins) const {
+  const std::shared_ptr<const GroupRule> rule = Find(group);
+  RDMAD_RETURN_IF_ERROR(Check(caller, group, rule.get(), joins));
+  directory::Viewer viewer{OwnerOf(caller), rule != nullptr || group == directory::kNodesGroup};
+  if (rule == nullptr) return viewer;
+  viewer.admits = [rule](const std::string& owner) {
+    // A certificate's name has no wildcard, so it reads as the pattern for itself.
+    const CallerPattern named = ParseCallerPattern(owner).value_or(CallerPattern());
+    return Admits(rule->join, {.uid = named.uid, .certificate = named.certificate});
+  };
+  return viewer;
 }
 
-absl::Status GroupRules::CheckWatch(const Principal& caller, const std::string& group) const {
-  const auto rule = Find(group);
-  RDMAD_RETURN_IF_ERROR(CheckNode(own_node_, group, rule.get()));
-  if (caller.node()) RDMAD_RETURN_IF_ERROR(CheckNode(caller.certificate, group, rule.get()));
-  if (rule == nullptr || Admits(rule->watch, caller) || Admits(rule->join, caller)) {
+absl::Status GroupRules::Check(const Principal& caller, const std::string& group,
+                               const GroupRule* rule, bool joins) const {
+  RDMAD_RETURN_IF_ERROR(CheckNode(own_node_, group, rule));
+  if (caller.node()) RDMAD_RETURN_IF_ERROR(CheckNode(caller.certificate, group, rule));
+  if (rule == nullptr || Admits(rule->join, caller) || (!joins && Admits(rule->watch, caller))) {
     return absl::OkStatus();
   }
-  return Refuse(caller, "watch", group, *rule, own_node_);
-}
-
-absl::Status GroupRules::CheckUse(const Principal& caller, const std::string& group,
-                                  bool joins) const {
-  if (group.empty()) return absl::OkStatus();
-  return joins ? CheckJoin(caller, group) : CheckWatch(caller, group);
+  return Refuse(caller, joins ? "join" : "watch", group, *rule, own_node_);
 }
 
 absl::Status GroupRules::CheckNode(const std::string& node, const std::string& group) const {
@@ -110,14 +114,16 @@ absl::Status GroupRules::CheckNode(const std::string& node, const std::string& g
                                    const GroupRule* rule) const {
   RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
   // A rule for "*" must not take the daemons out of their own cluster.
-  if (rule == nullptr || group == directory::kNodesGroup ||
-      std::any_of(rule->nodes.begin(), rule->nodes.end(),
-                  [&](const std::string& glob) { return Matches(glob, node); })) {
+  if (rule == nullptr || group == directory::kNodesGroup || AdmitsNode(*rule, node)) {
     return absl::OkStatus();
   }
   return absl::PermissionDeniedError(absl::StrCat(
       "node ", Quote(node), " may not use group ", Quote(group), "; add it to `nodes` of the rule ",
       Quote(rule->name), " in the config of node ", Quote(own_node_)));
+}
+
+bool GroupRules::Binds(const std::string& node) const {
+  return !std::ranges::all_of(Current(), [&](const auto& rule) { return AdmitsNode(rule, node); });
 }
 
 bool GroupRules::Replace(std::vector<GroupRule> rules) {

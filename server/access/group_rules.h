@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/access/principal.h"
+#include "server/directory/viewer.h"
 
 namespace rdmad::access {
 
@@ -37,8 +38,8 @@ struct GroupRule {
   friend bool operator==(const GroupRule&, const GroupRule&) = default;
 };
 
-// The first rule that matches a group decides, and a group with none is open. Group names are
-// untrusted. Copies share their rules. Safe from any thread.
+// The first rule that matches a group decides, and in a group with none each owner is alone. Group
+// names are untrusted. Copies share their rules. Safe from any thread.
 class GroupRules {
  public:
   GroupRules() = default;
@@ -56,13 +57,16 @@ class GroupRules {
   uint64_t version() const { return shared_->version; }
 
   // For this daemon's callers, who can do no more than its node may.
-  absl::Status CheckJoin(const Principal& caller, const std::string& group) const;
-  absl::Status CheckWatch(const Principal& caller, const std::string& group) const;
-  // For a vector or an endpoint, which has no group if `group` is empty.
-  absl::Status CheckUse(const Principal& caller, const std::string& group, bool joins) const;
+  // It gives what the caller then sees and reaches there.
+  absl::StatusOr<directory::Viewer> Admit(const Principal& caller, const std::string& group,
+                                          bool joins) const;
+  // Null if there is none.
+  std::shared_ptr<const GroupRule> Find(const std::string& group) const;
 
   // Whether that daemon may register members in the group, and watch it.
   absl::Status CheckNode(const std::string& node, const std::string& group) const;
+  // Whether there is any group in which it may not.
+  bool Binds(const std::string& node) const;
 
  private:
   using List = std::vector<GroupRule>;
@@ -72,8 +76,8 @@ class GroupRules {
     std::atomic<uint64_t> version = 0;
   };
 
-  // Null if there is none.
-  std::shared_ptr<const GroupRule> Find(const std::string& group) const;
+  absl::Status Check(const Principal& caller, const std::string& group, const GroupRule* rule,
+                     bool joins) const;
   absl::Status CheckNode(const std::string& node, const std::string& group,
                          const GroupRule* rule) const;
 

@@ -1,7 +1,10 @@
 #pragma once
 
-#include <sys/types.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -16,7 +19,12 @@ struct Principal {
   std::optional<uid_t> uid;  // On client.sock.
   std::string certificate;   // Its name, over TCP.
   absl::Time expires = absl::InfiniteFuture();
+  // If set, the latest expiry that its session has shown, in seconds since 1970. See Renewals.
+  std::shared_ptr<const std::atomic<int64_t>> renewed_until;
 
+  absl::Time valid_until() const {
+    return renewed_until ? std::max(expires, absl::FromUnixSeconds(*renewed_until)) : expires;
+  }
   bool admin() const { return role == tls::Role::kAdmin; }
   bool node() const { return role == tls::Role::kNode; }
 };
@@ -26,6 +34,19 @@ inline std::string ToString(const Principal& principal) {
   if (principal.uid) return "uid " + std::to_string(*principal.uid);
   if (principal.certificate.empty()) return "admin.sock";
   return tls::ToString(principal.role) + " certificate " + principal.certificate;
+}
+
+inline bool CanReachAdminSocket(uid_t uid) { return uid == 0 || uid == geteuid(); }
+
+// As a rule would name it.
+inline std::string PatternOf(const Principal& principal) {
+  return principal.uid ? "uid:" + std::to_string(*principal.uid) : "cert:" + principal.certificate;
+}
+
+// All admins are one owner, which is empty. A user is the same owner on every socket.
+inline std::string OwnerOf(const Principal& principal) {
+  const bool admin = principal.admin() || (principal.uid && CanReachAdminSocket(*principal.uid));
+  return admin ? "" : PatternOf(principal);
 }
 
 // The name under which its quotas are kept.

@@ -24,8 +24,18 @@ struct Lease {
 // Daemons settle who has a node name in a group of this prefix and that name. No client can name
 // such a group, and ListGroups leaves them out.
 inline constexpr char kContestPrefix = '~';
-// The groups that carry errands are hidden in the same way, and open to every daemon.
+// The groups that carry errands and the secret are hidden in the same way, and open to every
+// daemon.
 inline constexpr char kErrandPrefix[] = "~~";
+
+// A member of such a group, which is there for its blob. Nothing is sent to its address.
+inline Member Carrier(const std::string& node, std::string name, std::string blob) {
+  const Gid gid{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
+  return {.name = std::move(name),
+          .address = {.gid = gid, .qpn = kMaxQpn, .incarnation = 1},
+          .blob = std::move(blob),
+          .node = node};
+}
 
 // What Join may do with a name that is present.
 enum class Takeover : uint8_t {
@@ -88,6 +98,9 @@ class Backend {
   virtual absl::StatusOr<std::vector<Member>> ListMembers(const std::string& group,
                                                           const std::string& after,
                                                           size_t limit) = 0;
+
+  // Whether it may have been restored from a backup so lately that it holds members who have gone.
+  virtual bool MayHoldStaleMembers() { return false; }
 
   // Does not wait for the network. The feed must not outlive the back end.
   virtual std::unique_ptr<Feed> OpenFeed() = 0;

@@ -22,7 +22,7 @@ inline constexpr size_t kMaxJoinedGroups = 10'000;
 inline constexpr size_t kMaxWatchedGroups = 10'000;
 
 struct Member {
-  std::string name;
+  std::string name;  // In a Directory and a Backend it is a key; see viewer.h.
   Address address;   // Its incarnation tells one holder of the name from the next.
   std::string blob;  // Opaque.
   std::string node;  // The daemon that registered it; Join fills it in.
@@ -30,6 +30,7 @@ struct Member {
   std::vector<PortAddress> ports;
   uint64_t host = 0;    // Whose loopback its loopback addresses mean; Join fills it in.
   std::string problem;  // Why its address is withheld from this host. Never stored.
+  std::string owner;    // Who joined it, as in "uid:1000" or "cert:front-1"; empty for an admin.
 
   friend bool operator==(const Member&, const Member&) = default;
 };
@@ -65,6 +66,7 @@ class Subscription {
 };
 
 class Errands;
+struct Viewer;
 
 struct GroupSummary {
   std::string name;
@@ -106,6 +108,20 @@ class Directory {
 
   // The first update is a snapshot, which may come before this returns. The watch outlasts outages.
   virtual std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher) = 0;
+  // The same, for what that viewer sees of the group.
+  virtual std::unique_ptr<Subscription> SubscribeAs(const Viewer& viewer, const std::string& group,
+                                                    Watcher watcher) = 0;
+
+  // `callback` hears of each member whose name another has taken during an outage. The member stays
+  // joined, and returns when the name is free. The callback must be quick, and must not call the
+  // directory. Setting another waits for a call in progress.
+  virtual void OnDisplaced(
+      std::function<void(const std::string& group, const Member&)> callback) = 0;
+
+  // Agrees on one secret with the directory's other daemons: theirs, or else `proposal`. `adopt`
+  // gets it, and any that follows. If the directory answers, that happens before this returns.
+  virtual std::unique_ptr<Subscription> ShareSecret(
+      std::string proposal, std::function<void(const std::string&)> adopt) = 0;
 
   virtual Errands& errands() = 0;
 

@@ -47,15 +47,6 @@ size_t PartCount(const std::string& blob) {
   return count <= kMaxParts ? count : 0;
 }
 
-// Every member needs an address. Nothing is sent to this one.
-Member Carrier(const std::string& node, std::string name, std::string blob) {
-  const Gid gid{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
-  return {.name = std::move(name),
-          .address = {.gid = gid, .qpn = kMaxQpn, .incarnation = 1},
-          .blob = std::move(blob),
-          .node = node};
-}
-
 absl::Status TooLongForErrand(const std::string& what, size_t size) {
   return absl::ResourceExhaustedError(absl::StrCat(
       what, " has ", size, " bytes, and an errand carries ", Errands::kMaxBytes, "; ask for less"));

@@ -9,6 +9,8 @@ namespace rdmad::directory {
 std::shared_ptr<const Update> GroupView::Apply(const std::shared_ptr<const Update>& update,
                                                TimePoint now) {
   connected_ = true;
+  for (const Change& change : update->changes)
+    has_had_private_keys_ |= IsPrivate(change.member.name);
   if (!std::exchange(has_snapshot_, true)) {
     for (const Change& change : update->changes) {
       members_.emplace_hint(members_.end(), change.member.name, change.member);
@@ -53,6 +55,9 @@ void GroupView::ApplyChange(const Change& change, std::vector<Change>& news) {
   if (change.kind == Change::Kind::kLeft) {
     if (members_.erase(name) != 0) news.push_back(change);
   } else if (Member& known = members_[name]; known != change.member) {
+    // Those who saw the last holder may not see this one.
+    if (!known.name.empty() && known.owner != change.member.owner)
+      news.push_back({Change::Kind::kLeft, known, /*lapsed=*/true});
     known = change.member;
     news.push_back(change);
   }

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "server/directory/backend.h"
+#include "server/directory/viewer.h"
 
 namespace rdmad::directory {
 
@@ -31,6 +32,16 @@ class GroupView {
   bool has_snapshot() const { return has_snapshot_; }
   Update Snapshot() const;
 
+  bool has_had_private_keys() const { return has_had_private_keys_; }
+  // Under any key.
+  template <typename Visit>
+  void ForEachHolder(const std::string& name, Visit&& visit) const {
+    for (auto at = members_.lower_bound(name); at != members_.end() && NameIn(at->first) == name;
+         ++at) {
+      visit(at->second);
+    }
+  }
+
  private:
   void ApplyChange(const Change& change, std::vector<Change>& news);
   void RemoveMissing(const Update& snapshot, TimePoint now, std::vector<Change>& news);
@@ -38,6 +49,7 @@ class GroupView {
 
   std::chrono::milliseconds grace_;
   bool has_snapshot_ = false;
+  bool has_had_private_keys_ = false;
   bool connected_ = false;
   Cursor cursor_;
   std::map<std::string, Member> members_;

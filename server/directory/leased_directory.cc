@@ -8,6 +8,7 @@
 #include "server/directory/errand_board.h"
 #include "server/directory/node_claim.h"
 #include "server/directory/registration.h"
+#include "server/directory/shared_secret.h"
 #include "server/directory/validation.h"
 #include "server/directory/watches.h"
 
@@ -55,7 +56,7 @@ class LeasedDirectory final : public Directory {
 
   absl::StatusOr<Member> Resolve(const std::string& group, const std::string& name) override {
     RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
-    RDMAD_RETURN_IF_ERROR(ValidateName("member name", name));
+    RDMAD_RETURN_IF_ERROR(ValidateKey(name));
     RDMAD_ASSIGN_OR_RETURN(Member member, backend_.Resolve(group, name));
     WithholdLoopback(member, host_);
     return member;
@@ -75,11 +76,22 @@ class LeasedDirectory final : public Directory {
   }
 
   std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher) override {
-    if (ValidateName("group name", group).ok())
-      return watches_.Subscribe(group, std::move(watcher));
-    // Such a group is empty for ever, and its name could break the feed that all watches share.
-    watcher(std::make_shared<const Update>(Update{.snapshot = true}));
-    return std::make_unique<Subscription>();
+    return Watch(group, std::move(watcher), nullptr);
+  }
+
+  std::unique_ptr<Subscription> SubscribeAs(const Viewer& viewer, const std::string& group,
+                                            Watcher watcher) override {
+    return Watch(group, std::move(watcher), &viewer);
+  }
+
+  void OnDisplaced(Registration::DisplacedCallback callback) override {
+    registration_.OnDisplaced(std::move(callback));
+  }
+
+  std::unique_ptr<Subscription> ShareSecret(std::string proposal,
+                                            SharedSecret::Adopt adopt) override {
+    return std::make_unique<SharedSecret>(registration_, watches_, node_, std::move(proposal),
+                                          std::move(adopt));
   }
 
   Errands& errands() override { return errands_; }
@@ -87,6 +99,15 @@ class LeasedDirectory final : public Directory {
   std::string node() const override { return node_; }
 
  private:
+  std::unique_ptr<Subscription> Watch(const std::string& group, Watcher watcher,
+                                      const Viewer* viewer) {
+    if (ValidateName("group name", group).ok())
+      return watches_.Subscribe(group, std::move(watcher), viewer);
+    // Such a group is empty for ever, and its name could break the feed that all watches share.
+    watcher(std::make_shared<const Update>(Update{.snapshot = true}));
+    return std::make_unique<Subscription>();
+  }
+
   Member Stamped(Member member) const {
     member.node = node_;
     member.host = HasLoopback(member) ? host_ : 0;

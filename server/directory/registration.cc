@@ -87,8 +87,10 @@ absl::StatusOr<std::vector<absl::Status>> Registration::TryJoin(const std::strin
 }
 
 absl::Status Registration::CheckRoom(const std::string& group, size_t members) const {
-  if (group == kNodesGroup) return absl::OkStatus();
-  const size_t own = joined_.count(kNodesGroup);
+  if (group == kNodesGroup || group.starts_with(kErrandPrefix)) return absl::OkStatus();
+  // Each of the daemon's own groups has one member.
+  const size_t own =
+      joined_.count(kNodesGroup) + std::distance(joined_.lower_bound(kErrandPrefix), joined_.end());
   if (joined_count_ - own + members > kMaxJoinedMembers) {
     return absl::ResourceExhaustedError(
         absl::StrCat("a daemon registers at most ", kMaxJoinedMembers,
@@ -140,6 +142,11 @@ void Registration::Leave(const std::string& group, std::span<const Member> membe
   }
   const uint64_t lease = UsableLease();
   if (lease == 0 || !backend_.Leave(lease, group, leaving).ok()) RequestRepair();
+}
+
+void Registration::OnDisplaced(DisplacedCallback callback) {
+  const std::lock_guard write_lock(write_mutex_);
+  on_displaced_ = std::move(callback);
 }
 
 absl::Status Registration::health() const {
@@ -276,21 +283,30 @@ absl::Status Registration::RegisterBatch(const std::string& group,
       backend_.Join(leases_.back(), group, members, Takeover::kIfEqual);
   if (!results.ok()) return absl::IsNotFound(results.status()) ? Repairing() : results.status();
 
+  if (group.starts_with(kErrandPrefix)) return absl::OkStatus();  // Any daemon's secret will do.
   bool logged = false;
   for (size_t i = 0; i < entries.size(); ++i) {
     const absl::Status& result = (*results)[i];
     if (!result.ok() && !entries[i]->displaced && !std::exchange(logged, true)) {
-      spdlog::warn("a member lost its name in an outage, and will return when that is free: {}",
-                   std::string(result.message()));
+      spdlog::warn("a member lost its name in an outage: {}", std::string(result.message()));
     }
     entries[i]->displaced = !result.ok();
     has_displaced_ |= !result.ok();
+    if (absl::IsAlreadyExists(result)) ReportIfTaken(group, *entries[i]);
   }
   if (group == kNodesGroup) {
     const std::lock_guard lock(mutex_);
     name_lost_ = absl::IsAlreadyExists(results->front()) ? NameLost() : absl::OkStatus();
   }
   return absl::OkStatus();
+}
+
+// The holder may be our own record under an older lease, or one that a backup has brought back.
+void Registration::ReportIfTaken(const std::string& group, Entry& entry) {
+  if (entry.reported || !on_displaced_ || backend_.MayHoldStaleMembers()) return;
+  const absl::StatusOr<Member> holder = backend_.Resolve(group, entry.member.name);
+  entry.reported = holder.ok() && holder->address.incarnation != entry.member.address.incarnation;
+  if (entry.reported) on_displaced_(group, entry.member);
 }
 
 // Needs mutex_. Each cause of an outage is logged once, however many tries it takes.

@@ -18,6 +18,8 @@ namespace rdmad::directory {
 // Leave left behind. A request that is still on its way names the old lease, and so does nothing.
 class Registration {
  public:
+  using DisplacedCallback = std::function<void(const std::string& group, const Member&)>;
+
   // Returns after the first try to reach the back end.
   Registration(Backend& backend, std::chrono::milliseconds period);
   ~Registration();
@@ -25,6 +27,8 @@ class Registration {
   std::vector<absl::Status> Join(const std::string& group, std::span<const Member> members);
   void Replace(const std::string& group, const Member& member);
   void Leave(const std::string& group, std::span<const Member> members);
+
+  void OnDisplaced(DisplacedCallback callback);
 
   absl::Status health() const;
 
@@ -35,6 +39,7 @@ class Registration {
   struct Entry {
     Member member;
     bool displaced = false;  // Another took the name while we were away.
+    bool reported = false;   // That, to `on_displaced_`.
   };
 
   absl::StatusOr<std::vector<absl::Status>> TryJoin(const std::string& group,
@@ -52,6 +57,7 @@ class Registration {
   absl::Status Repair(const std::stop_token& stop);
   absl::Status Register(bool only_displaced, const std::stop_token& stop);
   absl::Status RegisterBatch(const std::string& group, std::span<Entry* const> entries);
+  void ReportIfTaken(const std::string& group, Entry& entry);
   void Report(const absl::Status& status);
 
   Backend& backend_;
@@ -61,6 +67,7 @@ class Registration {
   std::mutex write_mutex_;
   std::map<std::string, std::map<std::string, Entry>> joined_;  // By group, then name.
   size_t joined_count_ = 0;
+  DisplacedCallback on_displaced_;
 
   mutable std::mutex mutex_;  // Taken after write_mutex_, and never held over the network.
   std::condition_variable_any changed_;

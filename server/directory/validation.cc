@@ -6,6 +6,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/directory/backend.h"
+#include "server/directory/viewer.h"
 
 namespace rdmad::directory {
 
@@ -14,8 +15,20 @@ absl::Status ValidateStoredGroup(const std::string& group) {
   return ValidateName("group name", group.substr(group.starts_with(kContestPrefix) ? 1 : 0));
 }
 
+absl::Status ValidateOwner(const std::string& owner) {
+  const size_t colon = owner.find(':');
+  const std::string kind = owner.substr(0, colon);
+  if (colon != std::string::npos && (kind == "uid" || kind == "cert"))
+    return ValidateName("owner", owner.substr(colon + 1));
+  return absl::InvalidArgumentError(
+      absl::StrCat("owner ", Quote(owner), " is neither uid:NUMBER nor cert:NAME"));
+}
+
 absl::Status ValidateMember(const Member& member) {
-  RDMAD_RETURN_IF_ERROR(ValidateName("member name", member.name));
+  RDMAD_RETURN_IF_ERROR(ValidateKey(member.name));
+  if (!member.owner.empty()) RDMAD_RETURN_IF_ERROR(ValidateOwner(member.owner));
+  if (IsPrivate(member.name) && !member.name.ends_with(kOwnerMark + member.owner))
+    return ValidateName("member name", member.name);
   RDMAD_RETURN_IF_ERROR(ValidateDestination(member.address));
   if (member.address.incarnation == 0) {
     return absl::InvalidArgumentError(
@@ -36,14 +49,15 @@ absl::Status LeaseEnded() { return absl::NotFoundError("the lease has ended; tak
 
 absl::Status NameTaken(const std::string& group, const Member& holder) {
   return absl::AlreadyExistsError(absl::StrCat(
-      Quote(holder.name), " is already in group ", Quote(group), ", from node ", Quote(holder.node),
+      Quote(NameIn(holder.name)), " is already in group ", Quote(group), ", from node ",
+      Quote(holder.node),
       "; choose another name or stop its holder (a killed daemon's names are free when it "
       "restarts or its lease ends)"));
 }
 
 absl::Status NoSuchMember(const std::string& group, const std::string& name, bool group_exists) {
   return absl::NotFoundError(
-      absl::StrCat("group ", Quote(group), " has no member ", Quote(name),
+      absl::StrCat("group ", Quote(group), " has no member ", Quote(NameIn(name)),
                    "; start it, or check the name with `rdmactl group ",
                    group_exists ? absl::StrCat("show ", group, "`") : "list`"));
 }

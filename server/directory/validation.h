@@ -12,7 +12,9 @@ namespace rdmad::directory {
 // For back ends, which also hold the groups of kContestPrefix and kErrandPrefix.
 absl::Status ValidateStoredGroup(const std::string& group);
 
-// Checks the name, the addresses with their incarnation, and the size of the blob.
+absl::Status ValidateOwner(const std::string& owner);
+
+// Checks the key, the owner, the addresses with their incarnation, and the size of the blob.
 absl::Status ValidateMember(const Member& member);
 
 absl::Status ValidateBlob(const std::string& name, const std::string& blob);

@@ -27,7 +27,8 @@ Watches::Watches(Backend& backend, std::chrono::milliseconds lease, uint64_t hos
       feed_thread_([this](const std::stop_token& stop) { RunFeeds(stop); }),
       expiry_thread_([this](const std::stop_token& stop) { RunExpiry(stop); }) {}
 
-std::unique_ptr<Subscription> Watches::Subscribe(const std::string& group, Watcher watcher) {
+std::unique_ptr<Subscription> Watches::Subscribe(const std::string& group, Watcher watcher,
+                                                 const Viewer* viewer) {
   const std::lock_guard lock(mutex_);
   // The daemon's own few groups sort last.
   const size_t own =
@@ -48,6 +49,12 @@ std::unique_ptr<Subscription> Watches::Subscribe(const std::string& group, Watch
     if (feed_ != nullptr) feed_->Add(number, group);
   }
   Watch& watch = watches_.at(number);
+  if (viewer != nullptr) {
+    watcher = [viewer = *viewer, &view = watch.view,
+               inner = std::move(watcher)](const auto& update) {
+      if (const auto shown = ShowUpdate(viewer, view, update)) inner(shown);
+    };
+  }
   if (watch.refusal != nullptr) watcher(watch.refusal);
   const uint64_t id = watch.watchers.Add(std::move(watcher));
   if (watch.view.has_snapshot()) {

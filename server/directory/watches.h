@@ -22,7 +22,8 @@ class Watches {
   Watches(Backend& backend, std::chrono::milliseconds lease, uint64_t host,
           AwaitBackend await_backend);
 
-  std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher);
+  std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher,
+                                          const Viewer* viewer = nullptr);
 
  private:
   struct Watch {

@@ -45,7 +45,7 @@ bool AwaitWhileHealthy(const directory::Directory& directory,
 absl::Status Validate(const EndpointRequest& request) {
   if (!request.group.empty()) RDMAD_RETURN_IF_ERROR(ValidateName("group name", request.group));
   if (!request.name.empty()) {
-    RDMAD_RETURN_IF_ERROR(directory::ValidateClientGroup(request.group));
+    RDMAD_RETURN_IF_ERROR(ValidateClientGroup(request.group));
     RDMAD_RETURN_IF_ERROR(ValidateName("endpoint name", request.name));
     RDMAD_RETURN_IF_ERROR(directory::ValidateBlob(request.name, request.blob));
   }
@@ -61,8 +61,8 @@ absl::Status Validate(const EndpointRequest& request) {
 }
 
 Endpoints::Endpoints(resources::Manager& manager, directory::Directory& directory,
-                     directory::Memberships& memberships)
-    : manager_(manager), directory_(directory), memberships_(memberships) {
+                     const access::GroupRules& rules, Memberships& memberships)
+    : manager_(manager), directory_(directory), rules_(rules), memberships_(memberships) {
   manager_.SetEndpointEvents({{.failed = std::bind_front(&Endpoints::Leave, this),
                                .moved = std::bind_front(&Endpoints::Republish, this)}});
   directory::Errands* errands = &directory.errands();
@@ -75,40 +75,57 @@ Endpoints::~Endpoints() {
   manager_.SetEndpointEvents(std::nullopt);
 }
 
-absl::StatusOr<resources::VectorInfo> Endpoints::CreateVector(const Caller& caller,
-                                                              const std::string& name,
-                                                              const Ref& domain,
-                                                              const std::string& group,
-                                                              const RouteOptions& options) {
+absl::StatusOr<resources::VectorInfo> Endpoints::CreateVector(
+    const Caller& caller, const std::string& name, const Ref& domain, const std::string& group,
+    const RouteOptions& options, const access::Principal& who) {
+  if (!group.empty()) RDMAD_RETURN_IF_ERROR(rules_.Admit(who, group, /*joins=*/false).status());
   RDMAD_ASSIGN_OR_RETURN(const auto vector,
                          manager_.CreateVector(caller, name, domain, group, options));
-  if (absl::Status followed = Follow(vector.handle, group); !followed.ok()) {
+  if (absl::Status followed = Follow(vector.handle, group, who); !followed.ok()) {
     manager_.Destroy(Kind::kAddressVector, vector.handle);
     return followed;
   }
   return manager_.Get<resources::Vector>(caller, {vector.handle});
 }
 
-absl::Status Endpoints::Follow(uint64_t vector, const std::string& group) {
+absl::Status Endpoints::Follow(uint64_t vector, const std::string& group,
+                               const access::Principal& who) {
   if (group.empty()) return absl::OkStatus();
-  auto first = std::make_shared<std::promise<absl::Status>>();
-  std::future<absl::Status> filled = first->get_future();
-  const auto apply = [&manager = manager_, vector,
-                      first](const std::shared_ptr<const directory::Update>& update) mutable {
-    std::vector<resources::MemberChange> changes;
-    changes.reserve(update->changes.size());
-    for (const auto& [kind, member, lapsed] : update->changes) {
-      const bool joined = kind == directory::Change::Kind::kJoined;
-      changes.push_back({member.name, joined ? std::optional(member.address) : std::nullopt,
-                         member.ports, member.problem, lapsed});
+  RDMAD_ASSIGN_OR_RETURN(auto hold, AccountIn(manager_.accounts(), who)->HoldGroup(group));
+  const auto follower =
+      std::make_shared<Follower>(manager_, directory_, rules_, vector, who, group, std::move(hold));
+  std::future<absl::Status> filled = follower->filled();
+  {
+    const std::lock_guard lock(followers_mutex_);
+    if (followers_.size() > 2 * followers_after_sweep_) {
+      std::erase_if(followers_, [](const auto& each) { return each.second.expired(); });
+      followers_after_sweep_ = followers_.size();
     }
-    manager.Follow(vector, update->snapshot, std::move(changes));
-    if (first != nullptr) std::exchange(first, nullptr)->set_value(update->refusal);
-  };
-  manager_.KeepWithVector(vector, directory_.Subscribe(group, apply));
+    followers_[vector] = follower;
+  }
+  follower->ApplyRules();
+  manager_.KeepWithVector(vector, follower);
 
   // While the directory is away the vector starts empty, and fills when it returns.
   return AwaitWhileHealthy(directory_, filled, kCatchUpLimit) ? filled.get() : absl::OkStatus();
+}
+
+void Endpoints::ApplyRules() {
+  std::unique_lock lock(followers_mutex_);
+  const auto followers = followers_;
+  lock.unlock();
+  for (const auto& [vector, weak] : followers) {
+    if (const std::shared_ptr<Follower> follower = weak.lock()) follower->ApplyRules();
+  }
+  memberships_.ApplyRules();
+}
+
+absl::StatusOr<directory::Viewer> Endpoints::ViewerOf(uint64_t vector) {
+  std::unique_lock lock(followers_mutex_);
+  const std::shared_ptr<Follower> follower = followers_[vector].lock();
+  lock.unlock();
+  if (follower == nullptr) return absl::NotFoundError("the endpoint has closed; open another");
+  return follower->viewer();
 }
 
 bool Endpoints::AwaitSpread(const std::string& group, const directory::Member& member,
@@ -120,7 +137,8 @@ bool Endpoints::AwaitSpread(const std::string& group, const directory::Member& m
       group, [&, waiting = true](const std::shared_ptr<const directory::Update>& update) mutable {
         for (const directory::Change& change : update->changes) {
           if (change.member.address.incarnation == member.address.incarnation &&
-              change.member.name == member.name && std::exchange(waiting, false)) {
+              directory::NameIn(change.member.name) == member.name &&
+              std::exchange(waiting, false)) {
             promise.set_value(absl::OkStatus());
           }
         }
@@ -139,9 +157,11 @@ absl::StatusOr<resources::EntryInfo> Endpoints::AwaitEntry(const Caller& caller,
   }
   if (stale_incarnation != 0)
     RDMAD_RETURN_IF_ERROR(directory_.health());  // It is not worth a wait.
+  RDMAD_ASSIGN_OR_RETURN(const directory::Viewer viewer, ViewerOf(info.handle));
   // The member may leave again before it reaches the vector, so the directory is asked each time.
   for (const auto give_up = os::Clock::now() + kCatchUpLimit; os::Clock::now() < give_up;) {
-    RDMAD_ASSIGN_OR_RETURN(const directory::Member member, directory_.Resolve(info.group, name));
+    RDMAD_ASSIGN_OR_RETURN(const directory::Member member,
+                           Resolve(directory_, viewer, info.group, name));
     const bool spread = AwaitSpread(info.group, member, kHealthInterval);
     const resources::EntryKey key = name;
     RDMAD_ASSIGN_OR_RETURN(auto found, manager_.Lookup(caller, vector, {&key, 1}));
@@ -171,19 +191,22 @@ std::string Endpoints::ChoosePort(const std::string& group) {
   });
 }
 
-absl::StatusOr<EndpointInfo> Endpoints::Open(const Caller& caller, const EndpointRequest& request) {
+absl::StatusOr<EndpointInfo> Endpoints::Open(const Caller& caller, const EndpointRequest& request,
+                                             const access::Principal& who) {
+  if (!request.group.empty())
+    RDMAD_RETURN_IF_ERROR(rules_.Admit(who, request.group, !request.name.empty()).status());
   RDMAD_RETURN_IF_ERROR(Validate(request));
   EndpointInfo parts;
-  absl::StatusOr<EndpointInfo> endpoint = Build(caller, request, parts);
+  absl::StatusOr<EndpointInfo> endpoint = Build(caller, request, who, parts);
   if (endpoint.ok() && !request.name.empty() && !request.join_later) {
-    endpoint = Join(caller, {endpoint->handle});
+    endpoint = Join(caller, {endpoint->handle}, who);
   }
   if (!endpoint.ok()) Destroy(parts);
   return endpoint;
 }
 
 absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const EndpointRequest& request,
-                                              EndpointInfo& parts) {
+                                              const access::Principal& who, EndpointInfo& parts) {
   // Every part gets one name, which shows an operator what belongs together.
   constexpr size_t kStemBytes = 100;
   const std::string stem = request.name.empty() ? "endpoint" : request.name.substr(0, kStemBytes);
@@ -219,7 +242,7 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
   if (any_port && request.messages) {
     parts.ports = manager_.AddMessagePorts(parts.vector.handle, parts.completion_queue.engine);
   }
-  RDMAD_RETURN_IF_ERROR(Follow(parts.vector.handle, request.group));
+  RDMAD_RETURN_IF_ERROR(Follow(parts.vector.handle, request.group, who));
   RDMAD_ASSIGN_OR_RETURN(parts.vector,
                          manager_.Get<resources::Vector>(caller, {parts.vector.handle}));
   RDMAD_ASSIGN_OR_RETURN(parts.queue_pair,
@@ -242,7 +265,8 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
   return manager_.CreateEndpoint(caller, parts);
 }
 
-absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& ref) {
+absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& ref,
+                                             const access::Principal& who) {
   const Caller owner{caller.owner};
   RDMAD_ASSIGN_OR_RETURN(auto endpoint, manager_.Get<resources::Endpoint>(owner, ref));
   if (endpoint.member.empty()) {
@@ -250,8 +274,10 @@ absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& re
         "the endpoint has no name to join under; open it with a group and a name");
   }
   const directory::Member member = MemberOf(endpoint);
+  const auto stop =
+      std::bind_front(&resources::Manager::FailQueuePairs, &manager_, endpoint.vector.handle);
   RDMAD_RETURN_IF_ERROR(
-      memberships_.Join(caller.owner, endpoint.group, {&member, 1}, true).front());
+      memberships_.Join(caller.owner, who, endpoint.group, {&member, 1}, stop).front());
   if (member.address.qkey == kTransportQkey) {
     manager_.NameEndpoint(endpoint);
   } else {
@@ -284,7 +310,7 @@ void Endpoints::Republish(const EndpointInfo& endpoint) {
   // So that the last to write has read the latest.
   const std::lock_guard lock(republishing_);
   const auto latest = manager_.Get<resources::Endpoint>({endpoint.owner}, {endpoint.handle});
-  if (latest.ok()) directory_.Replace(endpoint.group, MemberOf(*latest));
+  if (latest.ok()) memberships_.Replace(endpoint.owner, endpoint.group, MemberOf(*latest));
 }
 
 void Endpoints::Leave(const EndpointInfo& endpoint) {

@@ -4,7 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "server/directory/memberships.h"
+#include "server/endpoints/follower.h"
+#include "server/endpoints/memberships.h"
 #include "server/resources/manager.h"
 
 namespace rdmad::endpoints {
@@ -35,7 +36,7 @@ absl::Status Validate(const EndpointRequest& request);
 class Endpoints {
  public:
   Endpoints(resources::Manager& manager, directory::Directory& directory,
-            directory::Memberships& memberships);
+            const access::GroupRules& rules, Memberships& memberships);
   ~Endpoints();
 
   // If `group` is not empty the vector follows it.
@@ -43,15 +44,22 @@ class Endpoints {
                                                      const std::string& name,
                                                      const resources::Ref& domain,
                                                      const std::string& group,
-                                                     const RouteOptions& options);
+                                                     const RouteOptions& options,
+                                                     const access::Principal& who = kAnAdmin);
 
   absl::StatusOr<resources::EndpointInfo> Open(const resources::Caller& caller,
-                                               const EndpointRequest& request);
+                                               const EndpointRequest& request,
+                                               const access::Principal& who = kAnAdmin);
   absl::StatusOr<resources::EndpointInfo> Join(const resources::Caller& caller,
-                                               const resources::Ref& endpoint);
+                                               const resources::Ref& endpoint,
+                                               const access::Principal& who = kAnAdmin);
   absl::Status Close(const resources::Caller& caller, const resources::Ref& endpoint);
   // It stays open.
   void Leave(const resources::EndpointInfo& endpoint);
+
+  // After the rules have changed: ends the members and vectors that they no longer allow, and shows
+  // the others what they may now see.
+  void ApplyRules();
 
   // For a member that the vector lacks, or has only as `stale_incarnation`. It asks the directory,
   // and waits for the vector to catch up with it.
@@ -64,19 +72,25 @@ class Endpoints {
   // True once every vector that follows the group has been given the member.
   bool AwaitSpread(const std::string& group, const directory::Member& member,
                    os::Clock::duration limit);
-  absl::Status Follow(uint64_t vector, const std::string& group);
+  absl::Status Follow(uint64_t vector, const std::string& group, const access::Principal& who);
+  absl::StatusOr<directory::Viewer> ViewerOf(uint64_t vector);
   // The port for datagrams to a group.
   std::string ChoosePort(const std::string& group);
   // Leaves in `parts` whatever it has made, also when it fails.
   absl::StatusOr<resources::EndpointInfo> Build(const resources::Caller& caller,
                                                 const EndpointRequest& request,
+                                                const access::Principal& who,
                                                 resources::EndpointInfo& parts);
   void Republish(const resources::EndpointInfo& endpoint);
   void Destroy(const resources::EndpointInfo& endpoint);
 
   resources::Manager& manager_;
   directory::Directory& directory_;
-  directory::Memberships& memberships_;
+  const access::GroupRules& rules_;
+  Memberships& memberships_;
+  std::mutex followers_mutex_;
+  std::map<uint64_t, std::weak_ptr<Follower>> followers_;  // By vector, which owns it.
+  size_t followers_after_sweep_ = 0;
   std::mutex republishing_;
 };
 

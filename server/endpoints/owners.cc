@@ -4,7 +4,7 @@
 
 namespace rdmad::endpoints {
 
-Owners::Owners(resources::Manager& manager, directory::Memberships& memberships)
+Owners::Owners(resources::Manager& manager, Memberships& memberships)
     : manager_(manager), memberships_(memberships) {
   // With no account, neither can be refused.
   manager_.AddOwner(resources::kOperator, "operator").IgnoreError();
@@ -13,9 +13,10 @@ Owners::Owners(resources::Manager& manager, directory::Memberships& memberships)
 }
 
 absl::StatusOr<resources::Session> Owners::Open(const std::string& client,
-                                                const std::string& account) {
+                                                const access::Principal* who) {
   resources::Session session = sessions_.Add();
   const std::string description = absl::StrCat("session ", session.owner, " (", client, ")");
+  const auto account = who != nullptr ? AccountIn(manager_.accounts(), *who) : nullptr;
   if (absl::Status added = manager_.AddOwner(session.owner, description, account); !added.ok()) {
     sessions_.Remove(session);
     return added;

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "server/directory/memberships.h"
+#include "server/endpoints/memberships.h"
 #include "server/resources/manager.h"
 #include "server/resources/sessions.h"
 
@@ -11,21 +11,21 @@ namespace rdmad::endpoints {
 // Starts and ends sessions, in everything that an owner can hold. Safe from any thread.
 class Owners {
  public:
-  Owners(resources::Manager& manager, directory::Memberships& memberships);
+  Owners(resources::Manager& manager, Memberships& memberships);
   // So that the operator's members leave, and do not lapse.
   ~Owners() { memberships_.RemoveOwner(resources::kOperator); }
 
   const resources::Sessions& sessions() const { return sessions_; }
 
-  // `client` describes it to an operator, as in "uid 1000, pid 42"; `account` has its quotas.
-  absl::StatusOr<resources::Session> Open(const std::string& client, const std::string& account);
+  // `client` describes it to an operator, as in "uid 1000, pid 42". Without `who` it has no quotas.
+  absl::StatusOr<resources::Session> Open(const std::string& client, const access::Principal* who);
 
   // Deletes its objects and has its members leave, which may wait for the directory.
   void Close(const resources::Session& session);
 
  private:
   resources::Manager& manager_;
-  directory::Memberships& memberships_;
+  Memberships& memberships_;
   resources::Sessions sessions_;
 };
 

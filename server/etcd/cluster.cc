@@ -81,6 +81,8 @@ absl::Status Refusal(const grpc::Status& status) {
         "etcd refuses this daemon (", Quote(message),
         "); give the user that its certificate names a role with readwrite on --etcd-prefix"));
   }
+  // This one passes, once the member has caught up with a change of etcd's users.
+  if (absl::StrContains(message, "revision of auth store is old")) return absl::OkStatus();
   if (status.error_code() == grpc::INVALID_ARGUMENT) {
     return absl::FailedPreconditionError(absl::StrCat(
         "etcd refuses a request (", Quote(message),
@@ -212,7 +214,7 @@ void Cluster::Abandon(const Connection& connection, const grpc::Status& why) {
   if (channels_[connection.member] != connection.channel) return;
   // If all daemons began their handshakes again, a busy member would never finish one. Keepalive
   // ends a connection that is dead.
-  if (why.error_code() != grpc::DEADLINE_EXCEEDED && !HasNoLeader(why)) {
+  if (why.error_code() != grpc::DEADLINE_EXCEEDED && !IsFromEtcd(why)) {
     channels_[connection.member].reset();
   }
   if (current_ == connection.member) current_ = (current_ + 1) % channels_.size();

@@ -86,7 +86,7 @@ class Cluster {
   // These never wait for the network.
   Connection Current();
   bool IsCurrent(const Connection& connection);
-  // Moves on to the next member. Unless this one was only slow or without a leader, its next use
+  // Moves on to the next member. Unless this one has answered or was only slow, its next use
   // opens a new channel, with the newest TLS files and no back-off.
   void Abandon(const Connection& connection, const grpc::Status& why);
 

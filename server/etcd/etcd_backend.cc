@@ -10,6 +10,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/directory/validation.h"
+#include "server/directory/viewer.h"
 #include "server/etcd/cluster.h"
 #include "server/etcd/feed.h"
 #include "server/etcd/transactions.h"
@@ -39,6 +40,7 @@ class EtcdBackend final : public directory::Backend {
     request.set_ttl(std::chrono::ceil<std::chrono::seconds>(period).count());
     RDMAD_ASSIGN_OR_RETURN(const auto granted,
                            cluster_.Call<wire::LeaseResponse>(kGrantMethod, request, kSmallCall));
+    history_.SawLease(std::chrono::seconds(granted.ttl()));
     return Lease{static_cast<uint64_t>(granted.id()), std::chrono::seconds(granted.ttl())};
   }
 
@@ -149,6 +151,8 @@ class EtcdBackend final : public directory::Backend {
         "etcd compacts its history faster than the group can be read; have it keep some minutes");
   }
 
+  bool MayHoldStaleMembers() override { return history_.InDoubt(); }
+
   std::unique_ptr<directory::Feed> OpenFeed() override {
     return NewFeed(cluster_, keys_, reader_, history_);
   }
@@ -167,7 +171,7 @@ class EtcdBackend final : public directory::Backend {
   }
 
   absl::StatusOr<wire::RangeResponse> Get(const std::string& group, const std::string& name) {
-    if (!directory::ValidateStoredGroup(group).ok() || !ValidateName("", name).ok()) {
+    if (!directory::ValidateStoredGroup(group).ok() || !directory::ValidateKey(name).ok()) {
       return wire::RangeResponse();
     }
     return Range(GetKey(keys_.Member(group, name)).range());
@@ -196,7 +200,7 @@ class EtcdBackend final : public directory::Backend {
     Batch reads;
     std::vector<uint64_t> incarnations;
     for (const Member& member : members) {
-      if (!ValidateName("", member.name).ok()) continue;
+      if (!directory::ValidateKey(member.name).ok()) continue;
       reads.Add(GetKey(keys_.Member(group, member.name)));
       incarnations.push_back(member.address.incarnation);
     }
@@ -304,8 +308,8 @@ absl::StatusOr<std::unique_ptr<directory::Backend>> NewBackend(const Options& op
   RDMAD_ASSIGN_OR_RETURN(Keys keys, Keys::Under(options.prefix));
   if (urls.https && options.tls == nullptr) {
     return absl::InvalidArgumentError(
-        "--directory names etcd by https, which needs certificates; give --etcd-tls-dir or "
-        "--tls-dir a folder with ca.crt, tls.crt and tls.key");
+        "--directory names etcd by https, which needs certificates; give --etcd-tls-dir "
+        "a folder with ca.crt, tls.crt and tls.key");
   }
   return std::make_unique<EtcdBackend>(std::move(urls), options.tls, std::move(keys));
 }

@@ -57,6 +57,7 @@ class EtcdFeed final : public directory::Feed {
   absl::StatusOr<Event> Next() override {
     while (session_.status().ok() && ready_.empty()) session_.Step();
     if (const absl::Status& status = session_.status(); !status.ok()) {
+      history_.Disconnect();
       // An outage is reported by the lease's renewal, which a refusal may not touch.
       if (!absl::IsUnavailable(status) && !absl::IsCancelled(status)) {
         const std::string message(status.message());
@@ -89,7 +90,7 @@ class EtcdFeed final : public directory::Feed {
           if (evidence.written == 0 || epoch->header().revision() < evidence.revision) {
             return Start(*epoch, epoch->header().revision() < evidence.revision);
           }
-          LookForWrite(*epoch, evidence);
+          LookForWrite(*epoch, evidence, evidence.written);
         });
   }
 
@@ -100,15 +101,18 @@ class EtcdFeed final : public directory::Feed {
                                     [this](const auto& /*created*/) { ReadEpoch(); });
   }
 
-  void LookForWrite(const wire::RangeResponse& epoch, const History::Evidence& evidence) {
+  // etcd's guide has a restore skip revisions and mark them as compacted, so a compaction proves
+  // nothing. Then the write must still be the key's latest. A false alarm costs only a new lease.
+  void LookForWrite(const wire::RangeResponse& epoch, const History::Evidence& evidence,
+                    int64_t revision) {
     wire::RangeRequest request;
     request.set_key(evidence.key);
-    request.set_revision(evidence.written);
+    request.set_revision(revision);
     session_.Ask<wire::RangeResponse>(
-        kRangeMethod, request, kSmallCall,
-        [this, epoch, written = evidence.written](const RangeResult& found) {
-          if (!found.ok()) return Start(epoch, !IsCompacted(found.status()));
-          Start(epoch, found->kvs().empty() || found->kvs(0).mod_revision() != written);
+        kRangeMethod, request, kSmallCall, [=, this](const RangeResult& found) {
+          if (IsCompacted(found.status()) && revision != 0) return LookForWrite(epoch, evidence, 0);
+          Start(epoch, !found.ok() || found->kvs().empty() ||
+                           found->kvs(0).mod_revision() != evidence.written);
         });
   }
 

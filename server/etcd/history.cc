@@ -30,11 +30,28 @@ uint64_t History::Settle(uint64_t cluster_id, const std::string& token, bool rew
   const bool replaced = !token_.empty() && token != token_;
   if (rewound && !replaced) {
     ++rewinds_;
+    doubt_ends_ = std::chrono::steady_clock::now() + 2 * longest_lease_;
     distrusted_.merge(trusted_);
   }
   if (rewound || replaced) evidence_ = {};
   token_ = token;
+  connected_ = true;
   return std::hash<std::string>()(absl::StrCat(cluster_id, " ", rewinds_, " ", token));
+}
+
+void History::Disconnect() {
+  const std::lock_guard lock(mutex_);
+  connected_ = false;
+}
+
+void History::SawLease(std::chrono::seconds period) {
+  const std::lock_guard lock(mutex_);
+  longest_lease_ = std::max(longest_lease_, period);
+}
+
+bool History::InDoubt() {
+  const std::lock_guard lock(mutex_);
+  return !connected_ || std::chrono::steady_clock::now() < doubt_ends_;
 }
 
 bool History::Trust(uint64_t lease) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <mutex>
 #include <set>
@@ -26,6 +27,12 @@ class History {
   // contradicted the evidence.
   uint64_t Settle(uint64_t cluster_id, const std::string& token, bool rewound);
 
+  // Until the next Settle, nothing is known of what has happened to etcd.
+  void Disconnect();
+  void SawLease(std::chrono::seconds period);
+  // Whether leases that a backup has brought back may have yet to end.
+  bool InDoubt();
+
   // A backup brings back a lease, but not what was done with it since, so its holder must start
   // again. False if etcd has been rewound since the first call for this lease.
   bool Trust(uint64_t lease);
@@ -36,6 +43,9 @@ class History {
   Evidence evidence_;
   std::string token_;
   uint64_t rewinds_ = 0;
+  bool connected_ = false;
+  std::chrono::seconds longest_lease_{};
+  std::chrono::steady_clock::time_point doubt_ends_;
   std::set<uint64_t> trusted_;
   std::set<uint64_t> distrusted_;
 };

@@ -13,12 +13,13 @@
 #include "common/base/text.h"
 #include "server/directory/backend.h"
 #include "server/directory/validation.h"
+#include "server/directory/viewer.h"
 
 namespace rdmad::etcd {
 namespace {
 
 constexpr char kRecordTitle[] = "rdmad-member ";
-constexpr uint32_t kRecordVersion = 1;
+constexpr uint32_t kRecordVersion = 2;
 constexpr size_t kMaxRecordBytes = 64 << 10;
 constexpr size_t kMaxPrefixBytes = 128;
 
@@ -94,7 +95,8 @@ absl::StatusOr<PortAddress> DecodePort(std::string_view text, uint64_t incarnati
 
 absl::StatusOr<directory::Member> DecodeMember(const Fields& fields) {
   directory::Member member{.name = std::string(fields.Text("name")),
-                           .node = std::string(fields.Text("node"))};
+                           .node = std::string(fields.Text("node")),
+                           .owner = std::string(fields.Text("owner"))};
   RDMAD_RETURN_IF_ERROR(fields.Read("host", member.host));
   uint64_t incarnation = 0;
   RDMAD_RETURN_IF_ERROR(fields.Read("incarnation", incarnation));
@@ -138,16 +140,18 @@ std::pair<std::string_view, std::string_view> Keys::Split(std::string_view key) 
 }
 
 std::string EncodeRecord(const std::string& group, const directory::Member& member) {
+  // A daemon that reads only version 1 would show a private member to everybody.
   std::string record =
-      absl::StrCat(kRecordTitle, "version=", kRecordVersion, " group=", group,
-                   " name=", member.name, " node=", member.node, " host=", member.host,
-                   " incarnation=", member.address.incarnation, " address=");
+      absl::StrCat(kRecordTitle, "version=", member.owner.empty() ? 1 : kRecordVersion,
+                   " group=", group, " name=", member.name, " node=", member.node,
+                   " host=", member.host, " incarnation=", member.address.incarnation, " address=");
   AppendAddress(record, member.address);
   for (const PortAddress& port : member.ports) {
     record += " port=";
     AppendAddress(record, port.address);
     if (!port.rail.empty()) absl::StrAppend(&record, ",rail=", port.rail);
   }
+  if (!member.owner.empty()) absl::StrAppend(&record, " owner=", member.owner);
   if (!member.blob.empty()) absl::StrAppend(&record, " blob=", absl::Base64Escape(member.blob));
   return record;
 }

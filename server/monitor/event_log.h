@@ -34,6 +34,7 @@ struct Event {
   std::string change;
   std::string detail;
   std::string group;  // If set, only those who may watch it see the event.
+  std::string owner;  // Of a peer's vector. Unless a rule shares the group, others do not see it.
 
   // The log sets these.
   absl::Time time;

@@ -107,9 +107,9 @@ void Monitor::OnPeerEvent(const resources::PeerEvent& peer) {
   // The name of an entry that was inserted by hand is its owner's business.
   const std::string subject = peer.group.empty() ? where : peer.group + "/" + peer.name;
   const auto [change, detail] = WordsFor(peer.kind);
-  if (!recent_peers_.insert(absl::StrCat(change, " ", subject)).second) return;
-  events_.Add(
-      {EventKind::kPeer, subject, change, absl::StrCat(detail, "; last at ", where), peer.group});
+  if (!recent_peers_.insert(absl::StrCat(change, " ", subject, " ", peer.owner)).second) return;
+  events_.Add({EventKind::kPeer, subject, change, absl::StrCat(detail, "; last at ", where),
+               peer.group, peer.owner});
 }
 
 std::shared_ptr<NodeEvents> Monitor::FollowNodes() {

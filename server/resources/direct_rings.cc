@@ -70,6 +70,7 @@ absl::StatusOr<DirectEnd> DirectRings::Offer(OwnerId owner, uint64_t queue,
   }
   ring.charge = Charge(ring.sender->queue->charge.account());
   RDMAD_RETURN_IF_ERROR(ring.charge.Add(Quota::kPinnedBytes, sizeof(rings::DirectRing)));
+  RDMAD_RETURN_IF_ERROR(ring.charge.Add(Quota::kDescriptors));
   RDMAD_ASSIGN_OR_RETURN(ring.memory,
                          os::SharedMemory::Create("rdmad-direct", rings::kDirectOffsets.back(),
                                                   sizeof(rings::DirectRing)));

@@ -16,6 +16,7 @@ void AddTo(std::map<std::string, uint64_t>& counters, const transport::Statistic
   RDMAD_ADD(retry_timeouts);
   RDMAD_ADD(drop_malformed);
   RDMAD_ADD(drop_wire_version);
+  RDMAD_ADD(drop_unproven);
   RDMAD_ADD(drop_stale_stream);
   RDMAD_ADD(drop_stale_generation);
   RDMAD_ADD(drop_duplicate);
@@ -40,11 +41,12 @@ absl::StatusOr<std::unique_ptr<Manager>> Manager::Start(const std::vector<int>& 
   RDMAD_ASSIGN_OR_RETURN(manager->engines_, engine::EngineGroup::Start(cpus, spin, *manager));
   manager->router_.emplace(manager->objects_, *manager->engines_, manager->control_,
                            manager->reaper_);
-  manager->connector_.emplace(limits, manager->ports_, manager->lane_domains_, *manager->engines_,
-                              manager->control_, manager->workers_, manager->reaper_);
-  manager->message_ports_.emplace(limits, *manager->engines_, manager->router_->cache(),
-                                  *manager->connector_, manager->control_, manager->workers_,
-                                  manager->reaper_,
+  manager->connector_.emplace(limits, manager->keyring_, manager->ports_, manager->lane_domains_,
+                              *manager->engines_, manager->control_, manager->workers_,
+                              manager->reaper_);
+  manager->message_ports_.emplace(limits, manager->keyring_, *manager->engines_,
+                                  manager->router_->cache(), *manager->connector_,
+                                  manager->control_, manager->workers_, manager->reaper_,
                                   [self = manager.get()] { self->ReaddressAll(); });
   manager->direct_rings_.emplace(*manager->engines_);
   manager->queues_by_engine_.resize(cpus.size());
@@ -75,9 +77,8 @@ device::EngineCounters Manager::engine_counters() {
 }
 
 absl::Status Manager::AddOwner(OwnerId owner, const std::string& description,
-                               const std::string& account) {
-  return control_.Call(
-      [&] { return objects_.AddOwner(owner, description, account, limits_.quotas); });
+                               std::shared_ptr<Account> account) {
+  return control_.Call([&] { return objects_.AddOwner(owner, description, std::move(account)); });
 }
 
 void Manager::RemoveOwner(OwnerId owner) {

@@ -11,6 +11,7 @@
 
 #include "dataplane/engine/engine.h"
 #include "server/resources/direct_rings.h"
+#include "server/resources/keyring.h"
 #include "server/resources/message_ports.h"
 #include "server/resources/object_table.h"
 #include "server/resources/ports.h"
@@ -49,6 +50,8 @@ class Manager : private engine::Events {
 
   engine::EngineGroup& engines() { return *engines_; }
   device::EngineCounters engine_counters();
+  Keyring& keyring() { return keyring_; }
+  Accounts& accounts() { return accounts_; }
 
   // Ports. If `netdev` is set, only that interface's GIDs are used. The port seems to have only
   // the GIDs that pass `filter`, if there is one.
@@ -70,7 +73,7 @@ class Manager : private engine::Events {
   // Owners. Those with one `account` share its quotas; with none, there are none. Removing one
   // deletes its objects.
   absl::Status AddOwner(OwnerId owner, const std::string& description,
-                        const std::string& account = "");
+                        std::shared_ptr<Account> account = nullptr);
   uint64_t quota(Quota which) const { return limits_.quotas[static_cast<size_t>(which)]; }
   void RemoveOwner(OwnerId owner);
 
@@ -137,6 +140,9 @@ class Manager : private engine::Events {
   void Follow(uint64_t vector, bool snapshot, std::vector<MemberChange> changes);
   // `subscription` is dropped when the vector is deleted.
   void KeepWithVector(uint64_t vector, std::shared_ptr<void> subscription);
+  // These two are for all the vector's queue pairs, and do not wait.
+  void SetGroupTags(uint64_t vector, const transport::GroupTags& tags);
+  void FailQueuePairs(uint64_t vector, rings::Failure failure);
 
   // A queue's rings can be taken once. An admin may also take the operator's objects.
   absl::StatusOr<Attachment> Attach(const Caller& caller, Kind kind, uint64_t handle);
@@ -170,7 +176,7 @@ class Manager : private engine::Events {
   absl::StatusOr<engine::LaneKey> RegisterForLanes(const Port& port,
                                                    const std::shared_ptr<os::SharedMemory>& memory);
 
-  void RefreshPort(Port& port);
+  bool RefreshPort(Port& port);  // False if it must be tried again.
 
   // The rest is for the control thread.
   template <typename T>
@@ -191,12 +197,15 @@ class Manager : private engine::Events {
   absl::Status CheckUnused(Object& object, const std::set<uint64_t>& ignored = {});
   absl::Status CheckRetirements(std::span<const Retirement> retirements);
   void DestroyWithUsers(Object& object);
+  void OnQueuePairsOf(const Vector& vector, const std::function<void(engine::QueuePair&)>& action);
   void LeaveEngine(QueuePair& queue);
   // Before the vector takes the changes in.
   void ReportMembers(Vector& vector, std::span<const MemberChange> changes);
   void ReportPeer(const Vector& vector, const Entry& entry, PeerEvent::Kind kind);
 
   const Limits limits_;
+  Keyring keyring_;
+  Accounts accounts_{limits_.quotas};
   std::mutex refreshing_;
   uint64_t reopenings_ = 0;
   // In the order that they must outlive each other.

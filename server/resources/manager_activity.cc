@@ -62,7 +62,8 @@ void Manager::ReportMembers(Vector& vector, std::span<const MemberChange> change
 
 void Manager::ReportPeer(const Vector& vector, const Entry& entry, PeerEvent::Kind kind) {
   if (!on_peer_event_) return;
-  on_peer_event_({kind, entry.followed ? vector.info.group : "", entry.name, entry.address});
+  on_peer_event_({kind, entry.followed ? vector.info.group : "", entry.name, entry.address,
+                  vector.charge.holder().owner});
 }
 
 }  // namespace rdmad::resources

@@ -3,6 +3,7 @@
 
 #include "common/base/text.h"
 #include "dataplane/device/queue_limits.h"
+#include "dataplane/engine/queue_pair.h"
 #include "server/resources/manager.h"
 
 namespace rdmad::resources {
@@ -133,6 +134,33 @@ void Manager::KeepWithVector(uint64_t vector, std::shared_ptr<void> subscription
   control_.Call([&] {
     if (auto* found = objects_.At<Vector>(vector)) found->subscription = std::move(subscription);
   });
+}
+
+void Manager::SetGroupTags(uint64_t vector, const transport::GroupTags& tags) {
+  control_.Post([this, vector, tags] {
+    auto* found = objects_.At<Vector>(vector);
+    if (found == nullptr) return;
+    found->group_tags = tags;
+    OnQueuePairsOf(*found, [&](engine::QueuePair& queue) { queue.OnGroupChanged(tags); });
+  });
+}
+
+void Manager::FailQueuePairs(uint64_t vector, rings::Failure failure) {
+  control_.Post([this, vector, failure] {
+    if (const auto* found = objects_.At<Vector>(vector))
+      OnQueuePairsOf(*found, [&](engine::QueuePair& queue) { queue.Fail(failure); });
+  });
+}
+
+void Manager::OnQueuePairsOf(const Vector& vector,
+                             const std::function<void(engine::QueuePair&)>& action) {
+  for (const auto& [handle, user] : vector.users) {
+    if (user->kind() != Kind::kQueuePair) continue;
+    const auto& queue = static_cast<const QueuePair&>(*user);
+    engines()[queue.completions->info.engine].Run([&](engine::Loop& loop) {
+      if (engine::QueuePair* found = loop.FindQueuePair(queue.info.handle)) action(*found);
+    });
+  }
 }
 
 void Manager::LapsedPeerLost(uint64_t vector, uint64_t peer) {

@@ -63,14 +63,15 @@ bool Manager::RefreshPorts() {
     }
     return ports;
   });
-  for (Port* port : open) RefreshPort(*port);
-  return control_.Call([&] {
+  bool unread = false;
+  for (Port* port : open) unread |= !RefreshPort(*port);
+  return unread || control_.Call([&] {
     return std::any_of(open.begin(), open.end(),
                        [](const Port* port) { return port->unsettled(); });
   });
 }
 
-void Manager::RefreshPort(Port& port) {
+bool Manager::RefreshPort(Port& port) {
   device::Device& device = *port.device;
   const auto halt_all = [&](bool reopened) {
     for (size_t i = 0; i < engines_->size(); ++i) {
@@ -78,6 +79,8 @@ void Manager::RefreshPort(Port& port) {
     }
   };
   absl::StatusOr<device::PortState> reading = device.QueryPort();
+  // A lack of descriptors or memory says nothing about the port.
+  if (absl::IsResourceExhausted(reading.status())) return false;
   if (!port.released && absl::IsNotFound(reading.status()) && device.Suspend()) {
     control_.Call([&] { UpdatePort(port, reading, false); });
     halt_all(false);  // After which no engine is within a call on the device.
@@ -103,6 +106,7 @@ void Manager::RefreshPort(Port& port) {
     });
   });
   if (reopened) halt_all(true);
+  return true;
 }
 
 void Manager::UpdatePort(Port& port, const absl::StatusOr<device::PortState>& reading,

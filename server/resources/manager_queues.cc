@@ -203,17 +203,19 @@ absl::StatusOr<QueuePairInfo> Manager::CreateQueuePair(const Caller& caller,
 
     router_->AddQueuePair(*added);
     engines()[plan.completions->info.engine].Run([&](engine::Loop& loop) {
-      loop.AddQueuePair({.handle = info.handle,
-                         .domain = plan.domain->info.handle,
-                         .completion_queue = plan.completions->cookie,
-                         .vector = plan.vector != nullptr ? plan.vector->info.handle : 0,
-                         .rings = BytesOf(added->rings),
-                         .shape = info.shape,
-                         .address = info.address,
-                         .device = added->device,
-                         .message_port = message_port,
-                         .confirms = request.confirm_receives,
-                         .group = plan.vector != nullptr ? plan.vector->info.group : ""});
+      loop.AddQueuePair(
+          {.handle = info.handle,
+           .domain = plan.domain->info.handle,
+           .completion_queue = plan.completions->cookie,
+           .vector = plan.vector != nullptr ? plan.vector->info.handle : 0,
+           .rings = BytesOf(added->rings),
+           .shape = info.shape,
+           .address = info.address,
+           .device = added->device,
+           .message_port = message_port,
+           .confirms = request.confirm_receives,
+           .owner = added->charge.holder().number,
+           .group = plan.vector != nullptr ? plan.vector->group_tags : transport::GroupTags()});
     });
     // A confirm reaches its sender only through the engine.
     if (request.managed && request.messages)

@@ -12,11 +12,13 @@
 
 namespace rdmad::resources {
 
-MessagePorts::MessagePorts(const Limits& limits, engine::EngineGroup& engines,
-                           AddressHandleCache& cache, RcConnector& connector, Executor& control,
-                           Executor& workers, Reaper& reaper, std::function<void()> renumbered)
+MessagePorts::MessagePorts(const Limits& limits, transport::Secrets& secrets,
+                           engine::EngineGroup& engines, AddressHandleCache& cache,
+                           RcConnector& connector, Executor& control, Executor& workers,
+                           Reaper& reaper, std::function<void()> renumbered)
     : message_timeout_(limits.message_timeout),
       patience_(limits.unreachable_after),
+      secrets_(secrets),
       engines_(engines),
       cache_(cache),
       connector_(connector),
@@ -55,7 +57,8 @@ absl::StatusOr<MessagePorts::Identity> MessagePorts::Create(const Port& port, si
                                // An adapter drops what finds no buffer. Software devices queue it
                                // in the kernel, or are slow.
                                .receive_depth = std::min(port.info.hardware ? 512U : 256U, limit),
-                               .timeout = message_timeout_};
+                               .timeout = message_timeout_,
+                               .secrets = &secrets_};
   Record record{.port = &port, .engine = engine, .remains = std::make_shared<engine::Remains>()};
   for (uint32_t& label : record.flow_labels) label = WithFlowLabel({}).flow_label;
 

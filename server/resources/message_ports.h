@@ -25,9 +25,9 @@ class MessagePorts : private engine::MessagePortEvents {
 
   // `renumbered` is called on the control thread when a queue pair has come back under a new
   // number.
-  MessagePorts(const Limits& limits, engine::EngineGroup& engines, AddressHandleCache& cache,
-               RcConnector& connector, Executor& control, Executor& workers, Reaper& reaper,
-               std::function<void()> renumbered);
+  MessagePorts(const Limits& limits, transport::Secrets& secrets, engine::EngineGroup& engines,
+               AddressHandleCache& cache, RcConnector& connector, Executor& control,
+               Executor& workers, Reaper& reaper, std::function<void()> renumbered);
 
   // Any thread but the control thread. `address` is the port's.
   absl::StatusOr<Identity> Open(const Port& port, size_t engine, const Address& address);
@@ -79,6 +79,7 @@ class MessagePorts : private engine::MessagePortEvents {
 
   const transport::Time message_timeout_;
   const os::Clock::duration patience_;
+  transport::Secrets& secrets_;
   engine::EngineGroup& engines_;
   AddressHandleCache& cache_;
   RcConnector& connector_;

@@ -25,6 +25,12 @@ const KindNames& NamesOf(Kind kind) {
   return kNames[static_cast<size_t>(kind)];
 }
 
+// Its memory file, and a completion queue's two wake-up sockets.
+uint64_t DescriptorsOf(Kind kind) {
+  if (kind == Kind::kCompletionQueue) return 3;
+  return kind == Kind::kMemoryRegion || kind == Kind::kQueuePair ? 1 : 0;
+}
+
 std::string HowToList(Kind kind) {
   if (kind == Kind::kEndpoint) return "use the handle that OpenEndpoint gave, in the same session";
   return absl::StrCat("`rdmactl ", NamesOf(kind).command, " list` shows those that exist");
@@ -39,13 +45,8 @@ std::string Describe(Object& object) {
 }
 
 absl::Status ObjectTable::AddOwner(OwnerId owner, const std::string& name,
-                                   const std::string& account, const Quotas& quotas) {
-  std::shared_ptr<Account> shared = account.empty() ? nullptr : accounts_[account].lock();
-  if (shared == nullptr && !account.empty()) {
-    std::erase_if(accounts_, [](const auto& each) { return each.second.expired(); });
-    accounts_[account] = shared = std::make_shared<Account>(account, quotas);
-  }
-  Charge charge(shared);
+                                   std::shared_ptr<Account> account) {
+  Charge charge(std::move(account));
   RDMAD_RETURN_IF_ERROR(charge.Add(Quota::kSessions));
   owners_.emplace(owner, Owner{name, std::move(charge)});
   return absl::OkStatus();
@@ -74,6 +75,7 @@ absl::Status ObjectTable::Add(OwnerId owner, const std::string& name,
   RDMAD_RETURN_IF_ERROR(CheckNew(owner, kind, name));
   if (object->charge.account() == nullptr) object->charge = NewCharge(owner);
   RDMAD_RETURN_IF_ERROR(object->charge.Add(Quota::kObjects));
+  RDMAD_RETURN_IF_ERROR(object->charge.Add(Quota::kDescriptors, DescriptorsOf(kind)));
   const std::optional<uint64_t> handle = slots_.Take();
   if (!handle) {
     return absl::ResourceExhaustedError(

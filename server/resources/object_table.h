@@ -19,8 +19,7 @@ namespace rdmad::resources {
 // Every object, with its owner, its name and what it is built on. Control thread only.
 class ObjectTable {
  public:
-  absl::Status AddOwner(OwnerId owner, const std::string& name, const std::string& account,
-                        const Quotas& quotas);
+  absl::Status AddOwner(OwnerId owner, const std::string& name, std::shared_ptr<Account> account);
   void RemoveOwner(OwnerId owner) { owners_.erase(owner); }
   // An empty one, on the owner's account.
   Charge NewCharge(OwnerId owner) const;
@@ -82,7 +81,6 @@ class ObjectTable {
 
   Slots slots_;
   absl::flat_hash_map<OwnerId, Owner> owners_;
-  std::map<std::string, std::weak_ptr<Account>> accounts_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<Object>> objects_;
   std::map<std::tuple<Kind, std::string, OwnerId>, Object*> by_name_;
   // Each object is here under its owner and under kAnyOwner.

@@ -66,6 +66,7 @@ struct Vector : ObjectOf<Kind::kAddressVector, VectorInfo> {
   Entries entries;
   std::map<size_t, size_t> queue_pairs_by_engine;  // These engines hold a copy.
   std::shared_ptr<void> subscription;
+  transport::GroupTags group_tags;
 };
 
 struct QueuePair : ObjectOf<Kind::kQueuePair, QueuePairInfo> {

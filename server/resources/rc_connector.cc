@@ -38,10 +38,11 @@ milliseconds RepeatAfter(bool by_letter, uint32_t repeats) {
 
 }  // namespace
 
-RcConnector::RcConnector(const Limits& limits, Ports& ports, LaneDomains& domains,
-                         engine::EngineGroup& engines, Executor& control, Executor& workers,
-                         Reaper& reaper)
+RcConnector::RcConnector(const Limits& limits, transport::Secrets& secrets, Ports& ports,
+                         LaneDomains& domains, engine::EngineGroup& engines, Executor& control,
+                         Executor& workers, Reaper& reaper)
     : limits_(limits),
+      secrets_(secrets),
       ports_(ports),
       domains_(domains),
       engines_(engines),

@@ -29,7 +29,7 @@ struct Mail {
 // only, apart from the events.
 class RcConnector final : public engine::RcEvents {
  public:
-  RcConnector(const Limits& limits, Ports& ports, LaneDomains& domains,
+  RcConnector(const Limits& limits, transport::Secrets& secrets, Ports& ports, LaneDomains& domains,
               engine::EngineGroup& engines, Executor& control, Executor& workers, Reaper& reaper);
 
   // A message port. One with no RC is added too, so that it can say so.
@@ -102,7 +102,7 @@ class RcConnector final : public engine::RcEvents {
   // rc_connector_signals.cc
   void Listen(Pool& pool);
   static RcSignal Blank(const Pool& pool, const Host& to, RcSignal::Kind kind, uint64_t id);
-  void Send(const Pool& pool, const Host& to, const RcSignal& signal);
+  void Send(const Pool& pool, const Host& to, RcSignal signal);
   void OnSignal(Pool& pool, const Host& host, const RcSignal& signal);
   void OnRequest(Pool& pool, const Host& host, const RcSignal& request);
   void OnAccept(Pool& pool, const Host& host, const RcSignal& answer);
@@ -120,6 +120,7 @@ class RcConnector final : public engine::RcEvents {
   void Tick(Pool& pool);
 
   const Limits limits_;
+  transport::Secrets& secrets_;
   Ports& ports_;
   LaneDomains& domains_;
   engine::EngineGroup& engines_;

@@ -9,7 +9,6 @@ namespace {
 
 using SignalKind = RcSignal::Kind;
 
-// Anybody on the fabric can send a request.
 constexpr size_t kMaxRcPeers = 16'384;
 // A letter waits for a directory that is away.
 constexpr size_t kMaxLettersUnderWay = 256;
@@ -41,7 +40,9 @@ void RcConnector::Listen(Pool& pool) {
     if (!signal) {
       ++refused_;
     } else {
-      RcSignalled(handle, {signal->gid, signal->qpn, signal->lid, port}, bytes);
+      // It needs no proof, since only daemons can write a letter.
+      const Host from{signal->gid, signal->qpn, signal->lid, port};
+      LaterIfRoom(handle, [this, from, signal](Pool& to) { OnSignal(to, from, *signal); });
     }
   };
   pool.mailbox =
@@ -59,8 +60,9 @@ RcSignal RcConnector::Blank(const Pool& pool, const Host& to, SignalKind kind, u
           .target_qpn = to.qpn};
 }
 
-void RcConnector::Send(const Pool& pool, const Host& to, const RcSignal& signal) {
+void RcConnector::Send(const Pool& pool, const Host& to, RcSignal signal) {
   if (!pool.NeedsPackets(to)) {
+    signal.proof = secrets_.Prove(signal.proven(), 0);
     return engines_[pool.engine].Run([&](engine::Loop& loop) {
       loop.messenger()->transport().Signal(to, signal.bytes(), engine::TransportNow());
     });
@@ -82,7 +84,7 @@ void RcConnector::RcUnknown(uint64_t port, const Host& host, uint64_t id) {
 
 void RcConnector::RcSignalled(uint64_t port, const Host& host, std::span<const std::byte> bytes) {
   const std::optional<RcSignal> signal = RcSignal::Parse(bytes);
-  if (!signal) {
+  if (!signal || !secrets_.Verify(signal->proven(), signal->proof)) {
     ++refused_;
     return;
   }
@@ -126,7 +128,11 @@ void RcConnector::OnRequest(Pool& pool, const Host& host, const RcSignal& reques
     return same->phase == Attempt::Phase::kOpen ? Send(pool, host, same->ours)
                                                 : reply(SignalKind::kWait);
   }
-  if (pool.peers.size() >= kMaxRcPeers && !pool.peers.contains(host)) {
+  const bool replayed_from_elsewhere = std::ranges::any_of(pool.peers, [&](const auto& other) {
+    return other.first != host && other.second.incarnation == request.incarnation &&
+           other.second.serial >= request.serial;
+  });
+  if (replayed_from_elsewhere || (pool.peers.size() >= kMaxRcPeers && !pool.peers.contains(host))) {
     ++refused_;
     return;
   }

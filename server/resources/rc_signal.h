@@ -13,7 +13,7 @@
 namespace rdmad::resources {
 
 struct RcSignal {
-  static constexpr uint8_t kVersion = 1;
+  static constexpr uint8_t kVersion = 2;
   enum class Kind : uint8_t {
     kRequest = 1,
     kAccept,
@@ -49,7 +49,9 @@ struct RcSignal {
   uint32_t target_qpn = 0;
   uint32_t packet_qpn = 0;  // If either end has no UD.
   std::array<Leg, engine::kMaxLegs> legs{};
+  uint64_t proof = 0;  // Of all the rest.
 
+  std::span<const std::byte> proven() const { return bytes().first(offsetof(RcSignal, proof)); }
   std::span<const std::byte> bytes() const { return std::as_bytes(std::span(this, 1)); }
   // Unset if it is malformed or of another version.
   static std::optional<RcSignal> Parse(std::span<const std::byte> bytes);

@@ -214,6 +214,7 @@ struct PeerEvent {
   std::string group;  // Empty if the entry was inserted by hand.
   std::string name;
   Address address;
+  std::string owner;  // The vector's, as in Account::Holder.
 };
 
 struct Report {

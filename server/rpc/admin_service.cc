@@ -89,7 +89,9 @@ class AdminService final : public v1::Admin::Service {
 
   grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest*,
                          v1::DaemonStatus* status) override {
-    if (const auto who = authenticator_.Identify(*context); !who.ok()) return ToGrpc(who.status());
+    const absl::StatusOr<access::Principal> who = authenticator_.Identify(*context);
+    if (!who.ok()) return ToGrpc(who.status());
+    status->set_config_problem(backends_.config_problem(who->admin()));
     const resources::Report report = backends_.manager.Status();
     status->set_node(backends_.node);
     status->set_version(backends_.version);

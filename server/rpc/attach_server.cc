@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(const std::str
                                                                   const AttachService& service,
                                                                   uint64_t max_connections) {
   std::unique_ptr<AttachServer> server(new AttachServer(owners, service, max_connections));
-  RDMAD_ASSIGN_OR_RETURN(server->listener_, os::ListenOnPacketSocket(path));
+  RDMAD_ASSIGN_OR_RETURN(server->listener_, os::ListenOnUnixSocket(path, SOCK_SEQPACKET));
   RDMAD_ASSIGN_OR_RETURN(server->poller_, os::Poller::Create());
   RDMAD_RETURN_IF_ERROR(server->poller_.Add(server->listener_.get(), server->listener_.get()));
   server->thread_ = std::thread(&AttachServer::Serve, server.get());
@@ -82,20 +82,20 @@ void AttachServer::Accept() {
   const bool known =
       socket.valid() && getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
   if (known && connections_by_uid_[peer.uid] >= max_connections_) return;
-  // These two users can reach admin.sock.
   const tls::Role role =
-      peer.uid == 0 || peer.uid == geteuid() ? tls::Role::kAdmin : tls::Role::kClient;
+      access::CanReachAdminSocket(peer.uid) ? tls::Role::kAdmin : tls::Role::kClient;
   const absl::Status status = known ? Add(std::shared_ptr<Connection>(new Connection{
                                           std::move(socket),
                                           {role, peer.uid},
                                           absl::StrCat("uid ", peer.uid, ", pid ", peer.pid),
                                           /*accepted=*/true}))
                                     : os::LastError("cannot accept a client");
+  const bool was_failing = std::exchange(failing_, !status.ok());
   if (status.ok()) {
     ++connections_by_uid_[peer.uid];
     return;
   }
-  spdlog::error("{}", std::string(status.message()));
+  if (!was_failing) spdlog::error("{}", std::string(status.message()));
   // The listener stays readable, and would otherwise keep this thread spinning.
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
 }
@@ -130,7 +130,7 @@ bool AttachServer::Answer(const std::shared_ptr<Connection>& connection) {
         "more than ", rings::kMaxAttachRequests, " requests have no reply yet; wait for those")));
   }
   (request->kind == rings::AttachKind::kAwaitPeer ? lookups_ : workers_)
-      .Post([this, connection, client, request = *request] {
+      .Post(OwnerOf(client.principal), [this, connection, client, request = *request] {
         AttachAnswer late;
         const absl::Status status = service_.AnswerSlowly(client, request, late);
         --connection->slow_requests;
@@ -143,7 +143,7 @@ bool AttachServer::Answer(const std::shared_ptr<Connection>& connection) {
 absl::Status AttachServer::Greet(Connection& connection, AttachAnswer& answer) {
   if (!connection.session) {
     RDMAD_ASSIGN_OR_RETURN(connection.session,
-                           owners_.Open(connection.description, AccountOf(connection.principal)));
+                           owners_.Open(connection.description, &connection.principal));
   }
   SetText(answer.reply, connection.session->token);
   return absl::OkStatus();
@@ -174,7 +174,7 @@ void AttachServer::Close(int socket) {
     connections_by_uid_.erase(*connection->principal.uid);
   }
   if (!connection->session) return;
-  workers_.Post([this, session = *connection->session] { owners_.Close(session); });
+  workers_.Post("", [this, session = *connection->session] { owners_.Close(session); });
 }
 
 }  // namespace rdmad::rpc

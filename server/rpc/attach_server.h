@@ -12,6 +12,7 @@
 #include "common/os/poller.h"
 #include "server/endpoints/owners.h"
 #include "server/rpc/attach_service.h"
+#include "server/rpc/fair_executor.h"
 
 namespace rdmad::rpc {
 
@@ -55,14 +56,15 @@ class AttachServer {
   AttachService service_;
   const uint64_t max_connections_;  // Of one uid.
   os::Descriptor listener_;
+  bool failing_ = false;  // To accept.
   os::Poller poller_;
   std::mutex mutex_;  // For connections_.
   absl::flat_hash_map<int, std::shared_ptr<Connection>> connections_;
   std::map<uid_t, uint64_t> connections_by_uid_;
   std::atomic<bool> stopping_ = false;
   // Lookups have their own, so that many which wait for the directory hold up nothing else.
-  resources::Executor workers_{"rdmad-attach", 256};
-  resources::Executor lookups_{"rdmad-lookup", 256};
+  FairExecutor workers_{"rdmad-attach", 256};
+  FairExecutor lookups_{"rdmad-lookup", 256};
   std::thread thread_;
 };
 

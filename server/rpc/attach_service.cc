@@ -126,16 +126,14 @@ absl::Status AttachService::AnswerSlowly(const Client& client, const ParsedAttac
       return manager_.Delete(own, resources::Kind::kMemoryRegion, object);
     case rings::AttachKind::kClose:
       return endpoints_.Close(own, object);
+    case rings::AttachKind::kJoin:
+      return endpoints_.Join(own, object, client.principal).status();
     default:
       break;
   }
   RDMAD_ASSIGN_OR_RETURN(const auto endpoint, manager_.Get<resources::Endpoint>(own, object));
-  if (request.kind == rings::AttachKind::kLeave) {
-    endpoints_.Leave(endpoint);
-    return absl::OkStatus();
-  }
-  RDMAD_RETURN_IF_ERROR(rules_.CheckUse(client.principal, endpoint.group, /*joins=*/true));
-  return endpoints_.Join(own, object).status();
+  endpoints_.Leave(endpoint);
+  return absl::OkStatus();
 }
 
 absl::Status AttachService::Attach(const Client& client, resources::Kind kind, uint64_t handle,
@@ -154,9 +152,8 @@ absl::Status AttachService::Attach(const Client& client, resources::Kind kind, u
 
 absl::Status AttachService::Open(const Client& client, const rings::OpenRequest& open,
                                  AttachAnswer& answer) {
-  const endpoints::EndpointRequest request = RequestOf(open);
-  RDMAD_RETURN_IF_ERROR(rules_.CheckUse(client.principal, request.group, !request.name.empty()));
-  RDMAD_ASSIGN_OR_RETURN(const auto endpoint, endpoints_.Open(client.caller(), request));
+  RDMAD_ASSIGN_OR_RETURN(const auto endpoint,
+                         endpoints_.Open(client.caller(), RequestOf(open), client.principal));
   absl::Status status = HandOver(client, endpoint, answer);
   if (!status.ok()) endpoints_.Close(client.caller(), {endpoint.handle}).IgnoreError();
   return status;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "server/access/group_rules.h"
+#include "server/access/principal.h"
 #include "server/endpoints/endpoints.h"
 #include "server/rpc/attach_request.h"
 
@@ -27,9 +27,8 @@ class AttachService {
     resources::Caller caller() const { return {owner, principal.admin()}; }
   };
 
-  AttachService(resources::Manager& manager, endpoints::Endpoints& endpoints,
-                const access::GroupRules& rules)
-      : manager_(manager), endpoints_(endpoints), rules_(rules) {}
+  AttachService(resources::Manager& manager, endpoints::Endpoints& endpoints)
+      : manager_(manager), endpoints_(endpoints) {}
 
   // Nothing if the request may take long, and is for AnswerSlowly. Changes to a vector are never
   // among those, so they keep their order.
@@ -54,7 +53,6 @@ class AttachService {
 
   resources::Manager& manager_;
   endpoints::Endpoints& endpoints_;
-  const access::GroupRules& rules_;
 };
 
 }  // namespace rdmad::rpc

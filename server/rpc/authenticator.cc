@@ -17,7 +17,28 @@ absl::Status WrongRole(const access::Principal& caller, const char* roles,
       caller.uid ? "run as the daemon's user or root" : "use a certificate of such a role"));
 }
 
+std::optional<std::string> TokenOf(const grpc::ServerContext& context) {
+  const auto token = context.client_metadata().find(rings::kSessionMetadataKey);
+  if (token == context.client_metadata().end()) return std::nullopt;
+  return std::string(token->second.data(), token->second.size());
+}
+
 }  // namespace
+
+absl::StatusOr<access::Principal> Authenticator::Identify(
+    const grpc::ServerContext& context) const {
+  RDMAD_ASSIGN_OR_RETURN(access::Principal caller, identify_(context));
+  if (const auto token = TokenOf(context)) renewals_.Extend(*token, caller);
+  RDMAD_RETURN_IF_ERROR(CheckNotExpired(caller));
+  return caller;
+}
+
+grpc::Status Authenticator::ServeAnybody(
+    const grpc::ServerContext& context,
+    absl::FunctionRef<absl::Status(const access::Principal&)> action) const {
+  const absl::StatusOr<access::Principal> caller = Identify(context);
+  return ToGrpc(caller.ok() ? action(*caller) : caller.status());
+}
 
 absl::StatusOr<access::Principal> Authenticator::IdentifyOwner(
     const grpc::ServerContext& context) const {
@@ -41,10 +62,7 @@ absl::Status Authenticator::RequireAdminOrNode(const grpc::ServerContext& contex
 
 absl::StatusOr<resources::OwnerId> Authenticator::Owner(const grpc::ServerContext& context,
                                                         const access::Principal& principal) const {
-  const auto token = context.client_metadata().find(rings::kSessionMetadataKey);
-  if (token != context.client_metadata().end()) {
-    return sessions_.Find(std::string(token->second.data(), token->second.size()));
-  }
+  if (const auto token = TokenOf(context)) return sessions_.Find(*token);
   if (principal.admin()) return resources::kOperator;
   return absl::UnauthenticatedError(absl::StrCat(
       "this call needs a session ", principal.uid ? "on client.sock" : "with a client certificate",

@@ -9,6 +9,7 @@
 #include "server/resources/sessions.h"
 #include "server/resources/types.h"
 #include "server/rpc/identify.h"
+#include "server/rpc/renewals.h"
 
 namespace rdmad::rpc {
 
@@ -16,13 +17,13 @@ namespace rdmad::rpc {
 // starts here. Safe from any thread.
 class Authenticator {
  public:
-  Authenticator(const resources::Sessions& sessions, Identifier identify)
-      : sessions_(sessions), identify_(std::move(identify)) {}
+  Authenticator(const resources::Sessions& sessions, Renewals& renewals, Identifier identify)
+      : sessions_(sessions), renewals_(renewals), identify_(std::move(identify)) {}
 
   // For calls that are open to every role.
-  absl::StatusOr<access::Principal> Identify(const grpc::ServerContext& context) const {
-    return identify_(context);
-  }
+  absl::StatusOr<access::Principal> Identify(const grpc::ServerContext& context) const;
+  grpc::Status ServeAnybody(const grpc::ServerContext& context,
+                            absl::FunctionRef<absl::Status(const access::Principal&)> action) const;
   // For calls that make sessions or touch objects, which nodes may not.
   absl::StatusOr<access::Principal> IdentifyOwner(const grpc::ServerContext& context) const;
 
@@ -45,6 +46,7 @@ class Authenticator {
                                            const access::Principal& principal) const;
 
   const resources::Sessions& sessions_;
+  Renewals& renewals_;
   const Identifier identify_;
 };
 

@@ -1,34 +1,15 @@
 #include "server/rpc/client_server.h"
 
-#include <spdlog/spdlog.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include "absl/strings/str_cat.h"
-#include "common/base/text.h"
 #include "common/os/errors.h"
+#include "common/os/unix_socket.h"
 #include "server/rpc/connection_limit.h"
 
 namespace rdmad::rpc {
 namespace {
-
-constexpr std::chrono::milliseconds kRetirementInterval{5000};
-
-absl::StatusOr<os::Descriptor> ListenOnStreamSocket(const std::string& path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.copy(address.sun_path, sizeof address.sun_path - 1);
-  unlink(path.c_str());
-  os::Descriptor listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!listener.valid() ||
-      bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      listen(listener.get(), SOMAXCONN) != 0) {
-    return absl::UnavailableError(
-        std::string(os::LastError("cannot listen on " + Quote(path)).message()) +
-        "; remove what is there, or choose another --run-dir");
-  }
-  return listener;
-}
 
 // Zero unless it is an open socket.
 ino_t SocketInode(int descriptor) {
@@ -41,45 +22,20 @@ ino_t SocketInode(int descriptor) {
 absl::StatusOr<std::unique_ptr<ClientServer>> ClientServer::Start(const std::string& path,
                                                                   const Backends& backends) {
   std::unique_ptr<ClientServer> server(new ClientServer(backends));
-  RDMAD_ASSIGN_OR_RETURN(server->listener_, ListenOnStreamSocket(path));
-  RDMAD_ASSIGN_OR_RETURN(server->poller_, os::Poller::Create());
-  RDMAD_RETURN_IF_ERROR(server->poller_.Add(server->listener_.get(), 0));
-  server->thread_ = std::thread(&ClientServer::Serve, server.get());
+  std::vector<os::Descriptor> sockets(1);
+  RDMAD_ASSIGN_OR_RETURN(sockets[0], os::ListenOnUnixSocket(path, SOCK_STREAM));
+  RDMAD_ASSIGN_OR_RETURN(
+      server->listener_,
+      Listener::Start(std::move(sockets),
+                      {std::bind_front(&ClientServer::Adopt, server.get()),
+                       std::bind_front(&ClientServer::RetireIdle, server.get())}));
   return server;
 }
 
-ClientServer::~ClientServer() {
-  if (!thread_.joinable()) return;
-  stopping_ = true;
-  poller_.Interrupt();
-  thread_.join();
-  retirer_.Drain();
-}
-
-void ClientServer::Serve() {
-  os::Clock::time_point next_retirement = os::Clock::now() + kRetirementInterval;
-  while (true) {
-    poller_.Wait(users_.empty() ? -1 : kRetirementInterval.count());
-    if (stopping_) return;
-    if (const absl::Status status = Accept(); !status.ok()) {
-      spdlog::error("{}", std::string(status.message()));
-      // The listener stays readable, and would otherwise keep this thread spinning.
-      std::this_thread::sleep_for(std::chrono::milliseconds(100));
-    }
-    if (os::Clock::now() < next_retirement) continue;
-    RetireIdle();
-    next_retirement = os::Clock::now() + kRetirementInterval;
-  }
-}
-
-absl::Status ClientServer::Accept() {
-  const os::Descriptor connection(
-      accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (!connection.valid() && (errno == EAGAIN || errno == ECONNABORTED)) return absl::OkStatus();
+absl::Status ClientServer::Adopt(const os::Descriptor& connection) {
   ucred peer{};
   socklen_t size = sizeof peer;
-  if (!connection.valid() ||
-      getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
+  if (getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
     return os::LastError("cannot accept a client");
   }
   RDMAD_ASSIGN_OR_RETURN(User* const user, UserFor(peer.uid));

@@ -2,13 +2,10 @@
 
 #include <sys/types.h>
 
-#include <atomic>
 #include <map>
 #include <memory>
 #include <string>
-#include <thread>
 
-#include "common/os/poller.h"
 #include "server/rpc/grpc_server.h"
 
 namespace rdmad::rpc {
@@ -22,7 +19,6 @@ class ClientServer {
   // It replaces any file at `path`, so hold the run directory's lock.
   static absl::StatusOr<std::unique_ptr<ClientServer>> Start(const std::string& path,
                                                              const Backends& backends);
-  ~ClientServer();
 
  private:
   struct User {
@@ -33,19 +29,15 @@ class ClientServer {
 
   explicit ClientServer(const Backends& backends) : backends_(backends) {}
 
-  void Serve();
-  absl::Status Accept();
+  absl::Status Adopt(const os::Descriptor& connection);
   absl::StatusOr<User*> UserFor(uid_t uid);
   void RetireIdle();
 
   const Backends& backends_;
-  os::Descriptor listener_;
-  os::Poller poller_;
   std::map<uid_t, User> users_;
-  User refused_;  // Tells those over the limit why.
-  std::atomic<bool> stopping_ = false;
+  User refused_;                                    // Tells those over the limit why.
   resources::Executor retirer_{"rdmad-retire", 1};  // A last handler may wait for the directory.
-  std::thread thread_;
+  std::unique_ptr<Listener> listener_;
 };
 
 }  // namespace rdmad::rpc

@@ -8,7 +8,10 @@ namespace rdmad::rpc {
 // quota.
 inline uint64_t MaxConnections(const resources::Manager& manager) {
   constexpr uint64_t kSpare = 1024;
-  return std::min(manager.quota(resources::Quota::kSessions), UINT64_MAX - kSpare) + kSpare;
+  constexpr uint64_t kFewest = 16;
+  return std::min(
+      std::min(manager.quota(resources::Quota::kSessions), UINT64_MAX - kSpare) + kSpare,
+      std::max(manager.quota(resources::Quota::kDescriptors) / 4, kFewest));
 }
 
 }  // namespace rdmad::rpc

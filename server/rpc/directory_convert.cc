@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
+#include "server/directory/viewer.h"
 #include "server/rpc/convert.h"
 
 namespace rdmad::rpc {
@@ -24,12 +25,14 @@ v1::Member ToProto(const directory::Member& member) {
   }
   proto.set_problem(member.problem);
   proto.set_host(member.host);
+  proto.set_owner(member.owner);
   return proto;
 }
 
 absl::StatusOr<directory::Member> FromProto(const v1::Member& member) {
   RDMAD_ASSIGN_OR_RETURN(const Address address, FromProto(member.address()));
   directory::Member result{member.name(), address, member.blob(), member.node(), {}, member.host()};
+  result.owner = member.owner();
   RDMAD_RETURN_IF_ERROR(CheckRange("the number of ports", member.ports_size(), kMaxPorts));
   for (const v1::Member::Port& port : member.ports()) {
     RDMAD_ASSIGN_OR_RETURN(const Address other, FromProto(port.address()));
@@ -90,7 +93,7 @@ absl::Status AppendPage(const v1::WatchResponse& page, directory::Update& update
 }
 
 absl::Status ValidatePageToken(const std::string& token) {
-  if (token.empty() || ValidateName("page token", token).ok()) return absl::OkStatus();
+  if (token.empty() || directory::ValidateKey(token).ok()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       "page token ", Quote(token), " is not valid; pass the last response's next_page_token"));
 }

@@ -7,7 +7,6 @@
 #include "server/directory/leased_directory.h"
 #include "server/directory/store.h"
 #include "server/rpc/directory_location.h"
-#include "server/rpc/registry_service.h"
 #include "server/rpc/remote_registry.h"
 
 namespace rdmad::rpc {

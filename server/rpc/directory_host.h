@@ -10,10 +10,7 @@
 #include "server/directory/backend.h"
 #include "server/directory/directory.h"
 #include "server/etcd/etcd_backend.h"
-
-namespace grpc {
-class Service;
-}
+#include "server/rpc/registry_service.h"
 
 namespace rdmad::rpc {
 
@@ -41,14 +38,14 @@ class DirectoryHost {
 
   directory::Directory& directory() { return *directory_; }
   // For admin.sock and TCP.
-  grpc::Service& registry_service() { return *registry_service_; }
+  Registry& registry_service() { return *registry_service_; }
 
  private:
   DirectoryHost();
 
   std::unique_ptr<directory::Backend> backend_;
   std::unique_ptr<directory::Directory> directory_;
-  std::unique_ptr<grpc::Service> registry_service_;
+  std::unique_ptr<Registry> registry_service_;
 };
 
 }  // namespace rdmad::rpc

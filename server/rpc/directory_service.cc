@@ -51,6 +51,18 @@ class WaitCondition {
   size_t found_ = 0;  // How many of wanted_ are in present_.
 };
 
+// A source for FillPage.
+struct VisibleMembers {
+  absl::StatusOr<std::vector<directory::Member>> ListMembers(const std::string& group,
+                                                             const std::string& after,
+                                                             size_t limit) const {
+    return directory::ListMembers(source, viewer, group, after, limit);
+  }
+
+  directory::Directory& source;
+  const directory::Viewer& viewer;
+};
+
 // The blobs go first, since the client has them already.
 void FitJoinInOneMessage(v1::JoinResponse& response) {
   if (response.ByteSizeLong() <= kMaxMessageBytes) return;
@@ -62,7 +74,8 @@ void FitJoinInOneMessage(v1::JoinResponse& response) {
 }
 
 // Sets what a client leaves to the daemon or has no say in, so that the answer is as registered.
-void Complete(directory::Member& member, const std::string& node) {
+void Complete(directory::Member& member, const std::string& node, const access::Principal& who) {
+  member.owner = OwnerOf(who);
   if (member.address.incarnation == 0) member.address.incarnation = NewIncarnation();
   for (PortAddress& port : member.ports) port.address.incarnation = member.address.incarnation;
   member.node = node;
@@ -76,18 +89,18 @@ grpc::Status DirectoryService::Join(grpc::ServerContext* context, const v1::Join
                                     v1::JoinResponse* response) {
   const auto join = [&](const resources::Caller& caller, const access::Principal& who) {
     RDMAD_RETURN_IF_ERROR(CheckBatchSize(request->members_size()));
-    RDMAD_RETURN_IF_ERROR(directory::ValidateClientGroup(request->group()));
-    RDMAD_RETURN_IF_ERROR(rules_.CheckJoin(who, request->group()));
+    RDMAD_RETURN_IF_ERROR(endpoints::ValidateClientGroup(request->group()));
+    RDMAD_RETURN_IF_ERROR(rules_.Admit(who, request->group(), /*joins=*/true).status());
 
     std::vector<absl::Status> results;
     std::vector<directory::Member> members;
     for (const v1::Member& proto : request->members()) {
       absl::StatusOr<directory::Member> member = FromProto(proto);
       results.push_back(member.status());
-      if (member.ok()) Complete(members.emplace_back(*std::move(member)), directory_.node());
+      if (member.ok()) Complete(members.emplace_back(*std::move(member)), directory_.node(), who);
     }
     const std::vector<absl::Status> joined =
-        memberships_.Join(caller.owner, request->group(), members);
+        memberships_.Join(caller.owner, who, request->group(), members);
     for (const absl::Status& status : joined) {
       // Then none of them has joined.
       if (absl::IsUnavailable(status)) return status;
@@ -111,7 +124,7 @@ grpc::Status DirectoryService::Leave(grpc::ServerContext* context, const v1::Lea
                                      v1::LeaveResponse* response) {
   return authenticator_.Serve(*context, [&](const resources::Caller& caller) {
     RDMAD_RETURN_IF_ERROR(CheckBatchSize(request->members_size()));
-    RDMAD_RETURN_IF_ERROR(directory::ValidateClientGroup(request->group()));
+    RDMAD_RETURN_IF_ERROR(endpoints::ValidateClientGroup(request->group()));
     for (const absl::Status& result :
          memberships_.Leave(caller.owner, request->group(), FromProto(request->members()))) {
       *response->add_results() = ToProto(result);
@@ -123,13 +136,16 @@ grpc::Status DirectoryService::Leave(grpc::ServerContext* context, const v1::Lea
 
 grpc::Status DirectoryService::Resolve(grpc::ServerContext* context,
                                        const v1::ResolveRequest* request, v1::Member* response) {
-  if (const auto who = AdmitWatcher(*context, request->group()); !who.ok()) {
-    return ToGrpc(who.status());
-  }
-  const absl::StatusOr<directory::Member> member =
-      directory_.Resolve(request->group(), request->name());
-  if (member.ok()) *response = ToProto(*member);
-  return ToGrpc(member.status());
+  return authenticator_.ServeAnybody(*context, [&](const access::Principal& who) {
+    // Its answer is for reaching the member, so even an admin gets no other owner's unasked.
+    RDMAD_ASSIGN_OR_RETURN(auto viewer, rules_.Admit(who, request->group(), /*joins=*/false));
+    viewer.sees_all = who.node();
+    RDMAD_ASSIGN_OR_RETURN(
+        const directory::Member member,
+        directory::Resolve(directory_, viewer, request->group(), request->name()));
+    *response = ToProto(member);
+    return absl::OkStatus();
+  });
 }
 
 grpc::Status DirectoryService::Wait(grpc::ServerContext* context, const v1::WaitRequest* request,
@@ -159,40 +175,70 @@ grpc::Status DirectoryService::Watch(grpc::ServerContext* context, const v1::Wat
 grpc::Status DirectoryService::ListGroups(grpc::ServerContext* context,
                                           const v1::ListRequest* request,
                                           v1::ListGroupsResponse* response) {
-  const absl::StatusOr<access::Principal> who = authenticator_.Identify(*context);
-  if (!who.ok()) return ToGrpc(who.status());
-  const auto check = [&](const std::string& group) { return rules_.CheckWatch(*who, group); };
-  const VisibleGroups<directory::Directory> groups{directory_, check};
-  return ToGrpc(FillPage(groups, *request, *response));
+  return authenticator_.ServeAnybody(*context, [&](const access::Principal& who) {
+    const auto count = [&](directory::GroupSummary& group) { return CountVisible(who, group); };
+    const VisibleGroups<directory::Directory> groups{directory_, count};
+    return FillPage(groups, *request, *response);
+  });
 }
 
 grpc::Status DirectoryService::ListMembers(grpc::ServerContext* context,
                                            const v1::ListMembersRequest* request,
                                            v1::ListMembersResponse* response) {
-  const absl::Status admitted = AdmitWatcher(*context, request->group()).status();
-  return ToGrpc(admitted.ok() ? FillPage(directory_, *request, *response) : admitted);
+  return authenticator_.ServeAnybody(*context, [&](const access::Principal& who) {
+    RDMAD_ASSIGN_OR_RETURN(const directory::Viewer viewer, Observer(who, request->group()));
+    VisibleMembers members{directory_, viewer};
+    RDMAD_RETURN_IF_ERROR(FillPage(members, *request, *response));
+    for (v1::Member& member : *response->mutable_members())
+      member.mutable_name()->resize(directory::NameIn(member.name()).size());
+    return absl::OkStatus();
+  });
 }
 
-absl::StatusOr<access::Principal> DirectoryService::AdmitWatcher(const grpc::ServerContext& context,
-                                                                 const std::string& group) const {
-  RDMAD_ASSIGN_OR_RETURN(access::Principal who, authenticator_.Identify(context));
-  RDMAD_RETURN_IF_ERROR(rules_.CheckWatch(who, group));
-  return who;
+absl::StatusOr<directory::Viewer> DirectoryService::Observer(const access::Principal& who,
+                                                             const std::string& group) const {
+  RDMAD_ASSIGN_OR_RETURN(directory::Viewer viewer, rules_.Admit(who, group, /*joins=*/false));
+  viewer.sees_all = who.admin() || who.node();
+  return viewer;
+}
+
+absl::Status DirectoryService::CountVisible(const access::Principal& who,
+                                            directory::GroupSummary& group) const {
+  const absl::StatusOr<directory::Viewer> viewer = Observer(who, group.name);
+  if (viewer.ok() && (viewer->sees_all || viewer->shared)) return absl::OkStatus();
+  group.members = 0;
+  for (std::string after; viewer.ok();) {
+    RDMAD_ASSIGN_OR_RETURN(const auto page, directory::ListMembers(directory_, *viewer, group.name,
+                                                                   after, kMaxPageSize));
+    group.members += page.size();
+    if (page.size() < kMaxPageSize) break;
+    after = page.back().name;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status DirectoryService::Follow(grpc::ServerContext& context, const std::string& group,
                                       absl::FunctionRef<bool(const directory::Update&)> consume) {
   uint64_t checked = rules_.version();
-  RDMAD_ASSIGN_OR_RETURN(const access::Principal who, AdmitWatcher(context, group));
+  std::shared_ptr<const access::GroupRule> rule = rules_.Find(group);
+  RDMAD_ASSIGN_OR_RETURN(const access::Principal who, authenticator_.Identify(context));
+  RDMAD_ASSIGN_OR_RETURN(directory::Viewer viewer, Observer(who, group));
   return watches_.Run(context, who, [&] {
     directory::QueuedFeed feed([&](const std::string& name, directory::Watcher watcher) {
-      return directory_.Subscribe(name, std::move(watcher));
+      return directory_.SubscribeAs(viewer, name, std::move(watcher));
     });
-    feed.Add(0, group);
+    uint64_t watch = 0;
+    feed.Add(watch, group);
     while (!context.IsCancelled()) {
       const absl::StatusOr<directory::Feed::Event> event = feed.NextWithin(kCancellationPoll);
       if (const uint64_t version = rules_.version(); std::exchange(checked, version) != version) {
-        RDMAD_RETURN_IF_ERROR(rules_.CheckWatch(who, group));
+        const auto old = std::exchange(rule, rules_.Find(group));
+        RDMAD_ASSIGN_OR_RETURN(viewer, Observer(who, group));
+        if (!viewer.sees_all && (old && rule ? *old != *rule : old != rule)) {
+          feed.Add(++watch, group);  // For a snapshot of what it sees now.
+          feed.Remove(watch - 1);
+          continue;
+        }
       }
       if (!event.ok()) continue;
       RDMAD_RETURN_IF_ERROR(event->update->refusal);

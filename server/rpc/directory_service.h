@@ -3,7 +3,7 @@
 #include "rdmad/v1/directory.grpc.pb.h"
 #include "server/access/group_rules.h"
 #include "server/directory/directory.h"
-#include "server/directory/memberships.h"
+#include "server/endpoints/memberships.h"
 #include "server/rpc/authenticator.h"
 #include "server/rpc/open_streams.h"
 
@@ -15,7 +15,7 @@ inline constexpr size_t kMaxWatchStreams = 4096;
 // The public service of directory.proto, for a synchronous server.
 class DirectoryService : public v1::Directory::Service {
  public:
-  DirectoryService(directory::Directory& directory, directory::Memberships& memberships,
+  DirectoryService(directory::Directory& directory, endpoints::Memberships& memberships,
                    const access::GroupRules& rules, OpenStreams& watches,
                    const Authenticator& authenticator)
       : directory_(directory),
@@ -40,14 +40,16 @@ class DirectoryService : public v1::Directory::Service {
                            v1::ListMembersResponse* response) override;
 
  private:
-  absl::StatusOr<access::Principal> AdmitWatcher(const grpc::ServerContext& context,
-                                                 const std::string& group) const;
+  // For looking. Admins see every owner's members, and so do nodes, which hold the directory.
+  absl::StatusOr<directory::Viewer> Observer(const access::Principal& who,
+                                             const std::string& group) const;
+  absl::Status CountVisible(const access::Principal& who, directory::GroupSummary& group) const;
   // Calls `consume` with each update of the group until it returns false or the call is cancelled.
   absl::Status Follow(grpc::ServerContext& context, const std::string& group,
                       absl::FunctionRef<bool(const directory::Update&)> consume);
 
   directory::Directory& directory_;
-  directory::Memberships& memberships_;
+  endpoints::Memberships& memberships_;
   const access::GroupRules& rules_;
   OpenStreams& watches_;
   const Authenticator& authenticator_;

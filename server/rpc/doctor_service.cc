@@ -15,9 +15,10 @@ class DoctorService final : public v1::Doctor::Service {
 
   grpc::Status Examine(grpc::ServerContext* context, const v1::DoctorExamineRequest*,
                        v1::DoctorReport* report) override {
-    if (const auto who = authenticator_.Identify(*context); !who.ok()) return ToGrpc(who.status());
-    *report = examiner_.Examine();
-    return grpc::Status::OK;
+    return authenticator_.ServeAnybody(*context, [&](const access::Principal& who) {
+      *report = examiner_.Examine(who.admin());
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status Compare(grpc::ServerContext* context, const v1::DoctorCompareRequest* request,

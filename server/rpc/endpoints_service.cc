@@ -4,6 +4,7 @@
 #include "server/rpc/convert.h"
 #include "server/rpc/directory_convert.h"
 #include "server/rpc/endpoint_convert.h"
+#include "server/rpc/open_streams.h"
 #include "server/rpc/resource_convert.h"
 #include "server/rpc/services.h"
 
@@ -29,27 +30,31 @@ class EndpointsService final : public v1::Endpoints::Service {
   grpc::Status OpenSession(
       ServerContext* context,
       grpc::ServerReaderWriter<v1::Session, v1::OpenSessionRequest>* stream) override {
-    const absl::StatusOr<access::Principal> who = authenticator_.IdentifyOwner(*context);
+    absl::StatusOr<access::Principal> who = authenticator_.IdentifyOwner(*context);
     if (!who.ok()) return ToGrpc(who.status());
-    const auto session = backends_.owners.Open("gRPC stream, " + ToString(*who), AccountOf(*who));
+    const auto session = backends_.owners.Open("gRPC stream, " + ToString(*who), &*who);
     if (!session.ok()) return ToGrpc(session.status());
-    v1::Session message;
-    message.set_token(session->token);
-    v1::OpenSessionRequest ignored;
-    for (bool open = stream->Write(message); open;) open = stream->Read(&ignored);
+    backends_.renewals.Add(session->token, *who);
+    const absl::Status status = backends_.sessions.Run(*context, *who, [&] {
+      v1::Session message;
+      message.set_token(session->token);
+      v1::OpenSessionRequest ignored;
+      for (bool open = stream->Write(message); open;) open = stream->Read(&ignored);
+      return absl::OkStatus();
+    });
+    backends_.renewals.Remove(session->token);
     backends_.owners.Close(*session);
-    return grpc::Status::OK;
+    return ToGrpc(status);
   }
 
   grpc::Status OpenEndpoint(ServerContext* context, const v1::OpenEndpointRequest* message,
                             v1::Endpoint* response) override {
-    return authenticator_.ServeWithPrincipal(*context, [&](const Caller& caller,
-                                                           const access::Principal& who) {
-      const absl::StatusOr<endpoints::EndpointRequest> request = FromProto(*message);
-      RDMAD_RETURN_IF_ERROR(request.status());
-      RDMAD_RETURN_IF_ERROR(backends_.rules.CheckUse(who, request->group, !request->name.empty()));
-      return Describe(backends_.endpoints.Open(caller, *request), *response);
-    });
+    return authenticator_.ServeWithPrincipal(
+        *context, [&](const Caller& caller, const access::Principal& who) {
+          const absl::StatusOr<endpoints::EndpointRequest> request = FromProto(*message);
+          RDMAD_RETURN_IF_ERROR(request.status());
+          return Describe(backends_.endpoints.Open(caller, *request, who), *response);
+        });
   }
 
   grpc::Status JoinEndpoint(ServerContext* context, const v1::ObjectRef* ref,
@@ -57,11 +62,7 @@ class EndpointsService final : public v1::Endpoints::Service {
     // The session's token may have come from a caller with more rights than this one.
     return authenticator_.ServeWithPrincipal(
         *context, [&](const Caller& caller, const access::Principal& who) {
-          const auto endpoint =
-              backends_.manager.Get<resources::Endpoint>({caller.owner}, FromProto(*ref));
-          RDMAD_RETURN_IF_ERROR(endpoint.status());
-          RDMAD_RETURN_IF_ERROR(backends_.rules.CheckUse(who, endpoint->group, /*joins=*/true));
-          return Describe(backends_.endpoints.Join(caller, {endpoint->handle}), *response);
+          return Describe(backends_.endpoints.Join(caller, FromProto(*ref), who), *response);
         });
   }
 

@@ -73,7 +73,7 @@ Examiner::Examiner(Setup setup, resources::Manager& manager, directory::Director
               return absl::InvalidArgumentError(
                   "the task makes no sense; run one release of rdmad on every host");
             }
-            const v1::DoctorReport report = Examine(nodes);
+            const v1::DoctorReport report = Examine(/*for_admin=*/false, nodes);
             return doctor::Summarize(report, absl::Now(), directory::Errands::kMaxBytes);
           })) {}
 
@@ -108,7 +108,7 @@ doctor::Daemon Examiner::DescribeDaemon(std::optional<uint64_t> nodes) const {
   return daemon;
 }
 
-v1::DoctorReport Examiner::Examine(std::optional<uint64_t> nodes) const {
+v1::DoctorReport Examiner::Examine(bool for_admin, std::optional<uint64_t> nodes) const {
   doctor::Facts facts = doctor::GatherHost();
   facts.node = setup_.node;
   facts.ports_named = setup_.ports_named;
@@ -123,6 +123,7 @@ v1::DoctorReport Examiner::Examine(std::optional<uint64_t> nodes) const {
   for (const resources::EngineReport& engine : status.engines) cpus.push_back(engine.cpu);
   facts.engines = doctor::DescribeEngines(cpus);
   facts.daemon = DescribeDaemon(nodes);
+  facts.daemon->config_problem = setup_.config_problem(for_admin);
   facts.daemon->counters = status.counters;
 
   v1::DoctorReport report;

@@ -29,12 +29,13 @@ class Examiner {
     bool reaches_other_hosts = false;
     std::function<std::vector<doctor::Certificate>()> certificates;
     std::function<std::vector<access::GroupRule>()> rules;
+    std::function<std::string(bool with_cause)> config_problem;
   };
 
   Examiner(Setup setup, resources::Manager& manager, directory::Directory& directory);
 
   // Without the number of nodes it counts them.
-  v1::DoctorReport Examine(std::optional<uint64_t> nodes = std::nullopt) const;
+  v1::DoctorReport Examine(bool for_admin, std::optional<uint64_t> nodes = std::nullopt) const;
 
   absl::StatusOr<v1::DoctorComparison> Compare(std::chrono::milliseconds timeout,
                                                const std::function<bool()>& cancelled) const;

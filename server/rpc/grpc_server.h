@@ -7,11 +7,13 @@
 #include "common/os/descriptor.h"
 #include "common/tls/connection.h"
 #include "server/rpc/identify.h"
+#include "server/rpc/listener.h"
 #include "server/rpc/services.h"
 
 namespace grpc {
 class Server;
 class ServerBuilder;
+class ServerCredentials;
 }  // namespace grpc
 
 namespace rdmad::rpc {
@@ -37,12 +39,16 @@ class GrpcServer {
  private:
   GrpcServer();
 
-  static Started Start(grpc::ServerBuilder& builder, Identifier identify, const Backends& backends,
-                       const std::string& failure);
+  static Started Start(grpc::ServerBuilder& builder, Identifier identify, const Backends& backends);
+  // A connection is closed at once if its descriptor's number is above `highest`.
+  static Started Listen(grpc::ServerBuilder& builder, std::vector<os::Descriptor> sockets,
+                        std::shared_ptr<grpc::ServerCredentials> credentials, uint64_t highest,
+                        const Backends& backends);
 
   std::unique_ptr<Authenticator> authenticator_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<Listener> listener_;
 };
 
 }  // namespace rdmad::rpc

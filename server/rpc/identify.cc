@@ -50,17 +50,16 @@ absl::StatusOr<access::Principal> IdentifyByConnection(const grpc::ServerContext
   static IdentityCache& cache = *new IdentityCache;
   RDMAD_ASSIGN_OR_RETURN(const tls::Identity identity,
                          cache.Read({pems.front().data(), pems.front().size()}));
-  access::Principal principal{
+  return access::Principal{
       .role = identity.role, .certificate = identity.name, .expires = identity.expires};
-  if (absl::Now() >= principal.expires) return CertificateExpired(principal);
-  return principal;
 }
 
-absl::Status CertificateExpired(const access::Principal& principal) {
-  return absl::UnauthenticatedError(
-      absl::StrCat(ToString(principal), " expired at ",
-                   absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", principal.expires, absl::UTCTimeZone()),
-                   "; renew it with `rdmactl cert issue`, and connect again"));
+absl::Status CheckNotExpired(const access::Principal& principal) {
+  if (absl::Now() < principal.valid_until()) return absl::OkStatus();
+  return absl::UnauthenticatedError(absl::StrCat(
+      ToString(principal), " expired at ",
+      absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", principal.valid_until(), absl::UTCTimeZone()),
+      "; renew it with `rdmactl cert issue`, and connect again"));
 }
 
 }  // namespace rdmad::rpc

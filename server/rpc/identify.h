@@ -16,11 +16,11 @@ using Identifier = std::function<absl::StatusOr<access::Principal>(const grpc::S
 // For a server all of whose connections are one caller's.
 Identifier Always(absl::StatusOr<access::Principal> principal);
 
-// Over TLS, the holder of the client's certificate, while that is valid. On a Unix socket that gRPC
-// listens on itself, which only admin.sock is, an admin.
+// Over TLS, the holder of the client's certificate, which may have expired since. On admin.sock,
+// the only other socket whose server uses this, an admin.
 absl::StatusOr<access::Principal> IdentifyByConnection(const grpc::ServerContext& context);
 
-// What a caller hears once its certificate has expired.
-absl::Status CertificateExpired(const access::Principal& principal);
+// Fails once its certificate has expired, unless its session has been renewed.
+absl::Status CheckNotExpired(const access::Principal& principal);
 
 }  // namespace rdmad::rpc

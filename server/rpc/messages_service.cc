@@ -15,6 +15,7 @@
 #include "server/rpc/exchange_convert.h"
 #include "server/rpc/exchange_receiver.h"
 #include "server/rpc/exchange_sender.h"
+#include "server/rpc/open_streams.h"
 #include "server/rpc/services.h"
 
 namespace rdmad::rpc {
@@ -174,22 +175,30 @@ class MessagesService final : public v1::Messages::Service {
       : backends_(backends), authenticator_(authenticator) {}
 
   grpc::Status Exchange(grpc::ServerContext* context, ExchangeStream::Grpc* grpc) override {
-    return ToGrpc(Serve(*context, *grpc));
+    const absl::StatusOr<access::Principal> who = authenticator_.IdentifyOwner(*context);
+    if (!who.ok()) return ToGrpc(who.status());
+    return ToGrpc(
+        backends_.sessions.Run(*context, *who, [&] { return Serve(*context, *grpc, *who); }));
   }
 
  private:
-  absl::Status Serve(grpc::ServerContext& context, ExchangeStream::Grpc& grpc) {
-    RDMAD_RETURN_IF_ERROR(authenticator_.IdentifyOwner(context).status());
+  // It holds a thread, so it counts as a session even before it has one.
+  absl::Status ReadFirst(ExchangeStream::Grpc& grpc, const access::Principal& who,
+                         v1::ExchangeRequest& first) {
+    resources::Charge waiting(endpoints::AccountIn(backends_.manager.accounts(), who));
+    RDMAD_RETURN_IF_ERROR(waiting.Add(resources::Quota::kSessions));
+    if (grpc.Read(&first) && first.has_open()) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        "the call has no endpoint yet; make `open` its first request");
+  }
+
+  absl::Status Serve(grpc::ServerContext& context, ExchangeStream::Grpc& grpc,
+                     const access::Principal& who) {
     v1::ExchangeRequest first;
-    if (!grpc.Read(&first) || !first.has_open()) {
-      return absl::InvalidArgumentError(
-          "the call has no endpoint yet; make `open` its first request");
-    }
+    RDMAD_RETURN_IF_ERROR(ReadFirst(grpc, who, first));
     const os::Descriptor event(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (!event.valid()) return os::LastError("cannot make an eventfd");
     RDMAD_ASSIGN_OR_RETURN(const endpoints::EndpointRequest request, FromProto(first.open()));
-    // Again, since the certificate may have expired while the call waited for its first request.
-    RDMAD_ASSIGN_OR_RETURN(const access::Principal who, authenticator_.IdentifyOwner(context));
     if (!request.messages) {
       return absl::InvalidArgumentError(
           "Exchange carries no datagrams; leave `service` out, or choose SERVICE_MESSAGES");

@@ -88,11 +88,16 @@ class MonitorService final : public v1::Monitor::Service {
 
   absl::Status SendEvents(grpc::ServerContext& context, const access::Principal& who, bool follow,
                           grpc::ServerWriter<v1::WatchEventsResponse>& writer) {
-    const auto visible = [&](const std::string& group) {
-      return group.empty() || backends_.rules.CheckWatch(who, group).ok();
+    const auto visible = [&](const monitor::Event& event) {
+      const bool own = event.kind != monitor::EventKind::kPeer || who.admin() || who.node() ||
+                       event.owner == OwnerOf(who);
+      if (event.group.empty()) return own;
+      const auto viewer = backends_.rules.Admit(who, event.group, /*joins=*/false);
+      return viewer.ok() && (own || viewer->shared);
     };
-    const auto nodes =
-        follow && visible(directory::kNodesGroup) ? backends_.monitor->FollowNodes() : nullptr;
+    const auto nodes = follow && visible({.group = directory::kNodesGroup})
+                           ? backends_.monitor->FollowNodes()
+                           : nullptr;
     monitor::EventLog::Counts cursor{};
     for (bool first = true; !context.IsCancelled(); first = false) {
       const monitor::EventLog::Batch batch =
@@ -100,7 +105,7 @@ class MonitorService final : public v1::Monitor::Service {
       v1::WatchEventsResponse response;
       response.set_missed(batch.missed);
       for (const monitor::Event& source : batch.events) {
-        if (!visible(source.group)) continue;
+        if (!visible(source)) continue;
         v1::DaemonEvent& event = *response.add_events();
         event.set_time(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", source.time, absl::UTCTimeZone()));
         event.set_kind(monitor::kEventKindNames[static_cast<size_t>(source.kind)]);

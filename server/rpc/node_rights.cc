@@ -73,4 +73,24 @@ bool NodeLeases::Holds(const access::Principal& caller, uint64_t lease) {
   return caller.admin() || deadlines_[caller.certificate].contains(lease);
 }
 
+void NodeLeases::RemoveForbiddenMembers(directory::Backend& backend,
+                                        const access::GroupRules& rules) {
+  const std::lock_guard lock(mutex_);
+  const auto groups = backend.ListGroups("", SIZE_MAX);
+  if (!groups.ok()) return;
+  for (const directory::GroupSummary& group : *groups) {
+    const auto rule = rules.Find(group.name);
+    if (rule == nullptr || rule->nodes == access::GroupRule().nodes) continue;
+    std::map<std::string, std::vector<directory::Member>> by_node;
+    const auto members = backend.ListMembers(group.name, "", SIZE_MAX);
+    if (!members.ok()) continue;
+    for (const directory::Member& member : *members) by_node[member.node].push_back(member);
+    for (const auto& [node, its_members] : by_node) {
+      if (rules.CheckNode(node, group.name).ok() || !deadlines_.contains(node)) continue;
+      for (const auto& [lease, deadline] : deadlines_.at(node))
+        backend.Leave(lease, group.name, its_members).IgnoreError();
+    }
+  }
+}
+
 }  // namespace rdmad::rpc

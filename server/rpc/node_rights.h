@@ -28,6 +28,8 @@ class NodeLeases {
                                          const access::Principal& caller, uint64_t lease);
   absl::Status Revoke(directory::Backend& backend, const access::Principal& caller, uint64_t lease);
   bool Holds(const access::Principal& caller, uint64_t lease);
+  // `backend` must be in this process, since it is read whole.
+  void RemoveForbiddenMembers(directory::Backend& backend, const access::GroupRules& rules);
 
  private:
   std::mutex mutex_;

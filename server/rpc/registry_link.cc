@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "common/base/text.h"
+#include "common/os/socket_target.h"
 
 namespace rdmad::rpc {
 
@@ -45,9 +45,10 @@ std::shared_ptr<grpc::Channel> RegistryLink::OpenChannel() {
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // A shared subchannel would bring the last channel's back-off with it.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  const std::string uri =
-      "unix:" + absl::StrReplaceAll(place_, {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}});
-  return grpc::CreateCustomChannel(uri, grpc::InsecureChannelCredentials(), arguments);
+  const auto target = std::make_shared<os::SocketTarget>(place_);
+  const auto channel =
+      grpc::CreateCustomChannel(target->uri(), grpc::InsecureChannelCredentials(), arguments);
+  return {channel.get(), [channel, target](grpc::Channel*) {}};
 }
 
 absl::Status RegistryLink::Explain(const absl::Status& failure) {

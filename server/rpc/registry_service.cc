@@ -5,7 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "rdmad/v1/registry.grpc.pb.h"
 #include "server/directory/validation.h"
 #include "server/rpc/convert.h"
 #include "server/rpc/directory_convert.h"
@@ -51,7 +50,7 @@ absl::Status RegisterMembers(Backend& backend, const Principal& caller,
   return absl::OkStatus();
 }
 
-class RegistryService final : public v1::Registry::Service {
+class RegistryService final : public Registry {
  public:
   RegistryService(absl::StatusOr<Backend*> backend, access::GroupRules rules, size_t max_feeds)
       : backend_(std::move(backend)),
@@ -119,8 +118,11 @@ class RegistryService final : public v1::Registry::Service {
   grpc::Status ListGroups(grpc::ServerContext* context, const v1::ListRequest* request,
                           v1::ListGroupsResponse* response) override {
     return Serve(*context, [&](Backend& backend, const Principal& caller) {
-      const auto check = [&](const auto& group) { return CheckGroupUse(rules_, caller, group); };
-      const VisibleGroups<Backend> groups{backend, check};
+      const auto count = [&](directory::GroupSummary& group) {
+        if (!CheckGroupUse(rules_, caller, group.name).ok()) group.members = 0;
+        return absl::OkStatus();
+      };
+      const VisibleGroups<Backend> groups{backend, count};
       return FillPage(groups, *request, *response);
     });
   }
@@ -141,11 +143,20 @@ class RegistryService final : public v1::Registry::Service {
     });
   }
 
+  void ApplyRules() override {
+    if (!backend_.ok()) return;
+    leases_.RemoveForbiddenMembers(**backend_, rules_);
+    // Their next feeds are refused what they may no longer watch.
+    feeds_.CancelIf(
+        [&](const Principal& caller) { return caller.node() && rules_.Binds(caller.certificate); });
+  }
+
  private:
   grpc::Status Serve(const grpc::ServerContext& context,
                      absl::FunctionRef<absl::Status(Backend&, const Principal&)> handler) {
     const absl::StatusOr<Principal> caller = IdentifyByConnection(context);
     if (!caller.ok()) return ToGrpc(caller.status());
+    if (const absl::Status valid = CheckNotExpired(*caller); !valid.ok()) return ToGrpc(valid);
     if (!caller->admin() && !caller->node()) {
       return {grpc::PERMISSION_DENIED,
               ToString(*caller) + " cannot act as a daemon; use a certificate of the node role"};
@@ -161,13 +172,12 @@ class RegistryService final : public v1::Registry::Service {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewRegistryService(directory::Backend& backend,
-                                                  access::GroupRules rules, size_t max_feeds) {
+std::unique_ptr<Registry> NewRegistryService(directory::Backend& backend, access::GroupRules rules,
+                                             size_t max_feeds) {
   return std::make_unique<RegistryService>(&backend, std::move(rules), max_feeds);
 }
 
-std::unique_ptr<grpc::Service> NewRegistryReferral(const std::string& node,
-                                                   const std::string& where) {
+std::unique_ptr<Registry> NewRegistryReferral(const std::string& node, const std::string& where) {
   const absl::Status referral = absl::FailedPreconditionError(
       absl::StrCat("node ", Quote(node), " does not hold the directory, and uses the one at ",
                    Quote(where), "; give --directory that place"));

@@ -48,10 +48,7 @@ absl::StatusOr<resources::EntryKey> ReadItem(const v1::EntryKeysRequest::Key& ke
 class ResourcesService final : public v1::Resources::Service {
  public:
   ResourcesService(const Backends& backends, const Authenticator& authenticator)
-      : manager_(backends.manager),
-        endpoints_(backends.endpoints),
-        rules_(backends.rules),
-        authenticator_(authenticator) {}
+      : manager_(backends.manager), endpoints_(backends.endpoints), authenticator_(authenticator) {}
 
 // Get, List and Delete are the same for every kind.
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -140,10 +137,9 @@ class ResourcesService final : public v1::Resources::Service {
                                    v1::AddressVector* response) override {
     return authenticator_.ServeWithPrincipal(
         *context, [&](const Caller& caller, const access::Principal& who) {
-          RDMAD_RETURN_IF_ERROR(rules_.CheckUse(who, request->follow_group(), /*joins=*/false));
           const auto vector = endpoints_.CreateVector(
               caller, request->name(), FromProto(request->protection_domain()),
-              request->follow_group(), FromProto(request->options()));
+              request->follow_group(), FromProto(request->options()), who);
           if (vector.ok()) *response = ToProto(*vector);
           return vector.status();
         });
@@ -239,7 +235,6 @@ class ResourcesService final : public v1::Resources::Service {
 
   resources::Manager& manager_;
   endpoints::Endpoints& endpoints_;
-  const access::GroupRules& rules_;
   const Authenticator& authenticator_;
 };
 

@@ -24,6 +24,7 @@ class AttachServer;
 class Authenticator;
 class Examiner;
 class OpenStreams;
+class Renewals;
 
 // As in DaemonStatus.
 struct CertificateReport {
@@ -46,12 +47,15 @@ struct Backends {
   std::function<CertificateReport()> certificate;
   std::function<absl::StatusOr<ReloadReport>()> reload;  // Without it there is no Config service.
   std::function<absl::StatusOr<std::string>()> export_objects;
+  std::function<std::string(bool with_cause)> config_problem;
   os::Clock::time_point started = os::Clock::now();
   const access::GroupRules& rules;
-  OpenStreams& watches;  // Directory.Watch and Wait.
+  OpenStreams& watches;   // Directory.Watch and Wait, and Monitor.
+  OpenStreams& sessions;  // OpenSession and Exchange.
+  Renewals& renewals;
   resources::Manager& manager;
   directory::Directory& directory;
-  directory::Memberships& memberships;
+  endpoints::Memberships& memberships;
   endpoints::Owners& owners;
   endpoints::Endpoints& endpoints;
   endpoints::Benchmarks& benchmarks;

@@ -11,7 +11,7 @@
 
 namespace rdmad::rpc {
 
-// A source for FillPage that leaves out the groups that a caller may not watch. It filters before
+// A source for FillPage that leaves out the groups in which a caller sees nobody. It filters before
 // the page is cut, so pages stay full and no token names a hidden group.
 template <typename Source>
 struct VisibleGroups {
@@ -20,8 +20,9 @@ struct VisibleGroups {
     std::vector<directory::GroupSummary> visible;
     for (size_t batch = limit;; batch = std::max(limit, kMaxPageSize)) {
       RDMAD_ASSIGN_OR_RETURN(const auto groups, source.ListGroups(after, batch));
-      for (const directory::GroupSummary& group : groups) {
-        if (check(group.name).ok()) visible.push_back(group);
+      for (directory::GroupSummary group : groups) {
+        RDMAD_RETURN_IF_ERROR(count_visible(group));
+        if (group.members != 0) visible.push_back(group);
         if (visible.size() == limit) return visible;
       }
       if (groups.size() < batch) return visible;
@@ -30,7 +31,8 @@ struct VisibleGroups {
   }
 
   Source& source;
-  absl::FunctionRef<absl::Status(const std::string& group)> check;
+  // Lowers the number of members to those that the caller sees.
+  absl::FunctionRef<absl::Status(directory::GroupSummary&)> count_visible;
 };
 
 }  // namespace rdmad::rpc

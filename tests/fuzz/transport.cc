@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tests/fuzz/targets.h"
+#include "tests/support/seeded_secrets.h"
 
 namespace rdmad::fuzz {
 namespace {
@@ -17,13 +18,12 @@ class End final : public transport::Network, public transport::Client {
  public:
   explicit End(uint32_t number)
       : address{{.qpn = number}, number},
-        transport({.mtu = transport::kMinMtu,
-                   .eager_bytes = 700,
-                   .flow_slots = 3,
-                   .stash_slots = 4,
-                   .seed = number},
-                  *this),
-        endpoint_(transport.Open(number, *this)) {}
+        transport(
+            {.mtu = transport::kMinMtu, .eager_bytes = 700, .flow_slots = 3, .stash_slots = 4},
+            *this, secrets),
+        endpoint_(transport.Open(number, *this)) {
+    secrets.believes_all = true;
+  }
 
   void Send(const End& to, uint32_t length) {
     const transport::Message message{.data = Lend(length), .length = length, .user_data = serial_};
@@ -81,6 +81,7 @@ class End final : public transport::Network, public transport::Client {
   uint32_t FreePages() override { return serial_ % 4; }
 
   const transport::Remote address;
+  transport::SeededSecrets secrets{address.incarnation};
   transport::Transport transport;
   Packets sent;
 

@@ -52,6 +52,7 @@ NullHost::NullHost(NullWire& wire, bool with_rc) : wire_(wire) {
   address_.qpn = spec.queue->number();
   address_.incarnation = NewIncarnation();
   spec.address = address_;
+  spec.secrets = &secrets_;
   spec.memory = {NewMemory(spec.bytes(kMtu)).get(), spec.bytes(kMtu)};
   loop_->AddMessagePort(std::move(spec));
 }

@@ -6,6 +6,7 @@
 #include "common/rings/endpoint_rings.h"
 #include "dataplane/engine/loop.h"
 #include "tests/null_host/null_device.h"
+#include "tests/support/seeded_secrets.h"
 
 namespace rdmad::testing {
 
@@ -55,6 +56,7 @@ class NullHost final : engine::Events, engine::MessagePortEvents, engine::RcEven
   std::shared_ptr<NullCompletions> NewCompletions(uint64_t cookie);
 
   NullWire& wire_;
+  transport::SeededSecrets secrets_{NewIncarnation()};
   NullChannel channel_;
   engine::Alarm alarm_;
   std::vector<std::shared_ptr<std::byte>> memory_;

@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 
 import rdmad  # noqa: E402
 from authority import Authority  # noqa: E402
-from harness import Daemon, Process, random_loopback, unique  # noqa: E402
+from harness import SHARED_GROUPS, Daemon, Process, random_loopback, unique  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +27,8 @@ def listening_daemon(authority):
     server = f"{host}:{random.SystemRandom().randint(20000, 30000)}"
     node = unique("node")
     tls = authority.issue(node, folder / node, "--host", host)
-    with contextlib.closing(Daemon(node, flags=["--listen", server, "--tls-dir", tls])) as daemon:
+    flags = ["--listen", server, "--tls-dir", tls, *SHARED_GROUPS]
+    with contextlib.closing(Daemon(node, flags=flags)) as daemon:
         daemon.local = {"run_dir": daemon.run_dir}
         daemon.remote = {"server": server,
                          "tls_dir": authority.issue("app", folder / unique("app"), role="client")}

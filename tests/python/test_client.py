@@ -1,16 +1,19 @@
 """Connecting, groups, the management API, and the daemon's death."""
 
+import contextlib
+import functools
 import select
 import signal
 import socket
 import struct
 import tempfile
 
+import grpc
 import pytest
 
 import rdmad
 from authority import Authority
-from harness import TIMEOUT, wait_until
+from harness import TIMEOUT, Daemon, wait_until
 
 ADDRESS = rdmad.Address(gid="::ffff:127.0.0.9", qpn=7)
 
@@ -144,3 +147,67 @@ def test_the_daemon_dies_and_returns(own_daemon, way, threads):
             pass
         a.close()
         assert [member.name for member in client.members("g")] == ["b"]
+
+
+def test_a_run_directory_may_have_a_comma(daemon, group):
+    odd = daemon.run_dir / "lr=1,seed=2"
+    odd.symlink_to(".")
+    with rdmad.connect(odd) as client, client.open(f"{group}/a"):
+        assert [one.name for one in client.members(group)] == ["a"]
+
+
+def test_a_client_outlasts_its_certificate_only_if_that_is_renewed(daemon, authority, group,
+                                                                   tmp_path):
+    def connect(folder, seconds):
+        authority.sign("/CN=app/OU=rdmad-client", "127.0.0.1", tmp_path / folder, seconds=seconds)
+        return rdmad.connect(server=daemon.remote["server"], tls_dir=tmp_path / folder)
+
+    with connect("renewed", 4) as renewed, connect("stale", 4) as stale:
+        lasting, doomed = renewed.open(f"{group}/lasting"), stale.open(f"{group}/doomed")
+        connect("renewed", 3600).close()
+        with pytest.raises(rdmad.Error, match="expired"):
+            doomed.recv(TIMEOUT)
+        lasting.send("lasting", b"still here")
+        assert lasting.recv(TIMEOUT).data == b"still here"
+        wait_until(lambda: len(renewed.members(group)) == 1, "the other to leave")
+
+
+def test_the_role_is_checked_on_the_connection_that_is_used(daemon, authority, tmp_path,
+                                                            monkeypatch, threads):
+    """The first connection reaches the daemon, and the next a client that poses as one."""
+    host, real_port = daemon.remote["server"].split(":")
+    posed = authority.sign("/CN=poser/OU=rdmad-client", host, tmp_path / "posed", seconds=60)
+    calls = []
+
+    class Recorder(grpc.GenericRpcHandler):
+        def service(self, details):
+            calls.append(details.method)
+
+    poser = grpc.server(threads, [Recorder()])
+    port = poser.add_secure_port(f"{host}:0", grpc.ssl_server_credentials(
+        [((posed / "tls.key").read_bytes(), (posed / "tls.crt").read_bytes())]))
+    poser.start()
+    connect = functools.partial(socket.create_connection, (host, int(real_port)))
+    monkeypatch.setattr(socket, "create_connection", lambda _, timeout: connect(timeout))
+    with pytest.raises(rdmad.PermissionDeniedError, match="different certificates"):
+        rdmad.connect(server=f"{host}:{port}", tls_dir=daemon.remote["tls_dir"])
+    poser.stop(None)
+    assert calls == ["/grpc.health.v1.Health/Check"]
+
+
+def test_a_program_is_told_that_its_name_was_taken_while_its_lease_had_expired(own_daemon):
+    with contextlib.closing(Daemon(directory=own_daemon, flags=["--lease", 1])) as frozen, \
+            rdmad.connect(frozen.run_dir) as old, rdmad.connect(own_daemon.run_dir) as new:
+        leader, published = old.open("g/leader"), old.join("g/published", ADDRESS)
+        kept, command = old.open("g/kept"), frozen.spawn("recv", "g/cli").wait_for_stderr("ready")
+        frozen.process.freeze()
+        wait_until(lambda: not new.members("g"), "the lease to expire")
+        successors = new.open("g/leader"), new.open("g/cli"), new.join("g/published", ADDRESS)
+        frozen.process.popen.send_signal(signal.SIGCONT)
+        for call in lambda: leader.recv(TIMEOUT), lambda: leader.send("kept", b"", TIMEOUT):
+            with pytest.raises(rdmad.NameTakenError):
+                call()
+        assert command.wait() == 1 and "name" in command.stderr
+        assert not published.joined
+        kept.send("leader", b"to the new one")
+        assert successors[0].recv(TIMEOUT).data == b"to the new one"

@@ -21,6 +21,8 @@ SANITIZED = "SANITIZED" in os.environ
 FULL_SIZE = "RDMAD_FULL_SIZE" in os.environ
 # Only a failing test waits this long.
 TIMEOUT = 90 if TEST_DEVICE else 30
+# For a daemon on which different owners must meet.
+SHARED_GROUPS = ["--config", ROOT / "tests" / "data" / "config" / "shared-groups.toml"]
 
 
 def random_loopback():

@@ -4,12 +4,13 @@ import contextlib
 import os
 import queue
 import socket
+import types
 
 import pytest
 
 from api import MESSAGES, Client, Code, Service, codes, collect, member, pages, ref, refused
 from authority import Authority
-from harness import Daemon, failed, random_loopback, unique, wait_until
+from harness import BIN, Daemon, Process, failed, random_loopback, unique, wait_until
 
 pytest_plugins = ["api_fixtures"]
 pytestmark = pytest.mark.host_only
@@ -221,6 +222,31 @@ def test_a_node_has_at_most_64_leases(connect):
     assert registry.GrantLease(period_ms=60_000).id not in leases
 
 
+def test_expiry_ends_sessions_streams_and_members_unless_it_was_renewed(site, closing):
+    group = unique("joinable")
+
+    def receiver(name, tls):
+        process = Process([BIN / "rdmactl", "--server", site.address, "--tls-dir", tls, "recv",
+                           f"{group}/{name}"])
+        closing(types.SimpleNamespace(close=process.kill))
+        return process.wait_for_stderr("ready")
+
+    subject = "/CN=front-1/OU=rdmad-client"
+    renewed_tls = site.sign(subject, seconds=5)
+    renewed = receiver("renewed", renewed_tls)
+    site.authority.sign(subject, site.host, renewed_tls, seconds=3600)
+    tls = site.sign(subject, seconds=5)
+    expired = receiver("expired", tls)
+    client = closing(Client(site.address, tls_dir=tls)).open_session()
+    client.directory.Join(group=group, members=[member("published")])
+    with refused(Code.UNAUTHENTICATED, "expired", "renew"):
+        next(client.session)
+    assert expired.wait() == 1 and "expired" in expired.stderr
+    wait_until(lambda: list(site.daemon.members(group)) == ["renewed"], "the others to leave")
+    site.daemon.ok("send", f"{group}/renewed", stdin=b"still here")
+    assert renewed.stdout == b"still here"
+
+
 def test_expiry_ends_calls_watches_and_feeds(site, closing):
     node = closing(Client(site.address, tls_dir=site.sign("/CN=n1/OU=rdmad-node", seconds=4)))
     watch = node.directory.Watch(group=unique("group"))
@@ -252,7 +278,7 @@ def ways_to_watch(client, group):
 
 @pytest.mark.parametrize("kind, may_join, may_watch", [
     ("joinable", True, True), ("visible", False, True), ("closed", False, False),
-    ("unruled", True, True), ("holders", True, True)])
+    ("holders", True, True)])
 def test_rules_cover_every_way_into_a_group(caller, admin, kind, may_join, may_watch):
     group = unique(kind)
     admin.directory.Join(group=group, members=[member("first")])
@@ -273,7 +299,7 @@ def test_a_borrowed_token_brings_no_right_to_join(connect):
 
 
 def test_the_list_of_groups_hides_closed_ones_and_its_pages_stay_full(caller, admin):
-    shown = {unique(kind) for kind in ("a", "joinable", "visible") for _ in range(3)}
+    shown = {unique(kind) for kind in ("holders", "joinable", "visible") for _ in range(3)}
     for group in shown | {unique("closed") for _ in range(7)}:
         admin.directory.Join(group=group, members=[member("a")])
     listed = list(pages(caller.directory.ListGroups, page_size=2))

@@ -191,7 +191,7 @@ def test_another_user_in_the_daemons_group_is_a_client_and_no_more(alpha, operat
         with refused(Code.UNAVAILABLE, "Permission denied"):
             closing(Client(alpha.admin_socket)).admin.GetStatus()
     assert f"uid {STRANGER}, pid {os.getpid()}" in endpoint.info.queue_pair.owner
-    exchange(endpoint, root.open(group, "root"))
+    exchange(endpoint, session.open(group, "friend"))
     assert session.attachment.ask(REGION, region.handle).code == Code.NOT_FOUND.value[0]
     assert root.attachment.get(REGION, region.handle).bytes == 1
     operator.resources.DeleteMemoryRegion(**ref(region))

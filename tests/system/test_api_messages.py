@@ -171,9 +171,10 @@ def test_a_restarted_peer_gets_nothing_meant_for_its_predecessor(alpha, beta, ca
 
 
 @host_only
-def test_a_dead_peer_times_out(alpha, start_daemon, call):
-    doomed = start_daemon()
-    ann, bob = call(alpha, "ann"), call(doomed)
+def test_a_dead_peer_times_out(start_daemon, call):
+    survivor = start_daemon()
+    doomed = start_daemon(directory=survivor, flags=["--lease", 60])
+    ann, bob = call(survivor, "ann"), call(doomed)
     pass_message(ann, bob, bob.address, b"alive")
     doomed.kill()
     ann.send(bob.address, b"dead")

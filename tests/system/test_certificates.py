@@ -11,8 +11,8 @@ import subprocess
 
 import pytest
 
-from harness import (BIN, Daemon, Process, failed, random_loopback, run, succeeded, unique,
-                     wait_until)
+from harness import (BIN, SHARED_GROUPS, Daemon, Process, failed, random_loopback, run, succeeded,
+                     unique, wait_until)
 
 pytestmark = pytest.mark.host_only
 
@@ -66,7 +66,8 @@ class Site:
         issue(self.authority, self.admin, "alice", "admin")
         issue(self.authority, self.client, "shop")
         self.server = f"{self.host}:{self.port}"
-        self.daemon = Daemon("far", flags=["--listen", self.server, "--tls-dir", self.node])
+        self.daemon = Daemon("far", flags=["--listen", self.server, "--tls-dir", self.node,
+                                           *SHARED_GROUPS])
         self._spawned = []
 
     def run(self, *args, tls=None, **options):

@@ -120,7 +120,7 @@ def test_foreign_and_newer_records_are_passed_over(cluster, workload):
     start = f"{cluster.etcd_prefix}+members/{workload.group},"
     record = etcd.value(start + "sender.stays")
     assert b" version=1 " in record
-    newer = record.replace(b"sender.stays", b"newer").replace(b"version=1", b"version=2")
+    newer = record.replace(b"sender.stays", b"newer").replace(b"version=1", b"version=3")
     strays = {"foreign": b"\xff\x1b[2J another program's", "copied": record, "cut": record[:40],
               "newer": newer}
     for name, value in strays.items():

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 
 import pytest
 
@@ -149,3 +150,21 @@ def test_daemons_that_start_before_the_directory_wait_for_it(cluster, start_work
         wait_until(lambda: set(identities(node.json("av", "show", "early")["entries"]))
                    == {"by-hand", *cluster.nodes}, "the early vector to fill")
     workload.finish()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root to act as other users")
+def test_two_users_never_meet_across_hosts(cluster):
+    def user(uid):
+        return {"user": uid, "group": os.getegid(), "extra_groups": []}
+
+    cluster.start_all()
+    sender, receiver = cluster["sender"], cluster["receiver"]
+    for node in sender, receiver:
+        node.run_dir.chmod(0o755)
+    stranger = receiver.spawn("recv", "shop/cache", **user(61002)).wait_for_stderr("ready")
+    failed(sender.run("send", "shop/cache", **user(61001)), "[[groups]]", "uid:61001")
+    assert sender.json("group", "show", "shop", **user(61001))["members"] == []
+    service = receiver.spawn("recv", "shop/cache", **user(61001)).wait_for_stderr("ready")
+    sender.ok("send", "shop/cache", stdin=b"order", **user(61001))
+    assert (service.stdout, stranger.stdout) == (b"order", b"")
+    assert len(sender.json("group", "show", "shop")["members"]) == 2

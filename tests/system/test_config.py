@@ -108,6 +108,8 @@ def test_the_manuals_example_is_valid(folder, authority):
     ("spin = -1", 2, "always"),
     ('node = "a/b"', 2, "not valid"),
     ('cpus = "zero"', 2, "CPU list"),
+    ('cpus = "1000"', 2, "CPU 1000"),
+    ('metrics = "198.51.100.77:9471"', 1, "198.51.100.77"),
     ('listen = "localhost"', 2, "no port"),
     ('listen = "localhost:1"', 2, "needs --tls-dir"),
     ('tls_dir = "nowhere"', 1, "nowhere"),
@@ -140,8 +142,8 @@ def test_tcp_needs_tls_and_a_whole_address(folder, flags, code, phrases):
 
 
 def test_a_daemon_starts_only_with_a_certificate_that_suits_it(folder, authority):
-    def refuse(tls, *phrases, flags=()):
-        failed(start_in_vain(folder, "--tls-dir", tls, *flags), *phrases)
+    def refuse(tls, *phrases, flags=(), code=1):
+        failed(start_in_vain(folder, "--tls-dir", tls, *flags), *phrases, code=code)
         assert not (folder / "run").exists()
 
     host = random_loopback()
@@ -153,6 +155,7 @@ def test_a_daemon_starts_only_with_a_certificate_that_suits_it(folder, authority
     refuse(node, 'node "a"', "leave --node out",
            flags=["--node", "b", "--directory", f"{host}:{PORT}"])
     succeeded(check("--tls-dir", node, "--node", "b"))
+    refuse(node, "--etcd-tls-dir", flags=["--directory", f"etcd:https://{host}:{PORT}"], code=2)
     succeeded(check("--directory", f"etcd:https://{host}:{PORT}",
                     "--etcd-tls-dir", folder / "plain"))
 

@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from api import MAX_BATCH, Client, Code, address, codes, ref, refused
+from api import MAX_BATCH, Client, Code, address, codes, member, ref, refused
 from authority import Authority
 from harness import FULL_SIZE, failed, memory_cap, random_loopback, run, unique, wait_until
 from rings import HELLO, Attachment
@@ -17,7 +17,8 @@ pytestmark = pytest.mark.host_only
 
 MEMORY_CAP = memory_cap(2)
 DEFAULTS = {"endpoints": 4096, "vector_entries": 2_000_000, "address_handles": 4096,
-            "sessions": 1024, "objects": 65_536}
+            "sessions": 1024, "objects": 65_536, "groups": 1000, "members": 250_000,
+            "watches": 512}
 
 
 @pytest.fixture
@@ -61,6 +62,40 @@ def test_a_uids_sessions_share_a_quota_and_get_it_back(with_quota, new_client, c
     first.end_session()
     wait_until(lambda: operator.objects()["sessions"] == 1, "the session to end")
     make_second()
+
+
+@pytest.mark.parametrize("name", ["groups", "members"])
+def test_groups_and_members(with_quota, closing, name):
+    daemon, client, limit = with_quota(name)
+
+    def join(number, caller=client):
+        group = f"g{number if name == 'groups' else 0}"
+        return caller.directory.Join(group=group, members=[member(f"m{number}")]).results[0].status
+
+    assert {join(number).code for number in range(limit)} == {0}
+    assert f"quota of {limit} {name}" in join(limit).message
+    assert join(limit, closing(Client(daemon.admin_socket))).code == 0
+    client.directory.Leave(group="g0", members=[{"name": "m0"}])
+    assert join(limit + 1).code == 0
+
+
+def test_a_user_with_all_its_watches_leaves_the_admin_its_own(with_quota):
+    daemon, client, limit = with_quota("watches")
+    watches = [client.directory.Watch(group="g") for _ in range(limit)]
+    for watch in watches:
+        next(watch)
+    with past_quota("watches", limit):
+        next(client.directory.Watch(group="g"))
+    daemon.ok("top", "-c", 1, "-i", 0.1)
+    daemon.ok("events", "--no-follow")
+
+
+def test_descriptors(start_daemon, new_client):
+    client = new_client(start_daemon(flags=["--quota", "descriptors=6"]))
+    for _ in range(2):
+        client.resources.CreateCompletionQueue()
+    with past_quota("descriptors", 6):
+        client.resources.CreateCompletionQueue()
 
 
 def test_vector_entries(with_quota):

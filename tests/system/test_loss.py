@@ -43,7 +43,8 @@ def test_data_arrives_intact_through_loss(namespace, start_daemon, tmp_path, mak
 def test_bad_packets_are_counted_and_harm_nothing(start_daemon, closing):
     ours, theirs = random_loopback(), random_loopback()
     daemon = start_daemon(device=f"soft:{theirs}")
-    ann, bob = closing(Call(start_daemon())).open(), closing(Call(daemon)).open()
+    ann = closing(Call(start_daemon(directory=daemon))).open()
+    bob = closing(Call(daemon)).open()
     pass_message(ann, bob, bob.address, b"before")
 
     header = b"\x02" + bytes(11)

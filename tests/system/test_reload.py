@@ -183,7 +183,7 @@ def test_objects_wait_for_their_port_which_a_subnet_selects(start):
         assert daemon.json("reload") == {"changes": [], "waiting": []}
 
 
-def test_new_rules_refuse_calls_and_end_watches_but_keep_members(start, config, closing):
+def test_new_rules_refuse_calls_and_end_watches_and_members(start, config, closing):
     daemon = start("")
     client = closing(Client(daemon.client_socket)).open_session()
     client.directory.Join(group="g", members=[member("early")])
@@ -195,7 +195,22 @@ def test_new_rules_refuse_calls_and_end_watches_but_keep_members(start, config, 
         next(watch)
     with refused(Code.PERMISSION_DENIED, "may not join"):
         client.directory.Join(group="g", members=[member("late")])
-    assert list(daemon.members("g")) == ["early"]
+    assert daemon.members("g") == {}
+
+
+def test_status_and_doctor_report_a_failed_reload_until_one_succeeds(start, config, closing):
+    daemon = start("")
+    for text, *phrases in [("leese = 3", "next start would refuse", "leese"),
+                           ('cpus = "1000"', "next start would refuse", "CPU 1000"),
+                           ("lease = 3", "reload failed", "restart")]:
+        config.write_text(text)
+        failed(daemon.run("reload"))
+        for report in daemon.json("status")["config_problem"], daemon.run("doctor").stdout:
+            assert all(phrase in report for phrase in phrases), report
+    assert "lease" not in closing(Client(daemon.client_socket)).admin.GetStatus().config_problem
+    config.write_text("")
+    daemon.ok("reload")
+    assert not daemon.json("status").get("config_problem")
 
 
 def test_a_reload_starts_and_stops_the_metrics(start, config):

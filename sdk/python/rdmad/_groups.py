@@ -185,8 +185,17 @@ class Membership(_process.Closable):
 
     @property
     def joined(self) -> bool:
-        """False while the daemon is away, and after close()."""
-        return not (self._connection.inherited() or self._stopped.is_set()) and self._link.alive()
+        """False while the daemon is away or the name is not ours, and after close()."""
+        if self._connection.inherited() or self._stopped.is_set() or not self._link.alive():
+            return False
+        try:
+            holder = self._link.call("Directory", "Resolve", group=self._group,
+                                     name=self.member.name)
+        except errors.UnavailableError:  # Without the directory, nobody can take the name.
+            return self._link.alive()
+        except errors.Error:
+            return False
+        return bool(holder.address.incarnation == self.member.address.incarnation)
 
     def _join(self) -> Link:
         link = self._connection.link()

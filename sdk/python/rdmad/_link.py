@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import ctypes
 import functools
@@ -16,7 +17,7 @@ from typing import Any, Callable, Iterator
 import grpc  # type: ignore
 from google.protobuf import descriptor_pb2, symbol_database  # type: ignore
 
-from . import _native, _tls, errors
+from . import _native, _process, _tls, errors
 from ._target import Target
 from .errors import Error
 from .v1 import admin_pb2, directory_pb2, endpoints_pb2, messages_pb2, resources_pb2
@@ -63,6 +64,18 @@ def methods(service: str) -> dict[str, Any]:
             for method in each.method}
 
 
+def _renew(target: Target, shown: list[bytes], metadata: list[tuple[str, str]],
+           ended: threading.Event) -> None:
+    """Shows the daemon each new certificate, so that the session outlasts the old one."""
+    while not ended.wait(0.5):
+        with contextlib.suppress(Error, grpc.RpcError):  # The files may be half replaced.
+            if _tls.read_files(target) != shown:
+                fresh = _tls.CheckedChannel(target, _OPTIONS)
+                with fresh.channel as channel:
+                    channel.unary_unary("/rdmad.v1.Admin/GetStatus")(b"", 5, metadata)
+                shown = fresh.files
+
+
 class Stream(Iterator[Any]):
     """The responses of a call. cancel() is safe from any thread."""
 
@@ -91,15 +104,25 @@ class Link:
         _grpc_objects.add(self)
         self._target = target
         self._closed: Error | None = None
+        self._checked: _tls.CheckedChannel | None = None
         self._metadata: list[tuple[str, str]] = []
         self._session = ctypes.c_void_p() if target.server else local_session()
         token = self._connect_remotely() if target.server else self._connect_locally()
         self._metadata = [("rdmad-session", token)]
+        if self._checked is not None:
+            ended = threading.Event()
+            self._session_call.add_done_callback(lambda _: ended.set())
+            _process.in_background(functools.partial(
+                _renew, target, self._checked.files, self._metadata, ended))
 
     def _connect_locally(self) -> Any:
         path = os.path.join(self._target.run_dir, "admin.sock")
         if not os.access(path, os.W_OK, effective_ids=True):
             path = os.path.join(self._target.run_dir, "client.sock")
+        if "," in path:  # gRPC splits a target at each comma, however it is escaped.
+            folder = os.open(self._target.run_dir, os.O_PATH)
+            weakref.finalize(self, os.close, folder)
+            path = f"/proc/self/fd/{folder}/{os.path.basename(path)}"
         self._channel = grpc.insecure_channel(
             "unix:" + urllib.parse.quote(os.fsencode(path)),
             [*_OPTIONS, ("grpc.default_authority", "localhost")])
@@ -107,9 +130,8 @@ class Link:
 
     def _connect_remotely(self) -> Any:
         target = self._target
-        credentials = grpc.ssl_channel_credentials(*_tls.checked_credentials(target))
-        self._channel = grpc.secure_channel("dns:///" + target.server, credentials,
-                                            _OPTIONS + _REMOTE_OPTIONS)
+        self._checked = _tls.CheckedChannel(target, _OPTIONS + _REMOTE_OPTIONS)
+        self._channel = self._checked.channel
         silence: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._session_call = self._start("Endpoints", "OpenSession", iter(silence.get, None), None)
         self._session_call.add_done_callback(lambda _: silence.put(None))
@@ -168,6 +190,8 @@ class Link:
     def _start(self, service: str, name: str, request: Any, timeout: float | None, /,
                **fields: Any) -> Any:
         _check_not_forked()
+        if self._checked is not None and not self._checked.connected():
+            raise copy.copy(self._closed) or self.gone_error()
         method = methods(service)[name]
         takes, gives = (symbol_database.Default().GetSymbol(message[1:])
                         for message in (method.input_type, method.output_type))

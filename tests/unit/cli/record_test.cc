@@ -22,7 +22,7 @@ TEST(Record, PrintsZeroValuesAndFlattensTheAddress) {
   EXPECT_EQ(Record(member).Json(),
             R"({"name":"cache","gid":"","protocol":"roce_v2","lid":0,"qpn":0,"qkey":0,"pkey":0,)"
             R"("sl":0,"mtu":0,"incarnation":"18446744073709551615","blob":"/w==","node":"",)"
-            R"("ports":[],"problem":""})");
+            R"("ports":[],"problem":"","owner":""})");
 }
 
 TEST(Record, WideCountersAreNumbersInNameOrder) {

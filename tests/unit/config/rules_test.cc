@@ -14,11 +14,11 @@ Principal Holder(const std::string& name, tls::Role role = tls::Role::kClient) {
 }
 
 std::string Rights(const GroupRules& rules, const Principal& caller, const std::string& group) {
-  return std::string(rules.CheckJoin(caller, group).ok() ? "j" : "") +
-         (rules.CheckWatch(caller, group).ok() ? "w" : "");
+  return std::string(rules.Admit(caller, group, true).ok() ? "j" : "") +
+         (rules.Admit(caller, group, false).ok() ? "w" : "");
 }
 
-TEST(GroupRules, TheFirstMatchDecidesAndNoMatchIsOpen) {
+TEST(GroupRules, TheFirstMatchDecidesAndNoMatchRefusesNobody) {
   const GroupRules rules("here", {{.name = "team-a", .join = {{.uid = 1}}, .watch = {{.uid = 2}}},
                                   {.name = "team-?", .join = {{.uid = 3}}}});
   EXPECT_EQ(Rights(rules, User(1), "team-a"), "jw");
@@ -47,17 +47,18 @@ TEST(GroupRules, NodesBindEvenAdminsButNotTheGroupOfNodes) {
   const GroupRules outside("web1", list);
   EXPECT_EQ(Rights(inside, kAdmin, "g"), "jw");
   EXPECT_EQ(Rights(outside, kAdmin, "g"), "");
-  EXPECT_TRUE(inside.CheckWatch(Holder("gpu2", tls::Role::kNode), "g").ok());
-  EXPECT_FALSE(inside.CheckWatch(Holder("web1", tls::Role::kNode), "g").ok());
+  EXPECT_TRUE(inside.Admit(Holder("gpu2", tls::Role::kNode), "g", false).ok());
+  EXPECT_FALSE(inside.Admit(Holder("web1", tls::Role::kNode), "g", false).ok());
   EXPECT_TRUE(inside.CheckNode("web1", "nodes").ok());
 }
 
 TEST(GroupRules, ARefusalSaysWhatToAddWhere) {
   const GroupRules rules("here", {{.name = "g*"}});
-  EXPECT_EQ(rules.CheckJoin(User(7), "g1"),
+  EXPECT_EQ(rules.Admit(User(7), "g1", true).status(),
             absl::PermissionDeniedError("uid 7 may not join group \"g1\"; add \"uid:7\" to `join` "
                                         "of the rule \"g*\" in the config of node \"here\""));
-  EXPECT_TRUE(absl::IsInvalidArgument(rules.CheckWatch(User(7), std::string("x\0g", 3))));
+  EXPECT_TRUE(
+      absl::IsInvalidArgument(rules.Admit(User(7), std::string("x\0g", 3), false).status()));
 }
 
 }  // namespace

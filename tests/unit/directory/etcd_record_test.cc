@@ -62,6 +62,18 @@ TEST_F(StoredRecord, VersionOneIsReadAndWrittenAsInTheGoldenFile) {
   EXPECT_EQ(keys.Epoch(), "/rdmad/+epoch");
 }
 
+TEST_F(StoredRecord, VersionTwoIsReadAndWrittenAsInTheGoldenFile) {
+  std::ifstream file(RDMAD_TEST_DATA "/etcd/member-v2.txt");
+  std::getline(file, key_);
+  std::getline(file, record_);
+  directory::Member member = Expected();
+  member.name = "rank-3+uid:1000";
+  member.owner = "uid:1000";
+  EXPECT_EQ(DecodeRecord("job.7", member.name, record_).value(), member);
+  EXPECT_EQ(EncodeRecord("job.7", member), record_);
+  EXPECT_EQ(Keys::Under("/rdmad")->Member("job.7", member.name), key_);
+}
+
 TEST_F(StoredRecord, UnknownFieldsAndALineEndAreIgnored) {
   EXPECT_EQ(DecodeWith(" node=", " nodes=4 flag node=").value(), Expected());
   EXPECT_EQ(DecodeWith(",qpn=", ",speed=400,qpn=").value(), Expected());
@@ -69,7 +81,7 @@ TEST_F(StoredRecord, UnknownFieldsAndALineEndAreIgnored) {
 }
 
 TEST_F(StoredRecord, ALaterVersionIsToldFromAForeignRecord) {
-  EXPECT_TRUE(absl::IsUnimplemented(Decode("rdmad-member version=2 \xff").status()));
+  EXPECT_TRUE(absl::IsUnimplemented(Decode("rdmad-member version=3 \xff").status()));
   const std::pair<const char*, const char*> damages[] = {
       {"rdmad-member", "other"}, {"version=1", "version=0"},
       {"job.7", "job.8"},        {"rank-3", "rank-4"},

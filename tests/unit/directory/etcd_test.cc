@@ -124,7 +124,7 @@ TEST_F(Etcd, ForeignAndNewerRecordsAreLeftAloneAndLoggedOnce) {
   const Stranger strangers[] = {
       {"garbage", "\xff\x1b[2J", lease_, "etcdctl del"},
       {"misplaced", EncodeRecord("other", NewMember("misplaced")), lease_, "group \"other\""},
-      {"newer", "rdmad-member version=2", lease_, "upgrade rdmad"},
+      {"newer", "rdmad-member version=3", lease_, "upgrade rdmad"},
       {"unleased", EncodeRecord("g", NewMember("unleased")), 0, "no lease"}};
   for (const Stranger& stranger : strangers) {
     const std::string key = TestEtcd::Key(stranger.name);
@@ -262,7 +262,9 @@ TEST_F(Etcd, AWipeStartsAnEpochAndARestartDoesNot) {
 }
 
 TEST_F(Etcd, ARestoreStartsAnEpochAndEndsTheLeasesThatItBroughtBack) {
-  for (const bool passes_old_revision : {false, true}) {
+  // etcd's guide advises the last: to skip revisions, and to mark them as compacted.
+  for (const auto& [passes_old_revision, compacts] :
+       {std::pair(false, false), {true, false}, {true, true}}) {
     const uint64_t epoch = Epoch();
     lease_ = backend_->Grant(seconds(100)).value().id;
     const std::string backup = etcd_.data() + ".backup";
@@ -278,6 +280,7 @@ TEST_F(Etcd, ARestoreStartsAnEpochAndEndsTheLeasesThatItBroughtBack) {
     std::filesystem::rename(backup, etcd_.data());
     etcd_.Start();
     if (passes_old_revision) PassRevision(revision);
+    if (compacts) etcd_.Compact();
     EXPECT_NE(Epoch(), epoch);
     EXPECT_TRUE(etcd_.Connect()->Renew(lease_).ok());
     EXPECT_TRUE(absl::IsNotFound(backend_->Renew(lease_).status()));

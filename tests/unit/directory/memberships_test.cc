@@ -1,4 +1,4 @@
-#include "server/directory/memberships.h"
+#include "server/endpoints/memberships.h"
 
 #include "server/directory/errands.h"
 #include "server/directory/leased_directory.h"
@@ -7,6 +7,8 @@
 namespace rdmad::directory {
 namespace {
 
+using endpoints::kAnAdmin;
+using endpoints::Memberships;
 using testing::ElementsAre;
 using testing::IsEmpty;
 
@@ -18,14 +20,16 @@ class MembershipsTest : public testing::Test {
   }
 
   absl::Status Join(uint64_t owner, const Member& member, const std::string& group = "g") {
-    return memberships_.Join(owner, group, {&member, 1}).at(0);
+    return memberships_.Join(owner, kAnAdmin, group, {&member, 1}).at(0);
   }
   std::vector<Member> Members() { return store_->ListMembers("g", "", 100).value(); }
 
   ManualStore store_;
   std::unique_ptr<Directory> directory_ =
       OpenDirectory(*store_, "node", kDefaultLeasePeriod).value();
-  Memberships memberships_{*directory_};
+  access::GroupRules rules_{"node", {}};
+  resources::Accounts accounts_{resources::DefaultQuotas()};
+  Memberships memberships_{*directory_, rules_, accounts_};
 };
 
 TEST_F(MembershipsTest, RefusesBadMembersOneByOne) {
@@ -36,7 +40,7 @@ TEST_F(MembershipsTest, RefusesBadMembersOneByOne) {
   batch[3].address.incarnation = 0;
   batch[4].blob.resize(kMaxBlobBytes + 1);
   batch[5].blob.resize(kMaxBlobBytes);
-  const std::vector<absl::Status> results = memberships_.Join(1, "g", batch);
+  const std::vector<absl::Status> results = memberships_.Join(1, kAnAdmin, "g", batch);
   for (size_t i = 0; i < 5; ++i) EXPECT_TRUE(absl::IsInvalidArgument(results.at(i))) << i;
   EXPECT_TRUE(results.at(5).ok());
   EXPECT_THAT(Members(), ElementsAre(batch[5]));
@@ -82,19 +86,29 @@ class MockDirectory : public Directory {
     return health();
   }
   std::unique_ptr<Subscription> Subscribe(const std::string&, Watcher) override { return nullptr; }
+  std::unique_ptr<Subscription> SubscribeAs(const Viewer&, const std::string&, Watcher) override {
+    return nullptr;
+  }
+  void OnDisplaced(std::function<void(const std::string&, const Member&)>) override {}
+  std::unique_ptr<Subscription> ShareSecret(std::string,
+                                            std::function<void(const std::string&)>) override {
+    return nullptr;
+  }
   absl::Status health() const override { return absl::UnimplementedError(""); }
 };
 
 TEST(Memberships, UndoesAJoinWhoseOwnerWentMeanwhile) {
   MockDirectory directory;
-  Memberships memberships(directory);
+  const access::GroupRules rules;
+  resources::Accounts accounts(resources::DefaultQuotas());
+  Memberships memberships(directory, rules, accounts);
   memberships.AddOwner(1);
   EXPECT_CALL(directory, Join).WillOnce([&] {
     memberships.RemoveOwner(1);
     return std::vector<absl::Status>(1);
   });
   EXPECT_CALL(directory, Leave("g", testing::SizeIs(1)));
-  EXPECT_TRUE(absl::IsFailedPrecondition(memberships.Join(1, "g", NewMembers(1)).at(0)));
+  EXPECT_TRUE(absl::IsFailedPrecondition(memberships.Join(1, kAnAdmin, "g", NewMembers(1)).at(0)));
 }
 
 }  // namespace

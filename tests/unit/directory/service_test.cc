@@ -50,10 +50,12 @@ class Service : public testing::Test {
   std::unique_ptr<rpc::DirectoryHost> host_ =
       rpc::DirectoryHost::Create("", "here", kDefaultLeasePeriod).value();
   Directory& directory_ = host_->directory();
-  Memberships memberships_{directory_};
-  resources::Sessions sessions_;
-  rpc::Authenticator authenticator_{sessions_, rpc::IdentifyByConnection};
   access::GroupRules rules_;
+  resources::Accounts accounts_{resources::DefaultQuotas()};
+  endpoints::Memberships memberships_{directory_, rules_, accounts_};
+  rpc::Renewals renewals_;
+  resources::Sessions sessions_;
+  rpc::Authenticator authenticator_{sessions_, renewals_, rpc::IdentifyByConnection};
   rpc::OpenStreams watches_{2, "watches"};
   rpc::DirectoryService service_{directory_, memberships_, rules_, watches_, authenticator_};
   ScratchSocket socket_;

@@ -56,8 +56,8 @@ TEST(SharedMemory, CannotBeResizedOrSealedFurther) {
 }
 
 TEST(PacketSocket, RefusesAPathThatWouldBeCut) {
-  EXPECT_TRUE(
-      Fails(ListenOnPacketSocket(std::string(108, 'p')), Code::kInvalidArgument, "shorter"));
+  EXPECT_TRUE(Fails(ListenOnUnixSocket(std::string(108, 'p'), SOCK_SEQPACKET),
+                    Code::kInvalidArgument, "shorter"));
 }
 
 TEST(WakeSockets, NeverBlockAndReportAClosedEnd) {

@@ -59,12 +59,13 @@ struct Daemon {
   std::unique_ptr<directory::Directory> directory;
   Host host;
   std::vector<testing::FakeDevice*> devices;
-  directory::Memberships memberships{*directory};
+  access::GroupRules rules;
+  endpoints::Memberships memberships{*directory, rules, host->accounts()};
   endpoints::Owners owners{host.manager(), memberships};
-  endpoints::Endpoints endpoints{host.manager(), *directory, memberships};
+  endpoints::Endpoints endpoints{host.manager(), *directory, rules, memberships};
   endpoints::Benchmarks benchmarks{host.manager(), endpoints, *directory};
   endpoints::Node node;
-  Session session = Must(owners.Open("test", ""));
+  Session session = Must(owners.Open("test", nullptr));
   Caller caller{session.owner};
 };
 

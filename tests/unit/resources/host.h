@@ -61,6 +61,7 @@ class Host {
        const Limits& limits = {}) {
     const std::vector<int> cpus = os::AllowedCpus();
     manager_ = Must(Manager::Start({cpus.front(), cpus.back()}, {}, limits));
+    manager_->keyring().Adopt("the cluster's secret");
     std::unique_ptr<device::Device> device = OpenDevice(fabric, options);
     port_ = device.get();
     Must(manager_->AddPort(std::move(device), "", rail));

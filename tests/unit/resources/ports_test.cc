@@ -104,7 +104,7 @@ TEST_F(SeveralPorts, ADaemonThatStopsLeavesAndDoesNotLapse) {
     Daemon one(fabric_, store_, "one", {{"10.1.0.1"}});
     Must(one.node.Announce());
     const directory::Member member{"m", {.gid = MakeGid("10.1.0.9"), .qpn = 5, .incarnation = 1}};
-    Must(one.memberships.Join(kOperator, "g", {&member, 1}).front());
+    Must(one.memberships.Join(kOperator, endpoints::kAnAdmin, "g", {&member, 1}).front());
     ASSERT_TRUE(Eventually([&] { return joined == 2; }));
   }
   ASSERT_TRUE(Eventually([&] { return left + lapsed == 2; }));

@@ -318,7 +318,7 @@ TEST_F(RcFabric, BadAndStaleRequestsAreRefusedAndLeakNothing) {
   ASSERT_TRUE(Eventually([&] { return post(good), daemon.host.Count("rc_links_opened") == 1; }));
 
   const std::vector<std::function<void(RcSignal&)>> faults = {
-      [](RcSignal& signal) { signal.version = 2; },
+      [](RcSignal& signal) { ++signal.version; },
       [](RcSignal& signal) { signal.link = 0; },
       [](RcSignal& signal) { signal.legs[0].mtu = 1000; },
       [](RcSignal& signal) { signal.legs[0].qpns[2] = 1 << 24; },

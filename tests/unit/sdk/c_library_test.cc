@@ -149,7 +149,7 @@ TEST_F(CLibrary, AChildCanNeitherUseNorHoldItsParentsSession) {
 TEST(CSession, AnotherRingVersionIsATypedError) {
   const std::string folder = testing::TempDir() + "rdmad-version-" + std::to_string(getpid());
   std::filesystem::create_directory(folder);
-  const os::Descriptor listener = *os::ListenOnPacketSocket(folder + "/attach.sock");
+  const os::Descriptor listener = *os::ListenOnUnixSocket(folder + "/attach.sock", SOCK_SEQPACKET);
   const std::jthread other_release([&] {
     pollfd readable{listener.get(), POLLIN};
     poll(&readable, 1, 30'000);

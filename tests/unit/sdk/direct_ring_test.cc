@@ -232,18 +232,21 @@ TEST_F(DirectRing, ThereIsNoneToAnEndpointThatConfirmsOrLimitsSizes) {
 
 TEST_F(DirectRing, ThereIsNoneBetweenTwoUsers) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can become another user";
-  ASSERT_EQ(chmod(alpha.run_directory().c_str(), 0755), 0);
-  ASSERT_EQ(chmod((alpha.run_directory() + "/attach.sock").c_str(), 0666), 0);
+  const TestDaemon shared("shared", nullptr,
+                          {"--config", RDMAD_TEST_DATA "/config/shared-groups.toml"});
+  ASSERT_EQ(chmod(shared.run_directory().c_str(), 0755), 0);
+  ASSERT_EQ(chmod((shared.run_directory() + "/attach.sock").c_str(), 0666), 0);
+  const auto roots = On(shared, "g/cache");
   constexpr int kCount = 20'000;
   auto child = std::async(std::launch::async, InChild, [&] {
     if (setuid(65534) != 0) return false;
-    const auto own = On(alpha, "g");
+    const auto own = On(shared, "g");
     for (int i = 0; i < kCount; ++i) own->Post("cache", "x", Patiently()).IgnoreError();
     return own->Flush(Patiently()).ok();
   });
-  for (int i = 0; i < kCount; ++i) Take(*cache);
+  for (int i = 0; i < kCount; ++i) Take(*roots);
   EXPECT_TRUE(child.get());
-  EXPECT_GE(Counter("bytes_copied"), 2 * kCount);
+  EXPECT_GE(shared.Status().counters().at("bytes_copied"), 2 * kCount);
 }
 
 TEST_F(DirectRing, ScribblingOnOneHarmsNoOtherStream) {

@@ -40,7 +40,8 @@ App::App(World& world, Machine& machine, const Habits& habits)
       machine_(machine),
       habits_(habits),
       address_{machine.host(), world.random.Next() | 1},
-      endpoint_(&machine.Use().Open(address_.incarnation, *this, {.confirms = habits.confirms})) {
+      endpoint_(&machine.Use().Open(address_.incarnation, *this,
+                                    {.confirms = habits.confirms, .owner = habits.owner})) {
   for (uint32_t i = 0; i < habits.buffers; ++i) Post();
 }
 

@@ -29,6 +29,7 @@ struct Habits {
   Time repost_delay{};  // kNever: it does not. The same goes for the next two.
   Time claim_delay{};
   Time confirm_delay{};
+  Owner owner = kAdmins;
 };
 
 // What became of one message.

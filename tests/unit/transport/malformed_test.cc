@@ -78,7 +78,7 @@ TEST_F(MalformedTest, RandomPacketsAreCountedAndDropped) {
             injected_ * 99 / 100);
 }
 
-// Nothing is authenticated, so a changed packet that still makes sense is believed, and App's
+// Only Opens are proven, so a changed packet that still makes sense is believed, and App's
 // checks do not apply. This client asks only for one verdict a message and for its buffers' bounds.
 class Credulous final : public Client {
  public:

@@ -65,8 +65,8 @@ void Machine::Restart() {
   routes_.clear();
   lanes_.Restart();
   ++restarts_;
-  config_.seed = world_.random.Next();
-  transport_ = std::make_unique<Transport>(config_, *this, &lanes_);
+  secrets_ = SeededSecrets(world_.random.Next());
+  transport_ = std::make_unique<Transport>(config_, *this, secrets_, &lanes_);
 }
 
 uint32_t Machine::OpenLink(LinkId link, const Host& host) {

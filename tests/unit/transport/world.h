@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "dataplane/transport/transport.h"
+#include "tests/support/seeded_secrets.h"
 #include "tests/unit/transport/lanes.h"
 
 namespace rdmad::transport::sim {
@@ -82,6 +83,7 @@ class Machine final : public Network {
   const Statistics& statistics() const { return transport_->statistics(); }
   Usage usage() const { return transport_->usage(); }
   SimulatedLanes& lanes() { return lanes_; }
+  SeededSecrets& secrets() { return secrets_; }
   bool HoldsNothing() const;
   // All its senders use this one, so it is often another stream's, or stale.
   StreamHint& shared_hint() { return shared_hint_; }
@@ -125,6 +127,7 @@ class Machine final : public Network {
   uint32_t burst_left_ = 0;
   Time port_free_at_{};
   StreamHint shared_hint_;
+  SeededSecrets secrets_{0};
   SimulatedLanes lanes_{world_, *this};
   std::unique_ptr<Transport> transport_;
 };
