@@ -12,7 +12,7 @@ import pytest
 sys.path.append(str(Path(__file__).resolve().parents[1] / "system"))
 pytest.register_assert_rewrite("harness", "installing")
 
-from harness import BIN, ROOT, Daemon, Process  # noqa: E402
+from harness import BIN, ROOT, SHARED_GROUPS, Daemon, Process  # noqa: E402
 from installing import BUILD, pip_install, tool, user_environment  # noqa: E402
 
 
@@ -69,7 +69,7 @@ def git_url(scratch):
 
 @pytest.fixture
 def daemon():
-    with contextlib.closing(Daemon()) as started:
+    with contextlib.closing(Daemon(flags=SHARED_GROUPS)) as started:
         started.run_dir.chmod(0o755)
         yield started
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import (BIN, TEST_DEVICE, TIMEOUT, Daemon, failed, random_loopback, run, unique,
-                     wait_until)
+from harness import (BIN, SHARED_GROUPS, TEST_DEVICE, TIMEOUT, Daemon, failed, random_loopback,
+                     run, unique, wait_until)
 
 KINDS = ("pd", "mr", "cq", "qp", "ah", "av")
 
@@ -182,7 +182,7 @@ def test_a_udp_port_that_is_taken(alpha, scratch):
 
 @pytest.mark.verbs_only  # Only root can change user, and the tests are sure to be root in a guest.
 def test_other_users_get_what_the_sockets_allow(start_daemon, scratch):
-    daemon = start_daemon()
+    daemon = start_daemon(flags=SHARED_GROUPS)
     daemon.run_dir.chmod(0o755)
     scratch.chmod(0o755)
     program = shutil.copy(BIN / "rdmactl", scratch)

@@ -130,11 +130,11 @@ def test_foreign_and_newer_records_are_passed_over(cluster, workload):
     workload.assert_converges()
 
     for node in cluster.clients():
-        for phrase in start + "foreign", start + "newer", "version 2":
+        for phrase in start + "foreign", start + "newer", "version 3":
             node.process.wait_for_stderr(phrase)
         assert "\x1b" not in node.process.stderr
     failed(bystander.run("group", "join", f"{workload.group}/newer", "--address", ADDRESS),
-           "version 2")
+           "version 3")
     assert {name: etcd.value(start + name) for name in strays} == strays
     for name in strays:
         etcd.ok("del", start + name)

@@ -3,12 +3,13 @@
 import contextlib
 import json
 import os
+import shutil
 
 import pytest
 
 from api import MAX_BATCH, Client, Code, codes, member
 from cluster import ADDRESS, embedded_only, frozen, identities
-from harness import failed, run, wait_until
+from harness import BIN, failed, run, wait_until
 
 pytest_plugins = ["cluster_fixtures"]
 pytestmark = pytest.mark.host_only
@@ -155,12 +156,13 @@ def test_daemons_that_start_before_the_directory_wait_for_it(cluster, start_work
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root to act as other users")
 def test_two_users_never_meet_across_hosts(cluster):
     def user(uid):
-        return {"user": uid, "group": os.getegid(), "extra_groups": []}
+        return {"user": uid, "group": os.getegid(), "extra_groups": [], "executable": program}
 
     cluster.start_all()
     sender, receiver = cluster["sender"], cluster["receiver"]
     for node in sender, receiver:
         node.run_dir.chmod(0o755)
+    program = shutil.copy(BIN / "rdmactl", sender.run_dir)  # They may be unable to reach the build.
     stranger = receiver.spawn("recv", "shop/cache", **user(61002)).wait_for_stderr("ready")
     failed(sender.run("send", "shop/cache", **user(61001)), "[[groups]]", "uid:61001")
     assert sender.json("group", "show", "shop", **user(61001))["members"] == []
