@@ -78,7 +78,8 @@ def lines(rounds: int) -> list[str]:
     with tempfile.TemporaryDirectory(prefix="rdmad-bench-") as name:
         folder, server = Path(name), f"127.0.0.1:{subjects.free_port()}"
         issue_certificates(folder)
-        flags = ["--listen", server, "--tls-dir", folder / "first"]
+        rules = ["--config", Path(__file__).parents[1] / "data/config/shared-groups.toml"]
+        flags = ["--listen", server, "--tls-dir", folder / "first", *rules]
         with subjects.two_daemons(first_flags=flags) as (near, far):
             rows = [local("C", C), local("C++", CPP), local("Python", PYTHON),
                     local("asyncio", ASYNCIO),

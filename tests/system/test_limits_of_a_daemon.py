@@ -34,8 +34,8 @@ def test_objects(start_daemon, closing):
     operator.resources.CreateProtectionDomain()
 
 
-def test_members(start_daemon, new_client):
-    directory = new_client(start_daemon(prefix=memory_cap(2))).directory
+def test_members(start_daemon, closing):
+    directory = closing(Client(start_daemon(prefix=memory_cap(2)).admin_socket)).directory
     for members in batches(1_000_000):
         assert set(codes(directory.Join(group="g", members=members))) == {Code.OK}
     assert codes(directory.Join(group="g", members=[member("late")])) == [Code.RESOURCE_EXHAUSTED]

@@ -46,8 +46,8 @@ class CheckedChannel:
         connections = _connections_of(number)
         if not connections:
             raise errors.DaemonNotRunningError(
-                f"{target} took no connection; check that it trusts the certificate in "
-                f"{target.tls_dir!r}, and see its log")
+                f"{target} took no connection; it may not trust the certificate in "
+                f"{target.tls_dir!r}, or that has expired, which `rdmactl cert show` tells")
         if any(shown != approved for shown in connections.values()):
             raise errors.PermissionDeniedError(
                 f"the server at {target.server} showed two connections different certificates; "
