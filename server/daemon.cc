@@ -17,7 +17,6 @@
 #include "server/port_opening.h"
 #include "server/reloader.h"
 #include "server/rpc/attach_server.h"
-#include "server/rpc/client_server.h"
 #include "server/rpc/connection_limit.h"
 #include "server/rpc/directory_host.h"
 #include "server/rpc/directory_service.h"
@@ -60,7 +59,7 @@ absl::Status Announce(endpoints::Node& node, absl::Status& last) {
   return absl::OkStatus();
 }
 
-absl::Status FollowPorts(os::Poller& events, resources::Manager& manager,
+absl::Status FollowPorts(os::Poller& events, resources::Resources& manager,
                          const directory::Directory& directory, endpoints::Node& node,
                          absl::Status& announced, std::vector<CertificateMonitor>& certificates,
                          Supervision& supervision, monitor::Monitor& observer) {
@@ -70,7 +69,7 @@ absl::Status FollowPorts(os::Poller& events, resources::Manager& manager,
       if (event.data.u64 == kStopTag) return absl::OkStatus();
     }
     for (CertificateMonitor& monitor : certificates) monitor.Poll();
-    unsettled = manager.RefreshPorts();
+    unsettled = manager.ports().RefreshPorts();
     observer.Poll();
     supervision.ShowStatus(directory.health());
     // While the directory is away, only its own back-off tries to reach it.
@@ -101,9 +100,9 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   const std::vector<int> cpus =
       options.cpus.empty() ? std::vector{DefaultCpu(selection.front())} : options.cpus;
   RDMAD_ASSIGN_OR_RETURN(const auto manager,
-                         resources::Manager::Start(cpus, options.spin, options.limits));
+                         resources::Resources::Start(cpus, options.spin, options.limits));
   RDMAD_RETURN_IF_ERROR(OpenPorts(selection, options.link, *manager, events, kPortTag));
-  if (options.reaches_other_hosts) WarnIfOnlyLoopback(manager->ListPorts());
+  if (options.reaches_other_hosts) WarnIfOnlyLoopback(manager->ports().ListPorts());
 
   const auto secret =
       directory.ShareSecret(resources::Keyring::NewSecret(),
@@ -112,7 +111,8 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   endpoints::Owners owners(*manager, memberships);
   endpoints::Endpoints endpoints(*manager, directory, rules, memberships);
   endpoints::Benchmarks benchmarks(*manager, endpoints, directory);
-  const auto probes = fabric::ServeProbes(*manager, endpoints, directory);
+  peer_rpc::PeerRpc peers(directory);
+  const auto probes = fabric::ServeProbes(*manager, endpoints, directory, peers);
   endpoints::Node node(options.node, *manager, endpoints, directory);
   absl::Status announced = directory.health();
   if (announced.ok()) {
@@ -123,11 +123,16 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   }
 
   monitor::Monitor observer(*manager, directory, [&] { return ObserveCertificates(certificates); });
+  rpc::LongCalls watches(
+      {rpc::kMaxWatchStreams,
+       "Watch and Wait calls, its limit; end some, or follow the group with an address vector",
+       &manager->accounts()});
   Reloader reloader(
       options, rules, *manager, endpoints, observer.events(),
       [&](const std::string& at) { return ServeMetrics(at, options.node, observer); },
       [&] {
         endpoints.ApplyRules();
+        watches.WakeAll();
         host->registry_service().ApplyRules();
       });
   RDMAD_RETURN_IF_ERROR(reloader.Start());
@@ -143,7 +148,7 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
        .certificates = [&] { return ExamineCertificates(certificates); },
        .rules = [&] { return rules.Current(); },
        .config_problem = [&](bool with_cause) { return reloader.Problem(with_cause); }},
-      *manager, directory);
+      *manager, directory, peers);
 
   const std::string& folder = options.run_directory;
   const absl::Cleanup remove_sockets = [&] {
@@ -154,14 +159,12 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   RDMAD_ASSIGN_OR_RETURN(
       const auto attach,
       rpc::AttachServer::Start(folder + os::kAttachSocket, owners, {*manager, endpoints},
-                               rpc::MaxConnections(*manager)));
+                               rpc::MaxConnections(manager->accounts())));
   RDMAD_RETURN_IF_ERROR(OpenToGroup(folder + os::kAttachSocket));
 
-  rpc::OpenStreams watches(
-      rpc::kMaxWatchStreams,
-      "Watch and Wait calls, its limit; end some, or follow the group with an address vector",
-      &manager->accounts());
-  rpc::OpenStreams sessions;
+  runtime::EventLoop gateway_loop("rdmad-gateway");  // Its copies must hold up no timer.
+  rpc::LongCalls exchanges({}, gateway_loop);
+  rpc::LongCalls sessions({});
   rpc::Renewals renewals;
   const rpc::Backends backends{
       .node = options.node,
@@ -184,7 +187,9 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
       .benchmarks = benchmarks,
       .monitor = &observer,
       .examiner = &examiner,
-      .attach = *attach};
+      .peers = peers,
+      .gateway = {exchanges, manager->accounts(),
+                  std::bind_front(&rpc::AttachServer::Connect, attach.get())}};
   std::unique_ptr<rpc::GrpcServer> tcp;
   if (options.listen) {
     RDMAD_ASSIGN_OR_RETURN(tcp, rpc::GrpcServer::OnTcp(*options.listen, options.tls, backends,
@@ -193,7 +198,7 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   }
   // admin.sock comes last, so that a daemon which answers there is ready.
   RDMAD_ASSIGN_OR_RETURN(const auto clients,
-                         rpc::ClientServer::Start(folder + os::kClientSocket, backends));
+                         rpc::GrpcServer::OnClientSocket(folder + os::kClientSocket, backends));
   RDMAD_RETURN_IF_ERROR(OpenToGroup(folder + os::kClientSocket));
   RDMAD_ASSIGN_OR_RETURN(const auto admin,
                          rpc::GrpcServer::OnAdminSocket(folder + os::kAdminSocket, backends,
@@ -202,7 +207,8 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   spdlog::info("node {} is ready in {}, with engines on CPU {}", options.node, Quote(folder),
                absl::StrJoin(cpus, ","));
   Supervision supervision(options.node, *manager, directory.health());
-  const absl::Cleanup begin_stop = [&] { manager->BeginStop(); };
+  // Endpoints that end from then on do so with the daemon, and not because their clients have.
+  const absl::Cleanup begin_stop = [&] { manager->engines().PostToAll(&engine::Loop::BeginStop); };
   RDMAD_RETURN_IF_ERROR(FollowPorts(events, *manager, directory, node, announced, certificates,
                                     supervision, observer));
   spdlog::info("stopping");

@@ -22,9 +22,9 @@
 #include "server/certificates.h"
 #include "server/config/config.h"
 #include "server/device_selection.h"
-#include "server/etcd/urls.h"
+#include "server/directory/etcd/urls.h"
 #include "server/logging.h"
-#include "server/resources/ports.h"
+#include "server/ports/ports.h"
 #include "server/rpc/directory_host.h"
 #include "server/rpc/directory_location.h"
 #include "server/rpc/listener.h"
@@ -141,9 +141,8 @@ absl::Status ReadEngineSettings(const Settings& settings, Options& options) {
                          settings.Blame("link", ParseLink(settings.Text("link", "auto"))));
   const std::string links = settings.Text("rc_links", std::to_string(resources::Limits().rc_links));
   RDMAD_ASSIGN_OR_RETURN(options.limits.rc_links, settings.Blame("rc_links", ParseRcLinks(links)));
-  RDMAD_ASSIGN_OR_RETURN(
-      options.limits.quotas,
-      settings.Blame("quotas", resources::ParseQuotas(settings.Texts("quotas"))));
+  RDMAD_ASSIGN_OR_RETURN(options.limits.quotas,
+                         settings.Blame("quotas", access::ParseQuotas(settings.Texts("quotas"))));
   const std::string spin = settings.Text("spin", std::to_string(os::kDefaultSpin.count()));
   RDMAD_ASSIGN_OR_RETURN(options.spin, settings.Blame("spin", ParseSpin(spin)));
   return absl::OkStatus();

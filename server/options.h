@@ -13,7 +13,7 @@
 #include "dataplane/device/device.h"
 #include "server/access/group_rules.h"
 #include "server/config/config.h"
-#include "server/resources/limits.h"
+#include "server/ports/limits.h"
 
 namespace rdmad::server {
 

@@ -30,7 +30,7 @@ int DefaultCpu(const SelectedDevice& device) {
 }
 
 absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, device::LinkMode link,
-                       resources::Manager& manager, os::Poller& events, uint64_t tag) {
+                       resources::Resources& manager, os::Poller& events, uint64_t tag) {
   absl::Status first_problem;
   bool any_open = false;
   for (const SelectedDevice& selected : selection) {
@@ -39,7 +39,7 @@ absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, device::Lin
       if (selected.named) return device.status();
       first_problem.Update(device.status());
       const device::VerbsPort& port = selected.verbs;
-      manager.AddUnusablePort(
+      manager.ports().AddUnusablePort(
           {.name = port.name, .port = port.port, .kind = "verbs", .numa_node = port.numa_node},
           device.status());
       continue;
@@ -51,10 +51,10 @@ absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, device::Lin
     resources::GidFilter filter;
     if (selected.subnet) filter = std::bind_front(&Subnet::Contains, *selected.subnet);
     RDMAD_RETURN_IF_ERROR(
-        manager.AddPort(*std::move(device), selected.netdev, selected.rail, filter));
+        manager.ports().AddPort(*std::move(device), selected.netdev, selected.rail, filter));
   }
   if (!any_open) return first_problem;
-  for (const resources::PortReport& port : manager.ListPorts()) {
+  for (const resources::PortReport& port : manager.ports().ListPorts()) {
     if (port.problem.ok()) {
       spdlog::info("using {} ({} device, {}), MTU {}", resources::PortName(port.info),
                    port.info.kind, port.info.hardware ? "hardware" : "software", port.state.mtu);

@@ -6,7 +6,7 @@
 
 #include "common/os/poller.h"
 #include "server/device_selection.h"
-#include "server/resources/manager.h"
+#include "server/objects/resources.h"
 
 namespace rdmad::server {
 
@@ -15,7 +15,7 @@ int DefaultCpu(const SelectedDevice& device);
 // Fails if a port that was named does not open, or none does. `events` reports `tag` when one
 // changes.
 absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, device::LinkMode link,
-                       resources::Manager& manager, os::Poller& events, uint64_t tag);
+                       resources::Resources& manager, os::Poller& events, uint64_t tag);
 
 void WarnIfOnlyLoopback(const std::vector<resources::PortReport>& ports);
 

@@ -27,7 +27,7 @@ std::string MetricsAddress(const std::optional<tls::HostPort>& address) {
   return address ? ToString(*address) : "";
 }
 
-rpc::ReloadReport LogOutcome(lasting::Outcome outcome) {
+rpc::ReloadReport LogOutcome(declared::Outcome outcome) {
   rpc::ReloadReport report{Abridge(std::move(outcome.changes)),
                            Abridge(std::move(outcome.waiting))};
   for (const std::string& line : report.changes) spdlog::info("{}", line);
@@ -44,7 +44,7 @@ Reloader::~Reloader() {
 absl::Status Reloader::Start() {
   RDMAD_ASSIGN_OR_RETURN(metrics_, StartMetrics(options_.metrics));
   metrics_address_ = options_.metrics;
-  RDMAD_ASSIGN_OR_RETURN(lasting::Outcome outcome, objects_.Apply(options_.objects));
+  RDMAD_ASSIGN_OR_RETURN(declared::Outcome outcome, objects_.Apply(options_.objects));
   LogOutcome(std::move(outcome));
   hangups_ = std::jthread([this](const std::stop_token& stop) {
     sigset_t hangup;
@@ -59,7 +59,7 @@ absl::Status Reloader::Start() {
 
 absl::StatusOr<rpc::ReloadReport> Reloader::Reload() {
   const std::lock_guard lock(mutex_);
-  absl::StatusOr<lasting::Outcome> outcome = ApplyFile();
+  absl::StatusOr<declared::Outcome> outcome = ApplyFile();
   NoteProblem(outcome.status());
   if (!outcome.ok()) {
     const std::string why =
@@ -102,7 +102,7 @@ absl::StatusOr<Reloader::Metrics> Reloader::StartMetrics(
   return start_metrics_(ToString(*address));
 }
 
-absl::StatusOr<lasting::Outcome> Reloader::ApplyFile() {
+absl::StatusOr<declared::Outcome> Reloader::ApplyFile() {
   RDMAD_ASSIGN_OR_RETURN(Options next, Reread(options_));
   const std::string address = MetricsAddress(next.metrics);
   const bool moves = address != MetricsAddress(metrics_address_);
@@ -124,7 +124,7 @@ absl::StatusOr<lasting::Outcome> Reloader::ApplyFile() {
     }
     RDMAD_ASSIGN_OR_RETURN(metrics, StartMetrics(next.metrics));
   }
-  RDMAD_ASSIGN_OR_RETURN(lasting::Outcome outcome, objects_.Apply(std::move(next.objects)));
+  RDMAD_ASSIGN_OR_RETURN(declared::Outcome outcome, objects_.Apply(std::move(next.objects)));
   const size_t count = next.groups.size();
   if (rules_.Replace(std::move(next.groups))) {
     apply_rules_();

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "server/lasting/lasting_objects.h"
+#include "server/declared/declared_objects.h"
 #include "server/monitor/event_log.h"
 #include "server/monitor/metrics.h"
 #include "server/options.h"
@@ -20,7 +20,7 @@ class Reloader {
   using Metrics = std::unique_ptr<monitor::MetricsServer>;
   using MetricsStarter = std::function<absl::StatusOr<Metrics>(const std::string& address)>;
 
-  Reloader(const Options& options, access::GroupRules& rules, resources::Manager& manager,
+  Reloader(const Options& options, access::GroupRules& rules, resources::Resources& manager,
            endpoints::Endpoints& endpoints, monitor::EventLog& events, MetricsStarter start_metrics,
            std::function<void()> apply_rules)
       : options_(options),
@@ -41,14 +41,14 @@ class Reloader {
   std::string Problem(bool with_cause) const;
 
  private:
-  absl::StatusOr<lasting::Outcome> ApplyFile();
+  absl::StatusOr<declared::Outcome> ApplyFile();
   void NoteProblem(const absl::Status& reload);
   // Null for no address.
   absl::StatusOr<Metrics> StartMetrics(const std::optional<tls::HostPort>& address) const;
 
   const Options& options_;
   access::GroupRules& rules_;
-  lasting::LastingObjects objects_;
+  declared::DeclaredObjects objects_;
   monitor::EventLog& events_;
   const MetricsStarter start_metrics_;
   const std::function<void()> apply_rules_;

@@ -10,7 +10,7 @@
 
 namespace rdmad::server {
 
-Watchdog::Watchdog(resources::Manager& manager, std::chrono::microseconds timeout)
+Watchdog::Watchdog(resources::Resources& manager, std::chrono::microseconds timeout)
     : manager_(manager), timeout_(timeout), thread_(&Watchdog::Feed, this) {}
 
 Watchdog::~Watchdog() {
@@ -21,12 +21,11 @@ Watchdog::~Watchdog() {
 void Watchdog::Feed() {
   engine::EngineGroup& engines = manager_.engines();
   do {
-    // Engines first: a stuck one soon holds up the control thread too, which is not to blame.
     for (size_t i = 0; i < engines.size(); ++i) {
       Await(absl::StrCat("engine ", i, " on CPU ", engines[i].cpu()),
             [&] { engines[i].Run([](engine::Loop&) {}); });
     }
-    Await("the control thread", [this] { manager_.ListPorts(); });
+    Await("the control thread", [this] { manager_.threads().control.Call([] {}); });
     sd_notify(0, "WATCHDOG=1");
   } while (!stop_.WaitForNotificationWithTimeout(absl::FromChrono(timeout_ / 4)));
 }
@@ -43,7 +42,7 @@ void Watchdog::Await(const std::string& who, const std::function<void()>& round_
   spdlog::info("{} answers again", who);
 }
 
-Supervision::Supervision(std::string node, resources::Manager& manager,
+Supervision::Supervision(std::string node, resources::Resources& manager,
                          const absl::Status& directory_health)
     : node_(std::move(node)) {
   ShowStatus(directory_health);

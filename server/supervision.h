@@ -8,8 +8,8 @@
 
 #include "absl/status/status.h"
 #include "absl/synchronization/notification.h"
-#include "server/resources/executor.h"
-#include "server/resources/manager.h"
+#include "server/objects/resources.h"
+#include "server/runtime/executor.h"
 
 namespace rdmad::server {
 
@@ -17,7 +17,7 @@ namespace rdmad::server {
 // threads, so waiting for the directory or for a device does not count as being stuck.
 class Watchdog {
  public:
-  Watchdog(resources::Manager& manager, std::chrono::microseconds timeout);
+  Watchdog(resources::Resources& manager, std::chrono::microseconds timeout);
   ~Watchdog();
 
  private:
@@ -25,10 +25,10 @@ class Watchdog {
   // Returns when `round_trip` has. If that is late, the log first names `who`.
   void Await(const std::string& who, const std::function<void()>& round_trip);
 
-  resources::Manager& manager_;
+  resources::Resources& manager_;
   const std::chrono::microseconds timeout_;
   absl::Notification stop_;
-  resources::Executor asker_{"rdmad-watchdog", 1};
+  runtime::Executor asker_{"rdmad-watchdog", 1};
   std::thread thread_;
 };
 
@@ -36,7 +36,8 @@ class Watchdog {
 // unless the daemon is a service.
 class Supervision {
  public:
-  Supervision(std::string node, resources::Manager& manager, const absl::Status& directory_health);
+  Supervision(std::string node, resources::Resources& manager,
+              const absl::Status& directory_health);
   ~Supervision();
 
   // Keeps the line in `systemctl status` true.

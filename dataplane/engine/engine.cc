@@ -32,25 +32,34 @@ absl::Status Engine::Pin(int cpu) {
 }
 
 void Engine::Post(std::function<void(Loop&)> command) {
+  ++unfinished_;
   {
     const std::lock_guard lock(mutex_);
     commands_.push_back(std::move(command));
   }
-  has_commands_.store(true);
-  alarm_.poller.Interrupt();
+  if (!has_commands_.exchange(true)) alarm_.poller.Interrupt();
+}
+
+void Engine::ResumeCommands() {
+  paused_ = false;
+  Post([](Loop&) {});
 }
 
 void Engine::RunCommands() {
   has_commands_.store(false);
-  std::vector<std::function<void(Loop&)>> commands;
   {
     const std::lock_guard lock(mutex_);
-    commands.swap(commands_);
+    std::ranges::move(commands_, std::back_inserter(taken_));
+    commands_.clear();
   }
-  for (const auto& command : commands) command(*loop_);
+  for (; !taken_.empty() && !paused_; --unfinished_) {
+    taken_.front()(*loop_);
+    taken_.pop_front();
+  }
 }
 
 void Engine::Main(os::Clock::duration spin) {
+  os::must_not_block = true;
   os::SpinWait idle(spin);
   os::Clock::time_point next_housekeeping;
   size_t steps = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cassert>
 #include <deque>
 #include <functional>
 #include <future>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/os/thread_role.h"
 #include "dataplane/engine/loop.h"
 
 namespace rdmad::engine {
@@ -23,15 +25,23 @@ class Engine {
   ~Engine();
 
   absl::Status Pin(int cpu);
+  // Any thread. Has the engine wake for a completion queue that it is about to be given.
+  absl::Status Watch(int wake_socket, uint64_t queue) {
+    return alarm_.poller.Add(wake_socket, queue);
+  }
   int cpu() const { return cpu_; }
 
   // Any thread may read them.
   Counters& counters() { return loop_->counters(); }
 
-  // Runs `command(Loop&)` on the engine's thread between two turns, and returns its result. Any
-  // other thread may call it. Keep the command short: nothing moves meanwhile.
+  // Any thread. Commands run in order on the engine's thread, between two turns. Keep them short:
+  // nothing moves meanwhile.
+  void Post(std::function<void(Loop&)> command);
+
+  // The same, but it waits for the command and returns its result.
   template <typename Command>
   auto Run(Command&& command) {
+    assert(!os::must_not_block);
     auto task = std::make_shared<std::packaged_task<std::invoke_result_t<Command, Loop&>(Loop&)>>(
         std::forward<Command>(command));
     auto result = task->get_future();
@@ -39,8 +49,16 @@ class Engine {
     return result.get();
   }
 
+  // Waits for the commands that have been posted.
+  void Flush() {
+    if (unfinished_.load() != 0) Run([](Loop&) {});
+  }
+
+  // From a command: later ones wait until Resume, which any thread may call. Traffic goes on.
+  void PauseCommands() { paused_ = true; }
+  void ResumeCommands();
+
  private:
-  void Post(std::function<void(Loop&)> command);
   void RunCommands();
   void Main(os::Clock::duration spin);
 
@@ -50,7 +68,10 @@ class Engine {
   bool stopping_ = false;  // Engine thread only.
   std::mutex mutex_;
   std::vector<std::function<void(Loop&)>> commands_;
+  std::deque<std::function<void(Loop&)>> taken_;  // Engine thread only.
   std::atomic<bool> has_commands_ = false;
+  std::atomic<bool> paused_ = false;
+  std::atomic<size_t> unfinished_ = 0;
   std::thread thread_;
 };
 
@@ -64,6 +85,12 @@ class EngineGroup {
 
   size_t size() const { return engines_.size(); }
   Engine& operator[](size_t index) { return *engines_[index]; }
+  void PostToAll(const std::function<void(Loop&)>& command) {
+    for (const auto& engine : engines_) engine->Post(command);
+  }
+  void Flush() {
+    for (const auto& engine : engines_) engine->Flush();
+  }
 
  private:
   std::deque<Alarm> alarms_;

@@ -214,22 +214,9 @@ void Loop::HaltPort(size_t port, bool reopened) {
   if (messenger_ != nullptr) messenger_->lanes().CloseAll();
 }
 
-void Loop::FollowPeers(uint64_t vector, std::span<const uint64_t> peers) {
-  for (const auto& [handle, queue] : queue_pairs_) {
-    if (queue->spec().vector != vector) continue;
-    for (const uint64_t id : peers) {
-      if (const Peer* peer = queue->peers().Find(id)) queue->OnPeerMoved(*peer);
-    }
-  }
-}
-
 QueuePair* Loop::FindQueuePair(uint64_t handle) const {
   const auto found = queue_pairs_.find(handle);
   return found != queue_pairs_.end() ? found->second.get() : nullptr;
-}
-
-void Loop::FailPeer(uint64_t queue, uint64_t incarnation) {
-  if (QueuePair* found = FindQueuePair(queue)) found->OnPeerReplaced(incarnation);
 }
 
 void Loop::NameQueuePair(uint64_t handle, std::string_view name) {
@@ -241,8 +228,9 @@ void Loop::SetLaneKey(uint64_t region, size_t port, const LaneKey& key) {
 }
 
 std::vector<uint64_t> Loop::UsersOf(uint64_t region) const {
-  const uint64_t domain = context_.regions.Find(region)->domain;
   std::vector<uint64_t> users;
+  if (context_.regions.Find(region) == nullptr) return users;
+  const uint64_t domain = context_.regions.Find(region)->domain;
   for (const auto& [handle, queue] : queue_pairs_) {
     if (queue->spec().domain == domain && queue->Uses(region)) users.push_back(handle);
   }
@@ -256,15 +244,13 @@ void Loop::RemoveRegion(uint64_t region) {
   context_.regions.Remove(region);
 }
 
-absl::Status Loop::AddCompletionQueue(CompletionQueueSpec spec) {
+void Loop::AddCompletionQueue(CompletionQueueSpec spec) {
   const uint64_t handle = spec.handle;
-  RDMAD_RETURN_IF_ERROR(alarm_.poller.Add(spec.wake_socket, handle));
   const size_t room = std::bit_ceil(completion_queues_.size() + 1);
   context_.polled.reserve(room);
   context_.written.reserve(room);
   Port& port = ports_[spec.port];
   completion_queues_[handle] = std::make_unique<CompletionQueue>(context_, port, std::move(spec));
-  return absl::OkStatus();
 }
 
 void Loop::RemoveCompletionQueue(uint64_t handle) {
@@ -307,8 +293,7 @@ void Loop::AddMessagePort(MessagePortSpec spec) {
   if (messenger_ == nullptr) {
     messenger_ = std::make_unique<Messenger>(
         context_, ports_,
-        transport::Config{.timeout = spec.timeout,
-                          .receive_queue = spec.queue != nullptr
+        transport::Config{.receive_queue = spec.queue != nullptr
                                                ? spec.receive_depth
                                                : transport::Config().receive_queue},
         *spec.secrets);

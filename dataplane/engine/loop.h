@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "dataplane/engine/context.h"
 #include "dataplane/engine/peer_table.h"
+#include "dataplane/engine/queue_pair.h"
 #include "dataplane/engine/timesheet.h"
 
 namespace rdmad::engine {
@@ -51,15 +52,18 @@ class Loop {
   std::vector<uint64_t> UsersOf(uint64_t region) const;
   void RemoveRegion(uint64_t region);
 
-  absl::Status AddCompletionQueue(CompletionQueueSpec spec);
+  // The poller must watch its wake-up socket, under its handle.
+  void AddCompletionQueue(CompletionQueueSpec spec);
   void RemoveCompletionQueue(uint64_t handle);
 
   // A vector's table is made by the first call that names it.
   PeerTable& vector(uint64_t handle);
-  // Messages on their way to these peers, which have moved, follow them.
-  void FollowPeers(uint64_t vector, std::span<const uint64_t> peers);
-  // Messages on their way to that incarnation fail, since another has taken its name.
-  void FailPeer(uint64_t queue, uint64_t incarnation);
+  template <typename Action>
+  void ForEachQueuePairOf(uint64_t vector, Action action) {
+    for (const auto& [handle, queue] : queue_pairs_) {
+      if (queue->spec().vector == vector) action(*queue);
+    }
+  }
   void RemoveVector(uint64_t handle) { vectors_.erase(handle); }
 
   void AddQueuePair(QueuePairSpec spec);

@@ -37,7 +37,6 @@ void PeerTable::Add(const PeerSpec& spec) {
         .protocol = address.protocol,
         .name = spec.name};
   }
-  peers_[slot].lapsed = false;
   if (address.qkey == kTransportQkey) {
     by_incarnation_[address.incarnation] = spec.id;
     return;
@@ -45,12 +44,6 @@ void PeerTable::Add(const PeerSpec& spec) {
   by_gid_[{address.gid, address.qpn}] = spec.id;
   if (address.lid != 0) by_lid_[{address.lid, address.qpn}] = spec.id;
   last_ = {};
-}
-
-bool PeerTable::Lapse(uint64_t id) {
-  Peer* peer = Find(id);
-  if (peer == nullptr) return false;
-  return peer->lapsed = peer->in_touch;
 }
 
 void PeerTable::Remove(uint64_t id) {

@@ -64,10 +64,8 @@ static_assert(sizeof(Peer) == 128);
 class PeerTable {
  public:
   // For a peer that is there already and has not moved, only makes it the one that its address maps
-  // back to, and no longer lapsed.
+  // back to.
   void Add(const PeerSpec& spec);
-  // False if the peer is not in touch, and so not worth keeping.
-  bool Lapse(uint64_t id);
   void Remove(uint64_t id);
   void SetRoute(uint64_t id, const PeerRoute& route);
 

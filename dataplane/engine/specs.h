@@ -100,8 +100,7 @@ struct MessagePortSpec {
   RcEvents* rc_events = nullptr;  // Null if the port has no RC.
   uint32_t send_depth = 0;        // Both are powers of two.
   uint32_t receive_depth = 0;
-  transport::Time timeout = transport::Config().timeout;  // The engine keeps its first port's.
-  transport::Secrets* secrets = nullptr;                  // Likewise.
+  transport::Secrets* secrets = nullptr;  // Likewise.
   Address address;
   // The rest is unset if the port has no UD.
   std::span<std::byte> memory;  // It lives as long as `queue`.

@@ -96,6 +96,13 @@ absl::StatusOr<directory::Viewer> GroupRules::Admit(const Principal& caller,
   return viewer;
 }
 
+absl::StatusOr<directory::Viewer> GroupRules::AdmitObserver(const Principal& caller,
+                                                            const std::string& group) const {
+  RDMAD_ASSIGN_OR_RETURN(directory::Viewer viewer, Admit(caller, group, /*joins=*/false));
+  viewer.sees_all = caller.admin() || caller.node();
+  return viewer;
+}
+
 absl::Status GroupRules::Check(const Principal& caller, const std::string& group,
                                const GroupRule* rule, bool joins) const {
   RDMAD_RETURN_IF_ERROR(CheckNode(own_node_, group, rule));

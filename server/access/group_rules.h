@@ -60,6 +60,9 @@ class GroupRules {
   // It gives what the caller then sees and reaches there.
   absl::StatusOr<directory::Viewer> Admit(const Principal& caller, const std::string& group,
                                           bool joins) const;
+  // For one who only looks. Admins see every owner's members, and so do nodes.
+  absl::StatusOr<directory::Viewer> AdmitObserver(const Principal& caller,
+                                                  const std::string& group) const;
   // Null if there is none.
   std::shared_ptr<const GroupRule> Find(const std::string& group) const;
 

@@ -21,22 +21,6 @@ struct Lease {
   std::chrono::milliseconds period{};  // As granted, which may be longer than was asked.
 };
 
-// Daemons settle who has a node name in a group of this prefix and that name. No client can name
-// such a group, and ListGroups leaves them out.
-inline constexpr char kContestPrefix = '~';
-// The groups that carry errands and the secret are hidden in the same way, and open to every
-// daemon.
-inline constexpr char kErrandPrefix[] = "~~";
-
-// A member of such a group, which is there for its blob. Nothing is sent to its address.
-inline Member Carrier(const std::string& node, std::string name, std::string blob) {
-  const Gid gid{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
-  return {.name = std::move(name),
-          .address = {.gid = gid, .qpn = kMaxQpn, .incarnation = 1},
-          .blob = std::move(blob),
-          .node = node};
-}
-
 // What Join may do with a name that is present.
 enum class Takeover : uint8_t {
   kNever,
@@ -98,6 +82,9 @@ class Backend {
   virtual absl::StatusOr<std::vector<Member>> ListMembers(const std::string& group,
                                                           const std::string& after,
                                                           size_t limit) = 0;
+
+  // As Relay::Send, with the nodes filled in.
+  virtual absl::Status Relay(std::span<const RelayMessage> messages) = 0;
 
   // Whether it may have been restored from a backup so lately that it holds members who have gone.
   virtual bool MayHoldStaleMembers() { return false; }

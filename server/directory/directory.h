@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/address/pairing.h"
+#include "server/directory/relay.h"
 
 namespace rdmad::directory {
 
@@ -53,6 +55,7 @@ struct Update {
   std::vector<Change> changes;
   Cursor cursor;
   absl::Status refusal;  // If set, the group may not be watched, and this is an empty snapshot.
+  std::optional<RelayMessage> message;  // On a channel, in place of changes.
 };
 
 // Called for one update at a time, in order, on any thread. It must be quick, and must not call the
@@ -65,7 +68,6 @@ class Subscription {
   virtual ~Subscription() = default;
 };
 
-class Errands;
 struct Viewer;
 
 struct GroupSummary {
@@ -123,7 +125,7 @@ class Directory {
   virtual std::unique_ptr<Subscription> ShareSecret(
       std::string proposal, std::function<void(const std::string&)> adopt) = 0;
 
-  virtual Errands& errands() = 0;
+  virtual Relay& relay() = 0;
 
   // OK, or why the directory cannot be used now.
   virtual absl::Status health() const = 0;

@@ -5,7 +5,6 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "server/directory/errand_board.h"
 #include "server/directory/node_claim.h"
 #include "server/directory/registration.h"
 #include "server/directory/shared_secret.h"
@@ -15,7 +14,7 @@
 namespace rdmad::directory {
 namespace {
 
-class LeasedDirectory final : public Directory {
+class LeasedDirectory final : public Directory, private Relay {
  public:
   LeasedDirectory(Backend& backend, std::string node, std::chrono::milliseconds lease,
                   uint64_t host)
@@ -25,8 +24,7 @@ class LeasedDirectory final : public Directory {
         registration_(backend, lease),
         // A broken feed is the first sign of a restart, so it also starts the registration again.
         watches_(backend, lease, host,
-                 [this](const std::stop_token& stop) { registration_.AwaitBackend(stop); }),
-        errands_(backend, watches_, node_) {}
+                 [this](const std::stop_token& stop) { registration_.AwaitBackend(stop); }) {}
 
   std::vector<absl::Status> Join(const std::string& group,
                                  std::span<const Member> members) override {
@@ -42,7 +40,7 @@ class LeasedDirectory final : public Directory {
 
   absl::Status ClaimNode(const Member& member) override {
     RDMAD_RETURN_IF_ERROR(ValidateMember(member));
-    if (!claim_) claim_.emplace(backend_, registration_, watches_, node_);
+    if (!claim_) claim_.emplace(backend_, registration_, relay(), node_);
     return claim_->Claim(Stamped(member));
   }
 
@@ -94,11 +92,23 @@ class LeasedDirectory final : public Directory {
                                           std::move(adopt));
   }
 
-  Errands& errands() override { return errands_; }
+  Relay& relay() override { return *this; }
   absl::Status health() const override { return registration_.health(); }
   std::string node() const override { return node_; }
 
  private:
+  absl::Status Send(std::span<const RelayMessage> messages) override {
+    std::vector<RelayMessage> stamped(messages.begin(), messages.end());
+    for (RelayMessage& message : stamped) message.node = node_;
+    return backend_.Relay(stamped);
+  }
+
+  std::unique_ptr<Subscription> Listen(const std::string& channel, Listener listener) override {
+    return watches_.Subscribe(channel, [listener = std::move(listener)](const auto& update) {
+      if (update->message) listener(*update->message);
+    });
+  }
+
   std::unique_ptr<Subscription> Watch(const std::string& group, Watcher watcher,
                                       const Viewer* viewer) {
     if (ValidateName("group name", group).ok())
@@ -121,7 +131,6 @@ class LeasedDirectory final : public Directory {
   const uint64_t host_;
   Registration registration_;
   Watches watches_;
-  ErrandBoard errands_;
   std::optional<NodeClaim> claim_;
 };
 

@@ -9,27 +9,29 @@
 namespace rdmad::directory {
 namespace {
 
-constexpr std::chrono::seconds kContestLease{5};
+constexpr char kQuestion[] = "is-alive";
+constexpr char kAnswer[] = "alive";
 constexpr std::chrono::seconds kEchoTime{3};
+constexpr int kQuestions = 6;
 
 // Naming the holder keeps a daemon that has lost the name from answering for it.
-std::string QuestionPrefix(uint64_t holder) { return absl::StrCat("ask-", holder, "-"); }
-std::string AnswerTo(const std::string& question) { return "alive-" + question; }
+std::string QuestionPrefix(uint64_t holder) { return absl::StrCat(holder, "-"); }
 
 }  // namespace
 
-NodeClaim::NodeClaim(Backend& backend, Registration& registration, Watches& watches,
+NodeClaim::NodeClaim(Backend& backend, Registration& registration, Relay& relay,
                      const std::string& node)
     : backend_(backend),
       registration_(registration),
-      group_(kContestPrefix + node),
-      subscription_(watches.Subscribe(group_, [this](const auto& update) { Hear(*update); })),
-      answerer_([this](const std::stop_token& stop) { RunAnswers(stop); }) {}
+      relay_(relay),
+      node_(node),
+      subscription_(relay.Listen(NodeChannel(node), std::bind_front(&NodeClaim::OnMessage, this))) {
+}
 
 absl::Status NodeClaim::Claim(const Member& member) {
   {
     const std::lock_guard lock(mutex_);
-    self_ = member;
+    incarnation_ = member.address.incarnation;
   }
   // The holder can change while it is asked; the next one is asked in turn.
   for (int attempt = 0; attempt < 3; ++attempt) {
@@ -46,67 +48,46 @@ absl::Status NodeClaim::Claim(const Member& member) {
 }
 
 absl::Status NodeClaim::Contest(const Member& member, uint64_t holder) {
-  const std::string question = absl::StrCat(QuestionPrefix(holder), NewIncarnation());
-  RDMAD_ASSIGN_OR_RETURN(const Lease lease, Say(question, member));
   std::unique_lock lock(mutex_);
-  // The holder's time starts once watches have brought the question round.
-  const bool asked = changed_.wait_for(lock, kEchoTime, [&] { return said_.contains(question); });
-  const bool alive = asked && changed_.wait_for(lock, kAnswerTime,
-                                                [&] { return said_.contains(AnswerTo(question)); });
-  lock.unlock();
-  // Silence proves nothing if the directory has gone meanwhile.
-  absl::Status unanswered = backend_.Resolve(group_, AnswerTo(question)).status();
-  backend_.Revoke(lease.id).IgnoreError();  // It ends by itself.
-  if (alive || unanswered.ok()) {
+  question_ = absl::StrCat(QuestionPrefix(holder), NewIncarnation());
+  echoes_ = 0;
+  answered_ = false;
+  const RelayMessage question{NodeChannel(node_), kQuestion, question_};
+  // Silence proves something only while the relay works, so only questions that come back count.
+  const TimePoint give_up = std::chrono::steady_clock::now() + kEchoTime + kAnswerTime;
+  while (!answered_ && echoes_ < kQuestions) {
+    if (std::chrono::steady_clock::now() >= give_up)
+      return absl::UnavailableError("the directory's watches are slow; trying again");
+    lock.unlock();
+    RDMAD_RETURN_IF_ERROR(relay_.Send({&question, 1}));
+    lock.lock();
+    changed_.wait_for(lock, kAnswerTime / kQuestions, [this] { return answered_; });
+  }
+  if (answered_) {
     return absl::AlreadyExistsError(absl::StrCat("another live daemon has the node name ",
                                                  Quote(member.name),
                                                  "; give each its own --node, or stop that one"));
   }
-  if (!absl::IsNotFound(unanswered)) return unanswered;
-  if (!asked) return absl::UnavailableError("the directory's watches are slow; trying again");
+  lock.unlock();
   spdlog::info("the last daemon named {} does not answer; taking the name back", member.name);
   return backend_.Evict(member.name, holder);
 }
 
-absl::StatusOr<Lease> NodeClaim::Say(const std::string& words, Member member) {
-  member.name = words;
-  RDMAD_ASSIGN_OR_RETURN(const Lease lease, backend_.Grant(kContestLease));
-  RDMAD_ASSIGN_OR_RETURN(const std::vector<absl::Status> results,
-                         backend_.Join(lease.id, group_, {&member, 1}, Takeover::kIfEqual));
-  RDMAD_RETURN_IF_ERROR(results.front());
-  return lease;
-}
-
-void NodeClaim::Hear(const Update& update) {
+void NodeClaim::OnMessage(const RelayMessage& message) {
+  if (message.node != node_) return;
   const std::lock_guard lock(mutex_);
-  for (const Change& change : update.changes) {
-    const std::string& name = change.member.name;
-    if (change.kind == Change::Kind::kLeft) {
-      said_.erase(name);
-    } else if (said_.insert(name).second &&
-               name.starts_with(QuestionPrefix(self_.address.incarnation))) {
-      questions_.insert(name);
-    }
+  if (message.payload == question_) {
+    echoes_ += message.kind == kQuestion ? 1 : 0;
+    answered_ |= message.kind == kAnswer;
+    return changed_.notify_all();
   }
-  changed_.notify_all();
-}
-
-void NodeClaim::RunAnswers(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  while (changed_.wait(lock, stop, [this] { return !questions_.empty(); })) {
-    const std::string question = *questions_.begin();
-    const Member self = self_;
-    lock.unlock();
-    const absl::StatusOr<Lease> lease = Say(AnswerTo(question), self);
-    lock.lock();
-    const auto withdrawn = [&] { return !said_.contains(question); };
-    if (!lease.ok() && !changed_.wait_for(lock, stop, kAnswerTime / 10, withdrawn) &&
-        !stop.stop_requested()) {
-      continue;
-    }
-    questions_.erase(question);
-    if (lease.ok()) spdlog::warn("another daemon has asked for the node name {}", self.name);
-  }
+  if (message.kind != kQuestion || !message.payload.starts_with(QuestionPrefix(incarnation_)))
+    return;
+  if (std::exchange(logged_question_, message.payload) != message.payload)
+    spdlog::warn("another daemon has asked for the node name {}", node_);
+  answerers_.Post([this, answer = RelayMessage{message.channel, kAnswer, message.payload}] {
+    relay_.Send({&answer, 1}).IgnoreError();  // The question will be repeated.
+  });
 }
 
 }  // namespace rdmad::directory

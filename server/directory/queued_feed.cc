@@ -1,19 +1,19 @@
 #include "server/directory/queued_feed.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 namespace rdmad::directory {
 
-QueuedFeed::QueuedFeed(Source source, std::atomic<size_t>* open_feeds)
-    : source_(std::move(source)), open_feeds_(open_feeds) {
-  if (open_feeds_ != nullptr) ++*open_feeds_;
+namespace {
+
+// A relayed message counts as a change for each KiB, as a member with its blob does.
+size_t WeightOf(const Update& update) {
+  return update.message ? 1 + update.message->payload.size() / kMaxBlobBytes
+                        : update.changes.size();
 }
 
-QueuedFeed::~QueuedFeed() {
-  if (open_feeds_ != nullptr) --*open_feeds_;
-}
+}  // namespace
 
 void QueuedFeed::Add(uint64_t watch, const std::string& group) {
   {
@@ -42,10 +42,14 @@ void QueuedFeed::Cancel() {
   changed_.notify_all();
 }
 
-absl::StatusOr<Feed::Event> QueuedFeed::Next() { return NextBefore(std::nullopt); }
-
-absl::StatusOr<Feed::Event> QueuedFeed::NextWithin(std::chrono::milliseconds timeout) {
-  return NextBefore(std::chrono::steady_clock::now() + timeout);
+absl::StatusOr<Feed::Event> QueuedFeed::Next() {
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return cancelled_ || !ready_.empty(); });
+    if (cancelled_) return absl::CancelledError("the feed was cancelled");
+    lock.unlock();
+    if (std::optional<Event> event = TryNext(/*merge=*/false)) return *std::move(event);
+  }
 }
 
 void QueuedFeed::Subscribe(uint64_t watch, uint64_t generation) {
@@ -67,19 +71,15 @@ void QueuedFeed::Push(uint64_t watch, uint64_t generation,
     queue.limit = std::max(kBacklogChanges, update->changes.size());
     queue.updates.push_back(update);
   } else if (queue.backlog < queue.limit) {
-    queue.backlog += update->changes.size();
+    queue.backlog += WeightOf(*update);
     queue.updates.push_back(update);
   } else {
     queue = Queue{.generation = generation + 1, .overflowed = true, .ready = queue.ready};
   }
-  if (!std::exchange(queue.ready, true)) ready_.push_back(watch);
+  if (std::exchange(queue.ready, true)) return;
+  ready_.push_back(watch);
   changed_.notify_one();
-}
-
-std::chrono::microseconds QueuedFeed::Rest() const {
-  const size_t feeds = open_feeds_ != nullptr ? open_feeds_->load() : 0;
-  if (feeds <= kCrowd) return {};
-  return std::min(kRestForEachFeed * static_cast<int64_t>(feeds), kLongestRest);
+  if (ready_.size() == 1 && on_ready_) on_ready_();
 }
 
 std::shared_ptr<const Update> QueuedFeed::Take(Queue& queue, bool merge) {
@@ -91,7 +91,7 @@ std::shared_ptr<const Update> QueuedFeed::Take(Queue& queue, bool merge) {
     return !queue.updates.empty() && !queue.updates.front()->snapshot &&
            update->changes.size() + queue.updates.front()->changes.size() <= kMaxMergedChanges;
   };
-  if (merge && next_fits()) {
+  if (merge && !update->message && next_fits()) {
     const auto merged = std::make_shared<Update>(*update);
     for (update = merged; next_fits(); queue.updates.pop_front()) {
       const Update& next = *queue.updates.front();
@@ -99,27 +99,13 @@ std::shared_ptr<const Update> QueuedFeed::Take(Queue& queue, bool merge) {
       merged->cursor = next.cursor;
     }
   }
-  queue.backlog -= update->changes.size();
+  queue.backlog -= WeightOf(*update);
   return update;
 }
 
-absl::StatusOr<Feed::Event> QueuedFeed::NextBefore(std::optional<TimePoint> deadline) {
-  const auto has_work = [this] { return cancelled_ || !ready_.empty(); };
-  const std::chrono::microseconds rest = Rest();
+std::optional<Feed::Event> QueuedFeed::TryNext(bool merge) {
   std::unique_lock lock(mutex_);
-  if (rest.count() != 0 && !has_work()) {
-    lock.unlock();
-    std::this_thread::sleep_for(rest);  // Not on changed_, which each change would wake.
-    lock.lock();
-  }
-  while (true) {
-    if (!deadline) {
-      changed_.wait(lock, has_work);
-    } else if (!changed_.wait_until(lock, *deadline, has_work)) {
-      return absl::DeadlineExceededError("");
-    }
-    if (cancelled_) return absl::CancelledError("the feed was cancelled");
-
+  while (!ready_.empty()) {
     const uint64_t watch = ready_.front();
     ready_.pop_front();
     const auto found = queues_.find(watch);
@@ -132,12 +118,13 @@ absl::StatusOr<Feed::Event> QueuedFeed::NextBefore(std::optional<TimePoint> dead
       Subscribe(watch, generation);
       lock.lock();
     } else if (!queue.updates.empty()) {
-      Event event{watch, Take(queue, /*merge=*/rest.count() != 0)};
+      Event event{watch, Take(queue, merge)};
       queue.ready = !queue.updates.empty();
       if (queue.ready) ready_.push_back(watch);
       return event;
     }
   }
+  return std::nullopt;
 }
 
 }  // namespace rdmad::directory

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -23,23 +21,17 @@ class QueuedFeed final : public Feed {
   // more: starting again then never costs more than the changes that caused it.
   static constexpr size_t kBacklogChanges = 16'384;
 
-  // If every change woke every reader, N daemons that start together would cost N * N wake-ups and
-  // messages. So among more feeds than this, each rests between bursts and merges what came then.
-  static constexpr size_t kCrowd = 16;
-  static constexpr std::chrono::microseconds kRestForEachFeed{200};
-  static constexpr std::chrono::microseconds kLongestRest = std::chrono::milliseconds(500);
-
-  // `open_feeds`, if given, counts the feeds of one source, and must outlive them.
-  explicit QueuedFeed(Source source, std::atomic<size_t>* open_feeds = nullptr);
-  ~QueuedFeed() override;
+  // `on_ready` is called, under the source's lock, when TryNext has something new to give.
+  explicit QueuedFeed(Source source, std::function<void()> on_ready = nullptr)
+      : source_(std::move(source)), on_ready_(std::move(on_ready)) {}
 
   void Add(uint64_t watch, const std::string& group) override;
   void Remove(uint64_t watch) override;
   void Cancel() override;
   absl::StatusOr<Event> Next() override;
 
-  // As Next, or DEADLINE_EXCEEDED, after which the feed is still good.
-  absl::StatusOr<Event> NextWithin(std::chrono::milliseconds timeout);
+  // Does not wait. With `merge`, one update may stand for several.
+  std::optional<Event> TryNext(bool merge);
 
  private:
   struct Queue {
@@ -58,12 +50,10 @@ class QueuedFeed final : public Feed {
 
   void Subscribe(uint64_t watch, uint64_t generation);
   void Push(uint64_t watch, uint64_t generation, const std::shared_ptr<const Update>& update);
-  absl::StatusOr<Event> NextBefore(std::optional<TimePoint> deadline);
-  std::chrono::microseconds Rest() const;
   static std::shared_ptr<const Update> Take(Queue& queue, bool merge);
 
   const Source source_;
-  std::atomic<size_t>* const open_feeds_;
+  const std::function<void()> on_ready_;
 
   std::mutex mutex_;  // Taken inside the source's lock, so never held while calling the source.
   std::condition_variable changed_;

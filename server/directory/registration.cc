@@ -87,10 +87,9 @@ absl::StatusOr<std::vector<absl::Status>> Registration::TryJoin(const std::strin
 }
 
 absl::Status Registration::CheckRoom(const std::string& group, size_t members) const {
-  if (group == kNodesGroup || group.starts_with(kErrandPrefix)) return absl::OkStatus();
+  if (group == kNodesGroup || group == kSecretGroup) return absl::OkStatus();
   // Each of the daemon's own groups has one member.
-  const size_t own =
-      joined_.count(kNodesGroup) + std::distance(joined_.lower_bound(kErrandPrefix), joined_.end());
+  const size_t own = joined_.count(kNodesGroup) + joined_.count(kSecretGroup);
   if (joined_count_ - own + members > kMaxJoinedMembers) {
     return absl::ResourceExhaustedError(
         absl::StrCat("a daemon registers at most ", kMaxJoinedMembers,
@@ -283,7 +282,7 @@ absl::Status Registration::RegisterBatch(const std::string& group,
       backend_.Join(leases_.back(), group, members, Takeover::kIfEqual);
   if (!results.ok()) return absl::IsNotFound(results.status()) ? Repairing() : results.status();
 
-  if (group.starts_with(kErrandPrefix)) return absl::OkStatus();  // Any daemon's secret will do.
+  if (group == kSecretGroup) return absl::OkStatus();  // Any daemon's secret will do.
   bool logged = false;
   for (size_t i = 0; i < entries.size(); ++i) {
     const absl::Status& result = (*results)[i];

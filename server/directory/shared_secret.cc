@@ -8,7 +8,11 @@ namespace {
 constexpr std::chrono::seconds kFirstWait{2};
 constexpr std::chrono::seconds kBetweenTries{1};
 
-std::string SecretGroup() { return std::string(kErrandPrefix) + "secret"; }
+// It is there for its blob. Nothing is sent to its address.
+Member SecretRecord(const std::string& node, const std::string& secret) {
+  const Gid gid{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
+  return {"current", {.gid = gid, .qpn = kMaxQpn, .incarnation = 1}, secret, node};
+}
 
 }  // namespace
 
@@ -19,7 +23,7 @@ SharedSecret::SharedSecret(Registration& registration, Watches& watches, std::st
       adopt_(std::move(adopt)),
       secret_(std::move(proposal)),
       subscription_(
-          watches.Subscribe(SecretGroup(), [this](const auto& update) { OnUpdate(*update); })),
+          watches.Subscribe(kSecretGroup, [this](const auto& update) { OnUpdate(*update); })),
       publisher_([this](const std::stop_token& stop) { Publish(stop); }) {
   if (!registration.health().ok()) return;
   std::unique_lock lock(mutex_);
@@ -41,10 +45,10 @@ void SharedSecret::OnUpdate(const Update& update) {
 void SharedSecret::Publish(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [this] { return missing_; }) && !stop.stop_requested()) {
-    const Member member = Carrier(node_, "current", secret_);
+    const Member member = SecretRecord(node_, secret_);
     lock.unlock();
     // While the directory is away, only the registration's own back-off tries to reach it.
-    if (registration_.health().ok()) registration_.Join(SecretGroup(), {&member, 1});
+    if (registration_.health().ok()) registration_.Join(kSecretGroup, {&member, 1});
     lock.lock();
     changed_.wait_for(lock, stop, kBetweenTries, [this] { return !missing_; });
   }

@@ -11,8 +11,19 @@
 namespace rdmad::directory {
 
 absl::Status ValidateStoredGroup(const std::string& group) {
-  if (group.starts_with(kErrandPrefix)) return ValidateName("group name", group.substr(2));
-  return ValidateName("group name", group.substr(group.starts_with(kContestPrefix) ? 1 : 0));
+  if (group.starts_with(kSharedPrefix)) return ValidateName("group name", group.substr(2));
+  return ValidateName("group name", group.substr(group.starts_with(kHiddenPrefix) ? 1 : 0));
+}
+
+absl::Status ValidateRelayMessage(const RelayMessage& message) {
+  RDMAD_RETURN_IF_ERROR(ValidateStoredGroup(message.channel));
+  RDMAD_RETURN_IF_ERROR(ValidateName("kind of message", message.kind));
+  RDMAD_RETURN_IF_ERROR(ValidateName("node name", message.node));
+  if (IsChannel(message.channel) && message.payload.size() <= RelayMessage::kMaxPayloadBytes)
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("cannot relay ", message.payload.size(), " bytes to ", Quote(message.channel),
+                   "; give a channel, and up to ", RelayMessage::kMaxPayloadBytes));
 }
 
 absl::Status ValidateOwner(const std::string& owner) {

@@ -9,7 +9,9 @@
 
 namespace rdmad::directory {
 
-// For back ends, which also hold the groups of kContestPrefix and kErrandPrefix.
+absl::Status ValidateRelayMessage(const RelayMessage& message);
+
+// For back ends, which also have hidden groups and channels.
 absl::Status ValidateStoredGroup(const std::string& group);
 
 absl::Status ValidateOwner(const std::string& owner);

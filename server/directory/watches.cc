@@ -8,15 +8,8 @@
 #include "server/directory/loopback.h"
 
 namespace rdmad::directory {
-namespace {
 
 using std::chrono::steady_clock;
-
-std::optional<TimePoint> Earlier(std::optional<TimePoint> a, std::optional<TimePoint> b) {
-  return a && b ? std::min(a, b) : std::max(a, b);
-}
-
-}  // namespace
 
 Watches::Watches(Backend& backend, std::chrono::milliseconds lease, uint64_t host,
                  AwaitBackend await_backend)
@@ -24,17 +17,16 @@ Watches::Watches(Backend& backend, std::chrono::milliseconds lease, uint64_t hos
       lease_(lease),
       host_(host),
       await_backend_(std::move(await_backend)),
-      feed_thread_([this](const std::stop_token& stop) { RunFeeds(stop); }),
-      expiry_thread_([this](const std::stop_token& stop) { RunExpiry(stop); }) {}
+      feed_thread_([this](const std::stop_token& stop) { RunFeeds(stop); }) {}
 
 std::unique_ptr<Subscription> Watches::Subscribe(const std::string& group, Watcher watcher,
                                                  const Viewer* viewer) {
   const std::lock_guard lock(mutex_);
   // The daemon's own few groups sort last.
   const size_t own =
-      std::distance(numbers_.lower_bound(std::string(1, kContestPrefix)), numbers_.end());
+      std::distance(numbers_.lower_bound(std::string(1, kHiddenPrefix)), numbers_.end());
   if (numbers_.size() - own >= kMaxWatchedGroups && !numbers_.contains(group) &&
-      !group.starts_with(kContestPrefix)) {
+      !group.starts_with(kHiddenPrefix)) {
     watcher(std::make_shared<const Update>(
         Update{.snapshot = true,
                .refusal = absl::ResourceExhaustedError(
@@ -109,35 +101,24 @@ void Watches::ReadUntilBroken(Feed& feed) {
 }
 
 void Watches::Apply(Watch& watch, const std::shared_ptr<const Update>& update) {
+  if (update->message) return watch.watchers.Publish(update);
   watch.refusal = update->refusal.ok() ? nullptr : update;
   if (watch.refusal != nullptr) {
     watch.view = GroupView(lease_);
     return watch.watchers.Publish(update);
   }
   if (const auto news = watch.view.Apply(update, steady_clock::now())) watch.watchers.Publish(news);
-  if (const auto expiry = Earlier(next_expiry_, watch.view.deadline()); expiry != next_expiry_) {
-    next_expiry_ = expiry;
-    changed_.notify_all();
-  }
+  if (const auto due = watch.view.deadline()) expiry_.RunWithin(*due - steady_clock::now());
 }
 
-void Watches::RunExpiry(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  while (!stop.stop_requested()) {
-    const std::optional<TimePoint> planned = next_expiry_;
-    const auto moved = [&] { return next_expiry_ != planned; };
-    if (planned ? changed_.wait_until(lock, stop, *planned, moved)
-                : changed_.wait(lock, stop, moved)) {
-      continue;
-    }
+void Watches::Expire() {
+  const std::lock_guard lock(mutex_);
+  const TimePoint now = steady_clock::now();
+  for (auto& [number, watch] : watches_) {
+    if (const auto news = watch.view.Expire(now)) watch.watchers.Publish(news);
     // Groups come back one after another; a little slack lets one pass serve them all.
-    const TimePoint now = steady_clock::now();
-    next_expiry_.reset();
-    for (auto& [number, watch] : watches_) {
-      if (const auto news = watch.view.Expire(now)) watch.watchers.Publish(news);
-      next_expiry_ = Earlier(next_expiry_, watch.view.deadline());
-    }
-    if (next_expiry_) next_expiry_ = std::max<TimePoint>(*next_expiry_, now + lease_ / 20);
+    if (const auto due = watch.view.deadline())
+      expiry_.RunWithin(std::max<steady_clock::duration>(*due - now, lease_ / 20));
   }
 }
 

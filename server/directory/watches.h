@@ -9,6 +9,7 @@
 #include "server/directory/backend.h"
 #include "server/directory/fanout.h"
 #include "server/directory/group_view.h"
+#include "server/runtime/event.h"
 
 namespace rdmad::directory {
 
@@ -37,7 +38,7 @@ class Watches {
   void RunFeeds(const std::stop_token& stop);
   void ReadUntilBroken(Feed& feed);
   void Apply(Watch& watch, const std::shared_ptr<const Update>& update);
-  void RunExpiry(const std::stop_token& stop);
+  void Expire();
 
   Backend& backend_;
   const std::chrono::milliseconds lease_;
@@ -50,10 +51,9 @@ class Watches {
   std::map<std::string, uint64_t> numbers_;  // By group.
   uint64_t next_number_ = 1;
   Feed* feed_ = nullptr;  // The feed thread's, while it has one.
-  std::optional<TimePoint> next_expiry_;
+  runtime::Event expiry_{runtime::SharedLoop(), [this] { Expire(); }};
 
   std::jthread feed_thread_;
-  std::jthread expiry_thread_;
 };
 
 }  // namespace rdmad::directory

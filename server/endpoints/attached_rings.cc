@@ -4,15 +4,15 @@
 
 namespace rdmad::endpoints {
 
-absl::Status AttachedRings::Attach(resources::Manager& manager, const resources::Caller& caller,
+absl::Status AttachedRings::Attach(resources::Resources& manager, const resources::Caller& caller,
                                    const resources::EndpointInfo& endpoint) {
   using resources::Kind;
-  RDMAD_ASSIGN_OR_RETURN(region_,
-                         manager.Attach(caller, Kind::kMemoryRegion, endpoint.region.handle));
-  RDMAD_ASSIGN_OR_RETURN(completions_, manager.Attach(caller, Kind::kCompletionQueue,
-                                                      endpoint.completion_queue.handle));
-  RDMAD_ASSIGN_OR_RETURN(queue_,
-                         manager.Attach(caller, Kind::kQueuePair, endpoint.queue_pair.handle));
+  RDMAD_ASSIGN_OR_RETURN(
+      region_, manager.objects().Attach(caller, Kind::kMemoryRegion, endpoint.region.handle));
+  RDMAD_ASSIGN_OR_RETURN(completions_, manager.objects().Attach(caller, Kind::kCompletionQueue,
+                                                                endpoint.completion_queue.handle));
+  RDMAD_ASSIGN_OR_RETURN(
+      queue_, manager.objects().Attach(caller, Kind::kQueuePair, endpoint.queue_pair.handle));
   rings_.emplace(queue_.memory->mapping.data(), endpoint.queue_pair.shape,
                  completions_.memory->mapping.data(), endpoint.completion_queue.shape,
                  [socket = wake_socket()] { os::SendWakeup(socket); });

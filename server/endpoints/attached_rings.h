@@ -5,7 +5,7 @@
 #include <span>
 
 #include "common/rings/endpoint_rings.h"
-#include "server/resources/manager.h"
+#include "server/objects/resources.h"
 
 namespace rdmad::endpoints {
 
@@ -13,7 +13,7 @@ namespace rdmad::endpoints {
 class AttachedRings {
  public:
   // Once, before anything else.
-  absl::Status Attach(resources::Manager& manager, const resources::Caller& caller,
+  absl::Status Attach(resources::Resources& manager, const resources::Caller& caller,
                       const resources::EndpointInfo& endpoint);
 
   rings::EndpointRings& operator*() { return *rings_; }

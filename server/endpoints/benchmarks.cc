@@ -11,14 +11,15 @@
 namespace rdmad::endpoints {
 namespace {
 
-absl::Status ExplainFailure(resources::Manager& manager, const ProbeEndpoint& endpoint,
+absl::Status ExplainFailure(resources::Resources& manager, const ProbeEndpoint& endpoint,
                             const rings::Completion& failure) {
   if (failure.cause == rings::Cause::kRefused) {
     return absl::InvalidArgumentError(absl::StrCat(
         "that node takes probes of at most ", failure.detail, " bytes; choose a smaller size"));
   }
   const resources::EntryKey key = failure.peer;
-  const auto entries = manager.Lookup(ProbeEndpoint::kCaller, endpoint.vector(), {&key, 1});
+  const auto entries =
+      manager.addresses().Lookup(ProbeEndpoint::kCaller, endpoint.vector(), {&key, 1});
   if (entries.ok() && entries->front().ok() && !entries->front()->problem.empty()) {
     return absl::UnavailableError(entries->front()->problem);
   }

@@ -24,7 +24,7 @@ struct BenchmarkOutcome {
 // Runs traffic from one of this daemon's engines to another node's. Safe from any thread.
 class Benchmarks {
  public:
-  Benchmarks(resources::Manager& manager, Endpoints& endpoints, directory::Directory& directory)
+  Benchmarks(resources::Resources& manager, Endpoints& endpoints, directory::Directory& directory)
       : manager_(manager), endpoints_(endpoints), directory_(directory) {}
 
   // These fill in the plan's peer and run, and ask `cancelled` a few times a second.
@@ -42,7 +42,7 @@ class Benchmarks {
                                             std::optional<bool> use_messages, probe::Plan plan,
                                             const std::function<bool()>& cancelled);
 
-  resources::Manager& manager_;
+  resources::Resources& manager_;
   Endpoints& endpoints_;
   directory::Directory& directory_;
   std::mutex running_;

@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
-#include "server/directory/errands.h"
 #include "server/directory/validation.h"
 #include "server/endpoints/member_path.h"
 
@@ -32,7 +31,7 @@ directory::Member MemberOf(const EndpointInfo& endpoint) {
 
 // False after `limit`, or once the directory is away.
 bool AwaitWhileHealthy(const directory::Directory& directory,
-                       const std::future<absl::Status>& result, os::Clock::duration limit) {
+                       const std::shared_future<void>& result, os::Clock::duration limit) {
   const auto give_up = os::Clock::now() + limit;
   while (result.wait_for(kHealthInterval) == std::future_status::timeout) {
     if (!directory.health().ok() || os::Clock::now() >= give_up) return false;
@@ -60,19 +59,17 @@ absl::Status Validate(const EndpointRequest& request) {
   return absl::OkStatus();
 }
 
-Endpoints::Endpoints(resources::Manager& manager, directory::Directory& directory,
+Endpoints::Endpoints(resources::Resources& manager, directory::Directory& directory,
                      const access::GroupRules& rules, Memberships& memberships)
     : manager_(manager), directory_(directory), rules_(rules), memberships_(memberships) {
-  manager_.SetEndpointEvents({{.failed = std::bind_front(&Endpoints::Leave, this),
-                               .moved = std::bind_front(&Endpoints::Republish, this)}});
-  directory::Errands* errands = &directory.errands();
-  manager_.SetMail({{std::bind_front(&directory::Errands::SendLetter, errands),
-                     std::bind_front(&directory::Errands::ReadLetters, errands)}});
+  manager_.queues().SetEndpointEvents({{.failed = std::bind_front(&Endpoints::Leave, this),
+                                        .moved = std::bind_front(&Endpoints::Republish, this)}});
+  manager_.rc().SetRelay(&directory.relay());
 }
 
 Endpoints::~Endpoints() {
-  manager_.SetMail(std::nullopt);
-  manager_.SetEndpointEvents(std::nullopt);
+  manager_.rc().SetRelay(nullptr);
+  manager_.queues().SetEndpointEvents(std::nullopt);
 }
 
 absl::StatusOr<resources::VectorInfo> Endpoints::CreateVector(
@@ -80,49 +77,54 @@ absl::StatusOr<resources::VectorInfo> Endpoints::CreateVector(
     const RouteOptions& options, const access::Principal& who) {
   if (!group.empty()) RDMAD_RETURN_IF_ERROR(rules_.Admit(who, group, /*joins=*/false).status());
   RDMAD_ASSIGN_OR_RETURN(const auto vector,
-                         manager_.CreateVector(caller, name, domain, group, options));
-  if (absl::Status followed = Follow(vector.handle, group, who); !followed.ok()) {
-    manager_.Destroy(Kind::kAddressVector, vector.handle);
+                         manager_.addresses().CreateVector(caller, name, domain, group, options));
+  if (absl::Status followed = Follow(vector.handle, group, who, /*share_table=*/false);
+      !followed.ok()) {
+    manager_.objects().Destroy(Kind::kAddressVector, vector.handle);
     return followed;
   }
-  return manager_.Get<resources::Vector>(caller, {vector.handle});
+  return manager_.objects().Get<resources::Vector>(caller, {vector.handle});
 }
 
 absl::Status Endpoints::Follow(uint64_t vector, const std::string& group,
-                               const access::Principal& who) {
+                               const access::Principal& who, bool share_table) {
   if (group.empty()) return absl::OkStatus();
-  RDMAD_ASSIGN_OR_RETURN(auto hold, AccountIn(manager_.accounts(), who)->HoldGroup(group));
-  const auto follower =
-      std::make_shared<Follower>(manager_, directory_, rules_, vector, who, group, std::move(hold));
-  std::future<absl::Status> filled = follower->filled();
+  RDMAD_ASSIGN_OR_RETURN(auto hold, manager_.accounts().Of(who)->HoldGroup(group));
+  // The account tells the caller, but a rule may treat one uid otherwise when it acts as an admin.
+  const auto viewer = share_table ? std::optional(tls::ToString(who.role)) : std::nullopt;
+  const auto follower = std::static_pointer_cast<Follower>(
+      manager_.addresses().FollowGroup(vector, viewer, [&](uint64_t table) {
+        return std::make_shared<Follower>(manager_.addresses(), directory_, rules_, table, who,
+                                          group, hold);
+      }));
+  if (follower == nullptr) return absl::NotFoundError("the vector was deleted meanwhile");
   {
     const std::lock_guard lock(followers_mutex_);
     if (followers_.size() > 2 * followers_after_sweep_) {
       std::erase_if(followers_, [](const auto& each) { return each.second.expired(); });
       followers_after_sweep_ = followers_.size();
     }
-    followers_[vector] = follower;
+    followers_[follower->table()] = follower;
   }
   follower->ApplyRules();
-  manager_.KeepWithVector(vector, follower);
-
   // While the directory is away the vector starts empty, and fills when it returns.
-  return AwaitWhileHealthy(directory_, filled, kCatchUpLimit) ? filled.get() : absl::OkStatus();
+  AwaitWhileHealthy(directory_, follower->filled(), kCatchUpLimit);
+  return follower->refusal();
 }
 
 void Endpoints::ApplyRules() {
   std::unique_lock lock(followers_mutex_);
   const auto followers = followers_;
   lock.unlock();
-  for (const auto& [vector, weak] : followers) {
+  for (const auto& [table, weak] : followers) {
     if (const std::shared_ptr<Follower> follower = weak.lock()) follower->ApplyRules();
   }
   memberships_.ApplyRules();
 }
 
-absl::StatusOr<directory::Viewer> Endpoints::ViewerOf(uint64_t vector) {
+absl::StatusOr<directory::Viewer> Endpoints::ViewerOf(uint64_t table) {
   std::unique_lock lock(followers_mutex_);
-  const std::shared_ptr<Follower> follower = followers_[vector].lock();
+  const std::shared_ptr<Follower> follower = followers_[table].lock();
   lock.unlock();
   if (follower == nullptr) return absl::NotFoundError("the endpoint has closed; open another");
   return follower->viewer();
@@ -130,8 +132,8 @@ absl::StatusOr<directory::Viewer> Endpoints::ViewerOf(uint64_t vector) {
 
 bool Endpoints::AwaitSpread(const std::string& group, const directory::Member& member,
                             os::Clock::duration limit) {
-  std::promise<absl::Status> promise;
-  const std::future<absl::Status> seen = promise.get_future();
+  std::promise<void> promise;
+  const std::shared_future<void> seen = promise.get_future();
   // A group's watchers are called oldest first, so the vectors have had an update before this has.
   const auto watch = directory_.Subscribe(
       group, [&, waiting = true](const std::shared_ptr<const directory::Update>& update) mutable {
@@ -139,7 +141,7 @@ bool Endpoints::AwaitSpread(const std::string& group, const directory::Member& m
           if (change.member.address.incarnation == member.address.incarnation &&
               directory::NameIn(change.member.name) == member.name &&
               std::exchange(waiting, false)) {
-            promise.set_value(absl::OkStatus());
+            promise.set_value();
           }
         }
       });
@@ -149,7 +151,8 @@ bool Endpoints::AwaitSpread(const std::string& group, const directory::Member& m
 absl::StatusOr<resources::EntryInfo> Endpoints::AwaitEntry(const Caller& caller, const Ref& vector,
                                                            const std::string& name,
                                                            uint64_t stale_incarnation) {
-  RDMAD_ASSIGN_OR_RETURN(const auto info, manager_.Get<resources::Vector>(caller, vector));
+  RDMAD_ASSIGN_OR_RETURN(const auto info,
+                         manager_.objects().Get<resources::Vector>(caller, vector));
   if (info.group.empty()) {
     return absl::NotFoundError(
         absl::StrCat("the endpoint is in no group, so it knows nobody called ", Quote(name),
@@ -157,19 +160,20 @@ absl::StatusOr<resources::EntryInfo> Endpoints::AwaitEntry(const Caller& caller,
   }
   if (stale_incarnation != 0)
     RDMAD_RETURN_IF_ERROR(directory_.health());  // It is not worth a wait.
-  RDMAD_ASSIGN_OR_RETURN(const directory::Viewer viewer, ViewerOf(info.handle));
+  RDMAD_ASSIGN_OR_RETURN(const directory::Viewer viewer, ViewerOf(info.table));
   // The member may leave again before it reaches the vector, so the directory is asked each time.
   for (const auto give_up = os::Clock::now() + kCatchUpLimit; os::Clock::now() < give_up;) {
     RDMAD_ASSIGN_OR_RETURN(const directory::Member member,
                            Resolve(directory_, viewer, info.group, name));
     const bool spread = AwaitSpread(info.group, member, kHealthInterval);
     const resources::EntryKey key = name;
-    RDMAD_ASSIGN_OR_RETURN(auto found, manager_.Lookup(caller, vector, {&key, 1}));
+    RDMAD_ASSIGN_OR_RETURN(auto found, manager_.addresses().Lookup(caller, vector, {&key, 1}));
     if (found.front().ok() && found.front()->address.incarnation == member.address.incarnation) {
       return std::move(found.front());
     }
+    RDMAD_RETURN_IF_ERROR(manager_.addresses().CheckComplete(info.handle));
     if (spread)
-      std::this_thread::sleep_for(kHealthInterval);  // It has left, or the vector is full.
+      std::this_thread::sleep_for(kHealthInterval);  // It has left, or is still on its way.
   }
   return absl::UnavailableError(absl::StrCat(
       info.group, "/", name,
@@ -177,7 +181,7 @@ absl::StatusOr<resources::EntryInfo> Endpoints::AwaitEntry(const Caller& caller,
 }
 
 std::string Endpoints::ChoosePort(const std::string& group) {
-  return manager_.ChoosePort([&] {
+  return manager_.ports().ChoosePort([&] {
     constexpr size_t kSample = 100;
     std::vector<std::vector<PortAddress>> peers;
     // The first member of a group goes by the hosts that could join it.
@@ -210,7 +214,7 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
   // Every part gets one name, which shows an operator what belongs together.
   constexpr size_t kStemBytes = 100;
   const std::string stem = request.name.empty() ? "endpoint" : request.name.substr(0, kStemBytes);
-  const std::string name = parts.name = absl::StrCat(stem, "-", resources::NextGeneration());
+  const std::string name = parts.name = absl::StrCat(stem, "-", runtime::NextGeneration());
   parts.group = request.group;
   parts.member = request.name;
   parts.blob = request.blob;
@@ -219,7 +223,8 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
   const std::string port = any_port && !request.messages && !request.group.empty()
                                ? ChoosePort(request.group)
                                : request.device;
-  RDMAD_ASSIGN_OR_RETURN(parts.domain, manager_.CreateDomain(caller, name, port, request.messages));
+  RDMAD_ASSIGN_OR_RETURN(parts.domain,
+                         manager_.memory().CreateDomain(caller, name, port, request.messages));
   const Ref domain{parts.domain.handle};
   const device::Info& device = parts.domain.device;
   const uint32_t limit = resources::MaxQueueDepth(device);
@@ -235,67 +240,73 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
 
   RDMAD_ASSIGN_OR_RETURN(
       parts.completion_queue,
-      manager_.CreateCompletionQueue(
+      manager_.queues().CreateCompletionQueue(
           caller, {name, resources::PortName(device), completions, request.completion_vector}));
-  RDMAD_ASSIGN_OR_RETURN(
-      parts.vector, manager_.CreateVector(caller, name, domain, request.group, request.options));
+  RDMAD_ASSIGN_OR_RETURN(parts.vector, manager_.addresses().CreateVector(
+                                           caller, name, domain, request.group, request.options));
   if (any_port && request.messages) {
-    parts.ports = manager_.AddMessagePorts(parts.vector.handle, parts.completion_queue.engine);
+    parts.ports =
+        manager_.addresses().AddMessagePorts(parts.vector.handle, parts.completion_queue.engine);
   }
-  RDMAD_RETURN_IF_ERROR(Follow(parts.vector.handle, request.group, who));
+  // Datagrams need address handles of the endpoint's own domain, and a client that manages its
+  // rings itself may give its entries any names.
+  const bool share_table = request.messages && request.managed;
+  RDMAD_RETURN_IF_ERROR(Follow(parts.vector.handle, request.group, who, share_table));
   RDMAD_ASSIGN_OR_RETURN(parts.vector,
-                         manager_.Get<resources::Vector>(caller, {parts.vector.handle}));
+                         manager_.objects().Get<resources::Vector>(caller, {parts.vector.handle}));
   RDMAD_ASSIGN_OR_RETURN(parts.queue_pair,
-                         manager_.CreateQueuePair(caller, {name,
-                                                           domain,
-                                                           {parts.completion_queue.handle},
-                                                           {parts.vector.handle},
-                                                           sends,
-                                                           receives,
-                                                           request.qkey,
-                                                           request.messages,
-                                                           request.confirm_receives,
-                                                           request.managed}));
+                         manager_.queues().CreateQueuePair(caller, {name,
+                                                                    domain,
+                                                                    {parts.completion_queue.handle},
+                                                                    {parts.vector.handle},
+                                                                    sends,
+                                                                    receives,
+                                                                    request.qkey,
+                                                                    request.messages,
+                                                                    request.confirm_receives,
+                                                                    request.managed}));
   const Address& address = parts.queue_pair.address;
   parts.ports.insert(parts.ports.begin(), {address, parts.domain.rail});
   for (PortAddress& each : parts.ports) each.address.incarnation = address.incarnation;
   const uint64_t bytes =
       request.memory_size != 0 ? request.memory_size : uint64_t{sends + receives} * address.mtu;
-  RDMAD_ASSIGN_OR_RETURN(parts.region, manager_.CreateRegion(caller, name, domain, bytes));
-  return manager_.CreateEndpoint(caller, parts);
+  RDMAD_ASSIGN_OR_RETURN(parts.region, manager_.memory().CreateRegion(caller, name, domain, bytes));
+  return manager_.queues().CreateEndpoint(caller, parts);
 }
 
 absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& ref,
                                              const access::Principal& who) {
   const Caller owner{caller.owner};
-  RDMAD_ASSIGN_OR_RETURN(auto endpoint, manager_.Get<resources::Endpoint>(owner, ref));
+  RDMAD_ASSIGN_OR_RETURN(auto endpoint, manager_.objects().Get<resources::Endpoint>(owner, ref));
   if (endpoint.member.empty()) {
     return absl::FailedPreconditionError(
         "the endpoint has no name to join under; open it with a group and a name");
   }
   const directory::Member member = MemberOf(endpoint);
-  const auto stop =
-      std::bind_front(&resources::Manager::FailQueuePairs, &manager_, endpoint.vector.handle);
+  const auto stop = std::bind_front(&resources::Queues::FailEndpoint, &manager_.queues(),
+                                    endpoint.completion_queue.engine, endpoint.queue_pair.handle);
   RDMAD_RETURN_IF_ERROR(
       memberships_.Join(caller.owner, who, endpoint.group, {&member, 1}, stop).front());
   if (member.address.qkey == kTransportQkey) {
-    manager_.NameEndpoint(endpoint);
+    manager_.queues().NameEndpoint(endpoint);
   } else {
     // A datagram carries no name, so its local receivers must know the sender before the first one.
     AwaitSpread(endpoint.group, member, kCatchUpLimit);
   }
 
   // Had it moved, closed or failed by now, nothing would be left to change the member.
-  const auto now = manager_.Get<resources::Endpoint>(owner, ref);
+  const auto now = manager_.objects().Get<resources::Endpoint>(owner, ref);
   if (now.ok() && now->ports != endpoint.ports) Republish(endpoint);
-  const auto queue = manager_.Get<resources::QueuePair>(owner, {endpoint.queue_pair.handle});
+  const auto queue =
+      manager_.objects().Get<resources::QueuePair>(owner, {endpoint.queue_pair.handle});
   if (queue.ok() && queue->failure == rings::Failure::kNone) return endpoint;
   Leave(endpoint);
   return queue.ok() ? absl::AbortedError(rings::Describe(queue->failure)) : queue.status();
 }
 
 absl::Status Endpoints::Close(const Caller& caller, const Ref& ref) {
-  RDMAD_ASSIGN_OR_RETURN(const auto endpoint, manager_.Get<resources::Endpoint>(caller, ref));
+  RDMAD_ASSIGN_OR_RETURN(const auto endpoint,
+                         manager_.objects().Get<resources::Endpoint>(caller, ref));
   if (endpoint.owner == resources::kDaemon && caller.owner != resources::kDaemon) {
     return absl::PermissionDeniedError(
         "that endpoint is the daemon's own, and answers ping; it closes when the daemon stops");
@@ -309,7 +320,8 @@ void Endpoints::Republish(const EndpointInfo& endpoint) {
   if (endpoint.member.empty()) return;
   // So that the last to write has read the latest.
   const std::lock_guard lock(republishing_);
-  const auto latest = manager_.Get<resources::Endpoint>({endpoint.owner}, {endpoint.handle});
+  const auto latest =
+      manager_.objects().Get<resources::Endpoint>({endpoint.owner}, {endpoint.handle});
   if (latest.ok()) memberships_.Replace(endpoint.owner, endpoint.group, MemberOf(*latest));
 }
 
@@ -323,8 +335,8 @@ void Endpoints::Leave(const EndpointInfo& endpoint) {
 }
 
 void Endpoints::Destroy(const EndpointInfo& endpoint) {
-  manager_.Destroy(Kind::kProtectionDomain, endpoint.domain.handle);
-  manager_.Destroy(Kind::kCompletionQueue, endpoint.completion_queue.handle);
+  manager_.objects().Destroy(Kind::kProtectionDomain, endpoint.domain.handle);
+  manager_.objects().Destroy(Kind::kCompletionQueue, endpoint.completion_queue.handle);
 }
 
 }  // namespace rdmad::endpoints

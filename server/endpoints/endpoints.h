@@ -6,7 +6,7 @@
 
 #include "server/endpoints/follower.h"
 #include "server/endpoints/memberships.h"
-#include "server/resources/manager.h"
+#include "server/objects/resources.h"
 
 namespace rdmad::endpoints {
 
@@ -32,10 +32,10 @@ struct EndpointRequest {
 absl::Status Validate(const EndpointRequest& request);
 
 // What takes both resources and the directory: vectors that follow a group, and endpoints. Safe
-// from any thread. The directory must outlive the manager's vectors.
+// from any thread. The directory must outlive the vectors.
 class Endpoints {
  public:
-  Endpoints(resources::Manager& manager, directory::Directory& directory,
+  Endpoints(resources::Resources& manager, directory::Directory& directory,
             const access::GroupRules& rules, Memberships& memberships);
   ~Endpoints();
 
@@ -72,8 +72,9 @@ class Endpoints {
   // True once every vector that follows the group has been given the member.
   bool AwaitSpread(const std::string& group, const directory::Member& member,
                    os::Clock::duration limit);
-  absl::Status Follow(uint64_t vector, const std::string& group, const access::Principal& who);
-  absl::StatusOr<directory::Viewer> ViewerOf(uint64_t vector);
+  absl::Status Follow(uint64_t vector, const std::string& group, const access::Principal& who,
+                      bool share_table);
+  absl::StatusOr<directory::Viewer> ViewerOf(uint64_t table);
   // The port for datagrams to a group.
   std::string ChoosePort(const std::string& group);
   // Leaves in `parts` whatever it has made, also when it fails.
@@ -84,12 +85,12 @@ class Endpoints {
   void Republish(const resources::EndpointInfo& endpoint);
   void Destroy(const resources::EndpointInfo& endpoint);
 
-  resources::Manager& manager_;
+  resources::Resources& manager_;
   directory::Directory& directory_;
   const access::GroupRules& rules_;
   Memberships& memberships_;
   std::mutex followers_mutex_;
-  std::map<uint64_t, std::weak_ptr<Follower>> followers_;  // By vector, which owns it.
+  std::map<uint64_t, std::weak_ptr<Follower>> followers_;  // By table, which owns it.
   size_t followers_after_sweep_ = 0;
   std::mutex republishing_;
 };

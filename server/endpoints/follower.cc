@@ -1,11 +1,22 @@
 #include "server/endpoints/follower.h"
 
+#include "server/rc/keyring.h"
+
 namespace rdmad::endpoints {
 
 void Follower::ApplyRules() {
   const std::lock_guard lock(mutex_);
   const std::shared_ptr<const access::GroupRule> rule = rules_.Find(group_);
   if (std::exchange(rule_, rule != nullptr ? *rule : access::GroupRule()) == rule_) return;
+  Subscribe();
+}
+
+void Follower::Resend() {
+  const std::lock_guard lock(mutex_);
+  Subscribe();
+}
+
+void Follower::Subscribe() {
   // It keeps the daemon's copy of the group, which the directory may be unable to send again now.
   const auto hold =
       subscription_ != nullptr ? directory_.Subscribe(group_, [](const auto&) {}) : nullptr;
@@ -15,15 +26,15 @@ void Follower::ApplyRules() {
     return OnUpdate(std::make_shared<directory::Update>(
         directory::Update{.snapshot = true, .refusal = admitted.status()}));
   }
-  manager_.SetGroupTags(vector_, {resources::TagOf(group_ + "/" + admitted->owner),
-                                  admitted->shared ? resources::TagOf(group_) : 0});
+  addresses_.SetGroupTags(table_, {resources::TagOf(group_ + "/" + admitted->owner),
+                                   admitted->shared ? resources::TagOf(group_) : 0});
   subscription_ =
       directory_.SubscribeAs(*admitted, group_, std::bind_front(&Follower::OnUpdate, this));
 }
 
 void Follower::OnUpdate(const std::shared_ptr<const directory::Update>& update) {
   if (absl::IsPermissionDenied(update->refusal))
-    manager_.FailQueuePairs(vector_, rings::Failure::kNotAllowed);
+    addresses_.FailQueuePairs(table_, rings::Failure::kNotAllowed);
   std::vector<resources::MemberChange> changes;
   changes.reserve(update->changes.size());
   for (const auto& [kind, member, lapsed] : update->changes) {
@@ -31,8 +42,10 @@ void Follower::OnUpdate(const std::shared_ptr<const directory::Update>& update) 
     changes.push_back({member.name, joined ? std::optional(member.address) : std::nullopt,
                        member.ports, member.problem, lapsed});
   }
-  manager_.Follow(vector_, update->snapshot, std::move(changes));
-  std::call_once(first_set_, [&] { first_.set_value(update->refusal); });
+  addresses_.Follow(table_, {update->snapshot, std::move(changes)});
+  const std::lock_guard lock(refusal_mutex_);
+  refusal_ = update->refusal;
+  std::call_once(first_set_, [&] { first_.set_value(); });
 }
 
 }  // namespace rdmad::endpoints

@@ -7,43 +7,54 @@
 #include <string>
 
 #include "server/access/group_rules.h"
-#include "server/resources/manager.h"
+#include "server/objects/addresses.h"
 
 namespace rdmad::endpoints {
 
-// Keeps one address vector filled with what its owner sees of a group. Safe from any thread.
-class Follower {
+// Keeps one address table filled with what its owner sees of a group. Safe from any thread.
+class Follower final : public resources::GroupSource {
  public:
-  Follower(resources::Manager& manager, directory::Directory& directory,
-           const access::GroupRules& rules, uint64_t vector, access::Principal who,
+  Follower(resources::Addresses& addresses, directory::Directory& directory,
+           const access::GroupRules& rules, uint64_t table, access::Principal who,
            std::string group, std::shared_ptr<void> group_hold)
-      : manager_(manager),
+      : addresses_(addresses),
         directory_(directory),
         rules_(rules),
-        vector_(vector),
+        table_(table),
         who_(std::move(who)),
         group_(std::move(group)),
         group_hold_(std::move(group_hold)) {}
 
-  // Once. It has the directory's refusal or OK, when the vector has been given the first members.
-  std::future<absl::Status> filled() { return first_.get_future(); }
+  uint64_t table() const { return table_; }
+  // Ready when the table has been given the first members, or the directory has refused them.
+  const std::shared_future<void>& filled() const { return filled_; }
+  // OK, or why the directory refuses the group now.
+  absl::Status refusal() {
+    const std::lock_guard lock(refusal_mutex_);
+    return refusal_;
+  }
   absl::StatusOr<directory::Viewer> viewer() const { return rules_.Admit(who_, group_, false); }
 
   // Starts to follow, or acts on a change of the group's rule. If its owner may not watch the
-  // group, the vector is emptied and its queue pairs are stopped.
+  // group, the table is emptied and its queue pairs are stopped.
   void ApplyRules();
+  void Resend() override;
 
  private:
+  void Subscribe();  // Needs `mutex_`.
   void OnUpdate(const std::shared_ptr<const directory::Update>& update);
 
-  resources::Manager& manager_;
+  resources::Addresses& addresses_;
   directory::Directory& directory_;
   const access::GroupRules& rules_;
-  const uint64_t vector_;
+  const uint64_t table_;
   const access::Principal who_;
   const std::string group_;
   const std::shared_ptr<void> group_hold_;
-  std::promise<absl::Status> first_;
+  std::promise<void> first_;
+  const std::shared_future<void> filled_ = first_.get_future();
+  std::mutex refusal_mutex_;
+  absl::Status refusal_;
   std::once_flag first_set_;
   std::mutex mutex_;
   std::optional<access::GroupRule> rule_;  // That was last applied. Without one, its name is empty.

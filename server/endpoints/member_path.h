@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "server/directory/directory.h"
-#include "server/resources/manager.h"
+#include "server/objects/resources.h"
 
 namespace rdmad::endpoints {
 
@@ -12,7 +12,8 @@ namespace rdmad::endpoints {
 std::vector<PortAddress> PortsOf(const directory::Member& member);
 
 // Pairs the port `device`, or any, with one of the member's.
-absl::StatusOr<resources::Path> SelectPathTo(resources::Manager& manager, const std::string& device,
+absl::StatusOr<resources::Path> SelectPathTo(resources::Resources& manager,
+                                             const std::string& device,
                                              const directory::Member& member,
                                              const RouteOptions& options = {});
 

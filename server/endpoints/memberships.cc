@@ -35,12 +35,12 @@ directory::Member Memberships::Batch::Stored(Member member) const {
 }
 
 directory::Member Memberships::Joined::Release(const std::string& name) const {
-  batch->charge.Remove(resources::Quota::kMembers);
+  batch->charge.Remove(access::Quota::kMembers);
   return batch->Stored(Identified(name, incarnation));
 }
 
 Memberships::Memberships(directory::Directory& directory, const access::GroupRules& rules,
-                         resources::Accounts& accounts)
+                         access::Accounts& accounts)
     : directory_(directory), rules_(rules), accounts_(accounts) {
   directory_.OnDisplaced(std::bind_front(&Memberships::OnDisplaced, this));
 }
@@ -71,9 +71,9 @@ absl::StatusOr<std::shared_ptr<Memberships::Batch>> Memberships::Admit(uint64_t 
   RDMAD_RETURN_IF_ERROR(ValidateClientGroup(group));
   const auto batch = std::make_shared<Batch>(Batch{who});
   RDMAD_ASSIGN_OR_RETURN(batch->viewer, rules_.Admit(who, group, /*joins=*/true));
-  batch->charge = resources::Charge(AccountIn(accounts_, who));
+  batch->charge = access::Charge(accounts_.Of(who));
   RDMAD_ASSIGN_OR_RETURN(batch->group_hold, batch->charge.account()->HoldGroup(group));
-  RDMAD_RETURN_IF_ERROR(batch->charge.Add(resources::Quota::kMembers, members));
+  RDMAD_RETURN_IF_ERROR(batch->charge.Add(access::Quota::kMembers, members));
   return batch;
 }
 
@@ -108,7 +108,7 @@ std::vector<absl::Status> Memberships::Join(uint64_t owner, const access::Princi
     if (results[i].ok())
       joined.push_back(batch.Stored(Identified(members[i].name, members[i].address.incarnation)));
   }
-  batch.charge.Remove(resources::Quota::kMembers, members.size() - joined.size());
+  batch.charge.Remove(access::Quota::kMembers, members.size() - joined.size());
   if (!Record(owner, group, *admitted, joined)) {
     directory_.Leave(group, joined);
     for (absl::Status& result : results) result.Update(OwnerGone());

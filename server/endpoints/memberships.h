@@ -11,16 +11,11 @@
 #include "absl/container/flat_hash_map.h"
 #include "common/rings/entries.h"
 #include "server/access/group_rules.h"
-#include "server/resources/quotas.h"
+#include "server/access/quotas.h"
 
 namespace rdmad::endpoints {
 
 inline const access::Principal kAnAdmin{.role = tls::Role::kAdmin};
-
-inline std::shared_ptr<resources::Account> AccountIn(resources::Accounts& accounts,
-                                                     const access::Principal& who) {
-  return accounts.Of(AccountOf(who), OwnerOf(who), who.uid.has_value());
-}
 
 // Records which session, or the operator, joined what. Only it can remove those members, and they
 // leave when it goes or when the rules no longer allow them. Members have their names here, and not
@@ -32,7 +27,7 @@ class Memberships {
   using Stop = std::function<void(rings::Failure)>;
 
   Memberships(directory::Directory& directory, const access::GroupRules& rules,
-              resources::Accounts& accounts);
+              access::Accounts& accounts);
   ~Memberships() { directory_.OnDisplaced(nullptr); }
 
   // Owner ids are never reused.
@@ -65,7 +60,7 @@ class Memberships {
     access::Principal who;
     directory::Viewer viewer;
     Stop stop;
-    resources::Charge charge;
+    access::Charge charge;
     std::shared_ptr<void> group_hold;
   };
   struct Joined {
@@ -89,7 +84,7 @@ class Memberships {
 
   directory::Directory& directory_;
   const access::GroupRules& rules_;
-  resources::Accounts& accounts_;
+  access::Accounts& accounts_;
   std::mutex mutex_;
   absl::flat_hash_map<uint64_t, Groups> owners_;
 };

@@ -39,7 +39,7 @@ absl::Status Node::OpenResponders() {
     first_problem.Update(responder.status());
     return std::move(responder).value_or(nullptr);
   };
-  const std::vector<resources::PortReport> ports = manager_.ListPorts();
+  const std::vector<resources::PortReport> ports = manager_.ports().ListPorts();
   for (size_t i = 0; i < ports.size(); ++i) {
     if (!ports[i].problem.ok()) continue;
     if (const auto known = datagrams_.find(i); known != datagrams_.end()) {
@@ -61,7 +61,7 @@ absl::Status Node::OpenResponders() {
 
 absl::StatusOr<std::unique_ptr<HostedResponder>> Node::Open(const std::string& port,
                                                             bool messages) {
-  RDMAD_ASSIGN_OR_RETURN(const auto path, manager_.SelectPath(port, {}, {}));
+  RDMAD_ASSIGN_OR_RETURN(const auto path, manager_.ports().SelectPath(port, {}, {}));
   const probe::Layout layout = probe::ResponderLayout(messages, path.device.kind, path.address.mtu);
   RDMAD_ASSIGN_OR_RETURN(auto endpoint,
                          ProbeEndpoint::Open(manager_, endpoints_, path, layout, port.empty()));
@@ -84,7 +84,7 @@ directory::Member Node::Describe() const {
   return member;
 }
 
-HostedResponder::HostedResponder(resources::Manager& manager,
+HostedResponder::HostedResponder(resources::Resources& manager,
                                  std::unique_ptr<ProbeEndpoint> endpoint)
     : manager_(manager),
       endpoint_(std::move(endpoint)),
@@ -98,7 +98,8 @@ HostedResponder::~HostedResponder() { endpoint_->Stop(); }
 
 std::vector<PortAddress> HostedResponder::ports() const {
   const resources::EndpointInfo& opened = endpoint_->info();
-  return manager_.Get<resources::Endpoint>(ProbeEndpoint::kCaller, {opened.handle})
+  return manager_.objects()
+      .Get<resources::Endpoint>(ProbeEndpoint::kCaller, {opened.handle})
       .value_or(opened)
       .ports;
 }
@@ -123,7 +124,9 @@ void HostedResponder::Admit(const Address& address) {
   if (guests_.size() <= kMaxGuests) return;
   const resources::EntryKey oldest = guests_.front();
   guests_.pop_front();
-  manager_.Remove(ProbeEndpoint::kCaller, endpoint_->vector(), {&oldest, 1}).IgnoreError();
+  manager_.addresses()
+      .Remove(ProbeEndpoint::kCaller, endpoint_->vector(), {&oldest, 1})
+      .IgnoreError();
 }
 
 }  // namespace rdmad::endpoints

@@ -15,7 +15,7 @@ namespace rdmad::endpoints {
 // A responder on an engine's thread, which answers anybody who asks.
 class HostedResponder {
  public:
-  HostedResponder(resources::Manager& manager, std::unique_ptr<ProbeEndpoint> endpoint);
+  HostedResponder(resources::Resources& manager, std::unique_ptr<ProbeEndpoint> endpoint);
   ~HostedResponder();
 
   std::vector<PortAddress> ports() const;  // As they are now.
@@ -25,18 +25,18 @@ class HostedResponder {
   void OnStranger(const rings::Completion& query);
   void Admit(const Address& address);
 
-  resources::Manager& manager_;
+  resources::Resources& manager_;
   std::unique_ptr<ProbeEndpoint> endpoint_;
   probe::Responder responder_;
   std::atomic<size_t> admitting_ = 0;
   std::deque<uint64_t> guests_;  // Peer ids, oldest first. Only the executor uses it.
-  resources::Executor admissions_{"rdmad-probe", 1};
+  runtime::Executor admissions_{"rdmad-probe", 1};
 };
 
 // This daemon as a member of the group "nodes": the endpoints that answer ping and bench.
 class Node {
  public:
-  Node(std::string name, resources::Manager& manager, Endpoints& endpoints,
+  Node(std::string name, resources::Resources& manager, Endpoints& endpoints,
        directory::Directory& directory)
       : name_(std::move(name)), manager_(manager), endpoints_(endpoints), directory_(directory) {}
   ~Node();
@@ -52,7 +52,7 @@ class Node {
   directory::Member Describe() const;
 
   const std::string name_;
-  resources::Manager& manager_;
+  resources::Resources& manager_;
   Endpoints& endpoints_;
   directory::Directory& directory_;
   const uint64_t incarnation_ = NewIncarnation();

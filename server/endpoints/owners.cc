@@ -4,11 +4,11 @@
 
 namespace rdmad::endpoints {
 
-Owners::Owners(resources::Manager& manager, Memberships& memberships)
+Owners::Owners(resources::Resources& manager, Memberships& memberships)
     : manager_(manager), memberships_(memberships) {
   // With no account, neither can be refused.
-  manager_.AddOwner(resources::kOperator, "operator").IgnoreError();
-  manager_.AddOwner(resources::kDaemon, "daemon").IgnoreError();
+  manager_.objects().AddOwner(resources::kOperator, "operator").IgnoreError();
+  manager_.objects().AddOwner(resources::kDaemon, "daemon").IgnoreError();
   memberships_.AddOwner(resources::kOperator);
 }
 
@@ -16,8 +16,9 @@ absl::StatusOr<resources::Session> Owners::Open(const std::string& client,
                                                 const access::Principal* who) {
   resources::Session session = sessions_.Add();
   const std::string description = absl::StrCat("session ", session.owner, " (", client, ")");
-  const auto account = who != nullptr ? AccountIn(manager_.accounts(), *who) : nullptr;
-  if (absl::Status added = manager_.AddOwner(session.owner, description, account); !added.ok()) {
+  const auto account = who != nullptr ? manager_.accounts().Of(*who) : nullptr;
+  if (absl::Status added = manager_.objects().AddOwner(session.owner, description, account);
+      !added.ok()) {
     sessions_.Remove(session);
     return added;
   }
@@ -26,7 +27,7 @@ absl::StatusOr<resources::Session> Owners::Open(const std::string& client,
 }
 
 void Owners::Close(const resources::Session& session) {
-  manager_.RemoveOwner(session.owner);
+  manager_.objects().RemoveOwner(session.owner);
   memberships_.RemoveOwner(session.owner);
   sessions_.Remove(session);
 }

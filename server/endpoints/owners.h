@@ -3,15 +3,15 @@
 #include <string>
 
 #include "server/endpoints/memberships.h"
-#include "server/resources/manager.h"
-#include "server/resources/sessions.h"
+#include "server/objects/resources.h"
+#include "server/objects/sessions.h"
 
 namespace rdmad::endpoints {
 
 // Starts and ends sessions, in everything that an owner can hold. Safe from any thread.
 class Owners {
  public:
-  Owners(resources::Manager& manager, Memberships& memberships);
+  Owners(resources::Resources& manager, Memberships& memberships);
   // So that the operator's members leave, and do not lapse.
   ~Owners() { memberships_.RemoveOwner(resources::kOperator); }
 
@@ -24,7 +24,7 @@ class Owners {
   void Close(const resources::Session& session);
 
  private:
-  resources::Manager& manager_;
+  resources::Resources& manager_;
   Memberships& memberships_;
   resources::Sessions sessions_;
 };

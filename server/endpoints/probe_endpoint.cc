@@ -3,7 +3,7 @@
 namespace rdmad::endpoints {
 
 absl::StatusOr<std::unique_ptr<ProbeEndpoint>> ProbeEndpoint::Open(
-    resources::Manager& manager, Endpoints& endpoints, const resources::Path& path,
+    resources::Resources& manager, Endpoints& endpoints, const resources::Path& path,
     const probe::Layout& layout, bool any_port, const RouteOptions& options) {
   const EndpointRequest request{.device = any_port ? "" : resources::PortName(path.device),
                                 .send_depth = layout.send_depth,
@@ -28,7 +28,8 @@ ProbeEndpoint::~ProbeEndpoint() {
 
 absl::StatusOr<uint64_t> ProbeEndpoint::Insert(const Address& address) {
   const resources::NewEntry entry{"", address};
-  RDMAD_ASSIGN_OR_RETURN(const auto results, manager_.Insert(kCaller, vector(), {&entry, 1}));
+  RDMAD_ASSIGN_OR_RETURN(const auto results,
+                         manager_.addresses().Insert(kCaller, vector(), {&entry, 1}));
   RDMAD_RETURN_IF_ERROR(results.front().status());
   return results.front()->id;
 }

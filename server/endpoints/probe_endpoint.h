@@ -16,7 +16,7 @@ class ProbeEndpoint {
 
   // It joins no group and follows none. With `any_port`, messages use the other ports too.
   static absl::StatusOr<std::unique_ptr<ProbeEndpoint>> Open(
-      resources::Manager& manager, Endpoints& endpoints, const resources::Path& path,
+      resources::Resources& manager, Endpoints& endpoints, const resources::Path& path,
       const probe::Layout& layout, bool any_port = false, const RouteOptions& options = {});
   ~ProbeEndpoint();
 
@@ -43,13 +43,13 @@ class ProbeEndpoint {
   }
 
  private:
-  ProbeEndpoint(resources::Manager& manager, Endpoints& endpoints, resources::EndpointInfo info,
+  ProbeEndpoint(resources::Resources& manager, Endpoints& endpoints, resources::EndpointInfo info,
                 const probe::Layout& layout)
       : manager_(manager), endpoints_(endpoints), info_(std::move(info)), layout_(layout) {}
 
   engine::Engine& engine() { return manager_.engines()[info_.completion_queue.engine]; }
 
-  resources::Manager& manager_;
+  resources::Resources& manager_;
   Endpoints& endpoints_;
   resources::EndpointInfo info_;
   probe::Layout layout_;

@@ -6,8 +6,8 @@
 #include <mutex>
 #include <thread>
 
-#include "server/directory/errands.h"
 #include "server/fabric/participant.h"
+#include "server/peer_rpc/peer_rpc.h"
 
 namespace rdmad::fabric {
 namespace {
@@ -15,11 +15,11 @@ namespace {
 // Keeps each run's participant between its steps.
 class Agent final : public directory::Subscription {
  public:
-  explicit Agent(Host host)
+  Agent(Host host, peer_rpc::PeerRpc& peers)
       : host_(host),
         expiry_([this](const std::stop_token& stop) { RunExpiry(stop); }),
-        service_(host.directory.errands().Serve(
-            kProbeErrand, [this](const auto& task, const auto& stop) { return Do(task, stop); })) {}
+        service_(peers.Serve(
+            kProbeMethod, [this](const auto& task, const auto& stop) { return Do(task, stop); })) {}
 
  private:
   // Runs whose asker has gone are dropped by number and by age.
@@ -80,10 +80,11 @@ class Agent final : public directory::Subscription {
 
 }  // namespace
 
-std::unique_ptr<directory::Subscription> ServeProbes(resources::Manager& manager,
+std::unique_ptr<directory::Subscription> ServeProbes(resources::Resources& manager,
                                                      endpoints::Endpoints& endpoints,
-                                                     directory::Directory& directory) {
-  return std::make_unique<Agent>(Host{manager, endpoints, directory});
+                                                     directory::Directory& directory,
+                                                     peer_rpc::PeerRpc& peers) {
+  return std::make_unique<Agent>(Host{manager, endpoints, directory}, peers);
 }
 
 }  // namespace rdmad::fabric

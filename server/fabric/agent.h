@@ -2,22 +2,15 @@
 
 #include <memory>
 
-namespace rdmad::resources {
-class Manager;
-}
-namespace rdmad::endpoints {
-class Endpoints;
-}
-namespace rdmad::directory {
-class Directory;
-class Subscription;
-}  // namespace rdmad::directory
+#include "server/endpoints/endpoints.h"
+#include "server/peer_rpc/peer_rpc.h"
 
 namespace rdmad::fabric {
 
 // Takes part in the tests that any node starts, while the result lasts.
-std::unique_ptr<directory::Subscription> ServeProbes(resources::Manager& manager,
+std::unique_ptr<directory::Subscription> ServeProbes(resources::Resources& manager,
                                                      endpoints::Endpoints& endpoints,
-                                                     directory::Directory& directory);
+                                                     directory::Directory& directory,
+                                                     peer_rpc::PeerRpc& peers);
 
 }  // namespace rdmad::fabric

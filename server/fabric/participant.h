@@ -12,10 +12,10 @@
 
 namespace rdmad::fabric {
 
-inline constexpr char kProbeErrand[] = "probe";
+inline constexpr char kProbeMethod[] = "probe";
 inline constexpr uint32_t kMaxPeers = 64;
 inline constexpr uint32_t kMaxProbeCount = 1000;
-// A node's links times their paths; more would not fit in an errand's answer.
+// A node's links times their paths; more would not fit in one answer between daemons.
 inline constexpr uint32_t kMaxPathsOfNode = 3072;
 // A port sends this many probes at a time, or one for each link, and then pauses.
 inline constexpr uint32_t kBurstOfPort = 32;
@@ -23,7 +23,7 @@ inline constexpr std::chrono::milliseconds kShortestPause{40};
 
 // The parts of a daemon that probing uses. They outlive it.
 struct Host {
-  resources::Manager& manager;
+  resources::Resources& manager;
   endpoints::Endpoints& endpoints;
   directory::Directory& directory;
 };

@@ -49,8 +49,9 @@ v1::FabricReport Stamp(v1::FabricReport report, const SurveyPlan& plan, size_t n
 
 }  // namespace
 
-absl::StatusOr<v1::FabricReport> PingPaths(resources::Manager& manager,
+absl::StatusOr<v1::FabricReport> PingPaths(resources::Resources& manager,
                                            directory::Directory& directory,
+                                           peer_rpc::PeerRpc& peers,
                                            const v1::PingPathsRequest& request,
                                            const std::function<bool()>& cancelled) {
   const os::Clock::time_point start = os::Clock::now();
@@ -63,7 +64,7 @@ absl::StatusOr<v1::FabricReport> PingPaths(resources::Manager& manager,
   const std::string port = resources::PortName(path.device);
   if (!path.device.can_answer_datagrams() || IsRcOnly(path.peer.qpn)) UseMessages(plan);
   plan.only_ports = {port, path.peer.gid};
-  RDMAD_ASSIGN_OR_RETURN(const Measurements found, Survey(directory.errands(), plan, cancelled));
+  RDMAD_ASSIGN_OR_RETURN(const Measurements found, Survey(peers, plan, cancelled));
   v1::FabricReport report = ReportPing(found, directory.node(), port);
   if (report.links().empty() && report.faults().empty()) {
     return absl::UnavailableError("a node has not yet published that port; try again shortly");
@@ -71,21 +72,22 @@ absl::StatusOr<v1::FabricReport> PingPaths(resources::Manager& manager,
   return Stamp(std::move(report), plan, request.node() == directory.node() ? 1 : 2, start);
 }
 
-absl::StatusOr<v1::FabricReport> Mesh(resources::Manager& manager, directory::Directory& directory,
+absl::StatusOr<v1::FabricReport> Mesh(resources::Resources& manager,
+                                      directory::Directory& directory, peer_rpc::PeerRpc& peers,
                                       const v1::MeshRequest& request,
                                       const std::function<bool()>& cancelled) {
   const os::Clock::time_point start = os::Clock::now();
   SurveyPlan plan;
   RDMAD_ASSIGN_OR_RETURN(plan.options, CompleteOptions(request.options()));
   RDMAD_RETURN_IF_ERROR(CheckRange("peers", request.peers(), kMaxPeers));
-  for (const resources::PortReport& port : manager.ListPorts()) {
+  for (const resources::PortReport& port : manager.ports().ListPorts()) {
     if (!port.info.can_answer_datagrams()) UseMessages(plan);
   }
   RDMAD_ASSIGN_OR_RETURN(const std::vector<std::string> nodes, ListNodes(directory, plan));
   for (const auto& [a, b] : SamplePairs(nodes.size(), request.peers() != 0 ? request.peers() : 8)) {
     plan.pairs.emplace(nodes[a], nodes[b]);
   }
-  RDMAD_ASSIGN_OR_RETURN(const Measurements found, Survey(directory.errands(), plan, cancelled));
+  RDMAD_ASSIGN_OR_RETURN(const Measurements found, Survey(peers, plan, cancelled));
   v1::FabricReport report = ReportMesh(found);
   if (plan.pairs.empty()) {
     report.add_notes("nothing was probed, as no two daemons share this directory");

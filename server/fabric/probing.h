@@ -6,16 +6,19 @@
 #include "absl/status/statusor.h"
 #include "rdmad/v1/fabric.pb.h"
 #include "server/directory/directory.h"
-#include "server/resources/manager.h"
+#include "server/objects/resources.h"
+#include "server/peer_rpc/peer_rpc.h"
 
 namespace rdmad::fabric {
 
-absl::StatusOr<v1::FabricReport> PingPaths(resources::Manager& manager,
+absl::StatusOr<v1::FabricReport> PingPaths(resources::Resources& manager,
                                            directory::Directory& directory,
+                                           peer_rpc::PeerRpc& peers,
                                            const v1::PingPathsRequest& request,
                                            const std::function<bool()>& cancelled);
 
-absl::StatusOr<v1::FabricReport> Mesh(resources::Manager& manager, directory::Directory& directory,
+absl::StatusOr<v1::FabricReport> Mesh(resources::Resources& manager,
+                                      directory::Directory& directory, peer_rpc::PeerRpc& peers,
                                       const v1::MeshRequest& request,
                                       const std::function<bool()>& cancelled);
 

@@ -30,9 +30,9 @@ struct Findings {
 // The four steps, once.
 class Attempt {
  public:
-  Attempt(directory::Errands& errands, const SurveyPlan& plan, milliseconds pause,
+  Attempt(peer_rpc::PeerRpc& peers, const SurveyPlan& plan, milliseconds pause,
           const std::function<bool()>& cancelled, Findings& findings)
-      : errands_(errands),
+      : peers_(peers),
         plan_(plan),
         pause_(pause),
         cancelled_(cancelled),
@@ -71,7 +71,7 @@ class Attempt {
       tasks[name] = std::exchange(node.task, {}).SerializeAsString();
     }
     RDMAD_ASSIGN_OR_RETURN(const auto answers,
-                           errands_.Ask(kProbeErrand, tasks, timeout, cancelled_));
+                           peers_.Ask(kProbeMethod, tasks, timeout, cancelled_));
     for (const auto& [name, answer] : answers) {
       if (answer.ok() && nodes_.at(name).answer.ParseFromString(*answer)) continue;
       found_.absent[name] = answer.ok() ? "its answer cannot be read; upgrade its daemon"
@@ -240,7 +240,7 @@ class Attempt {
     return links;
   }
 
-  directory::Errands& errands_;
+  peer_rpc::PeerRpc& peers_;
   const SurveyPlan& plan_;
   const milliseconds pause_;
   const std::function<bool()>& cancelled_;
@@ -256,7 +256,7 @@ bool InDoubt(const MeasuredLink& link) { return link.overrun && link.lost() != 0
 
 }  // namespace
 
-absl::StatusOr<Measurements> Survey(directory::Errands& errands, const SurveyPlan& plan,
+absl::StatusOr<Measurements> Survey(peer_rpc::PeerRpc& peers, const SurveyPlan& plan,
                                     const std::function<bool()>& cancelled) {
   Findings findings{{.count = plan.options.count()}};
   Measurements& found = findings.measurements;
@@ -264,7 +264,7 @@ absl::StatusOr<Measurements> Survey(directory::Errands& errands, const SurveyPla
   SurveyPlan remaining = plan;
   // Links whose receiver fell behind are measured again, more slowly.
   for (const int slowness : {1, 2, 4}) {
-    Attempt attempt(errands, remaining, kShortestPause * slowness, cancelled, findings);
+    Attempt attempt(peers, remaining, kShortestPause * slowness, cancelled, findings);
     RDMAD_ASSIGN_OR_RETURN(auto measured, attempt.Run());
     std::erase_if(links, [&](const auto& entry) {
       return InDoubt(entry.second) && measured.contains(entry.first);

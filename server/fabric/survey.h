@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "rdmad/v1/fabric.pb.h"
-#include "server/directory/errands.h"
 #include "server/fabric/measurements.h"
+#include "server/peer_rpc/peer_rpc.h"
 
 namespace rdmad::fabric {
 
@@ -21,7 +21,7 @@ struct SurveyPlan {
 };
 
 // Leads the nodes through a run. Those that fail to take part are in the result, and no error.
-absl::StatusOr<Measurements> Survey(directory::Errands& errands, const SurveyPlan& plan,
+absl::StatusOr<Measurements> Survey(peer_rpc::PeerRpc& peers, const SurveyPlan& plan,
                                     const std::function<bool()>& cancelled);
 
 }  // namespace rdmad::fabric

@@ -17,22 +17,28 @@ void EventLog::Add(Event event) {
     event.detail += " ...";
   }
   const auto kind = static_cast<size_t>(event.kind);
-  {
-    const std::lock_guard lock(mutex_);
-    event.time = absl::Now();
-    event.sequence = ++sequence_;
-    ++counts_[kind];
-    if (kept_[kind].size() == kKeptPerKind) kept_[kind].pop_front();
-    kept_[kind].push_back(std::move(event));
-  }
-  added_.notify_all();
+  const std::lock_guard lock(mutex_);
+  event.time = absl::Now();
+  event.sequence = ++sequence_;
+  ++counts_[kind];
+  if (kept_[kind].size() == kKeptPerKind) kept_[kind].pop_front();
+  kept_[kind].push_back(std::move(event));
+  for (const auto& listener : listeners_) listener();
 }
 
-EventLog::Batch EventLog::Read(Counts& cursor, std::chrono::milliseconds patience) const {
+std::shared_ptr<void> EventLog::OnAdd(std::function<void()> callback) {
+  const std::lock_guard lock(mutex_);
+  const auto added = listeners_.insert(listeners_.end(), std::move(callback));
+  return {&*added, [this, added](void*) {
+            const std::lock_guard ending(mutex_);
+            listeners_.erase(added);
+          }};
+}
+
+EventLog::Batch EventLog::Read(Counts& cursor) const {
   Batch batch;
   {
-    std::unique_lock lock(mutex_);
-    added_.wait_for(lock, patience, [&] { return cursor != counts_; });
+    const std::lock_guard lock(mutex_);
     for (size_t kind = 0; kind < kept_.size(); ++kind) {
       const std::deque<Event>& kept = kept_[kind];
       const uint64_t unread = counts_[kind] - cursor[kind];

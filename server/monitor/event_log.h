@@ -1,10 +1,11 @@
 #pragma once
 
 #include <array>
-#include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <deque>
+#include <functional>
+#include <list>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -56,14 +57,15 @@ class EventLog {
 
   void Add(Event event);
 
-  // Gives what came after `cursor`, and moves that on. Waits up to `patience` for there to be any.
-  Batch Read(Counts& cursor, std::chrono::milliseconds patience = {}) const;
-
+  // Gives what came after `cursor`, and moves that on.
+  Batch Read(Counts& cursor) const;
+  // Until the result is dropped. `callback` must be quick, and must not call the log.
+  std::shared_ptr<void> OnAdd(std::function<void()> callback);
   Counts counts() const;
 
  private:
   mutable std::mutex mutex_;
-  mutable std::condition_variable added_;
+  std::list<std::function<void()>> listeners_;
   std::array<std::deque<Event>, kEventKindNames.size()> kept_;
   Counts counts_{};
   uint64_t sequence_ = 0;

@@ -27,18 +27,18 @@ std::pair<const char*, const char*> WordsFor(resources::PeerEvent::Kind kind) {
 
 }  // namespace
 
-Monitor::Monitor(resources::Manager& manager, directory::Directory& directory,
+Monitor::Monitor(resources::Resources& manager, directory::Directory& directory,
                  CertificateSource certificate)
     : manager_(manager), directory_(directory), certificate_source_(std::move(certificate)) {
   Poll();
-  manager_.OnPeerEvent([this](const resources::PeerEvent& peer) { OnPeerEvent(peer); });
+  manager_.addresses().OnPeerEvent([this](const resources::PeerEvent& peer) { OnPeerEvent(peer); });
 }
 
-Monitor::~Monitor() { manager_.OnPeerEvent(nullptr); }
+Monitor::~Monitor() { manager_.addresses().OnPeerEvent(nullptr); }
 
 void Monitor::Poll() {
   const std::lock_guard lock(mutex_);
-  const std::vector<resources::PortReport> ports = manager_.ListPorts();
+  const std::vector<resources::PortReport> ports = manager_.ports().ListPorts();
   for (size_t i = 0; i < ports.size(); ++i) {
     const resources::PortReport& port = ports[i];
     if (i < ports_.size()) {

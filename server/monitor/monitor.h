@@ -11,7 +11,7 @@
 
 #include "server/directory/directory.h"
 #include "server/monitor/event_log.h"
-#include "server/resources/manager.h"
+#include "server/objects/resources.h"
 
 namespace rdmad::monitor {
 
@@ -32,12 +32,12 @@ class Monitor {
   // Gives nothing if the daemon has no certificate.
   using CertificateSource = std::function<std::optional<Certificate>()>;
 
-  Monitor(resources::Manager& manager, directory::Directory& directory,
+  Monitor(resources::Resources& manager, directory::Directory& directory,
           CertificateSource certificate);
   ~Monitor();
 
   // Compares the ports, the directory and the certificate with the last look. Call it after each
-  // Manager::RefreshPorts.
+  // Resources::RefreshPorts.
   void Poll();
 
   // Nodes are logged only while one of these is held: were every daemon to watch them always, a
@@ -48,7 +48,7 @@ class Monitor {
   // As of the last Poll.
   std::vector<PortHistory> ports() const;
 
-  resources::Manager& manager() const { return manager_; }
+  resources::Resources& manager() const { return manager_; }
   directory::Directory& directory() const { return directory_; }
   std::optional<Certificate> certificate() const { return certificate_source_(); }
 
@@ -57,7 +57,7 @@ class Monitor {
   void CompareCertificate(const Certificate& before, const Certificate& now);
   void OnPeerEvent(const resources::PeerEvent& peer);
 
-  resources::Manager& manager_;
+  resources::Resources& manager_;
   directory::Directory& directory_;
   const CertificateSource certificate_source_;
   EventLog events_;

@@ -4,14 +4,14 @@
 #include <vector>
 
 #include "rdmad/v1/monitor.pb.h"
-#include "server/resources/manager.h"
+#include "server/objects/resources.h"
 
 namespace rdmad::rpc {
 
 // A daemon's totals at one moment.
 struct ActivityReading {
   // Without a caller it has no endpoints.
-  static ActivityReading Take(resources::Manager& manager,
+  static ActivityReading Take(resources::Resources& manager,
                               const std::optional<resources::Caller>& caller);
 
   resources::Report report;

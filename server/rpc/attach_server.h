@@ -12,7 +12,7 @@
 #include "common/os/poller.h"
 #include "server/endpoints/owners.h"
 #include "server/rpc/attach_service.h"
-#include "server/rpc/fair_executor.h"
+#include "server/runtime/fair_executor.h"
 
 namespace rdmad::rpc {
 
@@ -63,8 +63,8 @@ class AttachServer {
   std::map<uid_t, uint64_t> connections_by_uid_;
   std::atomic<bool> stopping_ = false;
   // Lookups have their own, so that many which wait for the directory hold up nothing else.
-  FairExecutor workers_{"rdmad-attach", 256};
-  FairExecutor lookups_{"rdmad-lookup", 256};
+  runtime::FairExecutor workers_{"rdmad-attach", 256};
+  runtime::FairExecutor lookups_{"rdmad-lookup", 256};
   std::thread thread_;
 };
 

@@ -2,8 +2,8 @@
 
 #include "common/address/packed.h"
 #include "common/base/text.h"
-#include "server/rpc/convert.h"
-#include "server/rpc/endpoint_convert.h"
+#include "server/rpc/support/convert.h"
+#include "server/rpc/support/endpoint_convert.h"
 
 namespace rdmad::rpc {
 namespace {
@@ -71,24 +71,24 @@ std::optional<absl::Status> AttachService::AnswerAtOnce(const Client& client,
     case rings::AttachKind::kQueuePair:
       return Attach(client, Kind::kQueuePair, request.handle, answer);
     case rings::AttachKind::kOfferDirect:
-      return GiveDirectEnd(manager_.WithDirectRings([&](resources::DirectRings& rings) {
+      return GiveDirectEnd(manager_.queues().WithDirectRings([&](resources::DirectRings& rings) {
         return rings.Offer(client.owner, request.handle, request.argument);
       }),
                            answer);
     case rings::AttachKind::kAcceptDirect:
-      return GiveDirectEnd(manager_.WithDirectRings([&](resources::DirectRings& rings) {
+      return GiveDirectEnd(manager_.queues().WithDirectRings([&](resources::DirectRings& rings) {
         return rings.Accept(client.owner, request.handle);
       }),
                            answer);
     case rings::AttachKind::kEndDirect:
-      return manager_.WithDirectRings([&](resources::DirectRings& rings) {
+      return manager_.queues().WithDirectRings([&](resources::DirectRings& rings) {
         return rings.End(client.owner, request.handle, /*by_receiver=*/request.argument != 0);
       });
     case rings::AttachKind::kPeerProblem:
       return DescribeEntry(Lookup(client, request.handle, request.argument), answer);
     case rings::AttachKind::kRemovePeer: {
       const resources::EntryKey key = request.argument;
-      return manager_.Remove(client.caller(), {request.handle}, {&key, 1}).status();
+      return manager_.addresses().Remove(client.caller(), {request.handle}, {&key, 1}).status();
     }
     case rings::AttachKind::kFindPeer: {
       const std::string name(request.peer.name.view());
@@ -123,7 +123,7 @@ absl::Status AttachService::AnswerSlowly(const Client& client, const ParsedAttac
     case rings::AttachKind::kAllocate:
       return Allocate(client, request.handle, request.argument, answer);
     case rings::AttachKind::kFree:
-      return manager_.Delete(own, resources::Kind::kMemoryRegion, object);
+      return manager_.objects().Delete(own, resources::Kind::kMemoryRegion, object);
     case rings::AttachKind::kClose:
       return endpoints_.Close(own, object);
     case rings::AttachKind::kJoin:
@@ -131,7 +131,8 @@ absl::Status AttachService::AnswerSlowly(const Client& client, const ParsedAttac
     default:
       break;
   }
-  RDMAD_ASSIGN_OR_RETURN(const auto endpoint, manager_.Get<resources::Endpoint>(own, object));
+  RDMAD_ASSIGN_OR_RETURN(const auto endpoint,
+                         manager_.objects().Get<resources::Endpoint>(own, object));
   endpoints_.Leave(endpoint);
   return absl::OkStatus();
 }
@@ -139,7 +140,7 @@ absl::Status AttachService::AnswerSlowly(const Client& client, const ParsedAttac
 absl::Status AttachService::Attach(const Client& client, resources::Kind kind, uint64_t handle,
                                    AttachAnswer& answer) {
   RDMAD_ASSIGN_OR_RETURN(resources::Attachment attachment,
-                         manager_.Attach(client.caller(), kind, handle));
+                         manager_.objects().Attach(client.caller(), kind, handle));
   answer.reply.bytes = attachment.memory->mapping.bytes().size();
   answer.reply.queue_id = attachment.queue_id;
   answer.reply.depth = attachment.depth;
@@ -176,7 +177,7 @@ absl::Status AttachService::HandOver(const Client& client, const resources::Endp
   answer.body = BytesOf(rings::OpenReply{endpoint.domain.handle, endpoint.region.handle,
                                          endpoint.vector.handle, completions.id, completions.depth,
                                          Pack(endpoint.queue_pair.address),
-                                         manager_.quota(resources::Quota::kPinnedBytes),
+                                         manager_.accounts().quota(access::Quota::kPinnedBytes),
                                          queue.area_pages, endpoint.queue_pair.handle}) +
                 ToProto(endpoint).SerializeAsString();
   return absl::OkStatus();
@@ -186,16 +187,17 @@ absl::Status AttachService::Allocate(const Client& client, uint64_t domain, uint
                                      AttachAnswer& answer) {
   constexpr auto kKind = resources::Kind::kMemoryRegion;
   RDMAD_ASSIGN_OR_RETURN(const auto region,
-                         manager_.CreateRegion(client.caller(), "", {domain}, bytes));
+                         manager_.memory().CreateRegion(client.caller(), "", {domain}, bytes));
   answer.reply.handle = region.handle;
   absl::Status status = Attach(client, kKind, region.handle, answer);
-  if (!status.ok()) manager_.Destroy(kKind, region.handle);
+  if (!status.ok()) manager_.objects().Destroy(kKind, region.handle);
   return status;
 }
 
 absl::StatusOr<resources::EntryInfo> AttachService::Lookup(const Client& client, uint64_t vector,
                                                            const resources::EntryKey& key) {
-  RDMAD_ASSIGN_OR_RETURN(auto results, manager_.Lookup({client.owner}, {vector}, {&key, 1}));
+  RDMAD_ASSIGN_OR_RETURN(auto results,
+                         manager_.addresses().Lookup({client.owner}, {vector}, {&key, 1}));
   return std::move(results.front());
 }
 
@@ -204,7 +206,8 @@ absl::StatusOr<resources::EntryInfo> AttachService::Insert(const Client& client,
   // The round trip gives it the checks and the defaults of an address that comes over gRPC.
   RDMAD_ASSIGN_OR_RETURN(const Address address, FromProto(ToProto(Unpack(packed))));
   const resources::NewEntry wanted{"", address};
-  RDMAD_ASSIGN_OR_RETURN(auto results, manager_.Insert(client.caller(), {vector}, {&wanted, 1}));
+  RDMAD_ASSIGN_OR_RETURN(auto results,
+                         manager_.addresses().Insert(client.caller(), {vector}, {&wanted, 1}));
   return std::move(results.front());
 }
 

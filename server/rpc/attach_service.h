@@ -27,7 +27,7 @@ class AttachService {
     resources::Caller caller() const { return {owner, principal.admin()}; }
   };
 
-  AttachService(resources::Manager& manager, endpoints::Endpoints& endpoints)
+  AttachService(resources::Resources& manager, endpoints::Endpoints& endpoints)
       : manager_(manager), endpoints_(endpoints) {}
 
   // Nothing if the request may take long, and is for AnswerSlowly. Changes to a vector are never
@@ -51,7 +51,7 @@ class AttachService {
   absl::StatusOr<resources::EntryInfo> Insert(const Client& client, uint64_t vector,
                                               const rings::PackedAddress& packed);
 
-  resources::Manager& manager_;
+  resources::Resources& manager_;
   endpoints::Endpoints& endpoints_;
 };
 

@@ -1,7 +1,7 @@
 #include "rdmad/v1/config.grpc.pb.h"
-#include "server/rpc/authenticator.h"
-#include "server/rpc/convert.h"
 #include "server/rpc/services.h"
+#include "server/rpc/support/authenticator.h"
+#include "server/rpc/support/convert.h"
 
 namespace rdmad::rpc {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "server/directory/embedded/store.h"
 #include "server/directory/leased_directory.h"
-#include "server/directory/store.h"
+#include "server/directory/remote/remote_registry.h"
 #include "server/rpc/directory_location.h"
-#include "server/rpc/remote_registry.h"
 
 namespace rdmad::rpc {
 namespace {
@@ -46,9 +46,10 @@ absl::StatusOr<std::unique_ptr<DirectoryHost>> DirectoryHost::Create(
   RDMAD_ASSIGN_OR_RETURN(const DirectoryLocation location, ParseDirectoryLocation(where));
   std::unique_ptr<DirectoryHost> host(new DirectoryHost);
   RDMAD_ASSIGN_OR_RETURN(host->backend_, NewBackend(location, lease, options));
-  host->registry_service_ = location.kind == DirectoryLocation::Kind::kEmbedded
-                                ? NewRegistryService(*host->backend_, options.rules)
-                                : NewRegistryReferral(node, where);
+  host->registry_service_ =
+      location.kind == DirectoryLocation::Kind::kEmbedded
+          ? NewRegistryService(static_cast<directory::Store&>(*host->backend_), options.rules)
+          : NewRegistryReferral(node, where);
   RDMAD_ASSIGN_OR_RETURN(host->directory_, directory::OpenDirectory(*host->backend_, node, lease));
   return host;
 }

@@ -9,7 +9,7 @@
 #include "server/access/group_rules.h"
 #include "server/directory/backend.h"
 #include "server/directory/directory.h"
-#include "server/etcd/etcd_backend.h"
+#include "server/directory/etcd/etcd_backend.h"
 #include "server/rpc/registry_service.h"
 
 namespace rdmad::rpc {

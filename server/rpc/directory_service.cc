@@ -1,55 +1,20 @@
 #include "server/rpc/directory_service.h"
 
-#include <chrono>
 #include <string>
-#include <unordered_set>
 #include <utility>
 
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/directory/loopback.h"
-#include "server/directory/queued_feed.h"
-#include "server/rpc/convert.h"
-#include "server/rpc/directory_convert.h"
-#include "server/rpc/message_limit.h"
-#include "server/rpc/paging.h"
+#include "server/rpc/support/convert.h"
+#include "server/rpc/support/directory_convert.h"
+#include "server/rpc/support/message_limit.h"
+#include "server/rpc/support/paging.h"
 #include "server/rpc/visible_groups.h"
+#include "server/rpc/watch_calls.h"
 
 namespace rdmad::rpc {
 namespace {
-
-// A synchronous handler can learn of cancellation only by asking. Changes do not wait for this.
-constexpr std::chrono::milliseconds kCancellationPoll{200};
-
-class WaitCondition {
- public:
-  explicit WaitCondition(const v1::WaitRequest& request)
-      : members_(request.members()), wanted_(request.names().begin(), request.names().end()) {}
-
-  void Apply(const directory::Update& update) {
-    if (update.snapshot) {
-      present_.clear();
-      found_ = 0;
-    }
-    for (const directory::Change& change : update.changes) {
-      const std::string& name = change.member.name;
-      if (change.kind == directory::Change::Kind::kJoined) {
-        if (present_.insert(name).second) found_ += wanted_.count(name);
-      } else if (present_.erase(name) != 0) {
-        found_ -= wanted_.count(name);
-      }
-    }
-  }
-
-  bool holds() const { return present_.size() >= members_ && found_ == wanted_.size(); }
-  size_t group_size() const { return present_.size(); }
-
- private:
-  uint64_t members_;
-  std::unordered_set<std::string> wanted_;
-  std::unordered_set<std::string> present_;
-  size_t found_ = 0;  // How many of wanted_ are in present_.
-};
 
 // A source for FillPage.
 struct VisibleMembers {
@@ -148,28 +113,17 @@ grpc::Status DirectoryService::Resolve(grpc::ServerContext* context,
   });
 }
 
-grpc::Status DirectoryService::Wait(grpc::ServerContext* context, const v1::WaitRequest* request,
-                                    v1::WaitResponse* response) {
-  absl::Status refusal = CheckBatchSize(request->names_size());
-  for (const std::string& name : request->names()) {
-    if (refusal.ok()) refusal = ValidateName("member name", name);
-  }
-  if (!refusal.ok()) return ToGrpc(refusal);
-
-  WaitCondition condition(*request);
-  return ToGrpc(Follow(*context, request->group(), [&](const directory::Update& update) {
-    condition.Apply(update);
-    response->set_members(condition.group_size());
-    *response->mutable_cursor() = ToProto(update.cursor);
-    return !condition.holds();
-  }));
+grpc::ServerUnaryReactor* DirectoryService::Wait(grpc::CallbackServerContext* context,
+                                                 const v1::WaitRequest* request,
+                                                 v1::WaitResponse* response) {
+  return StartWait({directory_, rules_, watches_}, authenticator_.Identify(*context), *request,
+                   *response);
 }
 
-grpc::Status DirectoryService::Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
-                                     grpc::ServerWriter<v1::WatchResponse>* writer) {
-  return ToGrpc(Follow(*context, request->group(), [&](const directory::Update& update) {
-    return WritePages(update, [&](v1::WatchResponse& page) { return writer->Write(page); });
-  }));
+grpc::ServerWriteReactor<v1::WatchResponse>* DirectoryService::Watch(
+    grpc::CallbackServerContext* context, const v1::WatchRequest* request) {
+  return StartWatch({directory_, rules_, watches_}, *context, authenticator_.Identify(*context),
+                    *request);
 }
 
 grpc::Status DirectoryService::ListGroups(grpc::ServerContext* context,
@@ -186,7 +140,8 @@ grpc::Status DirectoryService::ListMembers(grpc::ServerContext* context,
                                            const v1::ListMembersRequest* request,
                                            v1::ListMembersResponse* response) {
   return authenticator_.ServeAnybody(*context, [&](const access::Principal& who) {
-    RDMAD_ASSIGN_OR_RETURN(const directory::Viewer viewer, Observer(who, request->group()));
+    RDMAD_ASSIGN_OR_RETURN(const directory::Viewer viewer,
+                           rules_.AdmitObserver(who, request->group()));
     VisibleMembers members{directory_, viewer};
     RDMAD_RETURN_IF_ERROR(FillPage(members, *request, *response));
     for (v1::Member& member : *response->mutable_members())
@@ -195,16 +150,9 @@ grpc::Status DirectoryService::ListMembers(grpc::ServerContext* context,
   });
 }
 
-absl::StatusOr<directory::Viewer> DirectoryService::Observer(const access::Principal& who,
-                                                             const std::string& group) const {
-  RDMAD_ASSIGN_OR_RETURN(directory::Viewer viewer, rules_.Admit(who, group, /*joins=*/false));
-  viewer.sees_all = who.admin() || who.node();
-  return viewer;
-}
-
 absl::Status DirectoryService::CountVisible(const access::Principal& who,
                                             directory::GroupSummary& group) const {
-  const absl::StatusOr<directory::Viewer> viewer = Observer(who, group.name);
+  const absl::StatusOr<directory::Viewer> viewer = rules_.AdmitObserver(who, group.name);
   if (viewer.ok() && (viewer->sees_all || viewer->shared)) return absl::OkStatus();
   group.members = 0;
   for (std::string after; viewer.ok();) {
@@ -215,37 +163,6 @@ absl::Status DirectoryService::CountVisible(const access::Principal& who,
     after = page.back().name;
   }
   return absl::OkStatus();
-}
-
-absl::Status DirectoryService::Follow(grpc::ServerContext& context, const std::string& group,
-                                      absl::FunctionRef<bool(const directory::Update&)> consume) {
-  uint64_t checked = rules_.version();
-  std::shared_ptr<const access::GroupRule> rule = rules_.Find(group);
-  RDMAD_ASSIGN_OR_RETURN(const access::Principal who, authenticator_.Identify(context));
-  RDMAD_ASSIGN_OR_RETURN(directory::Viewer viewer, Observer(who, group));
-  return watches_.Run(context, who, [&] {
-    directory::QueuedFeed feed([&](const std::string& name, directory::Watcher watcher) {
-      return directory_.SubscribeAs(viewer, name, std::move(watcher));
-    });
-    uint64_t watch = 0;
-    feed.Add(watch, group);
-    while (!context.IsCancelled()) {
-      const absl::StatusOr<directory::Feed::Event> event = feed.NextWithin(kCancellationPoll);
-      if (const uint64_t version = rules_.version(); std::exchange(checked, version) != version) {
-        const auto old = std::exchange(rule, rules_.Find(group));
-        RDMAD_ASSIGN_OR_RETURN(viewer, Observer(who, group));
-        if (!viewer.sees_all && (old && rule ? *old != *rule : old != rule)) {
-          feed.Add(++watch, group);  // For a snapshot of what it sees now.
-          feed.Remove(watch - 1);
-          continue;
-        }
-      }
-      if (!event.ok()) continue;
-      RDMAD_RETURN_IF_ERROR(event->update->refusal);
-      if (!consume(*event->update)) return absl::OkStatus();
-    }
-    return absl::CancelledError("the call was cancelled");
-  });
 }
 
 }  // namespace rdmad::rpc

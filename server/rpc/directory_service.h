@@ -4,19 +4,20 @@
 #include "server/access/group_rules.h"
 #include "server/directory/directory.h"
 #include "server/endpoints/memberships.h"
-#include "server/rpc/authenticator.h"
-#include "server/rpc/open_streams.h"
+#include "server/rpc/support/authenticator.h"
+#include "server/rpc/support/long_calls.h"
 
 namespace rdmad::rpc {
 
-// Watch and Wait calls together, on all listeners. Each holds a thread.
+// Watch and Wait calls together, on all listeners.
 inline constexpr size_t kMaxWatchStreams = 4096;
 
-// The public service of directory.proto, for a synchronous server.
-class DirectoryService : public v1::Directory::Service {
+// The public service of directory.proto.
+class DirectoryService : public v1::Directory::WithCallbackMethod_Wait<
+                             v1::Directory::WithCallbackMethod_Watch<v1::Directory::Service>> {
  public:
   DirectoryService(directory::Directory& directory, endpoints::Memberships& memberships,
-                   const access::GroupRules& rules, OpenStreams& watches,
+                   const access::GroupRules& rules, LongCalls& watches,
                    const Authenticator& authenticator)
       : directory_(directory),
         memberships_(memberships),
@@ -30,28 +31,23 @@ class DirectoryService : public v1::Directory::Service {
                      v1::LeaveResponse* response) override;
   grpc::Status Resolve(grpc::ServerContext* context, const v1::ResolveRequest* request,
                        v1::Member* response) override;
-  grpc::Status Wait(grpc::ServerContext* context, const v1::WaitRequest* request,
-                    v1::WaitResponse* response) override;
-  grpc::Status Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
-                     grpc::ServerWriter<v1::WatchResponse>* writer) override;
+  grpc::ServerUnaryReactor* Wait(grpc::CallbackServerContext* context,
+                                 const v1::WaitRequest* request,
+                                 v1::WaitResponse* response) override;
+  grpc::ServerWriteReactor<v1::WatchResponse>* Watch(grpc::CallbackServerContext* context,
+                                                     const v1::WatchRequest* request) override;
   grpc::Status ListGroups(grpc::ServerContext* context, const v1::ListRequest* request,
                           v1::ListGroupsResponse* response) override;
   grpc::Status ListMembers(grpc::ServerContext* context, const v1::ListMembersRequest* request,
                            v1::ListMembersResponse* response) override;
 
  private:
-  // For looking. Admins see every owner's members, and so do nodes, which hold the directory.
-  absl::StatusOr<directory::Viewer> Observer(const access::Principal& who,
-                                             const std::string& group) const;
   absl::Status CountVisible(const access::Principal& who, directory::GroupSummary& group) const;
-  // Calls `consume` with each update of the group until it returns false or the call is cancelled.
-  absl::Status Follow(grpc::ServerContext& context, const std::string& group,
-                      absl::FunctionRef<bool(const directory::Update&)> consume);
 
   directory::Directory& directory_;
   endpoints::Memberships& memberships_;
   const access::GroupRules& rules_;
-  OpenStreams& watches_;
+  LongCalls& watches_;
   const Authenticator& authenticator_;
 };
 

@@ -1,9 +1,9 @@
 #include "absl/strings/str_cat.h"
 #include "rdmad/v1/doctor.grpc.pb.h"
-#include "server/rpc/authenticator.h"
-#include "server/rpc/convert.h"
 #include "server/rpc/examiner.h"
 #include "server/rpc/services.h"
+#include "server/rpc/support/authenticator.h"
+#include "server/rpc/support/convert.h"
 
 namespace rdmad::rpc {
 namespace {

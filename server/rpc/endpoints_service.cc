@@ -1,12 +1,12 @@
 #include "rdmad/v1/endpoints.grpc.pb.h"
 #include "server/endpoints/member_path.h"
-#include "server/rpc/authenticator.h"
-#include "server/rpc/convert.h"
-#include "server/rpc/directory_convert.h"
-#include "server/rpc/endpoint_convert.h"
-#include "server/rpc/open_streams.h"
-#include "server/rpc/resource_convert.h"
 #include "server/rpc/services.h"
+#include "server/rpc/support/authenticator.h"
+#include "server/rpc/support/convert.h"
+#include "server/rpc/support/directory_convert.h"
+#include "server/rpc/support/endpoint_convert.h"
+#include "server/rpc/support/reactors.h"
+#include "server/rpc/support/resource_convert.h"
 
 namespace rdmad::rpc {
 namespace {
@@ -22,29 +22,50 @@ absl::Status Describe(const absl::StatusOr<resources::EndpointInfo>& info, v1::E
   return absl::OkStatus();
 }
 
-class EndpointsService final : public v1::Endpoints::Service {
+class SessionCall final : public StreamingCall<v1::OpenSessionRequest, v1::Session> {
+ public:
+  SessionCall(grpc::CallbackServerContext& context, const Backends& backends)
+      : StreamingCall(backends.sessions, context, /*room=*/1), backends_(backends) {}
+
+ private:
+  Progress Advance() override {
+    if (!session_) {
+      Offload([this] { Open(); });
+      return kGoesOn;
+    }
+    RDMAD_RETURN_IF_ERROR(session_->status());
+    TakeRequests();  // They say nothing.
+    if (Ended()) return absl::OkStatus();
+    return kGoesOn;
+  }
+
+  void Open() {
+    session_ = backends_.owners.Open("gRPC stream, " + ToString(caller()), &caller());
+    if (!session_->ok()) return;
+    const resources::Session& session = **session_;
+    backends_.renewals.Add(session.token, caller());
+    OffloadAtEnd([this, &session] {
+      backends_.renewals.Remove(session.token);
+      backends_.owners.Close(session);
+    });
+    v1::Session message;
+    message.set_token(session.token);
+    Write(std::move(message));
+  }
+
+  const Backends& backends_;
+  std::optional<absl::StatusOr<resources::Session>> session_;
+};
+
+class EndpointsService final
+    : public v1::Endpoints::WithCallbackMethod_OpenSession<v1::Endpoints::Service> {
  public:
   EndpointsService(const Backends& backends, const Authenticator& authenticator)
       : backends_(backends), authenticator_(authenticator) {}
 
-  grpc::Status OpenSession(
-      ServerContext* context,
-      grpc::ServerReaderWriter<v1::Session, v1::OpenSessionRequest>* stream) override {
-    absl::StatusOr<access::Principal> who = authenticator_.IdentifyOwner(*context);
-    if (!who.ok()) return ToGrpc(who.status());
-    const auto session = backends_.owners.Open("gRPC stream, " + ToString(*who), &*who);
-    if (!session.ok()) return ToGrpc(session.status());
-    backends_.renewals.Add(session->token, *who);
-    const absl::Status status = backends_.sessions.Run(*context, *who, [&] {
-      v1::Session message;
-      message.set_token(session->token);
-      v1::OpenSessionRequest ignored;
-      for (bool open = stream->Write(message); open;) open = stream->Read(&ignored);
-      return absl::OkStatus();
-    });
-    backends_.renewals.Remove(session->token);
-    backends_.owners.Close(*session);
-    return ToGrpc(status);
+  grpc::ServerBidiReactor<v1::OpenSessionRequest, v1::Session>* OpenSession(
+      grpc::CallbackServerContext* context) override {
+    return (new SessionCall(*context, backends_))->Start(authenticator_.IdentifyOwner(*context));
   }
 
   grpc::Status OpenEndpoint(ServerContext* context, const v1::OpenEndpointRequest* message,
@@ -112,7 +133,7 @@ class EndpointsService final : public v1::Endpoints::Service {
     } else if (request.has_peer()) {
       RDMAD_ASSIGN_OR_RETURN(peer.emplace_back().address, FromProto(request.peer()));
     }
-    return backends_.manager.SelectPath(request.device(), peer, options);
+    return backends_.manager.ports().SelectPath(request.device(), peer, options);
   }
 
   const Backends& backends_;

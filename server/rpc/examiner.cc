@@ -6,13 +6,12 @@
 #include "common/doctor/compare.h"
 #include "common/doctor/gather.h"
 #include "common/doctor/judge.h"
-#include "server/directory/errands.h"
 
 namespace rdmad::rpc {
 namespace {
 
 // Its task is the number of nodes, which spares each of them listing all the others.
-constexpr char kDoctorErrand[] = "doctor";
+constexpr char kDoctorMethod[] = "doctor";
 
 doctor::Port ExaminePort(const resources::PortReport& report) {
   const device::Info& info = report.info;
@@ -61,12 +60,14 @@ std::string DigestOfRules(const std::vector<access::GroupRule>& rules) {
 
 }  // namespace
 
-Examiner::Examiner(Setup setup, resources::Manager& manager, directory::Directory& directory)
+Examiner::Examiner(Setup setup, resources::Resources& manager, directory::Directory& directory,
+                   peer_rpc::PeerRpc& peers)
     : setup_(std::move(setup)),
       manager_(manager),
       directory_(directory),
-      errand_(directory.errands().Serve(
-          kDoctorErrand,
+      peers_(peers),
+      service_(peers.Serve(
+          kDoctorMethod,
           [this](const std::string& task, const std::stop_token&) -> absl::StatusOr<std::string> {
             uint32_t nodes = 0;
             if (!absl::SimpleAtoi(task, &nodes)) {
@@ -74,7 +75,7 @@ Examiner::Examiner(Setup setup, resources::Manager& manager, directory::Director
                   "the task makes no sense; run one release of rdmad on every host");
             }
             const v1::DoctorReport report = Examine(/*for_admin=*/false, nodes);
-            return doctor::Summarize(report, absl::Now(), directory::Errands::kMaxBytes);
+            return doctor::Summarize(report, absl::Now(), peer_rpc::PeerRpc::kMaxBytes);
           })) {}
 
 absl::StatusOr<std::vector<std::string>> Examiner::ListNodes() const {
@@ -114,10 +115,10 @@ v1::DoctorReport Examiner::Examine(bool for_admin, std::optional<uint64_t> nodes
   facts.ports_named = setup_.ports_named;
   facts.always_spins = setup_.always_spins;
   facts.certificates = setup_.certificates();
-  for (const resources::PortReport& port : manager_.ListPorts()) {
+  for (const resources::PortReport& port : manager_.ports().ListPorts()) {
     facts.ports.push_back(ExaminePort(port));
   }
-  const resources::Report status = manager_.Status();
+  const resources::Report status = manager_.statistics().Status();
   std::vector<int> cpus;
   cpus.reserve(status.engines.size());
   for (const resources::EngineReport& engine : status.engines) cpus.push_back(engine.cpu);
@@ -140,8 +141,7 @@ absl::StatusOr<v1::DoctorComparison> Examiner::Compare(
   std::map<std::string, std::string> tasks{{setup_.node, task}};
   for (const std::string& node : nodes) tasks[node] = task;
   const absl::Time start = absl::Now();
-  RDMAD_ASSIGN_OR_RETURN(const auto answers,
-                         directory_.errands().Ask(kDoctorErrand, tasks, timeout, cancelled));
+  RDMAD_ASSIGN_OR_RETURN(const auto answers, peers_.Ask(kDoctorMethod, tasks, timeout, cancelled));
   return doctor::Compare(answers, {setup_.node, start, absl::Now()});
 }
 

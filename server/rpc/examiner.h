@@ -12,11 +12,12 @@
 #include "rdmad/v1/doctor.pb.h"
 #include "server/access/group_rules.h"
 #include "server/directory/directory.h"
-#include "server/resources/manager.h"
+#include "server/objects/resources.h"
+#include "server/peer_rpc/peer_rpc.h"
 
 namespace rdmad::rpc {
 
-// Examines this host for its own callers and, as an errand, for other nodes. Safe from any thread.
+// Examines this host for its own callers and for other nodes. Safe from any thread.
 class Examiner {
  public:
   struct Setup {
@@ -32,7 +33,8 @@ class Examiner {
     std::function<std::string(bool with_cause)> config_problem;
   };
 
-  Examiner(Setup setup, resources::Manager& manager, directory::Directory& directory);
+  Examiner(Setup setup, resources::Resources& manager, directory::Directory& directory,
+           peer_rpc::PeerRpc& peers);
 
   // Without the number of nodes it counts them.
   v1::DoctorReport Examine(bool for_admin, std::optional<uint64_t> nodes = std::nullopt) const;
@@ -45,9 +47,10 @@ class Examiner {
   doctor::Daemon DescribeDaemon(std::optional<uint64_t> nodes) const;
 
   const Setup setup_;
-  resources::Manager& manager_;
+  resources::Resources& manager_;
   directory::Directory& directory_;
-  const std::unique_ptr<directory::Subscription> errand_;
+  peer_rpc::PeerRpc& peers_;
+  const std::unique_ptr<directory::Subscription> service_;
 };
 
 }  // namespace rdmad::rpc

@@ -1,8 +1,8 @@
 #include "rdmad/v1/fabric.grpc.pb.h"
 #include "server/fabric/probing.h"
-#include "server/rpc/authenticator.h"
-#include "server/rpc/convert.h"
 #include "server/rpc/services.h"
+#include "server/rpc/support/authenticator.h"
+#include "server/rpc/support/convert.h"
 
 namespace rdmad::rpc {
 namespace {
@@ -15,14 +15,16 @@ class FabricService final : public v1::Fabric::Service {
   grpc::Status PingPaths(grpc::ServerContext* context, const v1::PingPathsRequest* request,
                          v1::FabricReport* report) override {
     return Probe(*context, *report, [&](const auto& cancelled) {
-      return fabric::PingPaths(backends_.manager, backends_.directory, *request, cancelled);
+      return fabric::PingPaths(backends_.manager, backends_.directory, backends_.peers, *request,
+                               cancelled);
     });
   }
 
   grpc::Status Mesh(grpc::ServerContext* context, const v1::MeshRequest* request,
                     v1::FabricReport* report) override {
     return Probe(*context, *report, [&](const auto& cancelled) {
-      return fabric::Mesh(backends_.manager, backends_.directory, *request, cancelled);
+      return fabric::Mesh(backends_.manager, backends_.directory, backends_.peers, *request,
+                          cancelled);
     });
   }
 

@@ -1,6 +1,5 @@
 #include "server/rpc/grpc_server.h"
 
-#include <fcntl.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/server_posix.h>
@@ -10,8 +9,10 @@
 
 #include "common/os/limits.h"
 #include "common/os/unix_socket.h"
-#include "server/rpc/authenticator.h"
+#include "server/rpc/connection_limit.h"
 #include "server/rpc/directory_service.h"
+#include "server/rpc/socket_users.h"
+#include "server/rpc/support/authenticator.h"
 
 namespace rdmad::rpc {
 namespace {
@@ -30,6 +31,11 @@ std::unique_ptr<grpc::ServerBuilder> NewBuilder() {
   return builder;
 }
 
+// Others must not take the descriptors that admin.sock needs.
+bool IsReserved(const os::Descriptor& connection) {
+  return std::cmp_greater(connection.get(), os::MostDescriptors() / 8 * 7);
+}
+
 }  // namespace
 
 GrpcServer::GrpcServer() = default;
@@ -40,8 +46,8 @@ GrpcServer::Started GrpcServer::OnAdminSocket(const std::string& path, const Bac
   RDMAD_ASSIGN_OR_RETURN(sockets[0], os::ListenOnUnixSocket(path, SOCK_STREAM));
   const auto builder = NewBuilder();
   builder->RegisterService(&registry);
-  return Listen(*builder, std::move(sockets), grpc::InsecureServerCredentials(), UINT64_MAX,
-                backends);
+  return Listen(*builder, std::move(sockets), grpc::InsecureServerCredentials(),
+                /*open_to_all=*/false, backends);
 }
 
 GrpcServer::Started GrpcServer::OnTcp(const tls::HostPort& where,
@@ -55,34 +61,44 @@ GrpcServer::Started GrpcServer::OnTcp(const tls::HostPort& where,
   builder->AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder->AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
   builder->RegisterService(&registry);
-  // Anybody can connect, and must not take the descriptors that admin.sock needs.
   return Listen(*builder, std::move(sockets), tls::ListenerCredentials(std::move(files)),
-                os::MostDescriptors() / 8 * 7, backends);
+                /*open_to_all=*/true, backends);
 }
 
 GrpcServer::Started GrpcServer::Listen(grpc::ServerBuilder& builder,
                                        std::vector<os::Descriptor> sockets,
                                        std::shared_ptr<grpc::ServerCredentials> credentials,
-                                       uint64_t highest, const Backends& backends) {
+                                       bool open_to_all, const Backends& backends) {
   using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
   const std::shared_ptr<Acceptor> acceptor = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
       std::move(credentials));
   RDMAD_ASSIGN_OR_RETURN(auto self, Start(builder, IdentifyByConnection, backends));
-  const auto accepted = [acceptor, highest](os::Descriptor connection) {
-    if (std::cmp_greater(connection.get(), highest)) return absl::OkStatus();
+  const auto accepted = [acceptor, open_to_all](os::Descriptor connection) {
+    if (open_to_all && IsReserved(connection)) return absl::OkStatus();
     Acceptor::NewConnectionParameters parameters;
     parameters.fd = connection.Release();
     acceptor->HandleNewConnection(&parameters);
     return absl::OkStatus();
   };
-  RDMAD_ASSIGN_OR_RETURN(self->listener_, Listener::Start(std::move(sockets), {accepted}));
+  RDMAD_ASSIGN_OR_RETURN(self->listener_, Listener::Start(std::move(sockets), accepted));
   return self;
 }
 
-GrpcServer::Started GrpcServer::ForCaller(absl::StatusOr<access::Principal> caller,
-                                          const Backends& backends) {
-  return Start(*NewBuilder(), Always(std::move(caller)), backends);
+GrpcServer::Started GrpcServer::OnClientSocket(const std::string& path, const Backends& backends) {
+  std::vector<os::Descriptor> sockets(1);
+  RDMAD_ASSIGN_OR_RETURN(sockets[0], os::ListenOnUnixSocket(path, SOCK_STREAM));
+  const auto users = std::make_shared<SocketUsers>(MaxConnections(backends.manager.accounts()));
+  RDMAD_ASSIGN_OR_RETURN(
+      auto self, Start(*NewBuilder(), std::bind_front(&SocketUsers::Identify, users), backends));
+  const auto accepted = [users, server = self->server_.get()](os::Descriptor connection) {
+    if (IsReserved(connection)) return absl::OkStatus();
+    RDMAD_ASSIGN_OR_RETURN(connection, users->Admit(std::move(connection)));
+    if (connection.valid()) grpc::AddInsecureChannelFromFd(server, connection.Release());
+    return absl::OkStatus();
+  };
+  RDMAD_ASSIGN_OR_RETURN(self->listener_, Listener::Start(std::move(sockets), accepted));
+  return self;
 }
 
 GrpcServer::Started GrpcServer::Start(grpc::ServerBuilder& builder, Identifier identify,
@@ -98,7 +114,7 @@ GrpcServer::Started GrpcServer::Start(grpc::ServerBuilder& builder, Identifier i
   if (backends.reload) self->services_.push_back(MakeConfigService(backends, authenticator));
   self->services_.push_back(MakeEndpointsService(backends, authenticator));
   self->services_.push_back(MakeFabricService(backends, authenticator));
-  self->services_.push_back(MakeMessagesService(backends, authenticator));
+  self->services_.push_back(MakeMessagesService(backends.gateway, authenticator));
   if (backends.monitor != nullptr) {
     self->services_.push_back(MakeMonitorService(backends, authenticator));
   }
@@ -123,12 +139,6 @@ GrpcServer::Started GrpcServer::Start(grpc::ServerBuilder& builder, Identifier i
 GrpcServer::~GrpcServer() {
   listener_ = nullptr;
   if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
-}
-
-int GrpcServer::Adopt(const os::Descriptor& connection) {
-  const int descriptor = fcntl(connection.get(), F_DUPFD_CLOEXEC, 0);
-  if (descriptor >= 0) grpc::AddInsecureChannelFromFd(server_.get(), descriptor);
-  return descriptor;
 }
 
 }  // namespace rdmad::rpc

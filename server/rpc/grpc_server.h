@@ -6,9 +6,9 @@
 
 #include "common/os/descriptor.h"
 #include "common/tls/connection.h"
-#include "server/rpc/identify.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/services.h"
+#include "server/rpc/support/identify.h"
 
 namespace grpc {
 class Server;
@@ -24,25 +24,21 @@ class GrpcServer {
  public:
   using Started = absl::StatusOr<std::unique_ptr<GrpcServer>>;
 
-  // It takes over any socket at `path`, so hold the run directory's lock.
+  // Those on a Unix socket take over any at `path`, so hold the run directory's lock.
   static Started OnAdminSocket(const std::string& path, const Backends& backends,
                                grpc::Service& registry);
   static Started OnTcp(const tls::HostPort& where, std::shared_ptr<tls::WatchedFiles> files,
                        const Backends& backends, grpc::Service& registry);
-  // It listens nowhere, and serves what Adopt gives it.
-  static Started ForCaller(absl::StatusOr<access::Principal> caller, const Backends& backends);
+  static Started OnClientSocket(const std::string& path, const Backends& backends);
   ~GrpcServer();
-
-  // The socket must not block. Gives the number of gRPC's own descriptor for it, or -1.
-  int Adopt(const os::Descriptor& connection);
 
  private:
   GrpcServer();
 
   static Started Start(grpc::ServerBuilder& builder, Identifier identify, const Backends& backends);
-  // A connection is closed at once if its descriptor's number is above `highest`.
+  // For callers that IdentifyByConnection knows.
   static Started Listen(grpc::ServerBuilder& builder, std::vector<os::Descriptor> sockets,
-                        std::shared_ptr<grpc::ServerCredentials> credentials, uint64_t highest,
+                        std::shared_ptr<grpc::ServerCredentials> credentials, bool open_to_all,
                         const Backends& backends);
 
   std::unique_ptr<Authenticator> authenticator_;

@@ -71,34 +71,30 @@ absl::StatusOr<std::vector<os::Descriptor>> ListenOnTcp(const tls::HostPort& whe
 }
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(std::vector<os::Descriptor> sockets,
-                                                          Callbacks callbacks) {
+                                                          Accepted accepted) {
   std::unique_ptr<Listener> self(new Listener);
   RDMAD_ASSIGN_OR_RETURN(self->poller_, os::Poller::Create());
   for (const os::Descriptor& socket : sockets)
     RDMAD_RETURN_IF_ERROR(self->poller_.Add(socket.get(), socket.get()));
   self->sockets_ = std::move(sockets);
-  self->callbacks_ = std::move(callbacks);
+  self->accepted_ = std::move(accepted);
   self->thread_ = std::jthread(std::bind_front(&Listener::Serve, self.get()));
   return self;
 }
 
 void Listener::Serve(const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] { poller_.Interrupt(); });
-  auto next_tick = std::chrono::steady_clock::now() + kTickInterval;
   while (!stop.stop_requested()) {
-    for (const epoll_event& event : poller_.Wait(callbacks_.tick ? kTickInterval.count() : -1)) {
+    for (const epoll_event& event : poller_.Wait(-1)) {
       if (event.data.u64 != os::Poller::kInterrupted) Accept(static_cast<int>(event.data.u64));
     }
-    if (!callbacks_.tick || std::chrono::steady_clock::now() < next_tick) continue;
-    callbacks_.tick();
-    next_tick = std::chrono::steady_clock::now() + kTickInterval;
   }
 }
 
 void Listener::Accept(int socket) {
   os::Descriptor connection(accept4(socket, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!connection.valid() && (errno == EAGAIN || errno == ECONNABORTED)) return;
-  const absl::Status status = connection.valid() ? callbacks_.accepted(std::move(connection))
+  const absl::Status status = connection.valid() ? accepted_(std::move(connection))
                                                  : os::LastError("cannot accept a client");
   if (!std::exchange(failing_, !status.ok()) && failing_)
     spdlog::error("{}", std::string(status.message()));

@@ -16,16 +16,11 @@ namespace rdmad::rpc {
 // as when the daemon is out of descriptors for a moment, and this one goes on.
 class Listener {
  public:
-  static constexpr std::chrono::milliseconds kTickInterval{5000};
-
-  // Both run on that thread. The connection does not block.
-  struct Callbacks {
-    std::function<absl::Status(os::Descriptor connection)> accepted;
-    std::function<void()> tick;  // May be null.
-  };
+  // It runs on that thread. The connection does not block.
+  using Accepted = std::function<absl::Status(os::Descriptor connection)>;
 
   static absl::StatusOr<std::unique_ptr<Listener>> Start(std::vector<os::Descriptor> sockets,
-                                                         Callbacks callbacks);
+                                                         Accepted accepted);
 
  private:
   Listener() = default;
@@ -34,7 +29,7 @@ class Listener {
   void Accept(int socket);
 
   std::vector<os::Descriptor> sockets_;
-  Callbacks callbacks_;
+  Accepted accepted_;
   os::Poller poller_;
   bool failing_ = false;
   std::jthread thread_;

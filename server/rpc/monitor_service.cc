@@ -1,75 +1,52 @@
-#include <thread>
-
 #include "absl/strings/str_cat.h"
 #include "rdmad/v1/monitor.grpc.pb.h"
 #include "server/monitor/monitor.h"
 #include "server/rpc/activity.h"
-#include "server/rpc/authenticator.h"
-#include "server/rpc/convert.h"
-#include "server/rpc/open_streams.h"
 #include "server/rpc/services.h"
+#include "server/rpc/support/authenticator.h"
+#include "server/rpc/support/reactors.h"
 
 namespace rdmad::rpc {
 namespace {
 
-class MonitorService final : public v1::Monitor::Service {
+class ActivityCall final : public WritingCall<v1::Activity> {
  public:
-  MonitorService(const Backends& backends, const Authenticator& authenticator)
-      : backends_(backends), authenticator_(authenticator) {}
-
-  grpc::Status WatchActivity(grpc::ServerContext* context, const v1::WatchActivityRequest* request,
-                             grpc::ServerWriter<v1::Activity>* writer) override {
-    const absl::StatusOr<access::Principal> who = authenticator_.Identify(*context);
-    if (!who.ok()) return ToGrpc(who.status());
-    return ToGrpc(backends_.watches.Run(*context, *who,
-                                        [&] { return SendActivity(*context, *request, *writer); }));
-  }
-
-  grpc::Status WatchEvents(grpc::ServerContext* context, const v1::WatchEventsRequest* request,
-                           grpc::ServerWriter<v1::WatchEventsResponse>* writer) override {
-    const absl::StatusOr<access::Principal> who = authenticator_.Identify(*context);
-    if (!who.ok()) return ToGrpc(who.status());
-    return ToGrpc(backends_.watches.Run(
-        *context, *who, [&] { return SendEvents(*context, *who, request->follow(), *writer); }));
-  }
+  ActivityCall(grpc::CallbackServerContext& context, const Backends& backends,
+               const v1::WatchActivityRequest& request, std::optional<resources::Caller> owner)
+      : WritingCall(backends.watches, context, /*room=*/1),
+        backends_(backends),
+        seconds_(request.interval_seconds() != 0 ? request.interval_seconds() : 1),
+        max_endpoints_(request.max_endpoints() != 0 ? request.max_endpoints() : 100),
+        owner_(owner) {}
 
  private:
-  // How long a cancelled call, or a daemon that stops, may go unnoticed.
-  static constexpr std::chrono::milliseconds kPatience{250};
-
-  absl::Status SendActivity(grpc::ServerContext& context, const v1::WatchActivityRequest& request,
-                            grpc::ServerWriter<v1::Activity>& writer) {
-    const double seconds = request.interval_seconds() != 0 ? request.interval_seconds() : 1;
-    const uint32_t limit = request.max_endpoints() != 0 ? request.max_endpoints() : 100;
-    if (!(seconds >= 0.05 && seconds <= 3600)) {
+  Progress Advance() override {
+    if (!(seconds_ >= 0.05 && seconds_ <= 3600)) {
       return absl::InvalidArgumentError(
-          absl::StrCat("cannot sample every ", seconds, " s; choose from 0.05 to 3600"));
+          absl::StrCat("cannot sample every ", seconds_, " s; choose from 0.05 to 3600"));
     }
-    if (limit > 1000) {
+    if (max_endpoints_ > 1000) {
       return absl::InvalidArgumentError(
-          absl::StrCat("a sample cannot hold ", limit, " endpoints; ask for up to 1000"));
+          absl::StrCat("a sample cannot hold ", max_endpoints_, " endpoints; ask for up to 1000"));
     }
-    // One who has no session, such as a node, owns no endpoint and still sees the rest.
-    std::optional<resources::Caller> owner;
-    authenticator_.Serve(context, [&](const resources::Caller& caller) {
-      owner = caller;
-      return absl::OkStatus();
-    });
+    if (const os::Clock::time_point now = os::Clock::now(); now < due_) {
+      WakeWithin(due_ - now);
+    } else if (HasRoom()) {
+      Offload([this] { Sample(); });
+    }
+    return kGoesOn;
+  }
 
-    const auto interval =
-        std::chrono::ceil<os::Clock::duration>(std::chrono::duration<double>(seconds));
-    ActivityReading before = ActivityReading::Take(backends_.manager, owner);
-    while (!context.IsCancelled()) {
-      const auto due = before.time + interval;
-      std::this_thread::sleep_until(std::min(due, os::Clock::now() + kPatience));
-      if (os::Clock::now() < due) continue;
-      ActivityReading now = ActivityReading::Take(backends_.manager, owner);
-      v1::Activity activity = ActivityBetween(before, now, limit);
+  void Sample() {
+    ActivityReading now = ActivityReading::Take(backends_.manager, owner_);
+    if (before_) {
+      v1::Activity activity = ActivityBetween(*before_, now, max_endpoints_);
       DescribeHost(activity);
-      if (!writer.Write(activity)) break;
-      before = std::move(now);
+      Write(std::move(activity));
     }
-    return absl::CancelledError("the call was cancelled");
+    due_ =
+        now.time + std::chrono::ceil<os::Clock::duration>(std::chrono::duration<double>(seconds_));
+    before_ = std::move(now);
   }
 
   void DescribeHost(v1::Activity& activity) const {
@@ -86,42 +63,92 @@ class MonitorService final : public v1::Monitor::Service {
     }
   }
 
-  absl::Status SendEvents(grpc::ServerContext& context, const access::Principal& who, bool follow,
-                          grpc::ServerWriter<v1::WatchEventsResponse>& writer) {
-    const auto visible = [&](const monitor::Event& event) {
-      const bool own = event.kind != monitor::EventKind::kPeer || who.admin() || who.node() ||
-                       event.owner == OwnerOf(who);
-      if (event.group.empty()) return own;
-      const auto viewer = backends_.rules.Admit(who, event.group, /*joins=*/false);
-      return viewer.ok() && (own || viewer->shared);
-    };
-    const auto nodes = follow && visible({.group = directory::kNodesGroup})
-                           ? backends_.monitor->FollowNodes()
-                           : nullptr;
-    monitor::EventLog::Counts cursor{};
-    for (bool first = true; !context.IsCancelled(); first = false) {
-      const monitor::EventLog::Batch batch =
-          backends_.monitor->events().Read(cursor, first ? kPatience.zero() : kPatience);
-      v1::WatchEventsResponse response;
-      response.set_missed(batch.missed);
-      for (const monitor::Event& source : batch.events) {
-        if (!visible(source)) continue;
-        v1::DaemonEvent& event = *response.add_events();
-        event.set_time(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", source.time, absl::UTCTimeZone()));
-        event.set_kind(monitor::kEventKindNames[static_cast<size_t>(source.kind)]);
-        event.set_subject(source.subject);
-        event.set_change(source.change);
-        // Why a file was refused can quote the file.
-        const bool of_files = source.kind == monitor::EventKind::kReload;
-        if (who.admin() || !of_files) event.set_detail(source.detail);
-      }
-      if (!first && response.missed() == 0 && response.events().empty()) continue;
-      if (!writer.Write(response)) break;
-      if (!follow) return absl::OkStatus();
+  const Backends& backends_;
+  const double seconds_;
+  const uint32_t max_endpoints_;
+  const std::optional<resources::Caller> owner_;
+  std::optional<ActivityReading> before_;
+  os::Clock::time_point due_;
+};
+
+class EventsCall final : public WritingCall<v1::WatchEventsResponse> {
+ public:
+  EventsCall(grpc::CallbackServerContext& context, const Backends& backends, bool follow)
+      : WritingCall(backends.watches, context, /*room=*/1), backends_(backends), follow_(follow) {}
+
+ private:
+  Progress Advance() override {
+    const bool first = listener_ == nullptr;
+    if (first) {
+      listener_ = backends_.monitor->events().OnAdd([this] { Wake(); });
+      if (follow_ && IsVisible({.group = directory::kNodesGroup}))
+        nodes_ = backends_.monitor->FollowNodes();
     }
-    return absl::CancelledError("the call was cancelled");
+    if (!HasRoom()) return kGoesOn;
+    v1::WatchEventsResponse response = ReadNews();
+    if (first || response.missed() != 0 || !response.events().empty()) Write(std::move(response));
+    if (follow_) return kGoesOn;
+    return absl::OkStatus();
   }
 
+  v1::WatchEventsResponse ReadNews() {
+    const monitor::EventLog::Batch batch = backends_.monitor->events().Read(cursor_);
+    v1::WatchEventsResponse response;
+    response.set_missed(batch.missed);
+    for (const monitor::Event& source : batch.events) {
+      if (!IsVisible(source)) continue;
+      v1::DaemonEvent& event = *response.add_events();
+      event.set_time(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", source.time, absl::UTCTimeZone()));
+      event.set_kind(monitor::kEventKindNames[static_cast<size_t>(source.kind)]);
+      event.set_subject(source.subject);
+      event.set_change(source.change);
+      // Why a file was refused can quote the file.
+      const bool of_files = source.kind == monitor::EventKind::kReload;
+      if (caller().admin() || !of_files) event.set_detail(source.detail);
+    }
+    return response;
+  }
+
+  bool IsVisible(const monitor::Event& event) {
+    const access::Principal& who = caller();
+    const bool own = event.kind != monitor::EventKind::kPeer || who.admin() || who.node() ||
+                     event.owner == OwnerOf(who);
+    if (event.group.empty()) return own;
+    const auto viewer = backends_.rules.Admit(who, event.group, /*joins=*/false);
+    return viewer.ok() && (own || viewer->shared);
+  }
+
+  const Backends& backends_;
+  const bool follow_;
+  monitor::EventLog::Counts cursor_{};
+  std::shared_ptr<void> nodes_;
+  std::shared_ptr<void> listener_;
+};
+
+class MonitorService final : public v1::Monitor::CallbackService {
+ public:
+  MonitorService(const Backends& backends, const Authenticator& authenticator)
+      : backends_(backends), authenticator_(authenticator) {}
+
+  grpc::ServerWriteReactor<v1::Activity>* WatchActivity(
+      grpc::CallbackServerContext* context, const v1::WatchActivityRequest* request) override {
+    // One who has no session, such as a node, owns no endpoint and still sees the rest.
+    std::optional<resources::Caller> owner;
+    authenticator_.Serve(*context, [&](const resources::Caller& caller) {
+      owner = caller;
+      return absl::OkStatus();
+    });
+    return (new ActivityCall(*context, backends_, *request, owner))
+        ->Start(authenticator_.Identify(*context));
+  }
+
+  grpc::ServerWriteReactor<v1::WatchEventsResponse>* WatchEvents(
+      grpc::CallbackServerContext* context, const v1::WatchEventsRequest* request) override {
+    return (new EventsCall(*context, backends_, request->follow()))
+        ->Start(authenticator_.Identify(*context));
+  }
+
+ private:
   const Backends& backends_;
   const Authenticator& authenticator_;
 };

@@ -10,8 +10,8 @@ namespace rdmad::rpc {
 absl::Status CheckGroupUse(const access::GroupRules& rules, const access::Principal& caller,
                            const std::string& group) {
   RDMAD_RETURN_IF_ERROR(directory::ValidateStoredGroup(group));
-  if (caller.admin() || group.starts_with(directory::kErrandPrefix)) return absl::OkStatus();
-  if (group.starts_with(directory::kContestPrefix)) return CheckOwnNode(caller, group.substr(1));
+  if (caller.admin() || group.starts_with(directory::kSharedPrefix)) return absl::OkStatus();
+  if (group.starts_with(directory::kHiddenPrefix)) return CheckOwnNode(caller, group.substr(1));
   return rules.CheckNode(caller.certificate, group);
 }
 

@@ -6,14 +6,13 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/directory/validation.h"
-#include "server/rpc/convert.h"
-#include "server/rpc/directory_convert.h"
-#include "server/rpc/identify.h"
-#include "server/rpc/message_limit.h"
+#include "server/rpc/feed_call.h"
 #include "server/rpc/node_rights.h"
-#include "server/rpc/open_streams.h"
-#include "server/rpc/paging.h"
-#include "server/rpc/registry_feed.h"
+#include "server/rpc/support/convert.h"
+#include "server/rpc/support/directory_convert.h"
+#include "server/rpc/support/identify.h"
+#include "server/rpc/support/message_limit.h"
+#include "server/rpc/support/paging.h"
 #include "server/rpc/visible_groups.h"
 
 namespace rdmad::rpc {
@@ -52,10 +51,11 @@ absl::Status RegisterMembers(Backend& backend, const Principal& caller,
 
 class RegistryService final : public Registry {
  public:
-  RegistryService(absl::StatusOr<Backend*> backend, access::GroupRules rules, size_t max_feeds)
+  RegistryService(absl::StatusOr<directory::Store*> backend, access::GroupRules rules,
+                  size_t max_feeds)
       : backend_(std::move(backend)),
         rules_(std::move(rules)),
-        feeds_(max_feeds, "other daemons' feeds, its limit; move the directory to etcd") {}
+        feeds_({max_feeds, "other daemons' feeds, its limit; move the directory to etcd"}) {}
 
   grpc::Status GrantLease(grpc::ServerContext* context, const v1::GrantLeaseRequest* request,
                           v1::Lease* response) override {
@@ -135,46 +135,58 @@ class RegistryService final : public Registry {
     });
   }
 
-  grpc::Status Feed(grpc::ServerContext* context, FeedStream* stream) override {
+  grpc::Status Relay(grpc::ServerContext* context, const v1::RelayRequest* request,
+                     v1::RelayResponse*) override {
     return Serve(*context, [&](Backend& backend, const Principal& caller) {
-      const auto check = [&](const auto& group) { return CheckGroupUse(rules_, caller, group); };
-      return feeds_.Run(*context, caller,
-                        [&] { return ServeFeed(backend, *context, *stream, check); });
+      std::vector<directory::RelayMessage> messages;
+      for (const v1::RelayMessage& message : request->messages()) {
+        RDMAD_RETURN_IF_ERROR(CheckOwnNode(caller, message.node()));
+        messages.push_back(FromProto(message));
+      }
+      return backend.Relay(messages);
     });
+  }
+
+  grpc::ServerBidiReactor<v1::FeedRequest, v1::FeedResponse>* Feed(
+      grpc::CallbackServerContext* context) override {
+    return StartFeed(backend_.value_or(nullptr), rules_, feeds_, *context, Admit(*context));
   }
 
   void ApplyRules() override {
     if (!backend_.ok()) return;
     leases_.RemoveForbiddenMembers(**backend_, rules_);
-    // Their next feeds are refused what they may no longer watch.
-    feeds_.CancelIf(
-        [&](const Principal& caller) { return caller.node() && rules_.Binds(caller.certificate); });
+    feeds_.WakeAll();
   }
 
  private:
-  grpc::Status Serve(const grpc::ServerContext& context,
-                     absl::FunctionRef<absl::Status(Backend&, const Principal&)> handler) {
-    const absl::StatusOr<Principal> caller = IdentifyByConnection(context);
-    if (!caller.ok()) return ToGrpc(caller.status());
-    if (const absl::Status valid = CheckNotExpired(*caller); !valid.ok()) return ToGrpc(valid);
-    if (!caller->admin() && !caller->node()) {
-      return {grpc::PERMISSION_DENIED,
-              ToString(*caller) + " cannot act as a daemon; use a certificate of the node role"};
+  absl::StatusOr<Principal> Admit(const grpc::ServerContextBase& context) const {
+    RDMAD_ASSIGN_OR_RETURN(Principal caller, IdentifyByConnection(context));
+    RDMAD_RETURN_IF_ERROR(CheckNotExpired(caller));
+    if (!caller.admin() && !caller.node()) {
+      return absl::PermissionDeniedError(
+          ToString(caller) + " cannot act as a daemon; use a certificate of the node role");
     }
-    return ToGrpc(backend_.ok() ? handler(**backend_, *caller) : backend_.status());
+    RDMAD_RETURN_IF_ERROR(backend_.status());
+    return caller;
   }
 
-  const absl::StatusOr<Backend*> backend_;
+  grpc::Status Serve(const grpc::ServerContext& context,
+                     absl::FunctionRef<absl::Status(Backend&, const Principal&)> handler) {
+    const absl::StatusOr<Principal> caller = Admit(context);
+    return ToGrpc(caller.ok() ? handler(**backend_, *caller) : caller.status());
+  }
+
+  const absl::StatusOr<directory::Store*> backend_;
   const access::GroupRules rules_;
   NodeLeases leases_;
-  OpenStreams feeds_;
+  LongCalls feeds_;
 };
 
 }  // namespace
 
-std::unique_ptr<Registry> NewRegistryService(directory::Backend& backend, access::GroupRules rules,
+std::unique_ptr<Registry> NewRegistryService(directory::Store& store, access::GroupRules rules,
                                              size_t max_feeds) {
-  return std::make_unique<RegistryService>(&backend, std::move(rules), max_feeds);
+  return std::make_unique<RegistryService>(&store, std::move(rules), max_feeds);
 }
 
 std::unique_ptr<Registry> NewRegistryReferral(const std::string& node, const std::string& where) {

@@ -5,24 +5,22 @@
 
 #include "rdmad/v1/registry.grpc.pb.h"
 #include "server/access/group_rules.h"
-#include "server/directory/backend.h"
+#include "server/directory/embedded/store.h"
 
 namespace rdmad::rpc {
 
-// Each costs the holder two threads.
-inline constexpr size_t kMaxFeeds = 4096;
+inline constexpr size_t kMaxFeeds = 16'384;
 
-class Registry : public v1::Registry::Service {
+class Registry : public v1::Registry::WithCallbackMethod_Feed<v1::Registry::Service> {
  public:
   // After the rules have changed: takes from each node the members and watches that it may no
   // longer have.
   virtual void ApplyRules() = 0;
 };
 
-// Serves `backend`, which must outlive it, as the Registry of registry.proto. It knows its callers
+// Serves `store`, which must outlive it, as the Registry of registry.proto. It knows its callers
 // by IdentifyByConnection, so one service does for both admin.sock and TCP.
-std::unique_ptr<Registry> NewRegistryService(directory::Backend& backend,
-                                             access::GroupRules rules = {},
+std::unique_ptr<Registry> NewRegistryService(directory::Store& store, access::GroupRules rules = {},
                                              size_t max_feeds = kMaxFeeds);
 
 // For a daemon that uses the directory at `where`: every call is answered with that place.

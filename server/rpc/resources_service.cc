@@ -3,12 +3,12 @@
 #include "absl/strings/numbers.h"
 #include "common/base/text.h"
 #include "rdmad/v1/resources.grpc.pb.h"
-#include "server/rpc/authenticator.h"
-#include "server/rpc/convert.h"
-#include "server/rpc/message_limit.h"
-#include "server/rpc/paging.h"
-#include "server/rpc/resource_convert.h"
 #include "server/rpc/services.h"
+#include "server/rpc/support/authenticator.h"
+#include "server/rpc/support/convert.h"
+#include "server/rpc/support/message_limit.h"
+#include "server/rpc/support/paging.h"
+#include "server/rpc/support/resource_convert.h"
 
 namespace rdmad::rpc {
 namespace {
@@ -56,7 +56,7 @@ class ResourcesService final : public v1::Resources::Service {
   grpc::Status Get##Message(ServerContext* context, const v1::ObjectRef* ref,                  \
                             v1::Message* response) override {                                  \
     return Reply(context, response, [&](const Caller& caller) {                                \
-      return manager_.Get<resources::Type>(caller, FromProto(*ref));                           \
+      return manager_.objects().Get<resources::Type>(caller, FromProto(*ref));                 \
     });                                                                                        \
   }                                                                                            \
   grpc::Status List##Message##s(ServerContext* context, const v1::ListRequest* request,        \
@@ -66,7 +66,7 @@ class ResourcesService final : public v1::Resources::Service {
   grpc::Status Delete##Message(ServerContext* context, const v1::ObjectRef* ref, v1::Deleted*) \
       override {                                                                               \
     return authenticator_.Serve(*context, [&](const Caller& caller) {                          \
-      return manager_.Delete(caller, resources::Type::kKind, FromProto(*ref));                 \
+      return manager_.objects().Delete(caller, resources::Type::kKind, FromProto(*ref));       \
     });                                                                                        \
   }
   // NOLINTEND(bugprone-macro-parentheses)
@@ -83,7 +83,7 @@ class ResourcesService final : public v1::Resources::Service {
                                       const v1::CreateProtectionDomainRequest* request,
                                       v1::ProtectionDomain* response) override {
     return Reply(context, response, [&](const Caller& caller) {
-      return manager_.CreateDomain(caller, request->name(), request->device());
+      return manager_.memory().CreateDomain(caller, request->name(), request->device());
     });
   }
 
@@ -91,8 +91,8 @@ class ResourcesService final : public v1::Resources::Service {
                                   const v1::CreateMemoryRegionRequest* request,
                                   v1::MemoryRegion* response) override {
     return Reply(context, response, [&](const Caller& caller) {
-      return manager_.CreateRegion(caller, request->name(), FromProto(request->protection_domain()),
-                                   request->size());
+      return manager_.memory().CreateRegion(
+          caller, request->name(), FromProto(request->protection_domain()), request->size());
     });
   }
 
@@ -102,14 +102,14 @@ class ResourcesService final : public v1::Resources::Service {
     resources::CompletionQueueRequest wanted{request->name(), request->device(), request->depth()};
     if (request->has_completion_vector()) wanted.completion_vector = request->completion_vector();
     return Reply(context, response, [&](const Caller& caller) {
-      return manager_.CreateCompletionQueue(caller, wanted);
+      return manager_.queues().CreateCompletionQueue(caller, wanted);
     });
   }
 
   grpc::Status CreateQueuePair(ServerContext* context, const v1::CreateQueuePairRequest* request,
                                v1::QueuePair* response) override {
     return Reply(context, response, [&](const Caller& caller) {
-      return manager_.CreateQueuePair(
+      return manager_.queues().CreateQueuePair(
           caller, {.name = request->name(),
                    .domain = FromProto(request->protection_domain()),
                    .completion_queue = FromProto(request->completion_queue()),
@@ -126,9 +126,9 @@ class ResourcesService final : public v1::Resources::Service {
     return Reply(context, response,
                  [&](const Caller& caller) -> absl::StatusOr<resources::AddressHandleInfo> {
                    RDMAD_ASSIGN_OR_RETURN(const Address peer, FromProto(request->destination()));
-                   return manager_.CreateAddressHandle(caller, request->name(),
-                                                       FromProto(request->protection_domain()),
-                                                       peer, FromProto(request->options()));
+                   return manager_.addresses().CreateAddressHandle(
+                       caller, request->name(), FromProto(request->protection_domain()), peer,
+                       FromProto(request->options()));
                  });
   }
 
@@ -148,19 +148,19 @@ class ResourcesService final : public v1::Resources::Service {
   grpc::Status InsertAddresses(ServerContext* context, const v1::InsertAddressesRequest* request,
                                v1::EntryResults* response) override {
     return Batch(context, request->address_vector(), request->items(), *response,
-                 &resources::Manager::Insert);
+                 &resources::Addresses::Insert);
   }
 
   grpc::Status RemoveAddresses(ServerContext* context, const v1::EntryKeysRequest* request,
                                v1::EntryResults* response) override {
     return Batch(context, request->address_vector(), request->keys(), *response,
-                 &resources::Manager::Remove);
+                 &resources::Addresses::Remove);
   }
 
   grpc::Status LookupAddresses(ServerContext* context, const v1::EntryKeysRequest* request,
                                v1::EntryResults* response) override {
     return Batch(context, request->address_vector(), request->keys(), *response,
-                 &resources::Manager::Lookup);
+                 &resources::Addresses::Lookup);
   }
 
   grpc::Status ListAddresses(ServerContext* context, const v1::ListAddressesRequest* request,
@@ -168,9 +168,9 @@ class ResourcesService final : public v1::Resources::Service {
     return authenticator_.Serve(*context, [&](const Caller& caller) -> absl::Status {
       RDMAD_ASSIGN_OR_RETURN(const uint64_t after, PageStart(request->page_token()));
       const size_t size = PageSize(request->page_size());
-      RDMAD_ASSIGN_OR_RETURN(
-          const auto found,
-          manager_.ListEntries(caller, FromProto(request->address_vector()), after, size + 1));
+      RDMAD_ASSIGN_OR_RETURN(const auto found,
+                             manager_.addresses().ListEntries(
+                                 caller, FromProto(request->address_vector()), after, size + 1));
       response->set_next_page_token(
           FillPage(found, size, *response->mutable_entries(), &resources::EntryInfo::id));
       return absl::OkStatus();
@@ -193,19 +193,18 @@ class ResourcesService final : public v1::Resources::Service {
     return authenticator_.Serve(*context, [&](const Caller& caller) -> absl::Status {
       RDMAD_ASSIGN_OR_RETURN(const uint64_t after, PageStart(request.page_token()));
       const size_t size = PageSize(request.page_size());
-      response.set_next_page_token(FillPage(manager_.List<Type>(caller, after, size + 1), size,
-                                            items, &resources::Identity::handle));
+      response.set_next_page_token(FillPage(manager_.objects().List<Type>(caller, after, size + 1),
+                                            size, items, &resources::Identity::handle));
       return absl::OkStatus();
     });
   }
 
-  // An item that cannot be read gets its own error; the others go to the manager in one call.
+  // An item that cannot be read gets its own error; the others are applied in one call.
   template <typename Items, typename Input>
   grpc::Status Batch(ServerContext* context, const v1::ObjectRef& vector, const Items& items,
                      v1::EntryResults& response,
-                     resources::EntryResults (resources::Manager::*apply)(const Caller&,
-                                                                          const resources::Ref&,
-                                                                          std::span<const Input>)) {
+                     resources::EntryResults (resources::Addresses::*apply)(
+                         const Caller&, const resources::Ref&, std::span<const Input>)) {
     return authenticator_.Serve(*context, [&](const Caller& caller) -> absl::Status {
       RDMAD_RETURN_IF_ERROR(CheckBatchSize(items.size()));
       std::vector<Input> inputs;
@@ -219,8 +218,8 @@ class ResourcesService final : public v1::Resources::Service {
         places.push_back(place);
       }
       // GCC 12's UBSan miscompiles `.*` on a member here.
-      RDMAD_ASSIGN_OR_RETURN(const auto results,
-                             std::invoke(apply, manager_, caller, FromProto(vector), inputs));
+      RDMAD_ASSIGN_OR_RETURN(const auto results, std::invoke(apply, manager_.addresses(), caller,
+                                                             FromProto(vector), inputs));
       for (size_t i = 0; i < results.size(); ++i) {
         *places[i]->mutable_status() = ToProto(results[i].status());
         if (results[i].ok()) *places[i]->mutable_entry() = ToProto(*results[i]);
@@ -233,7 +232,7 @@ class ResourcesService final : public v1::Resources::Service {
     });
   }
 
-  resources::Manager& manager_;
+  resources::Resources& manager_;
   endpoints::Endpoints& endpoints_;
   const Authenticator& authenticator_;
 };

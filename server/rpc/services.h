@@ -9,6 +9,8 @@
 #include "server/endpoints/benchmarks.h"
 #include "server/endpoints/endpoints.h"
 #include "server/endpoints/owners.h"
+#include "server/gateway/messages_service.h"
+#include "server/peer_rpc/peer_rpc.h"
 
 namespace grpc {
 class Service;
@@ -20,10 +22,8 @@ class Monitor;
 
 namespace rdmad::rpc {
 
-class AttachServer;
 class Authenticator;
 class Examiner;
-class OpenStreams;
 class Renewals;
 
 // As in DaemonStatus.
@@ -50,10 +50,10 @@ struct Backends {
   std::function<std::string(bool with_cause)> config_problem;
   os::Clock::time_point started = os::Clock::now();
   const access::GroupRules& rules;
-  OpenStreams& watches;   // Directory.Watch and Wait, and Monitor.
-  OpenStreams& sessions;  // OpenSession and Exchange.
+  LongCalls& watches;  // Directory.Watch and Wait, and Monitor.
+  LongCalls& sessions;
   Renewals& renewals;
-  resources::Manager& manager;
+  resources::Resources& manager;
   directory::Directory& directory;
   endpoints::Memberships& memberships;
   endpoints::Owners& owners;
@@ -61,7 +61,8 @@ struct Backends {
   endpoints::Benchmarks& benchmarks;
   monitor::Monitor* monitor = nullptr;  // Without one there is no Monitor service.
   const Examiner* examiner = nullptr;   // Without one there is no Doctor service.
-  AttachServer& attach;
+  peer_rpc::PeerRpc& peers;
+  const Gateway gateway;
 };
 
 // One of each for every server, since each knows its callers in its own way.
@@ -72,6 +73,5 @@ std::unique_ptr<grpc::Service> MakeEndpointsService(const Backends&, const Authe
 std::unique_ptr<grpc::Service> MakeFabricService(const Backends&, const Authenticator&);
 std::unique_ptr<grpc::Service> MakeResourcesService(const Backends&, const Authenticator&);
 std::unique_ptr<grpc::Service> MakeMonitorService(const Backends&, const Authenticator&);
-std::unique_ptr<grpc::Service> MakeMessagesService(const Backends&, const Authenticator&);
 
 }  // namespace rdmad::rpc

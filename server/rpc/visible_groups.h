@@ -7,7 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "common/base/status.h"
 #include "server/directory/directory.h"
-#include "server/rpc/paging.h"
+#include "server/rpc/support/paging.h"
 
 namespace rdmad::rpc {
 

@@ -4,7 +4,7 @@
 
 #include "common/address/address_list.h"
 #include "common/address/gid_table_text.h"
-#include "server/resources/rc_signal.h"
+#include "server/rc/rc_signal.h"
 #include "server/rpc/attach_request.h"
 #include "tests/fuzz/targets.h"
 

@@ -73,8 +73,8 @@ NullEndpoint& NullHost::Open(bool messages, uint32_t depth, size_t bytes) {
   const std::shared_ptr<std::byte> ring = NewMemory(shape.bytes());
   const int wake_socket = sockets_.emplace_back(SocketToItself()).get();
   const auto completions = NewCompletions(spec.completion_queue);
-  Require(
-      loop_->AddCompletionQueue({spec.completion_queue, 0, ring, shape, wake_socket, completions}));
+  Require(alarm_.poller.Add(wake_socket, spec.completion_queue));
+  loop_->AddCompletionQueue({spec.completion_queue, 0, ring, shape, wake_socket, completions});
   spec.address.incarnation = NewIncarnation();
   if (messages) {
     spec.message_port = message_port_;

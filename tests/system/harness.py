@@ -107,6 +107,9 @@ class Process:
         status = Path(f"/proc/{self.popen.pid}/status").read_text()
         return int(status.split(field + ":")[1].split()[0]) << 10
 
+    def threads(self):
+        return len(os.listdir(f"/proc/{self.popen.pid}/task"))
+
     def wait_for(self, condition, what):
         """As wait_until, but fails at once if the program ends first."""
         def check():

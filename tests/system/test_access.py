@@ -183,14 +183,17 @@ def test_a_certificate_without_a_role_gets_only_health(site, closing):
 def test_a_node_registers_under_its_own_name_only(connect):
     registry = connect("n1", "node").registry
     lease, group = registry.GrantLease(period_ms=60_000).id, unique("group")
-    for where, name in (group, "a"), ("nodes", "n1"), ("~n1", "a"):
+    for where, name in (group, "a"), ("nodes", "n1"):
         response = registry.Register(lease=lease, group=where, members=[registered("n1", name)])
         assert codes(response) == [Code.OK]
-    for where, node, name in (group, "n2", "b"), ("nodes", "n1", "n2"), ("~n2", "n1", "b"):
+    for where, node, name in (group, "n2", "b"), ("nodes", "n1", "n2"):
         with refused(DENIED, "n2"):
             registry.Register(lease=lease, group=where, members=[registered(node, name)])
     with refused(DENIED):
         registry.ListMembers(group="~n2")
+    registry.Relay(messages=[{"channel": "~n2", "kind": "request", "node": "n1"}])
+    with refused(DENIED, "n3"):
+        registry.Relay(messages=[{"channel": "~n2", "kind": "request", "node": "n3"}])
     holder = registry.Resolve(group="nodes", name="holder")
     with refused(DENIED, "holder"):
         registry.Evict(node="holder", incarnation=holder.address.incarnation)
@@ -360,19 +363,15 @@ def test_users_that_are_connected_together_keep_their_own_rights(site, closing):
 
 
 @needs_root
-def test_a_user_too_many_is_told_so_until_others_have_gone(start_daemon, closing):
+def test_users_cost_no_threads_and_are_never_taken_for_each_other(start_daemon, closing):
     daemon = start_daemon()
-
-    def threads():
-        return len(os.listdir(f"/proc/{daemon.process.popen.pid}/task"))
-
     with contextlib.ExitStack() as connections:
-        for uid in range(OTHER_UID, OTHER_UID + 256):
+        for uid in range(OTHER_UID, OTHER_UID + 300):
             with acting_as(daemon, uid):
                 connections.enter_context(socket.socket(socket.AF_UNIX)).connect(
                     str(daemon.client_socket))
-        with refused(Code.RESOURCE_EXHAUSTED, "256 users"):
-            closing(Client(daemon.client_socket)).admin.GetStatus()
-        assert threads() > 256
-    wait_until(lambda: threads() < 100, "the idle servers to retire")
-    assert closing(Client(daemon.client_socket)).admin.GetStatus().node == daemon.node
+        assert closing(Client(daemon.client_socket)).admin.GetStatus().node == daemon.node
+        assert daemon.process.threads() <= 48
+    for uid in [OTHER_UID, OTHER_UID + 1] * 10:  # Each closes, and frees a descriptor for the next.
+        with acting_as(daemon, uid), contextlib.closing(Client(daemon.client_socket)) as client:
+            assert f"uid {uid})" in client.open_session().resources.CreateProtectionDomain().owner

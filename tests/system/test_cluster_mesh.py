@@ -1,4 +1,4 @@
-"""Errands pass between daemons that have only node certificates, with either directory."""
+"""Requests pass between daemons that have only node certificates, with either directory."""
 
 import pytest
 

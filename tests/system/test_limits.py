@@ -7,8 +7,9 @@ import os
 
 import pytest
 
-from api import MAX_BATCH, Client, Code, address, codes, member, ref, refused
+from api import MAX_BATCH, Client, Code, Service, address, codes, member, ref, refused
 from authority import Authority
+from exchange import Call
 from harness import FULL_SIZE, failed, memory_cap, random_loopback, run, unique, wait_until
 from rings import HELLO, Attachment
 
@@ -88,6 +89,20 @@ def test_a_user_with_all_its_watches_leaves_the_admin_its_own(with_quota):
         next(client.directory.Watch(group="g"))
     daemon.ok("top", "-c", 1, "-i", 0.1)
     daemon.ok("events", "--no-follow")
+
+
+def test_long_calls_hold_no_threads(start_daemon, closing):
+    daemon = start_daemon()
+    operator = closing(Client(daemon.admin_socket))
+    monitor = Service(operator, "monitor", "Monitor")
+    streams = [operator.directory.Watch(group="g") for _ in range(200)]
+    streams += [monitor.WatchEvents(follow=True) for _ in range(50)]
+    for stream in streams:
+        next(stream)
+    for _ in range(50):
+        closing(Client(daemon.client_socket)).open_session()
+        closing(Call(daemon)).open()
+    assert daemon.process.threads() <= 48
 
 
 def test_descriptors(start_daemon, new_client):

@@ -1,12 +1,11 @@
 """The limits of a whole daemon, just within and just past. They take minutes to reach."""
 
-import os
 import queue
 
 import pytest
 
 from api import MAX_BATCH, Client, Code, codes, member, refused
-from harness import FULL_SIZE, failed, memory_cap, run, succeeded, wait_until
+from harness import FULL_SIZE, failed, memory_cap, run, succeeded
 
 pytest_plugins = ["api_fixtures"]
 pytestmark = pytest.mark.host_only
@@ -73,9 +72,8 @@ def test_the_directorys_leases_and_groups(holder):
     assert register(holder, lease, "late", one) == {Code.RESOURCE_EXHAUSTED}
 
 
-@pytest.mark.parametrize("kind", ["watches", "feeds"])
-def test_streams(start_daemon, closing, kind):
-    """A cap would count the threads' untouched stacks, so this reads the peak instead."""
+@pytest.mark.parametrize("kind, limit", [("watches", 4096), ("feeds", 16384)])
+def test_streams(start_daemon, closing, kind, limit):
     daemon = start_daemon()
     operator = closing(Client(daemon.admin_socket))
 
@@ -88,18 +86,13 @@ def test_streams(start_daemon, closing, kind):
         stream.add_done_callback(lambda _: requests.put(None))
         return stream
 
-    streams = [open_stream() for _ in range(4096)]
+    streams = [open_stream() for _ in range(limit)]
     for stream in streams:
         next(stream)
-    with refused(Code.RESOURCE_EXHAUSTED, 4096):
+    with refused(Code.RESOURCE_EXHAUSTED, limit):
         next(open_stream())
     assert daemon.run("status").returncode == 0
     assert daemon.process.memory("VmHWM") < GIB
-    for stream in streams:
-        stream.cancel()
-    wait_until(lambda: len(os.listdir(f"/proc/{daemon.process.popen.pid}/task")) < 100,
-               "the threads to end")
-    next(open_stream())
 
 
 def test_a_config_file(tmp_path):

@@ -10,7 +10,7 @@
 #include "common/tls/connection.h"
 #include "dataplane/probe/histogram.h"
 #include "rdmad/client.h"
-#include "server/etcd/wire.pb.h"
+#include "server/directory/etcd/wire.pb.h"
 #include "tests/bench/directory_clients/measures.h"
 
 namespace rdmad::bench {

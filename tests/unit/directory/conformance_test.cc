@@ -2,12 +2,13 @@
 
 #include <array>
 #include <atomic>
+#include <future>
 
-#include "server/directory/errands.h"
 #include "server/directory/leased_directory.h"
 #include "server/directory/queued_feed.h"
+#include "server/directory/remote/remote_registry.h"
+#include "server/peer_rpc/peer_rpc.h"
 #include "server/rpc/registry_service.h"
-#include "server/rpc/remote_registry.h"
 #include "tests/unit/directory/etcd_server.h"
 #include "tests/unit/directory/helpers.h"
 #include "tests/unit/directory/test_server.h"
@@ -15,6 +16,7 @@
 namespace rdmad::directory {
 namespace {
 
+using peer_rpc::PeerRpc;
 using std::chrono::seconds;
 using testing::ElementsAre;
 using testing::IsEmpty;
@@ -89,45 +91,45 @@ TEST_P(Conformance, JoinCreatesOnlyIfAbsentAndKeepsEveryField) {
   EXPECT_TRUE(absl::IsNotFound(backend().Resolve("other", "a").status()));
 }
 
-TEST_P(Conformance, ErrandsBringEachNodesAnswerOrItsSilence) {
+TEST_P(Conformance, RequestsBringEachNodesAnswerOrItsSilence) {
   const auto a = Open("a");
   const auto b = Open("b");
   const auto c = Open("c");
+  PeerRpc from_a(*a), on_b(*b), on_c(*c);
   const auto reverse = [](const std::string& task, const auto&) -> absl::StatusOr<std::string> {
     if (task.empty()) return absl::NotFoundError("nothing");
     return std::string(task.rbegin(), task.rend());
   };
-  const std::array services{a->errands().Serve("reverse", reverse),
-                            b->errands().Serve("reverse", reverse),
-                            c->errands().Serve("other", reverse)};
+  const std::array services{from_a.Serve("reverse", reverse), on_b.Serve("reverse", reverse),
+                            on_c.Serve("other", reverse)};
   const auto never = [] { return false; };
-  std::string task(Errands::kMaxBytes, 0);
+  std::string task(PeerRpc::kMaxBytes, 0);
   for (size_t i = 0; i < task.size(); ++i) task[i] = static_cast<char>(i % 251);
-  const Errands::Answers answers =
-      a->errands().Ask("reverse", {{"a", ""}, {"b", task}, {"c", "x"}}, seconds(30), never).value();
+  const PeerRpc::Answers answers =
+      from_a.Ask("reverse", {{"a", ""}, {"b", task}, {"c", "x"}}, seconds(30), never).value();
   EXPECT_EQ(answers.at("a").status(), absl::NotFoundError("nothing"));
   EXPECT_EQ(answers.at("b").value(), std::string(task.rbegin(), task.rend()));
   EXPECT_TRUE(absl::IsUnimplemented(answers.at("c").status()));
 
-  const auto silence = a->errands().Ask("reverse", {{"gone", "x"}}, seconds(0), never);
+  const auto silence = from_a.Ask("reverse", {{"gone", "x"}}, seconds(0), never);
   EXPECT_TRUE(absl::IsDeadlineExceeded(silence.value().at("gone").status()));
-  EXPECT_FALSE(a->errands().Ask("reverse", {{"b", task + "x"}}, seconds(30), never).ok());
-  EXPECT_THAT(backend().ListMembers("~~errands", "", 10).value(), IsEmpty());
+  EXPECT_FALSE(from_a.Ask("reverse", {{"b", task + "x"}}, seconds(30), never).ok());
   EXPECT_THAT(a->ListGroups("", 10).value(), IsEmpty());
 }
 
-TEST_P(Conformance, ACancelledErrandStopsItsWork) {
+TEST_P(Conformance, ACancelledRequestStopsItsWork) {
   const auto a = Open("a");
   const auto b = Open("b");
+  PeerRpc from_a(*a), on_b(*b);
   std::atomic<bool> started = false;
   std::atomic<bool> stopped = false;
-  const auto service = b->errands().Serve("wait", [&](const auto&, const std::stop_token& stop) {
+  const auto service = on_b.Serve("wait", [&](const auto&, const std::stop_token& stop) {
     started = true;
     stopped = Eventually([&] { return stop.stop_requested(); });
     return std::string();
   });
   EXPECT_TRUE(absl::IsCancelled(
-      a->errands().Ask("wait", {{"b", ""}}, seconds(30), [&] { return started.load(); }).status()));
+      from_a.Ask("wait", {{"b", ""}}, seconds(30), [&] { return started.load(); }).status()));
   EXPECT_TRUE(Eventually([&] { return stopped.load(); }));
 }
 
@@ -216,13 +218,42 @@ TEST_P(Conformance, ADepartureCarriesTheMemberAndSaysWhetherItAsked) {
   EXPECT_TRUE(absl::IsNotFound(backend().Renew(second).status()));
 }
 
-TEST_P(Conformance, AContestGroupWorksButIsNotListed) {
-  const std::string contest = kContestPrefix + std::string("node");
-  const std::unique_ptr<Feed> feed = WatchGroup(backend(), contest);
-  ASSERT_TRUE(Join(Grant(), NewMember("ask"), contest).ok());
-  EXPECT_EQ(Describe(feed->Next().value().update), "+ask");
-  EXPECT_TRUE(backend().Resolve(contest, "ask").ok());
+TEST_P(Conformance, AChannelCarriesMessagesInOrderAndStoresNone) {
+  const std::string channel = NodeChannel("node");
+  const RelayMessage early{channel, "kind", "early", "sender"};
+  ASSERT_TRUE(backend().Relay({&early, 1}).ok());
+  const std::unique_ptr<Feed> feed = WatchGroup(backend(), channel);
+  const std::vector<RelayMessage> messages = {{channel, "kind", std::string("a b\0", 4), "sender"},
+                                              {NodeChannel("other"), "kind", "", "sender"},
+                                              {channel, "kind", "", "sender"}};
+  ASSERT_TRUE(backend().Relay(messages).ok());
+  for (const size_t i : {0, 2}) {
+    const RelayMessage heard = feed->Next().value().update->message.value_or(RelayMessage());
+    EXPECT_EQ(std::tie(heard.node, heard.payload), std::tie(messages[i].node, messages[i].payload));
+  }
+  EXPECT_TRUE(absl::IsInvalidArgument(Join(Grant(), NewMember("a"), channel)));
   EXPECT_THAT(backend().ListGroups("", 10).value(), IsEmpty());
+}
+
+TEST_P(Conformance, ARequestThatWasMissedIsRepeatedAndRunsOnce) {
+  const auto a = Open("a");
+  const auto b = Open("b");
+  PeerRpc from_a(*a);
+  std::atomic<int> heard = 0;
+  const auto spy = b->relay().Listen(NodeChannel("b"), [&](const auto&) { ++heard; });
+  auto answers = std::async(std::launch::async, [&] {
+    return from_a.Ask("count", {{"b", ""}}, seconds(30), [] { return false; }).value();
+  });
+  ASSERT_TRUE(Eventually([&] { return heard != 0; }));
+  const int missed = heard;
+  PeerRpc on_b(*b);
+  std::atomic<int> runs = 0;
+  const auto service = on_b.Serve("count", [&](const auto&, const auto&) {
+    ++runs;
+    Eventually([&] { return heard >= missed + 2; });
+    return std::to_string(runs);
+  });
+  EXPECT_EQ(answers.get().at("b").value(), "1");
 }
 
 TEST_P(Conformance, NamesKeepTheirOrderAndReachNoOtherGroup) {

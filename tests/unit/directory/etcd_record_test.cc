@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "absl/strings/str_replace.h"
-#include "server/etcd/record.h"
+#include "server/directory/etcd/record.h"
 #include "tests/unit/directory/helpers.h"
 
 namespace rdmad::etcd {

@@ -14,10 +14,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "server/etcd/cluster.h"
-#include "server/etcd/etcd_backend.h"
-#include "server/etcd/record.h"
-#include "server/etcd/transactions.h"
+#include "server/directory/etcd/cluster.h"
+#include "server/directory/etcd/etcd_backend.h"
+#include "server/directory/etcd/record.h"
+#include "server/directory/etcd/transactions.h"
 #include "tests/unit/directory/helpers.h"
 
 namespace rdmad::etcd {

@@ -14,7 +14,7 @@
 
 #include "server/directory/backend.h"
 #include "server/directory/directory.h"
-#include "server/directory/store.h"
+#include "server/directory/embedded/store.h"
 
 namespace rdmad::directory {
 

@@ -6,11 +6,11 @@
 
 #include <optional>
 
-#include "server/directory/store.h"
+#include "server/directory/embedded/store.h"
+#include "server/directory/remote/remote_registry.h"
 #include "server/rpc/directory_host.h"
-#include "server/rpc/registry_feed.h"
+#include "server/rpc/feed_call.h"
 #include "server/rpc/registry_service.h"
-#include "server/rpc/remote_registry.h"
 #include "tests/unit/directory/helpers.h"
 #include "tests/unit/directory/test_server.h"
 

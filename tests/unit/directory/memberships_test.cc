@@ -1,6 +1,5 @@
 #include "server/endpoints/memberships.h"
 
-#include "server/directory/errands.h"
 #include "server/directory/leased_directory.h"
 #include "tests/unit/directory/helpers.h"
 
@@ -28,7 +27,7 @@ class MembershipsTest : public testing::Test {
   std::unique_ptr<Directory> directory_ =
       OpenDirectory(*store_, "node", kDefaultLeasePeriod).value();
   access::GroupRules rules_{"node", {}};
-  resources::Accounts accounts_{resources::DefaultQuotas()};
+  access::Accounts accounts_{access::DefaultQuotas()};
   Memberships memberships_{*directory_, rules_, accounts_};
 };
 
@@ -74,7 +73,7 @@ class MockDirectory : public Directory {
   MOCK_METHOD(absl::Status, ClaimNode, (const Member&), (override));
   MOCK_METHOD(void, Replace, (const std::string&, const Member&), (override));
   MOCK_METHOD(void, Leave, (const std::string&, std::span<const Member>), (override));
-  MOCK_METHOD(Errands&, errands, (), (override));
+  MOCK_METHOD(Relay&, relay, (), (override));
   absl::StatusOr<Member> Resolve(const std::string&, const std::string&) override {
     return health();
   }
@@ -100,7 +99,7 @@ class MockDirectory : public Directory {
 TEST(Memberships, UndoesAJoinWhoseOwnerWentMeanwhile) {
   MockDirectory directory;
   const access::GroupRules rules;
-  resources::Accounts accounts(resources::DefaultQuotas());
+  access::Accounts accounts(access::DefaultQuotas());
   Memberships memberships(directory, rules, accounts);
   memberships.AddOwner(1);
   EXPECT_CALL(directory, Join).WillOnce([&] {

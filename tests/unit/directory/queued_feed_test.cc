@@ -5,16 +5,13 @@
 namespace rdmad::directory {
 namespace {
 
-// The sizes of the updates in which a feed, one of `feeds`, gives that many single changes.
-std::vector<size_t> UpdateSizes(size_t feeds, size_t changes) {
-  std::atomic<size_t> open_feeds = feeds - 1;
+// The sizes of the updates in which a feed gives that many single changes.
+std::vector<size_t> UpdateSizes(bool merge, size_t changes) {
   Watcher push;
-  QueuedFeed feed(
-      [&](const std::string& /*group*/, Watcher watcher) {
-        push = std::move(watcher);
-        return std::make_unique<Subscription>();
-      },
-      &open_feeds);
+  QueuedFeed feed([&](const std::string& /*group*/, Watcher watcher) {
+    push = std::move(watcher);
+    return std::make_unique<Subscription>();
+  });
   feed.Add(1, "group");
   push(std::make_shared<const Update>(Update{.snapshot = true}));
   for (size_t i = 1; i <= changes; ++i) {
@@ -23,7 +20,7 @@ std::vector<size_t> UpdateSizes(size_t feeds, size_t changes) {
   }
   std::vector<size_t> sizes;
   size_t seen = 0;
-  for (auto event = feed.Next(); event.ok(); event = feed.NextWithin({})) {
+  while (const auto event = feed.TryNext(merge)) {
     for (const Change& change : event->update->changes) {
       EXPECT_EQ(change.member.name, std::to_string(++seen));
     }
@@ -33,9 +30,9 @@ std::vector<size_t> UpdateSizes(size_t feeds, size_t changes) {
   return sizes;
 }
 
-TEST(QueuedFeed, MergesChangesOnlyInACrowd) {
-  EXPECT_THAT(UpdateSizes(QueuedFeed::kCrowd, 3), testing::ElementsAre(0, 1, 1, 1));
-  EXPECT_THAT(UpdateSizes(QueuedFeed::kCrowd + 1, 2003), testing::ElementsAre(0, 1000, 1000, 3));
+TEST(QueuedFeed, MergesChangesOnlyIfAsked) {
+  EXPECT_THAT(UpdateSizes(false, 3), testing::ElementsAre(0, 1, 1, 1));
+  EXPECT_THAT(UpdateSizes(true, 2003), testing::ElementsAre(0, 1000, 1000, 3));
 }
 
 }  // namespace

@@ -59,6 +59,9 @@ class FaultyBackend final : public Backend {
                                                   const std::string& after, size_t limit) override {
     return store_.ListMembers(group, after, limit);
   }
+  absl::Status Relay(std::span<const RelayMessage> messages) override {
+    return away ? Away() : store_.Relay(messages);
+  }
   std::unique_ptr<Feed> OpenFeed() override {
     return std::make_unique<CountingFeed>(store_.OpenFeed(), upstream_watches);
   }

@@ -6,10 +6,10 @@
 #include <optional>
 
 #include "server/directory/queued_feed.h"
-#include "server/rpc/convert.h"
-#include "server/rpc/directory_convert.h"
 #include "server/rpc/directory_host.h"
 #include "server/rpc/directory_service.h"
+#include "server/rpc/support/convert.h"
+#include "server/rpc/support/directory_convert.h"
 #include "tests/unit/directory/helpers.h"
 #include "tests/unit/directory/test_server.h"
 
@@ -51,12 +51,12 @@ class Service : public testing::Test {
       rpc::DirectoryHost::Create("", "here", kDefaultLeasePeriod).value();
   Directory& directory_ = host_->directory();
   access::GroupRules rules_;
-  resources::Accounts accounts_{resources::DefaultQuotas()};
+  access::Accounts accounts_{access::DefaultQuotas()};
   endpoints::Memberships memberships_{directory_, rules_, accounts_};
   rpc::Renewals renewals_;
   resources::Sessions sessions_;
   rpc::Authenticator authenticator_{sessions_, renewals_, rpc::IdentifyByConnection};
-  rpc::OpenStreams watches_{2, "watches"};
+  rpc::LongCalls watches_{{2, "watches"}};
   rpc::DirectoryService service_{directory_, memberships_, rules_, watches_, authenticator_};
   ScratchSocket socket_;
   std::optional<TestServer> server_{std::in_place, socket_, service_};

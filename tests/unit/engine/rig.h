@@ -109,8 +109,9 @@ class EngineTest : public ::testing::Test, private Events {
     auto sockets = Must(os::MakeWakeSockets());
     const std::shared_ptr<device::CompletionQueue> completions =
         Must(device_.CreateCompletionQueue(options.engine, work, spec.completion_queue));
-    Must(loop.AddCompletionQueue(
-        {spec.completion_queue, 0, ring, shape, sockets.first.get(), completions}));
+    Must(alarms_[options.engine].poller.Add(sockets.first.get(), spec.completion_queue));
+    loop.AddCompletionQueue(
+        {spec.completion_queue, 0, ring, shape, sockets.first.get(), completions});
 
     spec.device =
         Must(domain_->CreateQueuePair(*completions, {options.send_depth, options.receive_depth}));

@@ -1,8 +1,8 @@
 // All of a daemon below gRPC, on fake ports and an in-process directory.
 #pragma once
 
+#include "server/directory/embedded/store.h"
 #include "server/directory/leased_directory.h"
-#include "server/directory/store.h"
 #include "server/endpoints/benchmarks.h"
 #include "server/endpoints/node.h"
 #include "server/endpoints/owners.h"
@@ -41,7 +41,7 @@ struct Daemon {
                               .profile = port.profile};
     auto device = std::make_unique<testing::FakeDevice>(fabric, options, 2);
     devices.push_back(device.get());
-    Must(host->AddPort(std::move(device), "", port.rail));
+    Must(host->ports().AddPort(std::move(device), "", port.rail));
   }
 
   Client Open(const std::string& name, bool messages = false) {

@@ -34,7 +34,7 @@ TEST_F(Endpoints, FindEachOtherByNameAndNoticeADeath) {
 
 TEST_F(Endpoints, VectorHoldsTheGroupAsSoonAsItIsMade) {
   two_.Open("there");
-  const Ref domain{Must(one_.host->CreateDomain(one_.caller, "", "")).handle};
+  const Ref domain{Must(one_.host->memory().CreateDomain(one_.caller, "", "")).handle};
   EXPECT_EQ(Must(one_.endpoints.CreateVector(one_.caller, "", domain, "g", {})).size, 1U);
 }
 
@@ -61,7 +61,7 @@ TEST_F(Endpoints, CanJoinLaterAndAreClosedOnlyAsAWhole) {
   Must(one_.endpoints.Join(one_.caller, {info.handle}));
   EXPECT_TRUE(IsMember("a"));
 
-  EXPECT_TRUE(Fails(one_.host->Delete(kAdmin, Kind::kQueuePair, {info.queue_pair.handle}),
+  EXPECT_TRUE(Fails(one_.host->objects().Delete(kAdmin, Kind::kQueuePair, {info.queue_pair.handle}),
                     Code::kFailedPrecondition, "closes the endpoint"));
   EXPECT_TRUE(Fails(one_.endpoints.Close(kBob, {info.handle}), Code::kNotFound, ""));
   Must(one_.endpoints.Close(one_.caller, {info.handle}));
@@ -82,7 +82,7 @@ TEST_F(Endpoints, OneThatFailsLeavesItsGroupAndCannotEvictItsSuccessor) {
 
 TEST_F(Endpoints, NodeAnswersBenchmarksFromAStranger) {
   Must(two_.node.Announce());
-  const auto objects = one_.host->Status().objects;
+  const auto objects = one_.host->statistics().Status().objects;
   for (const auto kind : {probe::Plan::Kind::kEcho, probe::Plan::Kind::kStream}) {
     const probe::Result result =
         Must(one_.benchmarks.Run({"two"}, false, {.kind = kind, .count = 20}, [] {
@@ -91,9 +91,9 @@ TEST_F(Endpoints, NodeAnswersBenchmarksFromAStranger) {
     EXPECT_EQ(result.sent, 20U);
     EXPECT_EQ(result.received, 20U);
   }
-  EXPECT_EQ(one_.host->Status().objects, objects);
+  EXPECT_EQ(one_.host->statistics().Status().objects, objects);
 
-  const Ref own{two_.host->List<Endpoint>(kAdmin, 0, 1).at(0).handle};
+  const Ref own{two_.host->objects().List<Endpoint>(kAdmin, 0, 1).at(0).handle};
   EXPECT_TRUE(Fails(two_.endpoints.Close(kAdmin, own), Code::kPermissionDenied, "daemon's own"));
 }
 

@@ -47,7 +47,7 @@ class DeviceFaults
   void Apply(void (*change)(Daemon&)) {
     if (struck_ != Struck::kReceiver) change(near_);
     if (struck_ != Struck::kSender) change(far_);
-    for (Daemon* daemon : {&near_, &far_}) daemon->host->RefreshPorts();
+    for (Daemon* daemon : {&near_, &far_}) daemon->host->ports().RefreshPorts();
   }
 
   const Fault fault_ = std::get<0>(GetParam());
@@ -106,7 +106,7 @@ TEST_P(DatagramFaults, EndpointsKeepTheirNamesAndPeerIds) {
   Apply(fault_.strike);
   Apply(fault_.mend);
   const auto in_use = [&] {
-    return Must(far_.host->Get<QueuePair>(kAdmin, {bob.info.queue_pair.handle})).address;
+    return Must(far_.host->objects().Get<QueuePair>(kAdmin, {bob.info.queue_pair.handle})).address;
   };
   EXPECT_TRUE(Eventually([&] { return near_.Find(ann, "bob").address == in_use(); }));
   bob.Poll();
@@ -152,7 +152,7 @@ TEST_P(RealFaults, AnOverrunCompletionQueueHasItsDeviceOpenedAgain) {
   ann.SendBytes(peer, 1 << 20);
 
   // The daemon sizes its own queues so that none can overrun.
-  const Path path = Must(far.host->SelectPath("", {{{bob.address()}}}, {}));
+  const Path path = Must(far.host->ports().SelectPath("", {{{bob.address()}}}, {}));
   const auto domain = Must(far.host.port().CreateProtectionDomain());
   const auto handle = Must(domain->CreateAddressHandle(path.route.value_or(Route())));
   const auto queue = Must(far.host.port().CreateCompletionQueue(0, 1, 0));
@@ -161,7 +161,7 @@ TEST_P(RealFaults, AnOverrunCompletionQueueHasItsDeviceOpenedAgain) {
       64,
       device::SendRequest{.destination = handle.get(), .qpn = pair->number(), .signalled = true}));
   ASSERT_TRUE(Eventually([&] {
-    far.host->RefreshPorts();
+    far.host->ports().RefreshPorts();
     return far.host.Count("device_reopenings") == 1;
   }));
 

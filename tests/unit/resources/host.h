@@ -7,7 +7,7 @@
 
 #include "common/os/cpus.h"
 #include "dataplane/device/verbs/verbs_device.h"
-#include "server/resources/manager.h"
+#include "server/objects/resources.h"
 #include "tests/support/fake_device.h"
 #include "tests/support/ring_client.h"
 
@@ -60,54 +60,60 @@ class Host {
   Host(testing::FakeFabric& fabric, const FakeOptions& options, const std::string& rail = "",
        const Limits& limits = {}) {
     const std::vector<int> cpus = os::AllowedCpus();
-    manager_ = Must(Manager::Start({cpus.front(), cpus.back()}, {}, limits));
+    manager_ = Must(Resources::Start({cpus.front(), cpus.back()}, {}, limits));
     manager_->keyring().Adopt("the cluster's secret");
     std::unique_ptr<device::Device> device = OpenDevice(fabric, options);
     port_ = device.get();
-    Must(manager_->AddPort(std::move(device), "", rail));
-    Must(manager_->AddOwner(kAlice.owner, "alice"));
-    Must(manager_->AddOwner(kBob.owner, "bob"));
-    Must(manager_->AddOwner(kOperator, "operator"));
+    Must(manager_->ports().AddPort(std::move(device), "", rail));
+    Must(manager_->objects().AddOwner(kAlice.owner, "alice"));
+    Must(manager_->objects().AddOwner(kBob.owner, "bob"));
+    Must(manager_->objects().AddOwner(kOperator, "operator"));
   }
 
-  Manager* operator->() { return manager_.get(); }
-  Manager& manager() { return *manager_; }
+  Resources* operator->() { return manager_.get(); }
+  Resources& manager() { return *manager_; }
   testing::FakeDevice& device() { return *device_; }
   device::Device& port() { return *port_; }
   testing::FakeDevice* fake() { return device_; }  // Null on the real device.
-  uint64_t Count(const std::string& counter) { return manager_->Status().counters.at(counter); }
+  uint64_t Count(const std::string& counter) {
+    return manager_->statistics().Status().counters.at(counter);
+  }
 
   // With `beside`, it shares that client's domain and vector.
   Client Open(uint32_t engine = 0, const Caller& caller = kAlice, const Client* beside = nullptr,
               bool messages = false) {
     constexpr uint32_t kDepth = 64;
     EndpointInfo info;
-    info.domain = beside ? beside->info.domain : Must(manager_->CreateDomain(caller, "", ""));
+    info.domain =
+        beside ? beside->info.domain : Must(manager_->memory().CreateDomain(caller, "", ""));
     const Ref domain{info.domain.handle};
-    info.vector =
-        beside ? beside->info.vector : Must(manager_->CreateVector(caller, "", domain, "g", {}));
+    info.vector = beside ? beside->info.vector
+                         : Must(manager_->addresses().CreateVector(caller, "", domain, "g", {}));
     info.completion_queue =
-        Must(manager_->CreateCompletionQueue(caller, {.completion_vector = engine}));
-    info.queue_pair = Must(manager_->CreateQueuePair(caller, {"",
-                                                              domain,
-                                                              {info.completion_queue.handle},
-                                                              {info.vector.handle},
-                                                              kDepth,
-                                                              kDepth,
-                                                              kDefaultQkey,
-                                                              messages}));
-    info.region =
-        Must(manager_->CreateRegion(caller, "", domain, 2 * kDepth * info.queue_pair.address.mtu));
+        Must(manager_->queues().CreateCompletionQueue(caller, {.completion_vector = engine}));
+    info.queue_pair =
+        Must(manager_->queues().CreateQueuePair(caller, {"",
+                                                         domain,
+                                                         {info.completion_queue.handle},
+                                                         {info.vector.handle},
+                                                         kDepth,
+                                                         kDepth,
+                                                         kDefaultQkey,
+                                                         messages}));
+    info.region = Must(manager_->memory().CreateRegion(caller, "", domain,
+                                                       2 * kDepth * info.queue_pair.address.mtu));
     return Attach(info);
   }
 
   Client Attach(const EndpointInfo& info) {
     const Caller owner{info.domain.owner};
     std::vector<Attachment> parts;
-    parts.push_back(Must(manager_->Attach(owner, Kind::kQueuePair, info.queue_pair.handle)));
     parts.push_back(
-        Must(manager_->Attach(owner, Kind::kCompletionQueue, info.completion_queue.handle)));
-    parts.push_back(Must(manager_->Attach(owner, Kind::kMemoryRegion, info.region.handle)));
+        Must(manager_->objects().Attach(owner, Kind::kQueuePair, info.queue_pair.handle)));
+    parts.push_back(Must(
+        manager_->objects().Attach(owner, Kind::kCompletionQueue, info.completion_queue.handle)));
+    parts.push_back(
+        Must(manager_->objects().Attach(owner, Kind::kMemoryRegion, info.region.handle)));
     Client client({parts[0].memory->mapping.data(), info.queue_pair.shape,
                    parts[1].memory->mapping.data(), info.completion_queue.shape,
                    parts[1].wake_socket.get(), parts[2].memory->mapping.data(), info.region.handle,
@@ -125,13 +131,15 @@ class Host {
   }
 
   absl::StatusOr<EntryInfo> TryInsert(const Client& client, const NewEntry& entry) {
-    return Must(manager_->Insert({client.info.domain.owner}, client.vector(), {&entry, 1})).at(0);
+    return Must(manager_->addresses().Insert({client.info.domain.owner}, client.vector(),
+                                             {&entry, 1}))
+        .at(0);
   }
   uint64_t Insert(const Client& client, const Address& address) {
     return Must(TryInsert(client, {"", address})).id;
   }
   absl::StatusOr<EntryInfo> Lookup(const Client& client, const EntryKey& key) {
-    return Must(manager_->Lookup(kAdmin, client.vector(), {&key, 1})).at(0);
+    return Must(manager_->addresses().Lookup(kAdmin, client.vector(), {&key, 1})).at(0);
   }
 
   template <typename Change>
@@ -139,11 +147,12 @@ class Host {
     device::PortState state = Must(device_->QueryPort());
     change(state);
     device_->SetPort(state);
-    manager_->RefreshPorts();
+    manager_->ports().RefreshPorts();
   }
 
   [[nodiscard]] bool BecomesEmpty() {
-    for (const auto& [kind, count] : manager_->Status().objects) EXPECT_EQ(count, 0U) << kind;
+    for (const auto& [kind, count] : manager_->statistics().Status().objects)
+      EXPECT_EQ(count, 0U) << kind;
     return Eventually([&] { return device_->counts().live_objects() == 0; });
   }
 
@@ -161,7 +170,7 @@ class Host {
     return device;
   }
 
-  std::unique_ptr<Manager> manager_;
+  std::unique_ptr<Resources> manager_;
   testing::FakeDevice* device_ = nullptr;
   device::Device* port_ = nullptr;
 };

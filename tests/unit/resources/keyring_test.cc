@@ -1,4 +1,4 @@
-#include "server/resources/keyring.h"
+#include "server/rc/keyring.h"
 
 #include <gtest/gtest.h>
 

@@ -77,10 +77,11 @@ TEST_P(MessagesTest, KeepTheirRegionInUse) {
   ann_.Send(to_bob_);
   ASSERT_TRUE(Eventually([&] { return far_.Count("stall_receiver_full") == 1; }));
   const Ref region{ann_.info.region.handle};
-  EXPECT_EQ(near_->Delete(kAlice, Kind::kMemoryRegion, region).code(), Code::kFailedPrecondition);
-  far_->RemoveOwner(kAlice.owner);
+  EXPECT_EQ(near_->objects().Delete(kAlice, Kind::kMemoryRegion, region).code(),
+            Code::kFailedPrecondition);
+  far_->objects().RemoveOwner(kAlice.owner);
   EXPECT_EQ(ann_.Await(1)[0].cause, rings::Cause::kPeerClosed);
-  EXPECT_TRUE(near_->Delete(kAlice, Kind::kMemoryRegion, region).ok());
+  EXPECT_TRUE(near_->objects().Delete(kAlice, Kind::kMemoryRegion, region).ok());
 }
 
 TEST_P(MessagesTest, AndDatagramsDoNotMix) {

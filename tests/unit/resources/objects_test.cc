@@ -16,43 +16,51 @@ class Objects : public FabricTest {
 };
 
 TEST_F(Objects, BelongToTheirOwnerAndAnAdminCanOnlySeeAndDeleteThem) {
-  const Ref domain{Must(host_->CreateDomain(kAlice, "pd", "")).handle};
-  EXPECT_TRUE(Fails(host_->Get<Domain>(kBob, domain), Code::kNotFound, "another session's"));
-  EXPECT_TRUE(Fails(host_->Get<Domain>(kBob, {.name = "pd"}), Code::kNotFound, "pd list"));
-  EXPECT_TRUE(Fails(host_->CreateRegion(kBob, "", domain, 1), Code::kNotFound, "handle"));
-  EXPECT_TRUE(Fails(host_->Delete(kBob, Kind::kProtectionDomain, domain), Code::kNotFound, ""));
-  EXPECT_THAT(host_->List<Domain>(kBob, 0, 10), IsEmpty());
+  const Ref domain{Must(host_->memory().CreateDomain(kAlice, "pd", "")).handle};
+  EXPECT_TRUE(
+      Fails(host_->objects().Get<Domain>(kBob, domain), Code::kNotFound, "another session's"));
+  EXPECT_TRUE(
+      Fails(host_->objects().Get<Domain>(kBob, {.name = "pd"}), Code::kNotFound, "pd list"));
+  EXPECT_TRUE(Fails(host_->memory().CreateRegion(kBob, "", domain, 1), Code::kNotFound, "handle"));
+  EXPECT_TRUE(
+      Fails(host_->objects().Delete(kBob, Kind::kProtectionDomain, domain), Code::kNotFound, ""));
+  EXPECT_THAT(host_->objects().List<Domain>(kBob, 0, 10), IsEmpty());
 
-  EXPECT_EQ(Must(host_->Get<Domain>(kAdmin, {.name = "pd"})).owner_name, "alice");
-  EXPECT_TRUE(Fails(host_->CreateRegion(kAdmin, "", domain, 1), Code::kPermissionDenied, "alice"));
-  EXPECT_TRUE(host_->Delete(kAdmin, Kind::kProtectionDomain, domain).ok());
+  EXPECT_EQ(Must(host_->objects().Get<Domain>(kAdmin, {.name = "pd"})).owner_name, "alice");
+  EXPECT_TRUE(
+      Fails(host_->memory().CreateRegion(kAdmin, "", domain, 1), Code::kPermissionDenied, "alice"));
+  EXPECT_TRUE(host_->objects().Delete(kAdmin, Kind::kProtectionDomain, domain).ok());
   EXPECT_EQ(host_.device().counts().live_objects(), 0U);
 }
 
 TEST_F(Objects, NamesAreUniqueForEachOwner) {
-  Must(host_->CreateDomain(kAlice, "pd", ""));
-  EXPECT_TRUE(Fails(host_->CreateDomain(kAlice, "pd", ""), Code::kAlreadyExists, "another name"));
-  Must(host_->CreateDomain(kBob, "pd", ""));
-  EXPECT_TRUE(Fails(host_->Get<Domain>(kAdmin, {.name = "pd"}), Code::kInvalidArgument, "handle"));
+  Must(host_->memory().CreateDomain(kAlice, "pd", ""));
+  EXPECT_TRUE(
+      Fails(host_->memory().CreateDomain(kAlice, "pd", ""), Code::kAlreadyExists, "another name"));
+  Must(host_->memory().CreateDomain(kBob, "pd", ""));
+  EXPECT_TRUE(Fails(host_->objects().Get<Domain>(kAdmin, {.name = "pd"}), Code::kInvalidArgument,
+                    "handle"));
 }
 
 TEST_F(Objects, StaleHandleNeverReachesTheSlotsNextOwner) {
-  const uint64_t stale = Must(host_->CreateDomain(kAlice, "", "")).handle;
-  Must(host_->Delete(kAlice, Kind::kProtectionDomain, {stale}));
-  const uint64_t fresh = Must(host_->CreateDomain(kAlice, "", "")).handle;
+  const uint64_t stale = Must(host_->memory().CreateDomain(kAlice, "", "")).handle;
+  Must(host_->objects().Delete(kAlice, Kind::kProtectionDomain, {stale}));
+  const uint64_t fresh = Must(host_->memory().CreateDomain(kAlice, "", "")).handle;
   ASSERT_EQ(engine::SlotOf(fresh), engine::SlotOf(stale));
-  EXPECT_TRUE(Fails(host_->Get<Domain>(kAlice, {stale}), Code::kNotFound, "deleted"));
-  EXPECT_TRUE(Fails(host_->Get<Region>(kAlice, {fresh}), Code::kNotFound, "memory region"));
+  EXPECT_TRUE(Fails(host_->objects().Get<Domain>(kAlice, {stale}), Code::kNotFound, "deleted"));
+  EXPECT_TRUE(
+      Fails(host_->objects().Get<Region>(kAlice, {fresh}), Code::kNotFound, "memory region"));
 }
 
 TEST_F(Objects, RingsCanBeAttachedOnceAndOnlyByTheirOwner) {
   const Client client = host_.Open();
   const uint64_t queue = client.info.queue_pair.handle;
-  EXPECT_TRUE(
-      Fails(host_->Attach(kAlice, Kind::kQueuePair, queue), Code::kFailedPrecondition, "before"));
+  EXPECT_TRUE(Fails(host_->objects().Attach(kAlice, Kind::kQueuePair, queue),
+                    Code::kFailedPrecondition, "before"));
   for (const Caller& other : {kBob, kAdmin}) {
-    EXPECT_TRUE(Fails(host_->Attach(other, Kind::kMemoryRegion, client.info.region.handle),
-                      Code::kNotFound, ""));
+    EXPECT_TRUE(
+        Fails(host_->objects().Attach(other, Kind::kMemoryRegion, client.info.region.handle),
+              Code::kNotFound, ""));
   }
 }
 
@@ -74,94 +82,102 @@ TEST_F(Objects, DeleteOfOneInUseNamesItsUsers) {
       {Kind::kCompletionQueue, info.completion_queue.handle},
       {Kind::kProtectionDomain, info.domain.handle}};
   for (const auto& [kind, handle] : used) {
-    EXPECT_TRUE(Fails(host_->Delete(kAlice, kind, {handle}), Code::kFailedPrecondition,
+    EXPECT_TRUE(Fails(host_->objects().Delete(kAlice, kind, {handle}), Code::kFailedPrecondition,
                       info.queue_pair.name));
   }
-  Must(host_->Delete(kAlice, Kind::kQueuePair, {info.queue_pair.handle}));
+  Must(host_->objects().Delete(kAlice, Kind::kQueuePair, {info.queue_pair.handle}));
   EXPECT_EQ(client.rings().failure(), rings::Failure::kDeleted);
-  for (const auto& [kind, handle] : used) EXPECT_TRUE(host_->Delete(kAlice, kind, {handle}).ok());
+  for (const auto& [kind, handle] : used)
+    EXPECT_TRUE(host_->objects().Delete(kAlice, kind, {handle}).ok());
   EXPECT_TRUE(host_.BecomesEmpty());
 }
 
 TEST_F(Objects, FailedCreatesLeaveNothing) {
-  const Ref domain{Must(host_->CreateDomain(kAlice, "", "")).handle};
-  const Ref completions{Must(host_->CreateCompletionQueue(kAlice, {.depth = 512})).handle};
+  const Ref domain{Must(host_->memory().CreateDomain(kAlice, "", "")).handle};
+  const Ref completions{Must(host_->queues().CreateCompletionQueue(kAlice, {.depth = 512})).handle};
   const std::vector<std::pair<FakeCall, std::function<absl::Status()>>> creates = {
       {FakeCall::kCreateProtectionDomain,
-       [&] { return host_->CreateDomain(kAlice, "x", "").status(); }},
-      {FakeCall::kRegister, [&] { return host_->CreateRegion(kAlice, "x", domain, 1).status(); }},
+       [&] { return host_->memory().CreateDomain(kAlice, "x", "").status(); }},
+      {FakeCall::kRegister,
+       [&] { return host_->memory().CreateRegion(kAlice, "x", domain, 1).status(); }},
       {FakeCall::kCreateCompletionQueue,
-       [&] { return host_->CreateCompletionQueue(kAlice, {"x"}).status(); }},
+       [&] { return host_->queues().CreateCompletionQueue(kAlice, {"x"}).status(); }},
       {FakeCall::kCreateQueuePair,
        [&] {
-         return host_->CreateQueuePair(kAlice, {"x", domain, completions}).status();
+         return host_->queues().CreateQueuePair(kAlice, {"x", domain, completions}).status();
        }},
-      {FakeCall::kCreateAddressHandle,
-       [&] { return host_->CreateAddressHandle(kAlice, "x", domain, Nobody(1), {}).status(); }}};
+      {FakeCall::kCreateAddressHandle, [&] {
+         return host_->addresses().CreateAddressHandle(kAlice, "x", domain, Nobody(1), {}).status();
+       }}};
   for (const auto& [call, create] : creates) {
-    const auto objects = host_->Status().objects;
+    const auto objects = host_->statistics().Status().objects;
     const size_t on_device = host_.device().counts().live_objects();
     host_.device().FailNext(call, absl::InternalError("firmware"));
     EXPECT_TRUE(Fails(create(), Code::kInternal, "firmware"));
-    EXPECT_EQ(host_->Status().objects, objects);
+    EXPECT_EQ(host_->statistics().Status().objects, objects);
     EXPECT_EQ(host_.device().counts().live_objects(), on_device);
     EXPECT_TRUE(create().ok()) << "the name and the room are still free";
   }
 }
 
 TEST_F(Objects, MemlockIsFreeAgainOnceARegionHasGone) {
-  const Ref alices{Must(host_->CreateDomain(kAlice, "", "")).handle};
-  const Ref bobs{Must(host_->CreateDomain(kBob, "", "")).handle};
-  Must(host_->CreateRegion(kAlice, "", alices, 1 << 20));
-  EXPECT_TRUE(Fails(host_->CreateRegion(kBob, "", bobs, 1), Code::kResourceExhausted, "memlock"));
-  host_->RemoveOwner(kAlice.owner);
-  EXPECT_TRUE(host_->CreateRegion(kBob, "", bobs, 1 << 20).ok());
+  const Ref alices{Must(host_->memory().CreateDomain(kAlice, "", "")).handle};
+  const Ref bobs{Must(host_->memory().CreateDomain(kBob, "", "")).handle};
+  Must(host_->memory().CreateRegion(kAlice, "", alices, 1 << 20));
+  EXPECT_TRUE(
+      Fails(host_->memory().CreateRegion(kBob, "", bobs, 1), Code::kResourceExhausted, "memlock"));
+  host_->objects().RemoveOwner(kAlice.owner);
+  EXPECT_TRUE(host_->memory().CreateRegion(kBob, "", bobs, 1 << 20).ok());
 }
 
 TEST_F(Objects, BadRequestsNameTheCause) {
   const Client client = host_.Open();
-  const Ref domain{Must(host_->CreateDomain(kAlice, "", "")).handle};
+  const Ref domain{Must(host_->memory().CreateDomain(kAlice, "", "")).handle};
   const Ref completions{client.info.completion_queue.handle};
   const auto queue_pair = [&](QueuePairRequest request) {
     request.domain = domain;
     request.completion_queue = completions;
-    return host_->CreateQueuePair(kAlice, request);
+    return host_->queues().CreateQueuePair(kAlice, request);
   };
   constexpr Code kInvalid = Code::kInvalidArgument;
-  EXPECT_TRUE(Fails(host_->CreateDomain(kAlice, "", "mlx9"), Code::kNotFound, "from fake0:1"));
-  EXPECT_TRUE(Fails(host_->CreateRegion(kAlice, "", domain, 0), kInvalid, "64 GiB"));
-  EXPECT_TRUE(Fails(host_->CreateRegion(kAlice, "", domain, UINT64_MAX), kInvalid, "64 GiB"));
-  EXPECT_TRUE(Fails(host_->CreateCompletionQueue(kAlice, {.depth = ~0U}), kInvalid, "65536"));
+  EXPECT_TRUE(
+      Fails(host_->memory().CreateDomain(kAlice, "", "mlx9"), Code::kNotFound, "from fake0:1"));
+  EXPECT_TRUE(Fails(host_->memory().CreateRegion(kAlice, "", domain, 0), kInvalid, "64 GiB"));
+  EXPECT_TRUE(
+      Fails(host_->memory().CreateRegion(kAlice, "", domain, UINT64_MAX), kInvalid, "64 GiB"));
+  EXPECT_TRUE(
+      Fails(host_->queues().CreateCompletionQueue(kAlice, {.depth = ~0U}), kInvalid, "65536"));
   EXPECT_TRUE(Fails(queue_pair({.send_depth = 1025}), kInvalid, "limit of 1024"));
   EXPECT_TRUE(Fails(queue_pair({.qkey = kTransportQkey}), kInvalid, "Q_Key"));
   EXPECT_TRUE(Fails(queue_pair({.vector = client.vector()}), kInvalid, "use a vector of"));
-  EXPECT_TRUE(
-      Fails(host_->CreateVector(kAlice, "", domain, "", {.gid_index = 9}), kInvalid, "index 9"));
+  EXPECT_TRUE(Fails(host_->addresses().CreateVector(kAlice, "", domain, "", {.gid_index = 9}),
+                    kInvalid, "index 9"));
 
-  Must(host_->AddPort(
+  Must(host_->ports().AddPort(
       std::make_unique<testing::FakeDevice>(fabric_, FakeOptions{.name = "fake1"}, 2)));
-  const Ref elsewhere{Must(host_->CreateDomain(kAlice, "", "fake1")).handle};
-  EXPECT_TRUE(
-      Fails(host_->CreateQueuePair(kAlice, {"", elsewhere, completions}), kInvalid, "one device"));
+  const Ref elsewhere{Must(host_->memory().CreateDomain(kAlice, "", "fake1")).handle};
+  EXPECT_TRUE(Fails(host_->queues().CreateQueuePair(kAlice, {"", elsewhere, completions}), kInvalid,
+                    "one device"));
 }
 
 TEST_F(Objects, QueuePairIsAdmittedOnlyIfItsCompletionQueueHoldsAllItsWork) {
-  const Ref domain{Must(host_->CreateDomain(kAlice, "", "")).handle};
-  const Ref completions{Must(host_->CreateCompletionQueue(kAlice, {.depth = 15})).handle};
+  const Ref domain{Must(host_->memory().CreateDomain(kAlice, "", "")).handle};
+  const Ref completions{Must(host_->queues().CreateCompletionQueue(kAlice, {.depth = 15})).handle};
   const auto create = [&](uint32_t sends, uint32_t receives) {
-    return host_->CreateQueuePair(kAlice, {"", domain, completions, {}, sends, receives});
+    return host_->queues().CreateQueuePair(kAlice, {"", domain, completions, {}, sends, receives});
   };
   const QueuePairInfo first = Must(create(5, 4));
   EXPECT_EQ(first.shape.send_depth, 8U);
   EXPECT_TRUE(Fails(create(4, 1), Code::kResourceExhausted, "room for 4 of its depth of 16"));
   EXPECT_TRUE(create(2, 2).ok());
-  Must(host_->Delete(kAlice, Kind::kQueuePair, {first.handle}));
+  Must(host_->objects().Delete(kAlice, Kind::kQueuePair, {first.handle}));
   EXPECT_TRUE(create(8, 4).ok());
 }
 
 TEST_F(Objects, CompletionVectorChoosesTheEngineAndOtherwiseTheLeastUsed) {
   const auto engine = [&](std::optional<uint32_t> vector) {
-    return Must(host_->CreateCompletionQueue(kAlice, {.completion_vector = vector})).engine;
+    return Must(host_->queues().CreateCompletionQueue(kAlice, {.completion_vector = vector}))
+        .engine;
   };
   EXPECT_EQ(engine(0), 0U);
   EXPECT_EQ(engine(4), 0U);
@@ -170,13 +186,13 @@ TEST_F(Objects, CompletionVectorChoosesTheEngineAndOtherwiseTheLeastUsed) {
 }
 
 TEST_F(Objects, PagesGoOnAfterADeletedObjectAndIntoAReusedSlot) {
-  for (const char* name : {"a", "b", "c"}) Must(host_->CreateDomain(kAlice, name, ""));
-  const std::vector<DomainInfo> first = host_->List<Domain>(kAlice, 0, 2);
+  for (const char* name : {"a", "b", "c"}) Must(host_->memory().CreateDomain(kAlice, name, ""));
+  const std::vector<DomainInfo> first = host_->objects().List<Domain>(kAlice, 0, 2);
   ASSERT_EQ(first.size(), 2U);
-  Must(host_->Delete(kAlice, Kind::kProtectionDomain, {.name = "b"}));
-  Must(host_->CreateDomain(kAlice, "d", ""));
+  Must(host_->objects().Delete(kAlice, Kind::kProtectionDomain, {.name = "b"}));
+  Must(host_->memory().CreateDomain(kAlice, "d", ""));
   using ::testing::Field;
-  EXPECT_THAT(host_->List<Domain>(kAlice, first.back().handle, 5),
+  EXPECT_THAT(host_->objects().List<Domain>(kAlice, first.back().handle, 5),
               ElementsAre(Field(&DomainInfo::name, "c"), Field(&DomainInfo::name, "d")));
 }
 
@@ -193,13 +209,14 @@ TEST_F(Objects, OwnerGoesWithItsTrafficInFlightAndTakesNothingElse) {
     return counts.held_sends == 2 && counts.blocked_creations == 1;
   }));
 
-  host_->RemoveOwner(kAlice.owner);
+  host_->objects().RemoveOwner(kAlice.owner);
   EXPECT_EQ(alice.rings().failure(), rings::Failure::kDeleted);
-  EXPECT_TRUE(Fails(host_->CreateDomain(kAlice, "", ""), Code::kUnauthenticated, "has ended"));
+  EXPECT_TRUE(
+      Fails(host_->memory().CreateDomain(kAlice, "", ""), Code::kUnauthenticated, "has ended"));
   host_.device().ReleaseSends();
   host_.device().SetNeighbour(Nobody(2).gid, Neighbour::kReachable);
   EXPECT_EQ(bob.Await(1)[0].status, 0);
-  host_->RemoveOwner(kBob.owner);
+  host_->objects().RemoveOwner(kBob.owner);
   EXPECT_TRUE(Eventually([&] { return host_.device().counts().live_objects() == 0; }));
 }
 
@@ -220,22 +237,25 @@ TEST_F(Objects, FailedQueuePairLeavesTheDeviceAndStaysListed) {
   client.Post(rings::SendEntry{.flags = 0xff});
   EXPECT_TRUE(Eventually([&] { return host_.device().counts().queue_pairs == 0; }));
   const Ref queue{client.info.queue_pair.handle};
-  EXPECT_EQ(Must(host_->Get<QueuePair>(kAlice, queue)).failure, rings::Failure::kBadEntry);
-  EXPECT_TRUE(host_->Delete(kAlice, Kind::kQueuePair, queue).ok());
+  EXPECT_EQ(Must(host_->objects().Get<QueuePair>(kAlice, queue)).failure,
+            rings::Failure::kBadEntry);
+  EXPECT_TRUE(host_->objects().Delete(kAlice, Kind::kQueuePair, queue).ok());
 }
 
 TEST_F(Objects, PortThatIsDownOrRemovedRefusesCreatesWithTheReason) {
   host_.ChangePort([](device::PortState& port) { port.active = false; });
-  EXPECT_TRUE(Fails(host_->CreateDomain(kAlice, "", ""), Code::kFailedPrecondition, "is down"));
+  EXPECT_TRUE(
+      Fails(host_->memory().CreateDomain(kAlice, "", ""), Code::kFailedPrecondition, "is down"));
   host_.ChangePort([](device::PortState& port) { port.active = true; });
-  EXPECT_TRUE(host_->CreateDomain(kAlice, "", "").ok());
+  EXPECT_TRUE(host_->memory().CreateDomain(kAlice, "", "").ok());
   host_.device().Remove();
-  host_->RefreshPorts();
-  EXPECT_TRUE(Fails(host_->ListPorts().at(0).problem, Code::kFailedPrecondition, "removed"));
+  host_->ports().RefreshPorts();
+  EXPECT_TRUE(
+      Fails(host_->ports().ListPorts().at(0).problem, Code::kFailedPrecondition, "removed"));
 }
 
-TEST(Manager, RefusesACpuThatDoesNotExist) {
-  EXPECT_TRUE(Fails(Manager::Start({os::AllowedCpus().front(), CPU_SETSIZE - 1}, {}),
+TEST(Resources, RefusesACpuThatDoesNotExist) {
+  EXPECT_TRUE(Fails(Resources::Start({os::AllowedCpus().front(), CPU_SETSIZE - 1}, {}),
                     Code::kInvalidArgument, "choose from"));
 }
 

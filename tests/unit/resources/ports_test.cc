@@ -23,11 +23,17 @@ class SeveralPorts : public FabricTest {
 
   // As when the member's daemon misses its lease.
   static void Lapse(Daemon& daemon, const Client& client, const std::string& name) {
-    daemon.host->Follow(client.info.vector.handle, false, {{.name = name, .lapsed = true}});
+    daemon.host->addresses().Follow(client.info.vector.table,
+                                    {false, {{.name = name, .lapsed = true}}});
+    EXPECT_TRUE(Eventually([&] {
+      return std::ranges::none_of(
+          Must(daemon.host->addresses().ListEntries(kAdmin, client.vector(), 0, 100)),
+          [&](const EntryInfo& entry) { return entry.name == name; });
+    }));
   }
 
   static size_t Listed(Daemon& daemon, const Client& client) {
-    return Must(daemon.host->ListEntries(kAdmin, client.vector(), 0, 100)).size();
+    return Must(daemon.host->addresses().ListEntries(kAdmin, client.vector(), 0, 100)).size();
   }
 
   directory::Store store_;
@@ -74,8 +80,9 @@ TEST_F(SeveralPorts, AMemberThatReturnsAndLapsesInOneUpdateGoesWhenItFails) {
   const EntryInfo entry = one.Find(near, "far");
   Pass(near, entry.id, far, "before");
   const MemberChange lapse{.name = "far", .lapsed = true};
-  one.host->Follow(near.info.vector.handle, false, {lapse, {"far", entry.address}, lapse});
-  one.host->Destroy(Kind::kProtectionDomain, far.info.domain.handle);
+  one.host->addresses().Follow(near.info.vector.table,
+                               {false, {lapse, {"far", entry.address}, lapse}});
+  one.host->objects().Destroy(Kind::kProtectionDomain, far.info.domain.handle);
   EXPECT_EQ(near.SendAndWait(entry.id).cause, rings::Cause::kPeerClosed);
   EXPECT_FALSE(one.host.Lookup(near, "far").ok());
 }
@@ -85,9 +92,9 @@ TEST_F(SeveralPorts, ASenderKeepsItsNameThoughASendToItFailedBeforeItLeft) {
   Client far = one.Open("far", true), near = one.Open("near", true);
   const uint64_t sender = one.Find(near, "far").id;
   Pass(far, one.Find(far, "near").id, near, "last");
-  one.host->Destroy(Kind::kProtectionDomain, far.info.domain.handle);
+  one.host->objects().Destroy(Kind::kProtectionDomain, far.info.domain.handle);
   EXPECT_EQ(near.SendAndWait(sender).cause, rings::Cause::kPeerClosed);
-  one.host->Follow(near.info.vector.handle, false, {{.name = "far"}});
+  one.host->addresses().Follow(near.info.vector.table, {false, {{.name = "far"}}});
   EXPECT_EQ(Must(one.host.Lookup(near, SenderId{sender})).name, "far");
 }
 
@@ -174,12 +181,12 @@ TEST_F(SeveralPorts, ALapsedMemberStaysUsableOnlyWhileMessagesPass) {
   EXPECT_FALSE(one.host.Lookup(near, "quiet").ok());
   Pass(near, entry.id, busy, "during");
 
-  one.host->Follow(near.info.vector.handle, false, {{"busy", entry.address}});
+  one.host->addresses().Follow(near.info.vector.table, {false, {{"busy", entry.address}}});
   EXPECT_EQ(Listed(one, near), 1U);
   Pass(near, entry.id, busy, "after");
 
   Lapse(one, near, "busy");
-  two.host->Destroy(Kind::kProtectionDomain, busy.info.domain.handle);
+  two.host->objects().Destroy(Kind::kProtectionDomain, busy.info.domain.handle);
   EXPECT_EQ(near.SendAndWait(entry.id).cause, rings::Cause::kPeerClosed);
   EXPECT_FALSE(one.host.Lookup(near, "busy").ok());
 }

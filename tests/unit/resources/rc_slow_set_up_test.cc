@@ -1,31 +1,50 @@
 // Links without UD whose set-up is slow, as with a far directory or a busy host.
 #include <thread>
 
-#include "server/directory/errands.h"
 #include "tests/unit/resources/rc_fabric.h"
 
 namespace rdmad::resources {
 namespace {
 
+// A signal that `passes` refuses is lost. It may block.
+class FilteredRelay final : public directory::Relay {
+ public:
+  FilteredRelay(Daemon& daemon, std::function<bool(const RcSignal&)> passes)
+      : daemon_(daemon), passes_(std::move(passes)) {
+    daemon.host->rc().SetRelay(this);
+  }
+  ~FilteredRelay() override { daemon_.host->rc().SetRelay(nullptr); }
+
+  absl::Status Send(std::span<const directory::RelayMessage> messages) override {
+    if (!passes_(*RcSignal::Parse(std::as_bytes(std::span(messages[0].payload)))))
+      return absl::OkStatus();
+    return daemon_.directory->relay().Send(messages);
+  }
+  std::unique_ptr<directory::Subscription> Listen(const std::string& channel,
+                                                  Listener listener) override {
+    return daemon_.directory->relay().Listen(channel, std::move(listener));
+  }
+
+ private:
+  Daemon& daemon_;
+  const std::function<bool(const RcSignal&)> passes_;
+};
+
 class SlowSetUp : public RcFabric {
  protected:
-  // A letter that `passes` refuses is lost. It may block.
-  static void FilterLetters(Daemon& from, const std::function<bool(const RcSignal&)>& passes) {
-    directory::Errands* errands = &from.directory->errands();
-    const auto send = [errands, passes](const std::string& box, const std::string& letter) {
-      return passes(*RcSignal::Parse(std::as_bytes(std::span(letter))))
-                 ? errands->SendLetter(box, letter)
-                 : absl::OkStatus();
-    };
-    from.host->SetMail({{send, std::bind_front(&directory::Errands::ReadLetters, errands)}});
+  void FilterSignals(Daemon& from, const std::function<bool(const RcSignal&)>& passes) {
+    relays_.emplace_back(from, passes);
   }
+
+ private:
+  std::list<FilteredRelay> relays_;
 };
 
 TEST_F(SlowSetUp, TheEndThatAcceptsSendsNothingUntilTheOtherHasConnected) {
   Daemon& near = Start(Profile::kMana);
   Daemon& far = Start(Profile::kMana);
   const auto open = std::make_shared<std::atomic<bool>>(false);
-  FilterLetters(far, [open](const RcSignal&) { return open->load(); });
+  FilterSignals(far, [open](const RcSignal&) { return open->load(); });
   LargeClient ann(near, "ann");
   LargeClient bob(far, "bob");
   ann.ReceiveBytes(1);
@@ -46,11 +65,11 @@ TEST_F(SlowSetUp, BothEndsMayAskAtTheSameMoment) {
   Daemon& near = Start(Profile::kMana);
   Daemon& far = Start(Profile::kMana);
   // Neither's request leaves until both have one.
-  const auto letters = std::make_shared<std::atomic<int>>(0);
+  const auto signals = std::make_shared<std::atomic<int>>(0);
   for (Daemon& each : daemons_) {
-    FilterLetters(each, [letters](const RcSignal&) {
-      ++*letters;
-      return Eventually([&] { return *letters >= 2; });
+    FilterSignals(each, [signals](const RcSignal&) {
+      ++*signals;
+      return Eventually([&] { return *signals >= 2; });
     });
   }
   LargeClient ann(near, "ann");
@@ -71,10 +90,10 @@ TEST_F(SlowSetUp, BothEndsMayAskAtTheSameMoment) {
 TEST_F(SlowSetUp, ALinkThatTheOtherEndNeverConnectsIsGivenUp) {
   Daemon& near = Start(Profile::kMana);
   Daemon& far = Start(Profile::kMana);
-  FilterLetters(near, [](const RcSignal& signal) {
+  FilterSignals(near, [](const RcSignal& signal) {
     return signal.kind == RcSignal::Kind::kRequest && signal.serial == 1;
   });
-  FilterLetters(far, [](const RcSignal&) { return false; });
+  FilterSignals(far, [](const RcSignal&) { return false; });
   LargeClient ann(near, "ann");
   const LargeClient bob(far, "bob");
   ann.SendBytes(near.Find(ann, "bob").id, 1);
@@ -82,9 +101,9 @@ TEST_F(SlowSetUp, ALinkThatTheOtherEndNeverConnectsIsGivenUp) {
   EXPECT_TRUE(Eventually([&] { return far.devices[0]->counts().queue_pairs == 0; }));
 }
 
-TEST_F(SlowSetUp, AFullPoolServesEveryPeerThoughLettersTakeLongerThanATurn) {
+TEST_F(SlowSetUp, AFullPoolServesEveryPeerThoughSignalsTakeLongerThanATurn) {
   Daemon& hub = Start(Profile::kMana, {.rc_links = 2});
-  FilterLetters(hub, [](const RcSignal&) {
+  FilterSignals(hub, [](const RcSignal&) {
     std::this_thread::sleep_for(std::chrono::milliseconds(250));
     return true;
   });
@@ -102,7 +121,7 @@ TEST_F(SlowSetUp, APeerThatIsToldToWaitKeepsItsPlace) {
   Daemon& near = Start(Profile::kMana);
   Daemon& far = Start(Profile::kMana);
   const auto requests = std::make_shared<std::atomic<int>>(0);
-  FilterLetters(near, [requests](const RcSignal& signal) {
+  FilterSignals(near, [requests](const RcSignal& signal) {
     EXPECT_EQ(signal.serial, 1U);
     ++*requests;
     return true;

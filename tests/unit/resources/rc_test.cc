@@ -3,7 +3,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/os/limits.h"
-#include "server/directory/errands.h"
 #include "tests/unit/resources/rc_fabric.h"
 
 namespace rdmad::resources {
@@ -213,10 +212,8 @@ TEST_P(AnyDevice, SixtyFourPeersShareEightLinks) {
   constexpr size_t kPeers = 64;
   os::RaiseSoftLimits();
   // An emulated guest that runs all 65 daemons makes few links a second, and fewer on a busy host.
-  const size_t at_once = device_ == kRealDevice ? 16 : kPeers;
-  const Limits limits{.rc_links = 8,
-                      .message_timeout = testing::kPatience,
-                      .unreachable_after = testing::kPatience};
+  const size_t at_once = device_ == kRealDevice ? 4 : kPeers;
+  const Limits limits{.rc_links = 8};
   Daemon& hub = Start(profile_, limits);
   LargeClient centre(hub, "centre");
   std::deque<LargeClient> peers;
@@ -308,13 +305,14 @@ TEST_F(RcFabric, BadAndStaleRequestsAreRefusedAndLeakNothing) {
                 .packet_qpn = 6};
   good.legs[0] = {
       .gid = gid.bytes, .qpns = {1, 2, 3, 4}, .mtu = 1024, .protocol = Protocol::kRoceV2};
-  const std::string box =
-      absl::StrCat("00000000000000000000ffffc0000201-", absl::Hex(ann.address().qpn));
+  const std::string channel =
+      absl::StrCat("~~rc.00000000000000000000ffffc0000201-", absl::Hex(ann.address().qpn));
   const auto post = [&](const RcSignal& signal, size_t bytes = sizeof(RcSignal)) {
-    Must(stranger.directory->errands().SendLetter(box,
-                                                  {reinterpret_cast<const char*>(&signal), bytes}));
+    const directory::RelayMessage message{
+        channel, "rc-signal", {reinterpret_cast<const char*>(&signal), bytes}};
+    Must(stranger.directory->relay().Send({&message, 1}));
   };
-  // The first letter may come before the daemon reads its box.
+  // The first may come before the daemon listens.
   ASSERT_TRUE(Eventually([&] { return post(good), daemon.host.Count("rc_links_opened") == 1; }));
 
   const std::vector<std::function<void(RcSignal&)>> faults = {

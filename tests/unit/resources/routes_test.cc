@@ -36,20 +36,21 @@ TEST_F(Routes, BatchesGiveOneResultForEachAddress) {
   const std::vector<NewEntry> entries = {{"a", Nobody(1)}, {"b", {.gid = Nobody(2).gid}},
                                          {"a", Nobody(2)}, {"a", Nobody(1)},
                                          {"c", reserved},  {"", Nobody(4)}};
-  const auto added = Must(host_->Insert(kAlice, client.vector(), entries));
+  const auto added = Must(host_->addresses().Insert(kAlice, client.vector(), entries));
   ASSERT_EQ(added.size(), entries.size());
   EXPECT_TRUE(Fails(added[1], Code::kInvalidArgument, "QPN"));
   EXPECT_TRUE(Fails(added[2], Code::kAlreadyExists, "remove that entry"));
   EXPECT_EQ(Must(added[3]).id, Must(added[0]).id);
   EXPECT_TRUE(Fails(added[4], Code::kInvalidArgument, "Q_Key"));
-  EXPECT_EQ(Must(host_->ListEntries(kAlice, client.vector(), added[0]->id, 9)).at(0).address,
-            Nobody(4));
+  EXPECT_EQ(
+      Must(host_->addresses().ListEntries(kAlice, client.vector(), added[0]->id, 9)).at(0).address,
+      Nobody(4));
 
   const std::vector<EntryKey> keys = {"a", added[0]->id, Nobody(4)};
-  const auto removed = Must(host_->Remove(kAlice, client.vector(), keys));
+  const auto removed = Must(host_->addresses().Remove(kAlice, client.vector(), keys));
   EXPECT_TRUE(removed.at(0).ok() && removed.at(2).ok());
   EXPECT_TRUE(Fails(removed[1], Code::kNotFound, "has no entry"));
-  EXPECT_EQ(Must(host_->Get<Vector>(kAlice, client.vector())).size, 0U);
+  EXPECT_EQ(Must(host_->objects().Get<Vector>(kAlice, client.vector())).size, 0U);
 }
 
 TEST_F(Routes, NameThatIsTakenByAnotherLidIsRefused) {
@@ -71,16 +72,16 @@ TEST_F(Routes, HandleIsMadeOnFirstUseSharedAndDroppedWithItsLastUser) {
 
   EXPECT_EQ(client.SendAndWait(first).status, 0);
   EXPECT_EQ(client.SendAndWait(second).status, 0);
-  const AddressHandleInfo named =
-      Must(host_->CreateAddressHandle(kAlice, "", {client.info.domain.handle}, Nobody(1), {}));
+  const AddressHandleInfo named = Must(host_->addresses().CreateAddressHandle(
+      kAlice, "", {client.info.domain.handle}, Nobody(1), {}));
   EXPECT_THAT(host_.device().routes(), ElementsAre(named.route));
   EXPECT_NE(named.route.flow_label, 0U);
   EXPECT_EQ(Counts().address_handle_creations, 1U);
 
-  Must(host_->Remove(kAlice, client.vector(), std::vector<EntryKey>{first, second}));
+  Must(host_->addresses().Remove(kAlice, client.vector(), std::vector<EntryKey>{first, second}));
   EXPECT_EQ(client.SendAndWait(first).cause, Cause::kUnknownPeer);
   EXPECT_EQ(Counts().address_handles, 1U);
-  Must(host_->Delete(kAlice, Kind::kAddressHandle, {named.handle}));
+  Must(host_->objects().Delete(kAlice, Kind::kAddressHandle, {named.handle}));
   EXPECT_TRUE(Eventually([&] { return Counts().address_handles == 0; }));
 }
 
@@ -94,9 +95,9 @@ TEST_F(Routes, DomainsShareNoHandle) {
 
 TEST_F(Routes, TrafficFlowsToMorePeersThanTheDeviceHasHandles) {
   Client client = host_.Open();
-  const Route pinned =
-      Must(host_->CreateAddressHandle(kAlice, "", {client.info.domain.handle}, Nobody(0), {}))
-          .route;
+  const Route pinned = Must(host_->addresses().CreateAddressHandle(
+                                kAlice, "", {client.info.domain.handle}, Nobody(0), {}))
+                           .route;
   std::vector<uint64_t> peers;
   for (int i = 1; i <= 30; ++i) peers.push_back(host_.Insert(client, Nobody(i)));
   for (int round = 0; round < 3; ++round) {
@@ -109,9 +110,10 @@ TEST_F(Routes, TrafficFlowsToMorePeersThanTheDeviceHasHandles) {
 }
 
 TEST_F(Routes, HandlesMadeOnRequestAreNeverEvicted) {
-  const Ref domain{Must(host_->CreateDomain(kAlice, "", "")).handle};
-  for (int i = 0; i < 7; ++i) Must(host_->CreateAddressHandle(kAlice, "", domain, Nobody(i), {}));
-  EXPECT_TRUE(Fails(host_->CreateAddressHandle(kAlice, "", domain, Nobody(7), {}),
+  const Ref domain{Must(host_->memory().CreateDomain(kAlice, "", "")).handle};
+  for (int i = 0; i < 7; ++i)
+    Must(host_->addresses().CreateAddressHandle(kAlice, "", domain, Nobody(i), {}));
+  EXPECT_TRUE(Fails(host_->addresses().CreateAddressHandle(kAlice, "", domain, Nobody(7), {}),
                     Code::kResourceExhausted, "delete some"));
 }
 
@@ -122,7 +124,7 @@ TEST_F(Routes, BlockedCreationDelaysNoOtherPeerOrCall) {
   const uint64_t slow = host_.Insert(client, Nobody(1));
   client.Send(slow);
   auto request = std::async(std::launch::async, [&] {
-    return host_->CreateAddressHandle(kAlice, "", domain, Nobody(1), {.flow_label = 7});
+    return host_->addresses().CreateAddressHandle(kAlice, "", domain, Nobody(1), {.flow_label = 7});
   });
   EXPECT_TRUE(CreationsBlock(2));
   EXPECT_EQ(StateOf(client, slow), EntryState::kResolving);
@@ -139,13 +141,13 @@ TEST_F(Routes, BlockedCreationDelaysNoOtherPeerOrCall) {
 }
 
 TEST_F(Routes, OwnerThatGoesDuringACreationLeavesNothing) {
-  const Ref domain{Must(host_->CreateDomain(kAlice, "", "")).handle};
+  const Ref domain{Must(host_->memory().CreateDomain(kAlice, "", "")).handle};
   host_.device().SetNeighbour(Nobody(1).gid, Neighbour::kBlocked);
   auto request = std::async(std::launch::async, [&] {
-    return host_->CreateAddressHandle(kAlice, "", domain, Nobody(1), {});
+    return host_->addresses().CreateAddressHandle(kAlice, "", domain, Nobody(1), {});
   });
   EXPECT_TRUE(CreationsBlock(1));
-  host_->RemoveOwner(kAlice.owner);
+  host_->objects().RemoveOwner(kAlice.owner);
   host_.device().SetNeighbour(Nobody(1).gid, Neighbour::kReachable);
   EXPECT_TRUE(Fails(request.get(), Code::kNotFound, "deleted"));
   EXPECT_TRUE(host_.BecomesEmpty());
@@ -201,8 +203,8 @@ TEST_F(Routes, HandleWhoseGidMovedDuringItsCreationIsNotUsed) {
   host_.device().SetNeighbour(Nobody(1).gid, Neighbour::kBlocked);
   client.Send(peer);
   auto request = std::async(std::launch::async, [&] {
-    return host_->CreateAddressHandle(kAlice, "", {client.info.domain.handle}, Nobody(1),
-                                      {.flow_label = 7});
+    return host_->addresses().CreateAddressHandle(kAlice, "", {client.info.domain.handle},
+                                                  Nobody(1), {.flow_label = 7});
   });
   EXPECT_TRUE(CreationsBlock(2));
   MoveGids();
@@ -222,31 +224,32 @@ TEST_F(Routes, SmallerPortMtuReachesTheEngines) {
 
 TEST_F(Routes, FollowerTracksJoinsRestartsAndSnapshots) {
   Client client = host_.Open();
-  const uint64_t vector = client.info.vector.handle;
+  const uint64_t table = client.info.vector.table;
   Must(host_.TryInsert(client, {"by-hand", Nobody(9)}));
-  host_->Follow(vector, true, {{"a", Nobody(1)}, {"b", Nobody(2)}, {"c", Nobody(3)}});
+  host_->addresses().Follow(table, {true, {{"a", Nobody(1)}, {"b", Nobody(2)}, {"c", Nobody(3)}}});
   const uint64_t old_a = Must(host_.Lookup(client, "a")).id, b = Must(host_.Lookup(client, "b")).id;
-  EXPECT_TRUE(Fails(Must(host_->Remove(kAlice, client.vector(), std::vector<EntryKey>{b})).at(0),
-                    Code::kFailedPrecondition, "leaves"));
+  EXPECT_TRUE(Fails(
+      Must(host_->addresses().Remove(kAlice, client.vector(), std::vector<EntryKey>{b})).at(0),
+      Code::kFailedPrecondition, "leaves"));
 
   Address restarted = Nobody(1);
   restarted.incarnation = 2;
-  host_->Follow(vector, false, {{"a", restarted}});
+  host_->addresses().Follow(table, {false, {{"a", restarted}}});
   EXPECT_EQ(client.SendAndWait(Must(host_.Lookup(client, "a")).id).status, 0);
   EXPECT_EQ(client.SendAndWait(old_a).cause, Cause::kUnknownPeer);
 
-  host_->Follow(vector, false, {{"a", std::nullopt}});
-  host_->Follow(vector, true, {{"b", Nobody(2)}});
+  host_->addresses().Follow(table, {false, {{"a", std::nullopt}}});
+  host_->addresses().Follow(table, {true, {{"b", Nobody(2)}}});
   using ::testing::Field;
-  EXPECT_THAT(Must(host_->ListEntries(kAlice, client.vector(), 0, 9)),
+  EXPECT_THAT(Must(host_->addresses().ListEntries(kAlice, client.vector(), 0, 9)),
               ElementsAre(Field(&EntryInfo::name, "by-hand"), Field(&EntryInfo::id, b)));
 }
 
 TEST_F(Routes, SenderWithTwoEntriesIsStillKnownWhenOneGoes) {
   Client sender = host_.Open(), receiver = host_.Open();
   const uint64_t by_hand = host_.Insert(receiver, sender.address());
-  host_->Follow(receiver.info.vector.handle, false, {{"twin", sender.address()}});
-  host_->Follow(receiver.info.vector.handle, false, {{"twin", std::nullopt}});
+  host_->addresses().Follow(receiver.info.vector.table, {false, {{"twin", sender.address()}}});
+  host_->addresses().Follow(receiver.info.vector.table, {false, {{"twin", std::nullopt}}});
   host_.Listen(receiver);
   sender.Send(host_.Insert(sender, receiver.address()));
   EXPECT_EQ(receiver.Await(1)[0].peer, by_hand);
@@ -256,7 +259,8 @@ TEST_F(Routes, EngineThatJoinsAVectorLaterGetsAllItsEntries) {
   const Client first = host_.Open(0);
   std::vector<NewEntry> entries(2000, {"", Nobody(1)});
   for (uint32_t i = 0; i < entries.size(); ++i) entries[i].address.qpn += i;
-  const uint64_t last = Must(Must(host_->Insert(kAlice, first.vector(), entries)).back()).id;
+  const uint64_t last =
+      Must(Must(host_->addresses().Insert(kAlice, first.vector(), entries)).back()).id;
   EXPECT_EQ(host_.Open(1, kAlice, &first).SendAndWait(last).status, 0);
 }
 
@@ -280,7 +284,7 @@ TEST_F(Traffic, OnTheWayToAnotherEngineOutlivesItsSender) {
   Host host(fabric_, {.returns_receives = true});
   Client receiver = host.Open(1);
   for (OwnerId owner = 100; owner < 120; ++owner) {
-    Must(host->AddOwner(owner, "brief"));
+    Must(host->objects().AddOwner(owner, "brief"));
     {
       Client sender = host.Open(0, {owner});
       const uint64_t peer = host.Insert(sender, receiver.address());
@@ -288,10 +292,10 @@ TEST_F(Traffic, OnTheWayToAnotherEngineOutlivesItsSender) {
       ASSERT_EQ(sender.SendAndWait(peer, "whole").status, 0);
       for (int i = 0; i < 63; ++i) sender.Send(peer, "whole");
     }
-    host->RemoveOwner(owner);
+    host->objects().RemoveOwner(owner);
     EXPECT_THAT(Texts(receiver.Poll()), ::testing::Each("whole"));
   }
-  host->RemoveOwner(kAlice.owner);
+  host->objects().RemoveOwner(kAlice.owner);
   EXPECT_TRUE(host.BecomesEmpty());
 }
 
@@ -300,8 +304,9 @@ TEST_F(Traffic, OnInfiniBandPortTwoAStrangerIsAnsweredByItsLid) {
   other.gid = MakeGid("fe80::2");
   other.lid = 2;
   Host here(fabric_, kInfiniBand), there(fabric_, other);
-  EXPECT_TRUE(here->CreateDomain(kAlice, "", "fake0:2").ok());
-  EXPECT_TRUE(Fails(here->CreateDomain(kAlice, "", "fake0:1"), Code::kNotFound, "fake0:2"));
+  EXPECT_TRUE(here->memory().CreateDomain(kAlice, "", "fake0:2").ok());
+  EXPECT_TRUE(
+      Fails(here->memory().CreateDomain(kAlice, "", "fake0:1"), Code::kNotFound, "fake0:2"));
 
   Client asker = here.Open(), answerer = there.Open();
   here.Listen(asker);

@@ -1,0 +1,107 @@
+// What one uid or certificate may hold, over all its sessions.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "server/access/principal.h"
+
+namespace rdmad::access {
+
+enum class Quota : uint8_t {
+  kPinnedBytes,
+  kEndpoints,
+  kVectorEntries,
+  kAddressHandles,
+  kSessions,
+  kObjects,
+  // These stand for tables of the whole daemon, and do not bind admin.sock or admin certificates.
+  kGroups,
+  kMembers,
+  kWatches,
+  kDescriptors,
+};
+
+// By Quota.
+using Quotas = std::array<uint64_t, static_cast<size_t>(Quota::kDescriptors) + 1>;
+
+Quotas DefaultQuotas();
+// The defaults, changed by texts such as "pinned_bytes=8GiB".
+absl::StatusOr<Quotas> ParseQuotas(std::span<const std::string> texts);
+
+// Safe from any thread.
+class Account : public std::enable_shared_from_this<Account> {
+ public:
+  struct Holder {
+    std::string name;     // As in "uid 1000".
+    std::string owner;    // As in "uid:1000"; empty for an admin.
+    uint32_t number = 0;  // For the engines; 0 for an admin.
+  };
+
+  // All that it takes, it also takes from `pool`, if there is one.
+  Account(Holder holder, const Quotas& limits, std::shared_ptr<Account> pool)
+      : holder_(std::move(holder)), limits_(limits), pool_(std::move(pool)) {}
+
+  const Holder& holder() const { return holder_; }
+  absl::Status Take(Quota quota, uint64_t amount);
+  void Return(Quota quota, uint64_t amount);
+  // A group counts once, while any of its holds lasts.
+  absl::StatusOr<std::shared_ptr<void>> HoldGroup(const std::string& group);
+
+ private:
+  const Holder holder_;
+  const Quotas limits_;
+  const std::shared_ptr<Account> pool_;
+  std::mutex mutex_;
+  Quotas used_{};
+  std::mutex groups_mutex_;
+  std::map<std::string, size_t> groups_;
+};
+
+// Gives each holder one account, for as long as anything uses it. Safe from any thread.
+class Accounts {
+ public:
+  explicit Accounts(const Quotas& quotas);
+
+  uint64_t quota(Quota which) const { return quotas_[static_cast<size_t>(which)]; }
+
+  // A user's programs have every quota, even root's, so that they leave room for `rdmactl`.
+  std::shared_ptr<Account> Of(const Principal& who);
+
+ private:
+  const Quotas quotas_;
+  const std::shared_ptr<Account> clients_;  // All who are not admins, together.
+  std::mutex mutex_;
+  std::map<std::pair<std::string, std::string>, std::weak_ptr<Account>> accounts_;
+  uint32_t last_number_ = 0;
+};
+
+// What one thing has taken from an account, until it is destroyed. One with no account is free.
+class Charge {
+ public:
+  Charge() = default;
+  explicit Charge(std::shared_ptr<Account> account) : account_(std::move(account)) {}
+  Charge(Charge&& other) noexcept = default;
+  Charge& operator=(Charge&& other) noexcept;
+  ~Charge();
+
+  const std::shared_ptr<Account>& account() const { return account_; }
+  Account::Holder holder() const {
+    return account_ != nullptr ? account_->holder() : Account::Holder();
+  }
+  absl::Status Add(Quota quota, uint64_t amount = 1);
+  void Remove(Quota quota, uint64_t amount = 1);
+
+ private:
+  std::shared_ptr<Account> account_;
+  Quotas amounts_{};
+};
+
+}  // namespace rdmad::access

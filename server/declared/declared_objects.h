@@ -1,0 +1,43 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "server/declared/transition.h"
+
+namespace rdmad::declared {
+
+// Lines for people to read.
+struct Outcome {
+  std::vector<std::string> changes;
+  std::vector<std::string> waiting;
+};
+
+// The objects that the config file declares. Those that cannot be made yet, it keeps trying on a
+// thread of its own. Safe from any thread.
+class DeclaredObjects {
+ public:
+  DeclaredObjects(resources::Resources& manager, endpoints::Endpoints& endpoints);
+
+  // A failure changes nothing.
+  absl::StatusOr<Outcome> Apply(config::Declarations declared);
+
+  // All the operator's objects as TOML, with the declared ones that are still waiting.
+  absl::StatusOr<std::string> Export();
+
+ private:
+  void KeepTrying(const std::stop_token& stop);
+  void Retry(const config::ObjectId& id);
+
+  resources::Resources& manager_;
+  const Maker maker_;
+  std::mutex mutex_;
+  std::condition_variable_any applied_;
+  State state_;
+  std::jthread retrier_;
+};
+
+}  // namespace rdmad::declared

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "server/rc/rc_domains.h"
+#include "server/rc/rc_signal.h"
+
+namespace rdmad::resources {
+
+// The device objects of an RC link until an engine takes them. Its calls block, so they are for
+// workers, one at a time. Dropping it destroys all that it has made.
+class RcDraft {
+ public:
+  // A port as the control thread last saw it.
+  struct Site {
+    const Port* port = nullptr;
+    device::PortState state;
+  };
+
+  // `spec` has its handle, id, host and remains. The first site is the port of that host.
+  RcDraft(engine::RcLinkSpec spec, size_t engine, bool with_packets, std::vector<Site> sites,
+          RcDomains& domains, runtime::Reaper& reaper);
+
+  // Either Offer and then Finish, or else Accept. Those that take a signal fill in its legs.
+  absl::Status Offer(RcSignal& request);
+  absl::Status Finish(const RcSignal& answer);
+  absl::Status Accept(const RcSignal& request, RcSignal& answer);
+
+  engine::RcLinkSpec Take() { return std::move(spec_); }
+
+ private:
+  absl::Status OfferLeg(const Site& site, RcSignal& request);
+  absl::Status AcceptLeg(const Site& site, const RcSignal& request, size_t place, RcSignal& answer);
+  // Null if none of the unused sites shares a rail or subnet with `theirs`.
+  const Site* SiteFor(const RcSignal::Leg& theirs) const;
+  absl::StatusOr<engine::RcLegSpec> MakeLeg(const Site& site);
+  absl::Status MakePackets(const Site& site, const engine::RcLegSpec& leg);
+  // `packet_qpn` counts only on the first leg.
+  absl::Status Connect(const Site& site, const engine::RcLegSpec& leg, const Route& route,
+                       const RcSignal::Leg& theirs, uint32_t packet_qpn) const;
+
+  engine::RcLinkSpec spec_;
+  const size_t engine_;
+  const bool with_packets_;
+  const std::vector<Site> sites_;
+  RcDomains& domains_;
+  runtime::Reaper& reaper_;
+  // For each leg that was offered: its site, and the GID index that it named.
+  std::vector<std::pair<const Site*, uint32_t>> offered_;
+};
+
+}  // namespace rdmad::resources

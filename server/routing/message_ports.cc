@@ -1,0 +1,242 @@
+#include "server/routing/message_ports.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "common/base/status.h"
+#include "common/os/mapping.h"
+#include "dataplane/engine/message_port.h"
+#include "server/runtime/slots.h"
+
+namespace rdmad::resources {
+
+absl::StatusOr<MessagePorts::Identity> MessagePorts::Open(const Port& port, size_t engine,
+                                                          const Address& address) {
+  const std::lock_guard lock(opening_);
+  const std::pair key(&port, engine);
+  if (const auto found = open_.find(key); found != open_.end()) return found->second;
+  RDMAD_ASSIGN_OR_RETURN(const Identity identity, Create(port, engine, address));
+  return open_[key] = identity;
+}
+
+absl::StatusOr<MessagePorts::Identity> MessagePorts::Create(const Port& port, size_t engine,
+                                                            Address address) {
+  const uint32_t limit = std::bit_floor(port.info.max_queue_depth);
+  engine::MessagePortSpec spec{.handle = engine::MakeHandle(runtime::NextGeneration(), 0),
+                               .port = port.index,
+                               .events = this,
+                               .rc_events = port.info.has_rc ? &connector_ : nullptr,
+                               .send_depth = std::min(128U, limit),
+                               // An adapter drops what finds no buffer. Software devices queue it
+                               // in the kernel, or are slow.
+                               .receive_depth = std::min(port.info.hardware ? 512U : 256U, limit),
+                               .secrets = &secrets_};
+  Record record{.port = &port, .engine = engine, .remains = std::make_shared<engine::Remains>()};
+  for (uint32_t& label : record.flow_labels) label = WithFlowLabel({}).flow_label;
+
+  spec.address = address;
+  if (port.info.has_ud) RDMAD_RETURN_IF_ERROR(MakeQueuePair(port, spec, record));
+  address.qpn =
+      port.info.has_ud ? spec.queue->number() : kRcOnlyMark | (NewIncarnation() & 0xffffff);
+  address.qkey = kTransportQkey;
+  address.incarnation = NewIncarnation();
+  spec.address = record.first_address = record.address = address;
+  const Identity identity{spec.handle, address};
+  threads_.Call([&] {
+    records_[identity.handle] = std::move(record);
+    connector_.AddPort(identity.handle, port, engine, address);
+    threads_.engines[engine].Post([spec = std::move(spec)](engine::Loop& loop) mutable {
+      loop.AddMessagePort(std::move(spec));
+    });
+    Readdress(port);  // It may have changed meanwhile.
+  });
+  return identity;
+}
+
+absl::Status MessagePorts::MakeQueuePair(const Port& port, engine::MessagePortSpec& spec,
+                                         Record& record) {
+  RDMAD_ASSIGN_OR_RETURN(auto domain, port.device->CreateProtectionDomain());
+  record.domain = threads_.reaper.Adopt(std::move(domain));
+  RDMAD_ASSIGN_OR_RETURN(os::SharedMemory shared,
+                         os::SharedMemory::Create("rdmad-packets", spec.bytes(spec.address.mtu)));
+  const auto memory = std::make_shared<os::Mapping>(std::move(shared.mapping));
+  spec.memory = memory->bytes();
+  RDMAD_ASSIGN_OR_RETURN(auto made_region, record.domain->Register(spec.memory));
+  const auto region = threads_.reaper.Adopt(std::move(made_region), record.domain, memory);
+  spec.key = region->key();
+  RDMAD_ASSIGN_OR_RETURN(auto completions,
+                         port.device->CreateCompletionQueue(
+                             record.engine, spec.send_depth + spec.receive_depth, spec.handle));
+  spec.completions = threads_.reaper.Adopt(std::move(completions));
+  RDMAD_ASSIGN_OR_RETURN(
+      auto queue, record.domain->CreateQueuePair(
+                      *spec.completions, {spec.send_depth, spec.receive_depth, kTransportQkey}));
+  spec.queue = record.queue = threads_.reaper.Adopt(std::move(queue), record.domain,
+                                                    spec.completions, region, record.remains);
+  return absl::OkStatus();
+}
+
+void MessagePorts::CloseAll() {
+  connector_.Stop();
+  // The queue pairs outlast the command, and what it leaves outlasts them.
+  for (size_t i = 0; i < threads_.engines.size(); ++i) {
+    std::vector<Record> own;
+    for (const auto& [port, record] : records_) {
+      if (record.engine == i) own.push_back(record);
+    }
+    threads_.engines[i].Post([own](engine::Loop& loop) {
+      const engine::Remains remains = loop.RemoveMessagePorts();
+      for (const Record& record : own) *record.remains = remains;
+    });
+  }
+  for (auto& [port, record] : records_) {
+    for (const auto& [id, link] : record.links) {
+      for (CachedHandle* handle : link.handles) cache_.Unpin(*handle);
+    }
+  }
+  records_.clear();
+}
+
+void MessagePorts::Later(uint64_t port, std::function<void(Record&)> action) {
+  threads_.control.Post([this, port, action = std::move(action)] {
+    if (const auto found = records_.find(port); found != records_.end()) action(found->second);
+  });
+}
+
+const Address& MessagePorts::AddressOn(const Port& port, size_t engine) const {
+  return std::find_if(records_.begin(), records_.end(),
+                      [&](const auto& entry) {
+                        return entry.second.port == &port && entry.second.engine == engine;
+                      })
+      ->second.address;
+}
+
+void MessagePorts::Readdress(const Port& port) {
+  for (auto& [handle, record] : records_) {
+    if (record.port == &port) Readdress(handle, record);
+  }
+}
+
+bool MessagePorts::Readdress(uint64_t port, Record& record) {
+  Address address = record.port->Follow(record.first_address, record.address);
+  if (record.queue != nullptr) address.qpn = record.queue->number();
+  if (std::exchange(record.address, address) == address) return false;
+  threads_.engines[record.engine].Post([port, address](engine::Loop& loop) {
+    loop.FindMessagePort(port)->SetAddress(address.gid, address.lid);
+  });
+  connector_.SetAddress(port, address);
+  return true;
+}
+
+void MessagePorts::RebuildLinks(const Port& port, RouteFilter stale) {
+  for (auto& [handle, record] : records_) {
+    if (record.port != &port) continue;
+    for (const auto& [id, link] : record.links) {
+      if (link.handles.empty() || stale(link.handles.front()->route))
+        StartResolving(handle, record, id);
+    }
+  }
+}
+
+void MessagePorts::LinkWanted(uint64_t port, transport::LinkId link, const Address& peer) {
+  Later(port, [this, port, link, peer](Record& record) {
+    record.links[link].peer = peer;
+    StartResolving(port, record, link);
+  });
+}
+
+void MessagePorts::LinkSilent(uint64_t port, transport::LinkId id) {
+  Later(port, [this, port, id](Record& record) {
+    const Link& link = record.links.at(id);
+    if (link.waiting || link.unsettled != 0) return;
+    for (CachedHandle* handle : link.handles) cache_.Drop(*handle);
+    StartResolving(port, record, id);
+  });
+}
+
+void MessagePorts::StartResolving(uint64_t port, Record& record, transport::LinkId id) {
+  record.links.at(id).give_up_at = os::Clock::now() + patience_;
+  Resolve(port, record, id);
+}
+
+void MessagePorts::Resolve(uint64_t port, Record& record, transport::LinkId id) {
+  Link& link = record.links.at(id);
+  const Port& source = *record.port;
+  const std::vector<CachedHandle*> old = std::exchange(link.handles, {});
+  for (const uint32_t label : record.flow_labels) {
+    const absl::StatusOr<Route> route =
+        source.problem.ok()
+            ? PlanRoute(source.state.gids, link.peer, {.flow_label = label}, source.netdev)
+            : source.problem;
+    if (!route.ok()) {
+      if (link.attempt == 0) {
+        spdlog::warn("cannot send messages to {}: {}", ToString(link.peer),
+                     std::string(route.status().message()));
+      }
+      if (source.problem.ok() && !source.unsettled()) link.give_up_at = os::Clock::now();
+      break;
+    }
+    link.handles.push_back(&cache_.Find(record.domain, source, *route));
+    link.handles.back()->for_link = true;
+  }
+  const auto settled = [this, port, id, attempt = ++link.attempt] {
+    Later(port, [this, id, attempt](Record& later) { OnSettled(later, id, attempt); });
+  };
+  link.waiting = false;
+  link.unsettled = link.handles.size() + 1;
+  for (CachedHandle* handle : link.handles) cache_.Pin(*handle, settled);
+  for (CachedHandle* handle : old) cache_.Unpin(*handle);
+  settled();
+}
+
+void MessagePorts::RetryWaiting() {
+  for (auto& [port, record] : records_) {
+    for (const auto& [id, link] : record.links) {
+      if (link.waiting) Resolve(port, record, id);
+    }
+  }
+}
+
+void MessagePorts::OnSettled(Record& record, transport::LinkId id, uint32_t attempt) {
+  const auto found = record.links.find(id);
+  if (found == record.links.end() || found->second.attempt != attempt) return;
+  Link& link = found->second;
+  if (--link.unsettled != 0) return;
+  engine::LinkHandles handles;
+  for (const CachedHandle* cached : link.handles) {
+    if (cached->handle != nullptr) handles.push_back(cached->handle);
+  }
+  if (handles.empty()) {
+    link.waiting = os::Clock::now() < link.give_up_at;
+    if (link.waiting) return retries_.RunWithin(std::chrono::milliseconds(100));
+    if (link.has_worked) return;  // Its messages time out by themselves.
+  }
+  link.has_worked = !handles.empty();
+  threads_.engines[record.engine].Post(
+      [id, handles](engine::Loop& loop) { loop.SetLink(id, handles); });
+}
+
+void MessagePorts::LinkClosed(uint64_t port, transport::LinkId link) {
+  Later(port, [this, link](Record& record) {
+    const auto node = record.links.extract(link);
+    for (CachedHandle* handle : node.mapped().handles) cache_.Unpin(*handle);
+  });
+}
+
+void MessagePorts::PortHalted(uint64_t port) {
+  Later(port, [this, port](Record& record) {
+    threads_.workers.Post([this, port, queue = record.queue, engine = record.engine] {
+      const absl::Status status = queue->Reset();
+      if (!status.ok()) spdlog::error("{}", std::string(status.message()));
+      threads_.engines[engine].Run(
+          [&](engine::Loop& loop) { loop.FinishReset(port, status.ok()); });
+      Later(port, [this, port](Record& reset) {
+        if (Readdress(port, reset)) renumbered_();
+      });
+    });
+  });
+}
+
+}  // namespace rdmad::resources

@@ -1,0 +1,20 @@
+#include "server/rpc/support/paging.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+
+namespace rdmad::rpc {
+
+size_t PageSize(uint32_t requested) {
+  constexpr size_t kDefaultPageSize = 100;
+  return requested == 0 ? kDefaultPageSize : std::min<size_t>(requested, kMaxPageSize);
+}
+
+absl::Status CheckBatchSize(size_t items) {
+  if (items <= kMaxBatchSize) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "a batch of ", items, " items is too large; send at most ", kMaxBatchSize, " in each call"));
+}
+
+}  // namespace rdmad::rpc
