@@ -2,8 +2,7 @@ rdmad_library(rdmad_cli_support support rdmad_os CLI11::CLI11 protobuf::libproto
               absl::time)
 rdmad_program(rdmactl . rdmad_cli_support rdmad_client rdmad_probe)
 # With no daemon, `doctor` reads the config and selects ports as the daemon would.
-target_sources(rdmactl PRIVATE ${PROJECT_SOURCE_DIR}/server/device_selection.cc)
-target_link_libraries(rdmactl PRIVATE rdmad_doctor rdmad_config rdmad_soft)
+target_link_libraries(rdmactl PRIVATE rdmad_doctor rdmad_config rdmad_soft rdmad_selection)
 # With the C library inside it, it is one file that runs from anywhere.
 target_sources(rdmactl PRIVATE $<TARGET_OBJECTS:rdmad_c_objects>)
 target_link_libraries(rdmactl PRIVATE rdmad_core)

@@ -6,12 +6,12 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/config/config.h"
 #include "common/doctor/gather.h"
 #include "common/doctor/judge.h"
 #include "common/os/cpus.h"
+#include "dataplane/device/selection/selection.h"
 #include "dataplane/device/soft/port.h"
-#include "server/config/config.h"
-#include "server/device_selection.h"
 
 namespace rdmad::cli {
 namespace {
@@ -40,7 +40,7 @@ absl::Status ReadSoftPort(const std::string& where, doctor::Port& port) {
   return absl::OkStatus();
 }
 
-doctor::Port TryPort(const server::SelectedDevice& selected) {
+doctor::Port TryPort(const device::SelectedDevice& selected) {
   doctor::Port port{.name = "soft:" + selected.soft, .soft = true};
   if (selected.soft.empty()) {
     port = doctor::TryVerbsPort(selected.verbs.name, selected.verbs.port);
@@ -66,9 +66,9 @@ void ExamineLocally(const std::string& config_path, v1::DoctorReport& report) {
   facts.node = text("node");
   facts.ports_named = !texts("devices").empty();
   facts.always_spins = absl::EqualsIgnoreCase(text("spin"), "always");
-  const auto selection = server::SelectDevices(texts("devices"), device::ListVerbsPorts());
+  const auto selection = device::SelectDevices(texts("devices"), device::ListVerbsPorts());
   if (selection.ok()) {
-    for (const server::SelectedDevice& each : *selection) facts.ports.push_back(TryPort(each));
+    for (const device::SelectedDevice& each : *selection) facts.ports.push_back(TryPort(each));
   } else {
     doctor::Check(report, "device")
         .Explain(doctor::kFailure, selection.status(), "correct `devices` in the config");

@@ -24,6 +24,6 @@ rdmad_position_independent(${archives})
 
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(python)
-  include(${PROJECT_SOURCE_DIR}/cmake/install_sdk.cmake)
+  include(${PROJECT_SOURCE_DIR}/deploy/cmake/install_sdk.cmake)
   rdmad_install_sdk(${archives})
 endif()

@@ -6,8 +6,8 @@
 
 #include "common/doctor/gather.h"
 #include "server/certificates.h"
+#include "server/config/options.h"
 #include "server/monitor/monitor.h"
-#include "server/options.h"
 #include "server/rpc/services.h"
 
 namespace rdmad::server {

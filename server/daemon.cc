@@ -9,13 +9,13 @@
 #include "common/os/errors.h"
 #include "common/os/run_directory.h"
 #include "server/certificate_reports.h"
+#include "server/config/reloader.h"
 #include "server/endpoints/node.h"
 #include "server/fabric/agent.h"
 #include "server/monitor/metrics.h"
 #include "server/monitor/monitor.h"
 #include "server/own_address.h"
 #include "server/port_opening.h"
-#include "server/reloader.h"
 #include "server/rpc/attach_server.h"
 #include "server/rpc/connection_limit.h"
 #include "server/rpc/directory_host.h"
@@ -81,7 +81,7 @@ absl::Status FollowPorts(os::Poller& events, resources::Resources& manager,
 
 absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   RDMAD_ASSIGN_OR_RETURN(const auto selection,
-                         SelectDevices(options.devices, device::ListVerbsPorts()));
+                         device::SelectDevices(options.devices, device::ListVerbsPorts()));
   RDMAD_ASSIGN_OR_RETURN(const os::Descriptor lock, LockRunDirectory(options.run_directory));
   umask(0177);  // Sockets start as the owner's alone.
   RDMAD_ASSIGN_OR_RETURN(os::Poller events, os::Poller::Create());

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "server/options.h"
+#include "server/config/options.h"
 
 namespace rdmad::server {
 

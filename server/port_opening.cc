@@ -11,7 +11,7 @@
 namespace rdmad::server {
 namespace {
 
-absl::StatusOr<std::unique_ptr<device::Device>> Open(const SelectedDevice& selected,
+absl::StatusOr<std::unique_ptr<device::Device>> Open(const device::SelectedDevice& selected,
                                                      const device::EngineCounters& counters,
                                                      device::LinkMode link) {
   if (!selected.soft.empty()) return device::OpenSoftDevice(selected.soft, counters, link);
@@ -22,18 +22,18 @@ absl::StatusOr<std::unique_ptr<device::Device>> Open(const SelectedDevice& selec
 }  // namespace
 
 // The last allowed CPU near the device: interrupts and housekeeping gather on the first ones.
-int DefaultCpu(const SelectedDevice& device) {
+int DefaultCpu(const device::SelectedDevice& device) {
   const std::vector<int> allowed = os::AllowedCpus();
   const std::vector<int> near = os::CpusOfNumaNode(device.verbs.numa_node);
   const auto best = std::find_first_of(allowed.rbegin(), allowed.rend(), near.begin(), near.end());
   return best != allowed.rend() ? *best : allowed.back();
 }
 
-absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, device::LinkMode link,
+absl::Status OpenPorts(const std::vector<device::SelectedDevice>& selection, device::LinkMode link,
                        resources::Resources& manager, os::Poller& events, uint64_t tag) {
   absl::Status first_problem;
   bool any_open = false;
-  for (const SelectedDevice& selected : selection) {
+  for (const device::SelectedDevice& selected : selection) {
     auto device = Open(selected, manager.engine_counters(), link);
     if (!device.ok()) {
       if (selected.named) return device.status();
@@ -49,7 +49,7 @@ absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, device::Lin
       RDMAD_RETURN_IF_ERROR(events.Add(descriptor, tag));
     }
     resources::GidFilter filter;
-    if (selected.subnet) filter = std::bind_front(&Subnet::Contains, *selected.subnet);
+    if (selected.subnet) filter = std::bind_front(&device::Subnet::Contains, *selected.subnet);
     RDMAD_RETURN_IF_ERROR(
         manager.ports().AddPort(*std::move(device), selected.netdev, selected.rail, filter));
   }

@@ -5,16 +5,16 @@
 #include <vector>
 
 #include "common/os/poller.h"
-#include "server/device_selection.h"
+#include "dataplane/device/selection/selection.h"
 #include "server/objects/resources.h"
 
 namespace rdmad::server {
 
-int DefaultCpu(const SelectedDevice& device);
+int DefaultCpu(const device::SelectedDevice& device);
 
 // Fails if a port that was named does not open, or none does. `events` reports `tag` when one
 // changes.
-absl::Status OpenPorts(const std::vector<SelectedDevice>& selection, device::LinkMode link,
+absl::Status OpenPorts(const std::vector<device::SelectedDevice>& selection, device::LinkMode link,
                        resources::Resources& manager, os::Poller& events, uint64_t tag);
 
 void WarnIfOnlyLoopback(const std::vector<resources::PortReport>& ports);

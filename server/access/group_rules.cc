@@ -1,15 +1,10 @@
 #include "server/access/group_rules.h"
 
 #include <fnmatch.h>
-#include <pwd.h>
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/directory/directory.h"
@@ -34,17 +29,6 @@ bool AdmitsNode(const GroupRule& rule, const std::string& node) {
   return std::ranges::any_of(rule.nodes, [&](const auto& glob) { return Matches(glob, node); });
 }
 
-absl::StatusOr<uid_t> UidOf(const std::string& user) {
-  constexpr size_t kEntryBytes = 64 << 10;
-  std::vector<char> buffer(kEntryBytes);
-  passwd entry{};
-  passwd* found = nullptr;
-  getpwnam_r(user.c_str(), &entry, buffer.data(), buffer.size(), &found);
-  if (found != nullptr && user.find('\0') == std::string::npos) return found->pw_uid;
-  return absl::InvalidArgumentError("this host has no user " + Quote(user) +
-                                    "; correct the name, or write \"uid:NUMBER\"");
-}
-
 absl::Status Refuse(const Principal& caller, const char* action, const std::string& group,
                     const GroupRule& rule, const std::string& node) {
   return absl::PermissionDeniedError(
@@ -55,33 +39,6 @@ absl::Status Refuse(const Principal& caller, const char* action, const std::stri
 
 }  // namespace
 
-absl::Status ValidateGlob(const std::string& glob) {
-  if (ValidateName("name", absl::StrReplaceAll(glob, {{"*", "x"}, {"?", "x"}})).ok()) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError(absl::StrCat(
-      Quote(glob), " can match no name; use 1 to ", kMaxNameBytes,
-      " ASCII letters, digits and . _ - : @, with * for any characters and ? for one"));
-}
-
-absl::StatusOr<CallerPattern> ParseCallerPattern(const std::string& text) {
-  const std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits(':', 1));
-  const std::string kind = absl::AsciiStrToLower(absl::StripAsciiWhitespace(parts.first));
-  const std::string value(absl::StripAsciiWhitespace(parts.second));
-  if (kind == "*" && value.empty()) return CallerPattern{};
-  if (uid_t uid = 0; kind == "uid" && absl::SimpleAtoi(value, &uid)) return CallerPattern{uid};
-  if (kind == "user") {
-    RDMAD_ASSIGN_OR_RETURN(const uid_t uid, UidOf(value));
-    return CallerPattern{uid};
-  }
-  if (kind == "cert") {
-    RDMAD_RETURN_IF_ERROR(ValidateGlob(value));
-    return CallerPattern{.certificate = value};
-  }
-  return absl::InvalidArgumentError(
-      Quote(text) + R"( names no caller; write "uid:1000", "user:alice", "cert:front-*" or "*")");
-}
-
 absl::StatusOr<directory::Viewer> GroupRules::Admit(const Principal& caller,
                                                     const std::string& group, bool joins) const {
   const std::shared_ptr<const GroupRule> rule = Find(group);
@@ -90,7 +47,7 @@ absl::StatusOr<directory::Viewer> GroupRules::Admit(const Principal& caller,
   if (rule == nullptr) return viewer;
   viewer.admits = [rule](const std::string& owner) {
     // A certificate's name has no wildcard, so it reads as the pattern for itself.
-    const CallerPattern named = ParseCallerPattern(owner).value_or(CallerPattern());
+    const CallerPattern named = config::ParseCallerPattern(owner).value_or(CallerPattern());
     return Admits(rule->join, {.uid = named.uid, .certificate = named.certificate});
   };
   return viewer;

@@ -10,33 +10,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/config/group_rule.h"
 #include "server/access/principal.h"
 #include "server/directory/viewer.h"
 
 namespace rdmad::access {
 
-// With neither field it matches everybody.
-struct CallerPattern {
-  std::optional<uid_t> uid;
-  std::string certificate;  // A glob.
-
-  friend bool operator==(const CallerPattern&, const CallerPattern&) = default;
-};
-
-// "uid:1000", "user:alice", "cert:front-*" or "*". A user is looked up now.
-absl::StatusOr<CallerPattern> ParseCallerPattern(const std::string& text);
-
-// A name in which * stands for any characters and ? for one.
-absl::Status ValidateGlob(const std::string& glob);
-
-struct GroupRule {
-  std::string name;  // A glob, as are `nodes`.
-  std::vector<CallerPattern> join;
-  std::vector<CallerPattern> watch;
-  std::vector<std::string> nodes = {"*"};
-
-  friend bool operator==(const GroupRule&, const GroupRule&) = default;
-};
+using config::CallerPattern;
+using config::GroupRule;
 
 // The first rule that matches a group decides, and in a group with none each owner is alone. Group
 // names are untrusted. Copies share their rules. Safe from any thread.

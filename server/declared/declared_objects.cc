@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "server/config/text_file.h"
+#include "common/config/text_file.h"
 #include "server/declared/live_objects.h"
 #include "server/ports/ports.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "server/config/entry_index.h"
+#include "common/config/entry_index.h"
 #include "server/declared/live_objects.h"
 
 namespace rdmad::declared {

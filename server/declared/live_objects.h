@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/config/declaration.h"
+#include "common/config/declaration.h"
 #include "server/objects/resources.h"
 
 namespace rdmad::declared {

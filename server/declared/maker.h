@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "server/config/declaration.h"
+#include "common/config/declaration.h"
 #include "server/endpoints/endpoints.h"
 
 namespace rdmad::declared {

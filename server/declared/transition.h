@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "server/config/declaration.h"
+#include "common/config/declaration.h"
 #include "server/declared/maker.h"
 
 namespace rdmad::declared {

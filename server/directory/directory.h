@@ -11,12 +11,13 @@
 
 #include "absl/status/statusor.h"
 #include "common/address/pairing.h"
+#include "common/config/group_rule.h"
 #include "server/directory/relay.h"
 
 namespace rdmad::directory {
 
 // Every daemon joins this group under its node name. Clients may watch it but not join it.
-inline constexpr char kNodesGroup[] = "nodes";
+using config::kNodesGroup;
 inline constexpr size_t kMaxBlobBytes = 1024;
 // For each daemon.
 inline constexpr size_t kMaxJoinedMembers = 1'000'000;

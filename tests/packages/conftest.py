@@ -35,7 +35,7 @@ def folder(scratch):
 
 @pytest.fixture(scope="session")
 def dist(scratch):
-    tool(ROOT / "scripts/package", BUILD, scratch / "dist")
+    tool(ROOT / "deploy/package", BUILD, scratch / "dist")
     return scratch / "dist"
 
 

@@ -8,7 +8,7 @@ import pytest
 from harness import ROOT
 from installing import HERE, as_user, cmake_build, pkg_config, tool
 
-ECHO = ROOT / "examples/cpp/echo.cc"
+ECHO = ROOT / "sdk/examples/cpp/echo.cc"
 ANSWER = "cache says: hello, front\n"
 PUBLIC_HEADERS = sorted(path.name for path in ROOT.glob("sdk/cpp/include/rdmad/*.h"))
 

@@ -8,7 +8,7 @@ import pytest
 from harness import ROOT
 from installing import as_user
 
-SOURCES = [path for top in ("examples", "sdk", "tests/packages") for suffix in ("c", "cc", "h")
+SOURCES = [path for top in ("sdk", "tests/packages") for suffix in ("c", "cc", "h")
            for path in (ROOT / top).rglob(f"*.{suffix}")]
 
 

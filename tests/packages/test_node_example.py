@@ -8,7 +8,7 @@ import pytest
 from harness import ROOT, Process
 from installing import UNPRIVILEGED, tool, user_environment
 
-EXAMPLE = ROOT / "examples/node"
+EXAMPLE = ROOT / "sdk/examples/node"
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ def installed(request):
 
 @pytest.mark.parametrize("example", ["echo.py", "echo_asyncio.py"])
 def test_an_example(installed, example, folder, daemon):
-    program = shutil.copy(ROOT / "examples/python" / example, folder)
+    program = shutil.copy(ROOT / "sdk/examples/python" / example, folder)
     assert as_user(daemon, installed, program) == "cache says: hello, front\n"
 
 

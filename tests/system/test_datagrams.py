@@ -180,4 +180,4 @@ def test_a_killed_client_loses_its_own_objects_and_nothing_else(alpha, beta, pat
 def test_the_sdk_example_runs_and_is_the_one_in_the_manual(alpha):
     environment = os.environ | {"RDMAD_RUN_DIR": str(alpha.run_dir)}
     assert succeeded(run("rdmad_example_echo", env=environment)) == "cache says: hello, front\n"
-    assert (ROOT / "examples/cpp/echo.cc").read_text() in (ROOT / "docs/sdk.md").read_text()
+    assert (ROOT / "sdk/examples/cpp/echo.cc").read_text() in (ROOT / "docs/sdk.md").read_text()

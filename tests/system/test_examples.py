@@ -1,4 +1,4 @@
-"""The programs of examples/cpp. test_datagrams.py runs echo."""
+"""The programs of sdk/examples/cpp. test_datagrams.py runs echo."""
 
 import os
 import select

@@ -123,7 +123,7 @@ def test_an_idle_engine_parks_every_queue_and_sleeps(start_daemon):
 
 
 def test_the_demo_runs_and_cleans_up():
-    demo = subprocess.run([ROOT / "scripts/demo", *filter(None, [TEST_DEVICE])], text=True,
+    demo = subprocess.run([ROOT / "tests/scripts/demo", *filter(None, [TEST_DEVICE])], text=True,
                           env=os.environ | {"RDMAD_BIN": str(BIN)},
                           capture_output=True, timeout=4 * TIMEOUT)
     assert demo.returncode == 0, demo.stdout + demo.stderr

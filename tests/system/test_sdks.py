@@ -56,7 +56,7 @@ def test_the_c_example(alpha, start):
 
 
 @pytest.mark.parametrize("server", [
-    [BIN / "rdmad_example_echo_server"], [*PYTHON, ROOT / "examples/python/echo_server.py"]],
+    [BIN / "rdmad_example_echo_server"], [*PYTHON, ROOT / "sdk/examples/python/echo_server.py"]],
     ids=["C++", "Python"])
 @pytest.mark.parametrize("program", [CLIENT, pytest.param(BURST, marks=pytest.mark.host_only)],
                          ids=["beside one that never reads", "a burst that fills its window"])

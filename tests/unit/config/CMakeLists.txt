@@ -1,1 +1,1 @@
-rdmad_unit_test(config_test rdmad_config)
+rdmad_unit_test(config_test rdmad_access)

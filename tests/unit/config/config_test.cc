@@ -1,4 +1,4 @@
-#include "server/config/config.h"
+#include "common/config/config.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "absl/strings/str_replace.h"
-#include "server/config/text_file.h"
+#include "common/config/text_file.h"
 
 namespace rdmad::config {
 namespace {
@@ -59,12 +59,12 @@ TEST(Config, ReadsVersion1) {
                                     {"etcd_prefix", {"/cluster-a/"}},
                                     {"etcd_tls_dir", {RDMAD_TEST_DATA "/config/../etcd"}}}));
   EXPECT_THAT(config.settings.at("lease").origin, HasSubstr("line 8, key \"lease\""));
-  const access::GroupRule train{.name = "train-*",
+  const config::GroupRule train{.name = "train-*",
                                 .join = {{.uid = 1000}, {.uid = 0}},
                                 .watch = {{.certificate = "front-*"}},
                                 .nodes = {"gpu-??", "head"}};
-  const access::GroupRule nodes{.name = "nodes", .watch = {access::CallerPattern()}};
-  EXPECT_THAT(config.groups, ElementsAre(train, nodes, access::GroupRule{.name = "*"}));
+  const config::GroupRule nodes{.name = "nodes", .watch = {config::CallerPattern()}};
+  EXPECT_THAT(config.groups, ElementsAre(train, nodes, config::GroupRule{.name = "*"}));
 }
 
 TEST(Config, ReadsTheSameAsWindowsSavesIt) {
@@ -91,7 +91,7 @@ TEST(Config, TakesValuesAsPeopleTypeThem) {
                    {"cpus", {"2,4-5"}},
                    {"spin", {"1000"}},
                    {"directory", {"unix:" + testing::TempDir() + "a/admin.sock"}}}));
-  EXPECT_THAT(config.groups.at(0).join, ElementsAre(access::CallerPattern{.uid = 7}));
+  EXPECT_THAT(config.groups.at(0).join, ElementsAre(config::CallerPattern{.uid = 7}));
 }
 
 TEST(Config, AnErrorNamesTheLineTheKeyAndTheRemedy) {

@@ -1,2 +1,1 @@
-rdmad_unit_test(resources_test rdmad_endpoints rdmad_embedded rdmad_verbs rdmad_test_support)
-target_sources(resources_test PRIVATE ${PROJECT_SOURCE_DIR}/server/device_selection.cc)
+rdmad_unit_test(resources_test rdmad_endpoints rdmad_embedded rdmad_selection rdmad_test_support)

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "server/device_selection.h"
+#include "dataplane/device/selection/selection.h"
 #include "tests/unit/resources/host.h"
 
 namespace rdmad::resources {
@@ -264,7 +264,7 @@ class DeviceSelection : public ::testing::Test {
   // A "!" marks a device that must open.
   std::vector<std::string> Select(const std::vector<std::string>& specs) {
     std::vector<std::string> names;
-    for (const auto& each : Must(server::SelectDevices(specs, ports_))) {
+    for (const auto& each : Must(device::SelectDevices(specs, ports_))) {
       const std::string port = each.verbs.name + ":" + std::to_string(each.verbs.port);
       names.push_back((each.soft.empty() ? port : each.soft) +
                       (each.netdev.empty() ? "" : "@" + each.netdev) + (each.named ? "!" : ""));
@@ -296,20 +296,20 @@ TEST_F(DeviceSelection, APatternTakesThePortsThatAreLeft) {
   EXPECT_THAT(Select({"mlx4_*"}), ElementsAre("mlx4_0:1", "mlx4_0:2"));
   EXPECT_THAT(Select({"rxe0", "*:1", "r*"}), ElementsAre("rxe0:1!", "mlx4_0:1"));
   EXPECT_THAT(Select({"netdev=eth1.*"}), ElementsAre("mlx4_0:1@eth1.7"));
-  EXPECT_TRUE(Fails(server::SelectDevices({"r*", "r*"}, ports_), Code::kInvalidArgument, "twice"));
+  EXPECT_TRUE(Fails(device::SelectDevices({"r*", "r*"}, ports_), Code::kInvalidArgument, "twice"));
   EXPECT_TRUE(
-      Fails(server::SelectDevices({"r*", "rxe0"}, ports_), Code::kInvalidArgument, "twice"));
+      Fails(device::SelectDevices({"r*", "rxe0"}, ports_), Code::kInvalidArgument, "twice"));
 }
 
 TEST_F(DeviceSelection, ASubnetTakesThePortsThatHaveAnAddressThere) {
   ports_.push_back({"rxe1", 1, {"lo"}});
   EXPECT_THAT(Select({"subnet=127.0.0.0/8"}), ElementsAre("rxe1:1"));
   EXPECT_THAT(Select({"soft:subnet=127.0.0.0/8,rail=a"}), ElementsAre("127.0.0.1!"));
-  EXPECT_TRUE(Fails(server::SelectDevices({"subnet=127.9.0.0/16"}, ports_), Code::kNotFound,
+  EXPECT_TRUE(Fails(device::SelectDevices({"subnet=127.9.0.0/16"}, ports_), Code::kNotFound,
                     "no interface"));
   for (const char* spec : {"subnet=127.0.0.0", "subnet=127.0.0.0/33", "subnet=lo/8"}) {
     EXPECT_TRUE(
-        Fails(server::SelectDevices({spec}, ports_), Code::kInvalidArgument, "10.1.0.0/16"));
+        Fails(device::SelectDevices({spec}, ports_), Code::kInvalidArgument, "10.1.0.0/16"));
   }
 }
 
@@ -320,20 +320,20 @@ TEST_F(DeviceSelection, TakesAPciAddressOrGuidAsToolsPrintIt) {
   std::ofstream(sysfs / "rxe0/node_guid") << "0c42:a103:0012:3456\n";
   for (const char* spec :
        {"pci=0000:3b:00.1", "PCI=3B:00.1", "guid=0c42:a103:0012:3456", "guid=0x0C42A10300123456"}) {
-    const auto selected = Must(server::SelectDevices({spec}, ports_, sysfs));
+    const auto selected = Must(device::SelectDevices({spec}, ports_, sysfs));
     ASSERT_EQ(selected.size(), 1);
     EXPECT_EQ(selected[0].verbs.name, "rxe0");
   }
-  EXPECT_FALSE(server::SelectDevices({"pci=3b:00.0"}, ports_, sysfs).ok());
+  EXPECT_FALSE(device::SelectDevices({"pci=3b:00.0"}, ports_, sysfs).ok());
   std::filesystem::remove_all(sysfs);
 }
 
 TEST_F(DeviceSelection, RefusesWhatMatchesNothingOrTwice) {
   for (const char* spec : {"mlx4_0:3", "soft:", "netdev=eth9", ""}) {
-    EXPECT_TRUE(Fails(server::SelectDevices({spec}, ports_), Code::kNotFound, "rxe0:1 (eth2)"));
+    EXPECT_TRUE(Fails(device::SelectDevices({spec}, ports_), Code::kNotFound, "rxe0:1 (eth2)"));
   }
-  EXPECT_TRUE(Fails(server::SelectDevices({"rxe0"}, {}), Code::kNotFound, "has none"));
-  EXPECT_TRUE(Fails(server::SelectDevices({"mlx4_0", "netdev=eth1"}, ports_),
+  EXPECT_TRUE(Fails(device::SelectDevices({"rxe0"}, {}), Code::kNotFound, "has none"));
+  EXPECT_TRUE(Fails(device::SelectDevices({"mlx4_0", "netdev=eth1"}, ports_),
                     Code::kInvalidArgument, "twice"));
 }
 

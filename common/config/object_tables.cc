@@ -1,13 +1,13 @@
-#include "server/config/object_tables.h"
+#include "common/config/object_tables.h"
 
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "server/config/entry_index.h"
-#include "server/config/object_values.h"
-#include "server/config/text_file.h"
+#include "common/config/entry_index.h"
+#include "common/config/object_values.h"
+#include "common/config/text_file.h"
 
 namespace rdmad::config {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/config/entry_index.h"
+#include "common/config/entry_index.h"
 
 #include "common/base/text.h"
 

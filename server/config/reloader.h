@@ -5,10 +5,10 @@
 #include <mutex>
 #include <thread>
 
+#include "server/config/options.h"
 #include "server/declared/declared_objects.h"
 #include "server/monitor/event_log.h"
 #include "server/monitor/metrics.h"
-#include "server/options.h"
 #include "server/rpc/services.h"
 
 namespace rdmad::server {

@@ -1,4 +1,4 @@
-#include "server/reloader.h"
+#include "server/config/reloader.h"
 
 #include <pthread.h>
 #include <spdlog/spdlog.h>

@@ -1,4 +1,4 @@
-#include "server/config/text_file.h"
+#include "common/config/text_file.h"
 
 #include <algorithm>
 #include <array>

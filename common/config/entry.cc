@@ -1,4 +1,4 @@
-#include "server/config/entry.h"
+#include "common/config/entry.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
-#include "server/config/text_file.h"
+#include "common/config/text_file.h"
 
 namespace rdmad::config {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/config/declaration.h"
+#include "common/config/declaration.h"
 
 #include <algorithm>
 

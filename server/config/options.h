@@ -8,11 +8,11 @@
 #include <variant>
 #include <vector>
 
+#include "common/config/config.h"
 #include "common/os/spin_wait.h"
 #include "common/tls/connection.h"
 #include "dataplane/device/device.h"
 #include "server/access/group_rules.h"
-#include "server/config/config.h"
 #include "server/ports/limits.h"
 
 namespace rdmad::server {

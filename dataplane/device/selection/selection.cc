@@ -1,4 +1,4 @@
-#include "server/device_selection.h"
+#include "dataplane/device/selection/selection.h"
 
 #include <fnmatch.h>
 
@@ -17,16 +17,14 @@
 #include "common/base/text.h"
 #include "dataplane/device/interfaces.h"
 
-namespace rdmad::server {
+namespace rdmad::device {
 namespace {
 
 using Selection = std::vector<SelectedDevice>;
 
 constexpr char kDefaultSoftAddress[] = "127.0.0.1";
 
-std::string NameOf(const device::VerbsPort& port) {
-  return absl::StrCat(port.name, ":", port.port);
-}
+std::string NameOf(const VerbsPort& port) { return absl::StrCat(port.name, ":", port.port); }
 
 // What follows `prefix`, in any letter case; nullopt if it is not there.
 std::optional<std::string> After(const std::string& spec, absl::string_view prefix) {
@@ -50,9 +48,9 @@ absl::StatusOr<std::string> TakeRail(std::string& spec) {
   return absl::AsciiStrToLower(*label);
 }
 
-absl::Status NoMatch(const std::string& spec, const std::vector<device::VerbsPort>& ports) {
+absl::Status NoMatch(const std::string& spec, const std::vector<VerbsPort>& ports) {
   std::vector<std::string> names;
-  for (const device::VerbsPort& port : ports) {
+  for (const VerbsPort& port : ports) {
     const std::string netdevs = absl::StrJoin(port.netdevs, ", ");
     names.push_back(NameOf(port) + (netdevs.empty() ? "" : " (" + netdevs + ")"));
   }
@@ -78,9 +76,9 @@ absl::StatusOr<Subnet> ParseSubnet(const std::string& text) {
 }
 
 // Never empty.
-absl::StatusOr<std::vector<device::InterfaceAddress>> AddressesIn(const Subnet& subnet,
-                                                                  const std::string& text) {
-  RDMAD_ASSIGN_OR_RETURN(auto addresses, device::ListInterfaceAddresses());
+absl::StatusOr<std::vector<InterfaceAddress>> AddressesIn(const Subnet& subnet,
+                                                          const std::string& text) {
+  RDMAD_ASSIGN_OR_RETURN(auto addresses, ListInterfaceAddresses());
   std::erase_if(addresses, [&](const auto& address) { return !subnet.Contains(address.gid); });
   if (!addresses.empty()) return addresses;
   return absl::NotFoundError("no interface of this host has an address in " + Quote(text) +
@@ -97,11 +95,11 @@ absl::StatusOr<Selection> MatchSoft(const std::string& where) {
 }
 
 absl::StatusOr<Selection> MatchSubnet(const std::string& text,
-                                      const std::vector<device::VerbsPort>& ports) {
+                                      const std::vector<VerbsPort>& ports) {
   RDMAD_ASSIGN_OR_RETURN(const Subnet subnet, ParseSubnet(text));
   RDMAD_ASSIGN_OR_RETURN(const auto addresses, AddressesIn(subnet, text));
   Selection matches;
-  for (const device::VerbsPort& port : ports) {
+  for (const VerbsPort& port : ports) {
     if (std::any_of(addresses.begin(), addresses.end(), [&](const auto& address) {
           return std::count(port.netdevs.begin(), port.netdevs.end(), address.netdev) != 0;
         })) {
@@ -132,8 +130,7 @@ bool HasNodeGuid(const std::filesystem::path& folder, const std::string& guid) {
   return std::ifstream(folder / "node_guid") >> own && digits(own) == digits(guid);
 }
 
-absl::StatusOr<Selection> MatchSpec(const std::string& spec,
-                                    const std::vector<device::VerbsPort>& ports,
+absl::StatusOr<Selection> MatchSpec(const std::string& spec, const std::vector<VerbsPort>& ports,
                                     const std::filesystem::path& sysfs) {
   if (const auto soft = After(spec, "soft:")) return MatchSoft(*soft);
   if (const auto subnet = After(spec, "subnet=")) return MatchSubnet(*subnet, ports);
@@ -141,7 +138,7 @@ absl::StatusOr<Selection> MatchSpec(const std::string& spec,
   const std::optional<std::string> pci = After(spec, "pci=");
   const std::optional<std::string> guid = After(spec, "guid=");
   Selection matches;
-  for (const device::VerbsPort& port : ports) {
+  for (const VerbsPort& port : ports) {
     if (netdev) {
       const auto found = std::find_if(port.netdevs.begin(), port.netdevs.end(),
                                       [&](const auto& name) { return FitsGlob(*netdev, name); });
@@ -162,12 +159,12 @@ bool IsPattern(const std::string& spec) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<SelectedDevice>> SelectDevices(
-    const std::vector<std::string>& specs, const std::vector<device::VerbsPort>& ports,
-    const std::filesystem::path& sysfs) {
+absl::StatusOr<std::vector<SelectedDevice>> SelectDevices(const std::vector<std::string>& specs,
+                                                          const std::vector<VerbsPort>& ports,
+                                                          const std::filesystem::path& sysfs) {
   Selection selected;
   if (specs.empty()) {
-    for (const device::VerbsPort& port : ports) selected.push_back({.verbs = port});
+    for (const VerbsPort& port : ports) selected.push_back({.verbs = port});
     if (ports.empty()) selected.push_back({.soft = kDefaultSoftAddress, .named = true});
     return selected;
   }
@@ -195,4 +192,4 @@ absl::StatusOr<std::vector<SelectedDevice>> SelectDevices(
   return selected;
 }
 
-}  // namespace rdmad::server
+}  // namespace rdmad::device

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "server/config/declaration.h"
-#include "server/config/entry.h"
+#include "common/config/declaration.h"
+#include "common/config/entry.h"
 
 namespace rdmad::config {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/access/group_rules.h"
-#include "server/config/declaration.h"
+#include "common/config/declaration.h"
+#include "common/config/group_rule.h"
 
 namespace rdmad::config {
 
@@ -23,7 +23,7 @@ struct Setting {
 
 struct Config {
   std::map<std::string, Setting> settings;  // By key.
-  std::vector<access::GroupRule> groups;
+  std::vector<GroupRule> groups;
   Declarations objects;
 };
 

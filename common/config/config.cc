@@ -1,4 +1,4 @@
-#include "server/config/config.h"
+#include "common/config/config.h"
 
 #include <toml++/toml.h>
 
@@ -10,10 +10,9 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "server/config/entry.h"
-#include "server/config/object_tables.h"
-#include "server/config/text_file.h"
-#include "server/directory/directory.h"
+#include "common/config/entry.h"
+#include "common/config/object_tables.h"
+#include "common/config/text_file.h"
 
 namespace rdmad::config {
 namespace {
@@ -62,22 +61,22 @@ absl::StatusOr<Setting> ReadSetting(const Entry& entry, Kind kind) {
 
 absl::StatusOr<std::string> ReadGlob(const Entry& entry) {
   RDMAD_ASSIGN_OR_RETURN(std::string glob, entry.Text());
-  RDMAD_RETURN_IF_ERROR(entry.Locate(access::ValidateGlob(glob)));
+  RDMAD_RETURN_IF_ERROR(entry.Locate(ValidateGlob(glob)));
   return glob;
 }
 
-absl::Status ReadCallers(const Entry& entry, std::vector<access::CallerPattern>& callers) {
+absl::Status ReadCallers(const Entry& entry, std::vector<CallerPattern>& callers) {
   for (const Entry& item : entry.Items()) {
     if (item.value().is_integer()) return item.Error("write a user's number as \"uid:NUMBER\"");
     RDMAD_ASSIGN_OR_RETURN(const std::string text, item.Text());
-    const absl::StatusOr<access::CallerPattern> caller = access::ParseCallerPattern(text);
+    const absl::StatusOr<CallerPattern> caller = ParseCallerPattern(text);
     RDMAD_RETURN_IF_ERROR(item.Locate(caller.status()));
     callers.push_back(*caller);
   }
   return absl::OkStatus();
 }
 
-absl::Status ReadRuleField(const Entry& field, access::GroupRule& rule) {
+absl::Status ReadRuleField(const Entry& field, GroupRule& rule) {
   if (field.key() == "join") return ReadCallers(field, rule.join);
   if (field.key() == "watch") return ReadCallers(field, rule.watch);
   if (field.key() == "name") {
@@ -95,19 +94,19 @@ absl::Status ReadRuleField(const Entry& field, access::GroupRule& rule) {
                      SuggestInTable(field.key(), {"name", "join", "watch", "nodes"}));
 }
 
-absl::StatusOr<std::vector<access::GroupRule>> ReadRules(const Entry& groups) {
+absl::StatusOr<std::vector<GroupRule>> ReadRules(const Entry& groups) {
   constexpr char kShape[] = "this takes a list of rules; start each with the line [[groups]]";
   if (!groups.value().is_array()) return groups.Error(kShape);
-  std::vector<access::GroupRule> rules;
+  std::vector<GroupRule> rules;
   for (const Entry& item : groups.Items()) {
     if (!item.value().is_table()) return item.Error(kShape);
     if (rules.size() == kMaxRules) {
       return item.Error(absl::StrCat("more than ", kMaxRules, " rules; merge some with globs"));
     }
-    access::GroupRule& rule = rules.emplace_back();
+    GroupRule& rule = rules.emplace_back();
     for (const Entry& field : item.Fields()) RDMAD_RETURN_IF_ERROR(ReadRuleField(field, rule));
     if (rule.name.empty()) return item.Error("the rule has no name; add name = \"GROUP\"");
-    if (rule.name == directory::kNodesGroup && rule.nodes != access::GroupRule().nodes) {
+    if (rule.name == kNodesGroup && rule.nodes != GroupRule().nodes) {
       return item.Error("every node is in the group \"nodes\"; remove `nodes` from this rule");
     }
   }

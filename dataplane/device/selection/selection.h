@@ -7,7 +7,7 @@
 
 #include "dataplane/device/verbs/verbs_device.h"
 
-namespace rdmad::server {
+namespace rdmad::device {
 
 struct Subnet {
   bool Contains(const Gid& gid) const {
@@ -19,10 +19,10 @@ struct Subnet {
 };
 
 struct SelectedDevice {
-  std::string soft;         // An address or interface; empty for a verbs port.
-  device::VerbsPort verbs;  // May be unusable.
-  std::string netdev;       // Set if it was selected by interface.
-  bool named = false;       // The operator asked for this very one, so it must open.
+  std::string soft;    // An address or interface; empty for a verbs port.
+  VerbsPort verbs;     // May be unusable.
+  std::string netdev;  // Set if it was selected by interface.
+  bool named = false;  // The operator asked for this very one, so it must open.
   std::string rail;
   std::optional<Subnet> subnet;  // If set, only the GIDs in it may be used.
 };
@@ -31,7 +31,7 @@ struct SelectedDevice {
 // has no RDMA device gets the soft one, so that it never hides a broken adapter. A glob or a subnet
 // takes the ports that no earlier value has.
 absl::StatusOr<std::vector<SelectedDevice>> SelectDevices(
-    const std::vector<std::string>& specs, const std::vector<device::VerbsPort>& ports,
+    const std::vector<std::string>& specs, const std::vector<VerbsPort>& ports,
     const std::filesystem::path& sysfs = "/sys/class/infiniband");
 
-}  // namespace rdmad::server
+}  // namespace rdmad::device

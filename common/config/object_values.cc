@@ -1,4 +1,4 @@
-#include "server/config/object_values.h"
+#include "common/config/object_values.h"
 
 #include <algorithm>
 #include <bit>

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "server/config/declaration.h"
-#include "server/config/entry.h"
+#include "common/config/declaration.h"
+#include "common/config/entry.h"
 
 namespace rdmad::config {
 

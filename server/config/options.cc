@@ -1,4 +1,4 @@
-#include "server/options.h"
+#include "server/config/options.h"
 
 #include <unistd.h>
 
@@ -17,11 +17,11 @@
 #include "common/address/gid.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/config/config.h"
 #include "common/os/cpus.h"
 #include "common/os/run_directory.h"
+#include "dataplane/device/selection/selection.h"
 #include "server/certificates.h"
-#include "server/config/config.h"
-#include "server/device_selection.h"
 #include "server/directory/etcd/urls.h"
 #include "server/logging.h"
 #include "server/ports/ports.h"
@@ -150,10 +150,10 @@ absl::Status ReadEngineSettings(const Settings& settings, Options& options) {
 
 // Ports come and go, but a rail that `devices` does not name never will.
 absl::Status CheckRails(const config::Declarations& objects,
-                        const std::vector<SelectedDevice>& selection) {
+                        const std::vector<device::SelectedDevice>& selection) {
   for (const auto& [id, object] : objects) {
     const std::string device = object.Text("device");
-    const auto on_rail = [&](const SelectedDevice& each) {
+    const auto on_rail = [&](const device::SelectedDevice& each) {
       return resources::NamesRail(device, each.rail);
     };
     if (absl::StartsWithIgnoreCase(device, "rail=") &&
@@ -166,11 +166,11 @@ absl::Status CheckRails(const config::Declarations& objects,
 }
 
 absl::Status CheckDevices(const Settings& settings, const Options& options) {
-  const auto selection = SelectDevices(options.devices, device::ListVerbsPorts());
+  const auto selection = device::SelectDevices(options.devices, device::ListVerbsPorts());
   if (!selection.ok()) {
     return settings.Blame("devices", absl::FailedPreconditionError(selection.status().message()));
   }
-  for (const SelectedDevice& each : *selection) {
+  for (const device::SelectedDevice& each : *selection) {
     if (each.soft.empty() || options.link != device::LinkMode::kRc) continue;
     return settings.Blame("link",
                           absl::InvalidArgumentError("--link rc needs an RDMA device, and " +
