@@ -6,7 +6,7 @@ std::vector<CertificateMonitor> MonitorCertificates(const Options& options) {
   std::vector<CertificateMonitor> monitors;
   if (options.tls != nullptr) {
     CertificateMonitor::Demands demands{.daemon_role = true};
-    if (options.dials_holder) demands.node = options.node;
+    if (options.dials_directory) demands.node = options.node;
     monitors.emplace_back(options.tls, demands);
   }
   if (options.etcd_tls != nullptr && options.etcd_tls != options.tls) {

@@ -15,7 +15,7 @@ absl::StatusOr<std::shared_ptr<tls::WatchedFiles>> WatchTlsDirectory(const std::
 // Fails unless the certificate has the role of a node or an admin.
 absl::StatusOr<tls::Identity> DaemonIdentity(tls::WatchedFiles& files);
 
-// The holder of the directory lets a node certificate register under its own name only.
+// The directory server lets a node certificate register under its own name only.
 absl::Status CheckCertifiedName(const tls::Identity& identity, const std::string& node);
 
 // Follows one TLS directory for the log and for `rdmactl status`.

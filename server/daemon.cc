@@ -59,7 +59,7 @@ absl::Status Announce(endpoints::Node& node, absl::Status& last) {
   return absl::OkStatus();
 }
 
-absl::Status FollowPorts(os::Poller& events, resources::Resources& manager,
+absl::Status FollowPorts(os::Poller& events, resources::Resources& resources,
                          const directory::Directory& directory, endpoints::Node& node,
                          absl::Status& announced, std::vector<CertificateMonitor>& certificates,
                          Supervision& supervision, monitor::Monitor& observer) {
@@ -69,7 +69,7 @@ absl::Status FollowPorts(os::Poller& events, resources::Resources& manager,
       if (event.data.u64 == kStopTag) return absl::OkStatus();
     }
     for (CertificateMonitor& monitor : certificates) monitor.Poll();
-    unsettled = manager.ports().RefreshPorts();
+    unsettled = resources.ports().RefreshPorts();
     observer.Poll();
     supervision.ShowStatus(directory.health());
     // While the directory is away, only its own back-off tries to reach it.
@@ -99,21 +99,21 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   directory::Directory& directory = host->directory();
   const std::vector<int> cpus =
       options.cpus.empty() ? std::vector{DefaultCpu(selection.front())} : options.cpus;
-  RDMAD_ASSIGN_OR_RETURN(const auto manager,
+  RDMAD_ASSIGN_OR_RETURN(const auto resources,
                          resources::Resources::Start(cpus, options.spin, options.limits));
-  RDMAD_RETURN_IF_ERROR(OpenPorts(selection, options.link, *manager, events, kPortTag));
-  if (options.reaches_other_hosts) WarnIfOnlyLoopback(manager->ports().ListPorts());
+  RDMAD_RETURN_IF_ERROR(OpenPorts(selection, options.link, *resources, events, kPortTag));
+  if (options.reaches_other_hosts) WarnIfOnlyLoopback(resources->ports().ListPorts());
 
   const auto secret =
       directory.ShareSecret(resources::Keyring::NewSecret(),
-                            std::bind_front(&resources::Keyring::Adopt, &manager->keyring()));
-  endpoints::Memberships memberships(directory, rules, manager->accounts());
-  endpoints::Owners owners(*manager, memberships);
-  endpoints::Endpoints endpoints(*manager, directory, rules, memberships);
-  endpoints::Benchmarks benchmarks(*manager, endpoints, directory);
+                            std::bind_front(&resources::Keyring::Adopt, &resources->keyring()));
+  endpoints::Memberships memberships(directory, rules, resources->accounts());
+  endpoints::Owners owners(*resources, memberships);
+  endpoints::Endpoints endpoints(*resources, directory, rules, memberships);
+  endpoints::Benchmarks benchmarks(*resources, endpoints, directory);
   peer_rpc::PeerRpc peers(directory);
-  const auto probes = fabric::ServeProbes(*manager, endpoints, directory, peers);
-  endpoints::Node node(options.node, *manager, endpoints, directory);
+  const auto probes = fabric::ServeProbes(*resources, endpoints, directory, peers);
+  endpoints::Node node(options.node, *resources, endpoints, directory);
   absl::Status announced = directory.health();
   if (announced.ok()) {
     RDMAD_RETURN_IF_ERROR(Announce(node, announced));
@@ -122,13 +122,14 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
                  Quote(location));
   }
 
-  monitor::Monitor observer(*manager, directory, [&] { return ObserveCertificates(certificates); });
+  monitor::Monitor observer(*resources, directory,
+                            [&] { return ObserveCertificates(certificates); });
   rpc::LongCalls watches(
       {rpc::kMaxWatchStreams,
        "Watch and Wait calls, its limit; end some, or follow the group with an address vector",
-       &manager->accounts()});
+       &resources->accounts()});
   Reloader reloader(
-      options, rules, *manager, endpoints, observer.events(),
+      options, rules, *resources, endpoints, observer.events(),
       [&](const std::string& at) { return ServeMetrics(at, options.node, observer); },
       [&] {
         endpoints.ApplyRules();
@@ -148,7 +149,7 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
        .certificates = [&] { return ExamineCertificates(certificates); },
        .rules = [&] { return rules.Current(); },
        .config_problem = [&](bool with_cause) { return reloader.Problem(with_cause); }},
-      *manager, directory, peers);
+      *resources, directory, peers);
 
   const std::string& folder = options.run_directory;
   const absl::Cleanup remove_sockets = [&] {
@@ -158,8 +159,8 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   };
   RDMAD_ASSIGN_OR_RETURN(
       const auto attach,
-      rpc::AttachServer::Start(folder + os::kAttachSocket, owners, {*manager, endpoints},
-                               rpc::MaxConnections(manager->accounts())));
+      rpc::AttachServer::Start(folder + os::kAttachSocket, owners, {*resources, endpoints},
+                               rpc::MaxConnections(resources->accounts())));
   RDMAD_RETURN_IF_ERROR(OpenToGroup(folder + os::kAttachSocket));
 
   runtime::EventLoop gateway_loop("rdmad-gateway");  // Its copies must hold up no timer.
@@ -179,7 +180,7 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
       .watches = watches,
       .sessions = sessions,
       .renewals = renewals,
-      .manager = *manager,
+      .resources = *resources,
       .directory = directory,
       .memberships = memberships,
       .owners = owners,
@@ -188,7 +189,7 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
       .monitor = &observer,
       .examiner = &examiner,
       .peers = peers,
-      .gateway = {exchanges, manager->accounts(),
+      .gateway = {exchanges, resources->accounts(),
                   std::bind_front(&rpc::AttachServer::Connect, attach.get())}};
   std::unique_ptr<rpc::GrpcServer> tcp;
   if (options.listen) {
@@ -206,10 +207,12 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
 
   spdlog::info("node {} is ready in {}, with engines on CPU {}", options.node, Quote(folder),
                absl::StrJoin(cpus, ","));
-  Supervision supervision(options.node, *manager, directory.health());
+  Supervision supervision(options.node, *resources, directory.health());
   // Endpoints that end from then on do so with the daemon, and not because their clients have.
-  const absl::Cleanup begin_stop = [&] { manager->engines().PostToAll(&engine::Loop::BeginStop); };
-  RDMAD_RETURN_IF_ERROR(FollowPorts(events, *manager, directory, node, announced, certificates,
+  const absl::Cleanup begin_stop = [&] {
+    resources->engines().PostToAll(&engine::Loop::BeginStop);
+  };
+  RDMAD_RETURN_IF_ERROR(FollowPorts(events, *resources, directory, node, announced, certificates,
                                     supervision, observer));
   spdlog::info("stopping");
   return absl::OkStatus();

@@ -37,15 +37,15 @@ bool IsOnThisHost(const Gid& address) {
 }  // namespace
 
 bool DirectoryIsOwnAddress(const Options& options) {
-  if (!options.dials_holder || !options.listen) return false;
+  if (!options.dials_directory || !options.listen) return false;
   const auto location = rpc::ParseDirectoryLocation(options.directory);
   if (!location.ok() || location->address.port != options.listen->port) return false;
-  const std::string& holder = location->address.host;
+  const std::string& server = location->address.host;
   const std::string& own = options.listen->host;
   const bool everywhere = own == "0.0.0.0" || own == "::";
-  // Names come first, so that the holder starts as such even while DNS is down.
-  if (absl::EqualsIgnoreCase(holder, everywhere ? options.node : own)) return true;
-  const std::vector<Gid> targets = AddressesOfHost(holder);
+  // Names come first, so that the server starts as such even while DNS is down.
+  if (absl::EqualsIgnoreCase(server, everywhere ? options.node : own)) return true;
+  const std::vector<Gid> targets = AddressesOfHost(server);
   if (everywhere) return std::any_of(targets.begin(), targets.end(), IsOnThisHost);
   const std::vector<Gid> bound = AddressesOfHost(own);
   return std::find_first_of(targets.begin(), targets.end(), bound.begin(), bound.end()) !=

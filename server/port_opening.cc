@@ -30,16 +30,16 @@ int DefaultCpu(const device::SelectedDevice& device) {
 }
 
 absl::Status OpenPorts(const std::vector<device::SelectedDevice>& selection, device::LinkMode link,
-                       resources::Resources& manager, os::Poller& events, uint64_t tag) {
+                       resources::Resources& resources, os::Poller& events, uint64_t tag) {
   absl::Status first_problem;
   bool any_open = false;
   for (const device::SelectedDevice& selected : selection) {
-    auto device = Open(selected, manager.engine_counters(), link);
+    auto device = Open(selected, resources.engine_counters(), link);
     if (!device.ok()) {
       if (selected.named) return device.status();
       first_problem.Update(device.status());
       const device::VerbsPort& port = selected.verbs;
-      manager.ports().AddUnusablePort(
+      resources.ports().AddUnusablePort(
           {.name = port.name, .port = port.port, .kind = "verbs", .numa_node = port.numa_node},
           device.status());
       continue;
@@ -51,10 +51,10 @@ absl::Status OpenPorts(const std::vector<device::SelectedDevice>& selection, dev
     resources::GidFilter filter;
     if (selected.subnet) filter = std::bind_front(&device::Subnet::Contains, *selected.subnet);
     RDMAD_RETURN_IF_ERROR(
-        manager.ports().AddPort(*std::move(device), selected.netdev, selected.rail, filter));
+        resources.ports().AddPort(*std::move(device), selected.netdev, selected.rail, filter));
   }
   if (!any_open) return first_problem;
-  for (const resources::PortReport& port : manager.ports().ListPorts()) {
+  for (const resources::PortReport& port : resources.ports().ListPorts()) {
     if (port.problem.ok()) {
       spdlog::info("using {} ({} device, {}), MTU {}", resources::PortName(port.info),
                    port.info.kind, port.info.hardware ? "hardware" : "software", port.state.mtu);

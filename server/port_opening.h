@@ -1,4 +1,4 @@
-// From the ports that were selected to ports that the manager uses.
+// From the ports that were selected to ports that are in use.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ int DefaultCpu(const device::SelectedDevice& device);
 // Fails if a port that was named does not open, or none does. `events` reports `tag` when one
 // changes.
 absl::Status OpenPorts(const std::vector<device::SelectedDevice>& selection, device::LinkMode link,
-                       resources::Resources& manager, os::Poller& events, uint64_t tag);
+                       resources::Resources& resources, os::Poller& events, uint64_t tag);
 
 void WarnIfOnlyLoopback(const std::vector<resources::PortReport>& ports);
 

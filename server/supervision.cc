@@ -10,8 +10,8 @@
 
 namespace rdmad::server {
 
-Watchdog::Watchdog(resources::Resources& manager, std::chrono::microseconds timeout)
-    : manager_(manager), timeout_(timeout), thread_(&Watchdog::Feed, this) {}
+Watchdog::Watchdog(resources::Resources& resources, std::chrono::microseconds timeout)
+    : resources_(resources), timeout_(timeout), thread_(&Watchdog::Feed, this) {}
 
 Watchdog::~Watchdog() {
   stop_.Notify();
@@ -19,13 +19,13 @@ Watchdog::~Watchdog() {
 }
 
 void Watchdog::Feed() {
-  engine::EngineGroup& engines = manager_.engines();
+  engine::EngineGroup& engines = resources_.engines();
   do {
     for (size_t i = 0; i < engines.size(); ++i) {
       Await(absl::StrCat("engine ", i, " on CPU ", engines[i].cpu()),
             [&] { engines[i].Run([](engine::Loop&) {}); });
     }
-    Await("the control thread", [this] { manager_.threads().control.Call([] {}); });
+    Await("the control thread", [this] { resources_.threads().control.Call([] {}); });
     sd_notify(0, "WATCHDOG=1");
   } while (!stop_.WaitForNotificationWithTimeout(absl::FromChrono(timeout_ / 4)));
 }
@@ -42,13 +42,13 @@ void Watchdog::Await(const std::string& who, const std::function<void()>& round_
   spdlog::info("{} answers again", who);
 }
 
-Supervision::Supervision(std::string node, resources::Resources& manager,
+Supervision::Supervision(std::string node, resources::Resources& resources,
                          const absl::Status& directory_health)
     : node_(std::move(node)) {
   ShowStatus(directory_health);
   sd_notify(0, "READY=1");
   if (uint64_t timeout = 0; sd_watchdog_enabled(0, &timeout) > 0) {
-    watchdog_.emplace(manager, std::chrono::microseconds(timeout));
+    watchdog_.emplace(resources, std::chrono::microseconds(timeout));
   }
 }
 

@@ -17,7 +17,7 @@ namespace rdmad::server {
 // threads, so waiting for the directory or for a device does not count as being stuck.
 class Watchdog {
  public:
-  Watchdog(resources::Resources& manager, std::chrono::microseconds timeout);
+  Watchdog(resources::Resources& resources, std::chrono::microseconds timeout);
   ~Watchdog();
 
  private:
@@ -25,7 +25,7 @@ class Watchdog {
   // Returns when `round_trip` has. If that is late, the log first names `who`.
   void Await(const std::string& who, const std::function<void()>& round_trip);
 
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   const std::chrono::microseconds timeout_;
   absl::Notification stop_;
   runtime::Executor asker_{"rdmad-watchdog", 1};
@@ -36,7 +36,7 @@ class Watchdog {
 // unless the daemon is a service.
 class Supervision {
  public:
-  Supervision(std::string node, resources::Resources& manager,
+  Supervision(std::string node, resources::Resources& resources,
               const absl::Status& directory_health);
   ~Supervision();
 

@@ -1,4 +1,4 @@
-// The lasting objects that a config file declares.
+// The objects that a config file declares.
 #pragma once
 
 #include <array>

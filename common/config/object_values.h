@@ -1,4 +1,4 @@
-// Reads the values in the table of a lasting object.
+// Reads the values in the table of a declared object.
 #pragma once
 
 #include <vector>

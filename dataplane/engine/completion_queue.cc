@@ -3,7 +3,7 @@
 #include <array>
 
 #include "common/os/unix_socket.h"
-#include "dataplane/engine/datagram_pair.h"
+#include "dataplane/engine/datagram_queue_pair.h"
 
 namespace rdmad::engine {
 
@@ -62,7 +62,7 @@ void CompletionQueue::OnClientWakeup() noexcept {
   }
   idle_.Reset();
   for (auto rest = std::span(completions).first(count); !rest.empty();) {
-    DatagramPair* queue = context_.DatagramPairAt(SlotOf(rest.front().id));
+    DatagramQueuePair* queue = context_.DatagramPairAt(SlotOf(rest.front().id));
     const size_t taken =
         queue != nullptr && &queue->completions() == this ? queue->Complete(rest) : 0;
     if (taken == 0) [[unlikely]]

@@ -16,7 +16,7 @@
 namespace rdmad::engine {
 
 class CompletionQueue;
-class DatagramPair;
+class DatagramQueuePair;
 class QueuePair;
 
 // The most requests that one ring may start, or retire, in one turn.
@@ -53,7 +53,7 @@ struct Context {
   RegionTable regions;
   std::vector<std::optional<HandoffSender>> handoffs;  // By receiving engine.
 
-  std::vector<DatagramPair*> datagram_pairs;  // By slot.
+  std::vector<DatagramQueuePair*> datagram_pairs;  // By slot.
   ActiveQueues active;
   std::vector<CompletionQueue*> polled;   // Their device queues are polled.
   std::vector<CompletionQueue*> written;  // They have entries to publish.
@@ -66,9 +66,9 @@ struct Context {
   std::array<transport::Buffer, kMessageBudget> buffers;
   // Buffers that took a datagram meant for another host. They go back to the device after the
   // burst, since posting a receive may overwrite the headers of those that are still to be read.
-  std::vector<std::pair<DatagramPair*, device::ReceiveRequest>> reposts;
+  std::vector<std::pair<DatagramQueuePair*, device::ReceiveRequest>> reposts;
 
-  DatagramPair* DatagramPairAt(uint32_t slot) const noexcept {
+  DatagramQueuePair* DatagramPairAt(uint32_t slot) const noexcept {
     return slot < datagram_pairs.size() ? datagram_pairs[slot] : nullptr;
   }
 

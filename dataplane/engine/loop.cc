@@ -6,8 +6,8 @@
 
 #include "common/base/status.h"
 #include "common/os/unix_socket.h"
-#include "dataplane/engine/datagram_pair.h"
-#include "dataplane/engine/message_pair.h"
+#include "dataplane/engine/datagram_queue_pair.h"
+#include "dataplane/engine/message_queue_pair.h"
 #include "dataplane/engine/messenger.h"
 
 namespace rdmad::engine {
@@ -43,11 +43,11 @@ size_t Loop::Turn() noexcept {
   work += PollDevices();
   Publish();
 
-  resident_waiting_ = false;
-  for (const Resident* resident : residents_) {
-    const Activity activity = (*resident)();
+  inline_client_waiting_ = false;
+  for (const InlineClient* inline_client : inline_clients_) {
+    const Activity activity = (*inline_client)();
     work += activity == Activity::kWorked ? 1 : 0;
-    resident_waiting_ |= activity == Activity::kWaiting;
+    inline_client_waiting_ |= activity == Activity::kWaiting;
   }
   return work;
 }
@@ -69,7 +69,7 @@ size_t Loop::PollDevices() noexcept {
     const auto found = completion_queues_.find(handle);
     if (found != completion_queues_.end()) found->second->StartPolling();
     if (MessagePort* port = FindMessagePort(handle)) port->StartPolling();
-    if (messenger_ != nullptr) messenger_->lanes().Wake(handle);
+    if (messenger_ != nullptr) messenger_->rc().Wake(handle);
   };
   for (Port& port : ports_) {
     if (port.polled_queues == 0 && !port.readable && !port.busy_polled) continue;
@@ -88,7 +88,7 @@ size_t Loop::PollDevices() noexcept {
   };
   for (CompletionQueue* queue : context_.polled) poll(*queue);
   for (const auto& port : message_ports()) poll(*port);
-  if (messenger_ != nullptr) work += messenger_->lanes().PollDevices();
+  if (messenger_ != nullptr) work += messenger_->rc().PollDevices();
   return work;
 }
 
@@ -101,7 +101,7 @@ void Loop::KeepHouse() noexcept {
   HandleWakeups(0);
   check_timers_ = true;
   for (const auto& port : message_ports()) port->ArmIfIdle();
-  if (messenger_ != nullptr) messenger_->lanes().ArmIdle();
+  if (messenger_ != nullptr) messenger_->rc().ArmIdle();
   FailEndpointsOfBrokenPorts();
   std::erase_if(context_.polled, [](CompletionQueue* queue) {
     return queue->idle().Expired() && queue->TryArmDevice();
@@ -122,11 +122,11 @@ void Loop::KeepHouse() noexcept {
 
 void Loop::Sleep() noexcept {
   check_timers_ = true;
-  if (resident_waiting_) return;
+  if (inline_client_waiting_) return;
   for (const auto& port : message_ports()) {
     if (!port->TryArmDevice()) return;
   }
-  if (messenger_ != nullptr && !messenger_->lanes().TryArmDevices()) return;
+  if (messenger_ != nullptr && !messenger_->rc().TryArmDevices()) return;
   FailEndpointsOfBrokenPorts();
   const int timeout_ms = TimeToNextTimer();
   if (timeout_ms == 0) return;
@@ -205,13 +205,13 @@ void Loop::HaltPort(size_t port, bool reopened) {
   } else {
     alarm_.poller.Remove(descriptor);
   }
-  for (DatagramPair* queue : context_.datagram_pairs) {
+  for (DatagramQueuePair* queue : context_.datagram_pairs) {
     if (queue != nullptr && &queue->completions().port() == &ports_[port]) queue->Halt(true);
   }
   for (const auto& each : message_ports()) {
     if (each->self().port == port) each->Halt(true);
   }
-  if (messenger_ != nullptr) messenger_->lanes().CloseAll();
+  if (messenger_ != nullptr) messenger_->rc().CloseAll();
 }
 
 QueuePair* Loop::FindQueuePair(uint64_t handle) const {
@@ -223,8 +223,8 @@ void Loop::NameQueuePair(uint64_t handle, std::string_view name) {
   if (QueuePair* found = FindQueuePair(handle)) found->OnJoined(name);
 }
 
-void Loop::SetLaneKey(uint64_t region, size_t port, const LaneKey& key) {
-  if (LaneKey* slot = context_.regions.FindLaneKey(region, port)) *slot = key;
+void Loop::SetRcKey(uint64_t region, size_t port, const RcKey& key) {
+  if (RcKey* slot = context_.regions.FindRcKey(region, port)) *slot = key;
 }
 
 std::vector<uint64_t> Loop::UsersOf(uint64_t region) const {
@@ -239,7 +239,7 @@ std::vector<uint64_t> Loop::UsersOf(uint64_t region) const {
 
 void Loop::RemoveRegion(uint64_t region) {
   for (const uint64_t user : UsersOf(region)) {
-    queue_pairs_.at(user)->Keep(context_.regions.Find(region)->owner);
+    queue_pairs_.at(user)->KeepRegion(context_.regions.Find(region)->owner);
   }
   context_.regions.Remove(region);
 }
@@ -269,18 +269,17 @@ void Loop::AddQueuePair(QueuePairSpec spec) {
   CompletionQueue& completions = *completion_queues_.at(spec.completion_queue);
   PeerTable& peers = vector(spec.vector);
   if (spec.message_port != 0) {
-    queue_pairs_[handle] =
-        std::make_unique<MessagePair>(context_, completions, peers, std::move(spec),
-                                      messenger_->transport(), messenger_->lanes());
+    queue_pairs_[handle] = std::make_unique<MessageQueuePair>(
+        context_, completions, peers, std::move(spec), messenger_->transport(), messenger_->rc());
   } else {
     queue_pairs_[handle] =
-        std::make_unique<DatagramPair>(context_, completions, peers, std::move(spec));
+        std::make_unique<DatagramQueuePair>(context_, completions, peers, std::move(spec));
   }
 }
 
 void Loop::FinishReset(uint64_t handle, bool succeeded) {
   if (MessagePort* port = FindMessagePort(handle)) return port->FinishReset(succeeded);
-  DatagramPair* queue = context_.DatagramPairAt(SlotOf(handle));
+  DatagramQueuePair* queue = context_.DatagramPairAt(SlotOf(handle));
   if (queue == nullptr || queue->spec().handle != handle) return;
   if (succeeded) {
     queue->FinishReset();
@@ -306,8 +305,8 @@ void Loop::SetLink(transport::LinkId link, LinkHandles handles) {
   messenger_->SetLink(link, std::move(handles));
 }
 
-Remains Loop::RemoveMessagePorts() {
-  return messenger_ != nullptr ? std::exchange(messenger_, nullptr)->Detach() : Remains();
+KeepAlive Loop::RemoveMessagePorts() {
+  return messenger_ != nullptr ? std::exchange(messenger_, nullptr)->Detach() : KeepAlive();
 }
 
 std::pair<transport::Statistics, transport::Usage> Loop::transport_report() const {
@@ -322,7 +321,7 @@ Load Loop::LoadOf(uint64_t queue) const {
 
 bool Loop::StopQueuePair(uint64_t handle) { return queue_pairs_.at(handle)->Stop(); }
 
-Remains Loop::RemoveQueuePair(uint64_t handle) {
+KeepAlive Loop::RemoveQueuePair(uint64_t handle) {
   return queue_pairs_.extract(handle).mapped()->Detach();
 }
 

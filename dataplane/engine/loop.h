@@ -47,7 +47,7 @@ class Loop {
   void HaltPort(size_t port, bool reopened);
 
   void AddRegion(RegionSpec spec) { context_.regions.Add(std::move(spec)); }
-  void SetLaneKey(uint64_t region, size_t port, const LaneKey& key);
+  void SetRcKey(uint64_t region, size_t port, const RcKey& key);
   // The queue pairs that have an outstanding request in the region.
   std::vector<uint64_t> UsersOf(uint64_t region) const;
   void RemoveRegion(uint64_t region);
@@ -75,19 +75,23 @@ class Loop {
   // True: the queue pairs of closed RC links must be destroyed before RemoveQueuePair, which tells
   // the client that its memory is free.
   bool StopQueuePair(uint64_t handle);
-  Remains RemoveQueuePair(uint64_t handle);
+  KeepAlive RemoveQueuePair(uint64_t handle);
 
   // Message ports outlive the queue pairs that use them.
   void AddMessagePort(MessagePortSpec spec);
   void SetLink(transport::LinkId link, LinkHandles handles);
-  Remains RemoveMessagePorts();
+  KeepAlive RemoveMessagePorts();
   MessagePort* FindMessagePort(uint64_t handle) const noexcept;
   // Null while there is no message port.
   Messenger* messenger() { return messenger_.get(); }
   std::pair<transport::Statistics, transport::Usage> transport_report() const;
 
-  void AddResident(const Resident* resident) { residents_.push_back(resident); }
-  void RemoveResident(const Resident* resident) { std::erase(residents_, resident); }
+  void AddInlineClient(const InlineClient* inline_client) {
+    inline_clients_.push_back(inline_client);
+  }
+  void RemoveInlineClient(const InlineClient* inline_client) {
+    std::erase(inline_clients_, inline_client);
+  }
 
   // Null if it has left the engine.
   QueuePair* FindQueuePair(uint64_t handle) const;
@@ -112,8 +116,8 @@ class Loop {
   Alarm& alarm_;
   std::vector<HandoffLink*> inbound_;
   std::deque<Port> ports_;
-  std::vector<const Resident*> residents_;
-  bool resident_waiting_ = false;
+  std::vector<const InlineClient*> inline_clients_;
+  bool inline_client_waiting_ = false;
   bool check_timers_ = false;
   std::unique_ptr<Messenger> messenger_;  // Made with the first message port.
   absl::flat_hash_map<uint64_t, std::unique_ptr<PeerTable>> vectors_;

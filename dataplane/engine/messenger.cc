@@ -7,13 +7,12 @@ namespace rdmad::engine {
 void Messenger::AddPort(Context& context, Port& port, MessagePortSpec spec) {
   RcEvents* const rc_events = spec.rc_events;
   ports_.push_back(std::make_unique<MessagePort>(context, port, std::move(spec), transport_));
-  if (rc_events != nullptr)
-    lanes_.Serve(ports_.back()->self(), ports_.back()->handle(), *rc_events);
+  if (rc_events != nullptr) rc_.Serve(ports_.back()->self(), ports_.back()->handle(), *rc_events);
 }
 
 std::vector<std::shared_ptr<const void>> Messenger::Detach() {
   std::vector<std::shared_ptr<const void>> needed;
-  lanes_.CloseAll();
+  rc_.CloseAll();
   for (const auto& port : ports_) port->Detach(needed);
   for (const auto& [id, link] : links_) {
     needed.insert(needed.end(), link.handles.begin(), link.handles.end());
@@ -28,7 +27,7 @@ size_t Messenger::RunTransport() noexcept {
   }
   const size_t sent = transport_.Poll(now);
   for (const auto& port : ports_) port->Flush(now);
-  lanes_.Flush();
+  rc_.Flush();
   return sent;
 }
 
@@ -46,7 +45,7 @@ uint32_t Messenger::OpenLink(transport::LinkId id, const transport::Host& host) 
   const MessageLink& link = links_[id] = PlanLink(host);
   last_link_ = {};
   if (link.local || link.over_rc) {
-    new_links_.emplace_back(id, link.local || lanes_.Serves(host) ? 1 : 0);
+    new_links_.emplace_back(id, link.local || rc_.Serves(host) ? 1 : 0);
   } else {
     link.port->WantLink(id, host);
   }
@@ -72,7 +71,7 @@ void Messenger::SetLink(transport::LinkId link, LinkHandles handles) {
 void Messenger::CloseLink(transport::LinkId id) {
   MessageLink link = std::move(links_.extract(id).mapped());
   last_link_ = {};
-  lanes_.ForgetHost(link.host);
+  rc_.ForgetHost(link.host);
   if (!link.local && !link.over_rc) link.port->CloseLink(id, std::move(link.handles));
 }
 
@@ -83,12 +82,12 @@ const MessageLink& Messenger::LinkOf(transport::LinkId id) noexcept {
 
 std::span<std::byte> Messenger::NextPacket(transport::LinkId id) {
   const MessageLink& link = LinkOf(id);
-  return link.over_rc ? lanes_.NextPacket(link.host) : link.port->NextPacket(link);
+  return link.over_rc ? rc_.NextPacket(link.host) : link.port->NextPacket(link);
 }
 
 void Messenger::SendPacket(transport::LinkId id, uint8_t path, size_t bytes) {
   const MessageLink& link = LinkOf(id);
-  if (link.over_rc) return lanes_.SendPacket(link.host, bytes);
+  if (link.over_rc) return rc_.SendPacket(link.host, bytes);
   link.port->SendPacket(link, path, bytes);
 }
 

@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "dataplane/engine/message_port.h"
-#include "dataplane/engine/rc_lanes.h"
+#include "dataplane/engine/rc_links.h"
 
 namespace rdmad::engine {
 
@@ -17,9 +17,9 @@ class Messenger final : private transport::Network {
  public:
   Messenger(Context& context, std::deque<Port>& ports, const transport::Config& config,
             transport::Secrets& secrets)
-      : lanes_(context, transport_, ports), transport_(config, *this, secrets, &lanes_) {}
+      : rc_(context, transport_, ports), transport_(config, *this, secrets, &rc_) {}
 
-  RcLanes& lanes() noexcept { return lanes_; }
+  RcLinks& rc() noexcept { return rc_; }
   transport::Transport& transport() noexcept { return transport_; }
   const std::vector<std::unique_ptr<MessagePort>>& ports() const noexcept { return ports_; }
 
@@ -53,7 +53,7 @@ class Messenger final : private transport::Network {
   MessageLink PlanLink(const transport::Host& host) const;
   const MessageLink& LinkOf(transport::LinkId id) noexcept;
 
-  RcLanes lanes_;
+  RcLinks rc_;
   transport::Transport transport_;
   std::vector<std::unique_ptr<MessagePort>> ports_;
   absl::flat_hash_map<transport::LinkId, MessageLink> links_;

@@ -39,7 +39,7 @@ struct alignas(64) Peer {
   uint16_t port = 0;          // Ours.
   bool in_touch : 1 = false;  // Messages have passed, and none has failed since.
   bool heard : 1 = false;     // It has sent a message, which may be unread.
-  bool lapsed = false;        // The directory has lost it.
+  bool expired = false;       // The directory has lost it.
   // When Events::PeerFailed may next be called, in seconds of os::Clock. It fits the padding.
   uint32_t next_report = 0;
   transport::StreamHint stream;

@@ -10,8 +10,8 @@
 
 namespace rdmad::engine {
 
-// A client's two work rings: whether they are polled, and whether they have failed. DatagramPair
-// and MessagePair give the requests their meaning. Engine thread only.
+// A client's two work rings: whether they are polled, and whether they have failed.
+// DatagramQueuePair and MessageQueuePair give the requests their meaning. Engine thread only.
 class QueuePair {
  public:
   QueuePair(Context& context, CompletionQueue& completions, PeerTable& peers, QueuePairSpec spec);
@@ -72,7 +72,7 @@ class QueuePair {
   bool Uses(uint64_t region) const;
 
   // Keeps a region that is being deleted, for requests that were accepted just before.
-  void Keep(std::shared_ptr<void> region) { kept_regions_.push_back(std::move(region)); }
+  void KeepRegion(std::shared_ptr<void> region) { kept_regions_.push_back(std::move(region)); }
 
   // Leaves the engine. Returns what must outlive the device's queue pair.
   std::vector<std::shared_ptr<const void>> Detach();

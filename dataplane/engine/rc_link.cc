@@ -6,12 +6,12 @@
 namespace rdmad::engine {
 namespace {
 
-using Start = transport::Lanes::Start;
+using Start = transport::RcTransfers::Start;
 
 // Smaller pieces would only add requests. Larger ones would hide a stalled link for longer.
 constexpr uint32_t kMinPieceBytes = 256 << 10;
 constexpr uint32_t kMaxPieceBytes = 1 << 20;
-constexpr int kStripeBits = 8;  // A piece's id is its transfer's slot, above its stripe.
+constexpr int kQueuePairBits = 8;  // A piece's id is its transfer's slot, above its queue pair.
 constexpr transport::Time kLongestTurn = std::chrono::seconds(1);
 
 // Reported when the fault is seen here, and not by the device.
@@ -23,11 +23,11 @@ constexpr device::Completion kBrokenQueue{.status = device::kGeneralError};
 
 RcLink::RcLink(Owner owner, RcLinkSpec spec, std::deque<Port>& ports, transport::Time now)
     : owner_(owner), spec_(std::move(spec)), usable_at_(now), used_at_(now) {
-  for (const RcLegSpec& leg : spec_.legs) {
-    ports_.push_back(&ports[leg.port]);
-    for (const auto& queue : leg.stripes) queue->Start();
+  for (const RcRailSpec& rail : spec_.rails) {
+    ports_.push_back(&ports[rail.port]);
+    for (const auto& queue : rail.queue_pairs) queue->Start();
   }
-  active_.reserve(2 * kStripeReceives * stripes());
+  active_.reserve(2 * kQueuePairReceives * queue_pairs());
   if (spec_.packets.queue == nullptr) return;
   awaits_greeting_ = spec_.accepted;
   if (!packets_.emplace(std::move(spec_.packets)).Start()) Close(kRefusedWork);
@@ -38,53 +38,54 @@ bool RcLink::Carries(const transport::TransferId& id) const noexcept {
                      [&](const Active& each) { return each.pieces != 0 && each.id == id; });
 }
 
-Start RcLink::Receive(size_t legs, transport::Transfer& transfer, transport::Lane& lane) noexcept {
-  if (closed_ || retiring_) return Start::kNoLane;
+Start RcLink::Receive(size_t rails, transport::Transfer& transfer,
+                      transport::RcTarget& rc_target) noexcept {
+  if (closed_ || retiring_) return Start::kNoLink;
   const uint32_t wanted = std::max(transfer.bytes / kMinPieceBytes, 1U);
   uint32_t pieces = 0;
-  lane = {spec_.id, 0};
+  rc_target = {spec_.id, 0};
   // The least busy first.
-  for (uint32_t receives = 0; receives < kStripeReceives; ++receives) {
-    for (size_t stripe = 0; stripe < stripes() && pieces < wanted; ++stripe) {
-      const Stripe& state = stripes_[stripe];
-      if (stripe % this->legs() >= legs || state.receives != receives ||
+  for (uint32_t receives = 0; receives < kQueuePairReceives; ++receives) {
+    for (size_t qp = 0; qp < queue_pairs() && pieces < wanted; ++qp) {
+      const QueuePairUse& state = queue_pairs_[qp];
+      if (qp % this->rails() >= rails || state.receives != receives ||
           (receives != 0 && state.stream != transfer.id.stream)) {
         continue;
       }
-      lane.stripes |= uint64_t{1} << stripe;
+      rc_target.queue_pairs |= uint64_t{1} << qp;
       ++pieces;
     }
   }
   if (pieces == 0) return Start::kBusy;
   transfer.bytes = std::min(transfer.bytes, pieces * kMaxPieceBytes);
-  return Post(lane.stripes, transfer) ? Start::kStarted : Start::kNoLane;
+  return Post(rc_target.queue_pairs, transfer) ? Start::kStarted : Start::kNoLink;
 }
 
-bool RcLink::Send(uint64_t stripes, const transport::Transfer& transfer) noexcept {
+bool RcLink::Send(uint64_t queue_pairs, const transport::Transfer& transfer) noexcept {
   if (retiring_) return false;
-  const uint32_t pieces = std::popcount(stripes);
-  bool possible = stripes >> this->stripes() == 0 && transfer.bytes >= pieces &&
+  const uint32_t pieces = std::popcount(queue_pairs);
+  bool possible = queue_pairs >> this->queue_pairs() == 0 && transfer.bytes >= pieces &&
                   transfer.bytes <= pieces * kMaxPieceBytes;
-  for (uint64_t rest = stripes; possible && rest != 0; rest &= rest - 1) {
-    possible = stripes_[std::countr_zero(rest)].sends < kStripeSends;
+  for (uint64_t rest = queue_pairs; possible && rest != 0; rest &= rest - 1) {
+    possible = queue_pairs_[std::countr_zero(rest)].sends < kQueuePairSends;
   }
-  if (possible && Post(stripes, transfer)) return true;
+  if (possible && Post(queue_pairs, transfer)) return true;
   Close();  // Receives wait at the other end, and nothing else takes them back.
   return false;
 }
 
 // Once this gives true the transfer is active, even if the device has refused a piece.
-bool RcLink::Post(uint64_t stripes, const transport::Transfer& transfer) noexcept {
-  Active active{transfer.id, static_cast<uint32_t>(std::popcount(stripes)), stripes,
+bool RcLink::Post(uint64_t queue_pairs, const transport::Transfer& transfer) noexcept {
+  Active active{transfer.id, static_cast<uint32_t>(std::popcount(queue_pairs)), queue_pairs,
                 transfer.bytes};
-  std::array<uint32_t, kMaxLegs> keys{};
-  for (uint64_t rest = stripes; rest != 0; rest &= rest - 1) {
-    const size_t leg = std::countr_zero(rest) % legs();
-    if (active.registrations[leg] != nullptr) continue;
-    const LaneKey* key = owner_.context.regions.FindLaneKey(transfer.region, port_of(leg));
+  std::array<uint32_t, kMaxRails> keys{};
+  for (uint64_t rest = queue_pairs; rest != 0; rest &= rest - 1) {
+    const size_t rail = std::countr_zero(rest) % rails();
+    if (active.registrations[rail] != nullptr) continue;
+    const RcKey* key = owner_.context.regions.FindRcKey(transfer.region, port_of(rail));
     if (key == nullptr || key->registration == nullptr) return false;
-    keys[leg] = key->key;
-    active.registrations[leg] = key->registration;
+    keys[rail] = key->key;
+    active.registrations[rail] = key->registration;
   }
   const size_t slot = std::ranges::find(active_, 0U, &Active::pieces) - active_.begin();
   if (slot == active_.size()) active_.emplace_back();
@@ -92,13 +93,13 @@ bool RcLink::Post(uint64_t stripes, const transport::Transfer& transfer) noexcep
   ++transfers_;
 
   std::byte* next = transfer.data;
-  for (uint64_t rest = stripes; rest != 0; rest &= rest - 1) {
-    const size_t stripe = std::countr_zero(rest);
-    const uint32_t bytes = active_[slot].BytesOn(stripe);
+  for (uint64_t rest = queue_pairs; rest != 0; rest &= rest - 1) {
+    const size_t qp = std::countr_zero(rest);
+    const uint32_t bytes = active_[slot].BytesOn(qp);
     std::byte* const data = std::exchange(next, next + bytes);
-    const uint64_t id = slot << kStripeBits | stripe;
-    const uint32_t key = keys[stripe % legs()];
-    device::QueuePair& queue = *spec_.legs[stripe % legs()].stripes[stripe / legs()];
+    const uint64_t id = slot << kQueuePairBits | qp;
+    const uint32_t key = keys[qp % rails()];
+    device::QueuePair& queue = *spec_.rails[qp % rails()].queue_pairs[qp / rails()];
     size_t taken = 0;
     if (transfer.id.sending) {
       const device::SendRequest send{.id = id,
@@ -108,13 +109,13 @@ bool RcLink::Post(uint64_t stripes, const transport::Transfer& transfer) noexcep
                                      .immediate = transfer.id.grant,
                                      .has_immediate = true,
                                      .signalled = true};
-      ++stripes_[stripe].sends;
+      ++queue_pairs_[qp].sends;
       owner_.context.counters.Add(Counter::kDeviceDoorbells);
       taken = queue.PostSends({&send, 1});
     } else {
       const device::ReceiveRequest receive{id, data, bytes, key};
-      ++stripes_[stripe].receives;
-      stripes_[stripe].stream = transfer.id.stream;
+      ++queue_pairs_[qp].receives;
+      queue_pairs_[qp].stream = transfer.id.stream;
       taken = queue.PostReceives({&receive, 1});
     }
     if (taken == 0) {
@@ -161,8 +162,8 @@ size_t RcLink::PollDevice() noexcept {
   size_t moved = 0;
   std::array<device::Completion, kBudget> completions;
   // The transport may close this very link while it handles a completion.
-  for (size_t leg = 0; leg < legs() && !closed_; ++leg) {
-    const int count = spec_.legs[leg].completions->Poll(completions);
+  for (size_t rail = 0; rail < rails() && !closed_; ++rail) {
+    const int count = spec_.rails[rail].completions->Poll(completions);
     if (count < 0) Close(kBrokenQueue);
     if (count <= 0) continue;
     moved += count;
@@ -185,14 +186,14 @@ void RcLink::OnCompletion(const device::Completion& completion, transport::Time 
 }
 
 void RcLink::OnPiece(const device::Completion& completion, transport::Time now) noexcept {
-  Active& active = active_[completion.id >> kStripeBits];
-  const size_t index = completion.id & ((1 << kStripeBits) - 1);
-  Stripe& stripe = stripes_[index];
+  Active& active = active_[completion.id >> kQueuePairBits];
+  const size_t index = completion.id & ((1 << kQueuePairBits) - 1);
+  QueuePairUse& qp = queue_pairs_[index];
   if (active.id.sending) {
-    --stripe.sends;
+    --qp.sends;
   } else if (completion.length == active.BytesOn(index) && completion.has_immediate &&
              completion.immediate == active.id.grant) {
-    --stripe.receives;
+    --qp.receives;
     owner_.context.counters.Add(Counter::kRcBytesReceived, completion.length);
   } else {
     return Close(kWrongPiece);
@@ -214,15 +215,15 @@ void RcLink::Close(std::optional<device::Completion> failure) noexcept {
   owner_.events.RcClosed(owner_.port, spec_.host, spec_.id, failure);
   for (Active& active : active_) {
     for (auto& registration : active.registrations) {
-      spec_.remains->push_back(std::move(registration));
+      spec_.keep_alive->push_back(std::move(registration));
     }
   }
   if (packets_) packets_->Stop();
-  for (RcLegSpec& leg : spec_.legs) {
-    for (auto& queue : leg.stripes) std::exchange(queue, nullptr)->Stop();
-    leg.completions = nullptr;
+  for (RcRailSpec& rail : spec_.rails) {
+    for (auto& queue : rail.queue_pairs) std::exchange(queue, nullptr)->Stop();
+    rail.completions = nullptr;
   }
-  spec_.remains = nullptr;
+  spec_.keep_alive = nullptr;
 }
 
 void RcLink::FailTransfers(transport::Time now) noexcept {
@@ -244,8 +245,8 @@ void RcLink::StopPolling() noexcept {
 }
 
 bool RcLink::TryArmDevice() noexcept {
-  for (size_t leg = 0; leg < legs() && !closed_; ++leg) {
-    if (!spec_.legs[leg].completions->Arm()) Close(kBrokenQueue);
+  for (size_t rail = 0; rail < rails() && !closed_; ++rail) {
+    if (!spec_.rails[rail].completions->Arm()) Close(kBrokenQueue);
   }
   if (PollDevice() != 0) return false;
   StopPolling();

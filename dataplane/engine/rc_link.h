@@ -13,8 +13,8 @@
 namespace rdmad::engine {
 
 // The RC queue pairs between this engine and one other. A transfer is cut into pieces, one for each
-// of its stripes. Any fault closes the whole link for good, so a stale send can never meet a newer
-// receive. Engine thread only.
+// of its queue pairs. Any fault closes the whole link for good, so a stale send can never meet a
+// newer receive. Engine thread only.
 class RcLink {
  public:
   // What a link needs of its owner.
@@ -29,18 +29,18 @@ class RcLink {
 
   uint64_t id() const noexcept { return spec_.id; }
   const transport::Host& host() const noexcept { return spec_.host; }
-  size_t legs() const noexcept { return ports_.size(); }
-  size_t port_of(size_t leg) const noexcept { return spec_.legs[leg].port; }
+  size_t rails() const noexcept { return ports_.size(); }
+  size_t port_of(size_t rail) const noexcept { return spec_.rails[rail].port; }
   transport::Time used_at() const noexcept { return used_at_; }
   bool closed() const noexcept { return closed_; }
   bool retiring() const noexcept { return retiring_; }
   bool has_transfers() const noexcept { return transfers_ != 0; }
   bool Carries(const transport::TransferId& id) const noexcept;
 
-  // As in transport::Lanes. Receive uses the first `legs`, where the region must have keys.
-  transport::Lanes::Start Receive(size_t legs, transport::Transfer& transfer,
-                                  transport::Lane& lane) noexcept;
-  bool Send(uint64_t stripes, const transport::Transfer& transfer) noexcept;
+  // As in transport::RcTransfers. Receive uses the first `rails`, where the region must have keys.
+  transport::RcTransfers::Start Receive(size_t rails, transport::Transfer& transfer,
+                                        transport::RcTarget& rc_target) noexcept;
+  bool Send(uint64_t queue_pairs, const transport::Transfer& transfer) noexcept;
 
   // Null unless it can send them now.
   RcPackets* packets() noexcept {
@@ -69,10 +69,10 @@ class RcLink {
   IdleTimer& idle() noexcept { return idle_; }
 
  private:
-  static constexpr size_t kMaxStripes = kMaxLegs * kStripesPerLeg;
+  static constexpr size_t kMaxQueuePairsPerLink = kMaxRails * kQueuePairsPerRail;
 
-  // Stripe s is on leg s % legs, so that a few pieces already use every port.
-  struct Stripe {
+  // Queue pair n is on rail n % rails, so that a few pieces already use every port.
+  struct QueuePairUse {
     uint32_t sends = 0;
     uint32_t receives = 0;
     // Whose they are. Two streams' sends could come in another order than their receives.
@@ -81,19 +81,19 @@ class RcLink {
   struct Active {
     transport::TransferId id;
     uint32_t pieces = 0;  // Outstanding; 0 if the slot is free.
-    uint64_t stripes = 0;
+    uint64_t queue_pairs = 0;
     uint32_t bytes = 0;
-    std::array<std::shared_ptr<void>, kMaxLegs> registrations;
+    std::array<std::shared_ptr<void>, kMaxRails> registrations;
 
     // The last piece takes the remainder.
-    uint32_t BytesOn(size_t stripe) const noexcept {
-      const uint32_t count = std::popcount(stripes);
-      return bytes / count + (stripes >> stripe == 1 ? bytes % count : 0);
+    uint32_t BytesOn(size_t qp) const noexcept {
+      const uint32_t count = std::popcount(queue_pairs);
+      return bytes / count + (queue_pairs >> qp == 1 ? bytes % count : 0);
     }
   };
 
-  size_t stripes() const noexcept { return legs() * kStripesPerLeg; }
-  bool Post(uint64_t stripes, const transport::Transfer& transfer) noexcept;
+  size_t queue_pairs() const noexcept { return rails() * kQueuePairsPerRail; }
+  bool Post(uint64_t queue_pairs, const transport::Transfer& transfer) noexcept;
   void OnCompletion(const device::Completion& completion, transport::Time now) noexcept;
   void OnGreeting(transport::Time now) noexcept;
   void SendWaiting() noexcept;
@@ -105,7 +105,7 @@ class RcLink {
   std::vector<Port*> ports_;
   std::optional<RcPackets> packets_;
   WaitingPackets waiting_;
-  std::array<Stripe, kMaxStripes> stripes_{};
+  std::array<QueuePairUse, kMaxQueuePairsPerLink> queue_pairs_{};
   std::vector<Active> active_;
   size_t transfers_ = 0;
   transport::Time usable_at_;

@@ -6,13 +6,13 @@
 
 #include "common/rings/prefetch.h"
 #include "dataplane/device/grh.h"
-#include "dataplane/engine/datagram_pair.h"
+#include "dataplane/engine/datagram_queue_pair.h"
 
 namespace rdmad::engine {
 
 using rings::Cause;
 
-ReceiveQueue::ReceiveQueue(Context& context, DatagramPair& owner, const QueuePairSpec& spec)
+ReceiveQueue::ReceiveQueue(Context& context, DatagramQueuePair& owner, const QueuePairSpec& spec)
     : context_(context),
       owner_(owner),
       ring_(spec.rings.get(), spec.shape),

@@ -12,7 +12,7 @@ namespace rdmad::engine {
 // Engine thread only.
 class ReceiveQueue {
  public:
-  ReceiveQueue(Context& context, DatagramPair& owner, const QueuePairSpec& spec);
+  ReceiveQueue(Context& context, DatagramQueuePair& owner, const QueuePairSpec& spec);
 
   rings::ReceiveReader& ring() noexcept { return ring_; }
 
@@ -55,7 +55,7 @@ class ReceiveQueue {
   void Push(uint64_t user_data, Fill&& fill) noexcept;
 
   Context& context_;
-  DatagramPair& owner_;
+  DatagramQueuePair& owner_;
   rings::ReceiveReader ring_;
   Fifo<Receive> receives_;
   uint64_t oldest_device_id_;

@@ -31,9 +31,9 @@ class RegionTable {
   }
 
   // Null if the region has gone.
-  LaneKey* FindLaneKey(uint64_t handle, size_t port) {
+  RcKey* FindRcKey(uint64_t handle, size_t port) {
     if (Find(handle) == nullptr) return nullptr;
-    std::vector<LaneKey>& keys = regions_[SlotOf(handle)].lane_keys;
+    std::vector<RcKey>& keys = regions_[SlotOf(handle)].rc_keys;
     if (port >= keys.size()) keys.resize(port + 1);
     return &keys[port];
   }

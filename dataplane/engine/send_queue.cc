@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "dataplane/engine/datagram_pair.h"
+#include "dataplane/engine/datagram_queue_pair.h"
 
 namespace rdmad::engine {
 
 using rings::Cause;
 
-SendQueue::SendQueue(Context& context, DatagramPair& owner, const QueuePairSpec& spec)
+SendQueue::SendQueue(Context& context, DatagramQueuePair& owner, const QueuePairSpec& spec)
     : context_(context),
       owner_(owner),
       ring_(spec.rings.get(), spec.shape),

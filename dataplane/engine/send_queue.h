@@ -14,7 +14,7 @@ namespace rdmad::engine {
 // order for each peer, and retire in posting order. Engine thread only.
 class SendQueue {
  public:
-  SendQueue(Context& context, DatagramPair& owner, const QueuePairSpec& spec);
+  SendQueue(Context& context, DatagramQueuePair& owner, const QueuePairSpec& spec);
 
   rings::SendReader& ring() noexcept { return ring_; }
 
@@ -84,7 +84,7 @@ class SendQueue {
   Send& PopFromDevice(uint32_t count) noexcept;
 
   Context& context_;
-  DatagramPair& owner_;
+  DatagramQueuePair& owner_;
   rings::SendReader ring_;
   Fifo<Send> sends_;     // Under the same indexes as the ring.
   Fifo<Run> on_device_;  // In the order that the device got them.

@@ -33,7 +33,7 @@ struct PortSpec {
 };
 
 // A region as the RC links of one port know it.
-struct LaneKey {
+struct RcKey {
   uint32_t key = 0;
   std::shared_ptr<void> registration;  // Null until it is registered there.
   bool asked = false;
@@ -44,8 +44,8 @@ struct RegionSpec {
   uint64_t domain = 0;
   std::span<std::byte> memory;
   uint32_t key = 0;
-  std::shared_ptr<void> owner;     // Keeps the memory mapped and registered.
-  std::vector<LaneKey> lane_keys;  // By port.
+  std::shared_ptr<void> owner;  // Keeps the memory mapped and registered.
+  std::vector<RcKey> rc_keys;   // By port.
 };
 
 struct CompletionQueueSpec {
@@ -152,9 +152,9 @@ class Events {
   // Messages to it time out or find no path. It needs no answer, and comes seldom for one peer.
   virtual void PeerFailed(uint64_t /*vector*/, uint64_t /*peer*/, transport::Result) {}
   // A message to it has failed; remove it.
-  virtual void LapsedPeerLost(uint64_t vector, uint64_t peer) = 0;
-  // It comes once. Answer with Loop::SetLaneKey, or else the region's messages are copied.
-  virtual void LaneKeyWanted(uint64_t /*region*/, size_t /*port*/) {}
+  virtual void ExpiredPeerLost(uint64_t vector, uint64_t peer) = 0;
+  // It comes once. Answer with Loop::SetRcKey, or else the region's messages are copied.
+  virtual void RcKeyWanted(uint64_t /*region*/, size_t /*port*/) {}
   // Reset the device's queue pair, then call Loop::FinishReset.
   virtual void QueueHalted(uint64_t queue) = 0;
   // The queue pair does no more work; remove it.
@@ -163,6 +163,6 @@ class Events {
 
 // A client of the rings that runs on the engine's own thread, once a turn.
 enum class Activity : uint8_t { kIdle, kWaiting /* The engine must not sleep. */, kWorked };
-using Resident = std::function<Activity()>;
+using InlineClient = std::function<Activity()>;
 
 }  // namespace rdmad::engine

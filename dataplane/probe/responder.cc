@@ -13,7 +13,7 @@ void Responder::Handle(const rings::Completion& completion, Header header,
                        const std::byte* payload) {
   if (completion.peer == rings::kNoPeer || (completion.flags & rings::kStranger) != 0)
       [[unlikely]] {
-    if (header.type == Type::kQuery) stranger_(completion);
+    if (header.type == Type::kQuery) on_unknown_sender_(completion);
     return;
   }
   if (header.type == Type::kData || header.type == Type::kDataAndQuery) {

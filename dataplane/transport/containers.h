@@ -17,9 +17,9 @@ constexpr bool Before(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - 
 // A queue whose items keep one index from push to pop. It grows on demand and starts with no
 // memory.
 template <typename Item>
-class Ring {
+class GrowableQueue {
  public:
-  explicit Ring(uint32_t first_index = 0) : head_(first_index), tail_(first_index) {}
+  explicit GrowableQueue(uint32_t first_index = 0) : head_(first_index), tail_(first_index) {}
 
   uint32_t head() const { return head_; }
   uint32_t tail() const { return tail_; }

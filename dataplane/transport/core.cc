@@ -4,10 +4,10 @@
 
 namespace rdmad::transport {
 
-Core::Core(const Config& settings, Network& wire_side, Secrets& keys, Lanes* connections)
+Core::Core(const Config& settings, Network& wire_side, Secrets& keys, RcTransfers* connections)
     : config(settings),
       network(wire_side),
-      lanes(connections),
+      rc(connections),
       secrets(keys),
       origin(Random()),
       flows(config.flow_slots, config.before_wrap != 0

@@ -76,11 +76,11 @@ struct Endpoint {
   GroupTags group;
   std::string name;
   std::map<uint64_t, Sender*> senders;  // By the other's incarnation.
-  Ring<Buffer> buffers;                 // Empty whenever a stream is waiting.
+  GrowableQueue<Buffer> buffers;        // Empty whenever a stream is waiting.
   std::deque<Receiver*> waiting;
-  Ring<Announced> announced;
+  GrowableQueue<Announced> announced;
   Announced last_claimed{};
-  Ring<Unconfirmed> unconfirmed;
+  GrowableQueue<Unconfirmed> unconfirmed;
   UnreadLog unread;
 };
 
@@ -93,7 +93,7 @@ struct Timers {
 struct Core {
   static constexpr int kLinkSlotBits = 16;
 
-  Core(const Config& settings, Network& wire_side, Secrets& keys, Lanes* connections);
+  Core(const Config& settings, Network& wire_side, Secrets& keys, RcTransfers* connections);
 
   uint64_t Random() { return secrets.Random(); }
   uint32_t FirstNumber() {
@@ -117,7 +117,7 @@ struct Core {
 
   const Config config;
   Network& network;
-  Lanes* const lanes;  // May be null.
+  RcTransfers* const rc;  // May be null.
   Secrets& secrets;
   const uint64_t origin;  // This and the next are for wire::Open.
   uint64_t opens_sent = 0;
@@ -139,7 +139,7 @@ struct Core {
   std::map<Ticket, Cancelled> cancelled;
 
   std::array<wire::Grant, wire::kMaxGrants> grants;  // Of the Status that is being read.
-  Ring<Ticket> ready_links;
+  GrowableQueue<Ticket> ready_links;
   std::vector<Ticket> started_senders;
   std::vector<uint64_t> closed_endpoints;  // They stay until their last stream has ended.
   Timers timed_links;

@@ -87,7 +87,7 @@ class Dispatcher {
       return false;
     }
     if (Receiver* stream = Live(core_.receivers, frame.receiver)) {
-      stream->Hear(header_, from_);
+      stream->OnPacket(header_, from_);
       stream->OnMessages(records);
       answering_ = &stream->link();
     }
@@ -95,8 +95,8 @@ class Dispatcher {
   }
 
   bool ReadSignal() {
-    if (core_.lanes == nullptr || !core_.lanes->Serves(from_)) return false;
-    core_.lanes->OnSignal(from_, reader_.rest());
+    if (core_.rc == nullptr || !core_.rc->Serves(from_)) return false;
+    core_.rc->OnSignal(from_, reader_.rest());
     return true;
   }
 
@@ -182,12 +182,12 @@ class Dispatcher {
   void On(const wire::Chunk& frame) {
     Receiver* stream = Live(core_.receivers, frame.receiver);
     if (stream == nullptr) return;
-    stream->Hear(header_, from_);
+    stream->OnPacket(header_, from_);
     if (stream->OnChunk(frame, reader_.rest())) stream->link().Acknowledge(header_);
   }
 
   void Answer(Receiver& stream) {
-    stream.Hear(header_, from_);
+    stream.OnPacket(header_, from_);
     stream.Report();
   }
 

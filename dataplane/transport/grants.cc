@@ -9,7 +9,7 @@ namespace rdmad::transport {
 namespace {
 
 // After so many, the rest of a message comes in chunks.
-constexpr uint8_t kMaxLaneFailures = 2;
+constexpr uint8_t kMaxRcFailures = 2;
 
 }  // namespace
 
@@ -48,8 +48,8 @@ uint8_t Grants::Write(wire::Writer& writer) const {
 }
 
 bool Grants::keeps_sender_waiting() const {
-  if (std::ranges::any_of(windows_, &Window::on_lane)) return true;
-  return (awaits_ == Awaits::kSlot || awaits_ == Awaits::kLane) &&
+  if (std::ranges::any_of(windows_, &Window::over_rc)) return true;
+  return (awaits_ == Awaits::kSlot || awaits_ == Awaits::kRc) &&
          std::ranges::none_of(windows_, &Window::granted);
 }
 
@@ -84,15 +84,15 @@ bool Grants::OnSlot(uint32_t name) {
   Window window{{name, flow.sequence, again ? failed->grant.offset : flow.granted},
                 again ? failed->end : flow.written};
   wire::Grant& grant = window.grant;
-  const Lanes::Start start = TryLane(flow, window);
-  if (start == Lanes::Start::kBusy) {
-    link_->lane_waiters().Push(stream_);
-    awaits_ = Awaits::kLane;
+  const RcTransfers::Start start = TryRc(flow, window);
+  if (start == RcTransfers::Start::kBusy) {
+    link_->rc_waiters().Push(stream_);
+    awaits_ = Awaits::kRc;
     core_.flows.Release(name);
     return false;
   }
-  if (start == Lanes::Start::kNoLane) {
-    grant.lane = {};
+  if (start == RcTransfers::Start::kNoLink) {
+    grant.rc_target = {};
     grant.bytes = std::min(window.end - grant.offset, wire::kWindowChunks * wire::ChunkBytes(mtu_));
     core_.flows[name].missing = wire::ChunksIn(grant.bytes, mtu_);
   }
@@ -109,25 +109,26 @@ bool Grants::OnSlot(uint32_t name) {
   return true;
 }
 
-Lanes::Start Grants::TryLane(const Flow& flow, Window& window) {
-  if (flow.reach == Reach::kNowhere || flow.lane_failures >= kMaxLaneFailures ||
-      !link_->both_have_lanes()) {
-    return Lanes::Start::kNoLane;
+RcTransfers::Start Grants::TryRc(const Flow& flow, Window& window) {
+  if (flow.reach == Reach::kNowhere || flow.rc_failures >= kMaxRcFailures ||
+      !link_->both_have_rc()) {
+    return RcTransfers::Start::kNoLink;
   }
   // A stream that kept its queue pairs stocked would never let another have them.
-  if (!link_->lane_waiters().empty() && std::ranges::any_of(windows_, &Window::on_lane)) {
-    return Lanes::Start::kBusy;
+  if (!link_->rc_waiters().empty() && std::ranges::any_of(windows_, &Window::over_rc)) {
+    return RcTransfers::Start::kBusy;
   }
   wire::Grant& grant = window.grant;
   Transfer transfer{TransferOf(grant.name), flow.buffer.region, flow.buffer.data + grant.offset,
                     window.end - grant.offset};
-  const Lanes::Start start = core_.lanes->Receive(link_->host(), flow.reach, transfer, grant.lane);
+  const RcTransfers::Start start =
+      core_.rc->Receive(link_->host(), flow.reach, transfer, grant.rc_target);
   grant.bytes = transfer.bytes;
   return start;
 }
 
-void Grants::OnLaneFree() {
-  if (awaits_ == Awaits::kLane) awaits_ = Awaits::kNothing;
+void Grants::OnRcFree() {
+  if (awaits_ == Awaits::kRc) awaits_ = Awaits::kNothing;
   RequestSlot();
 }
 
@@ -171,7 +172,7 @@ Grants::Placed Grants::OnChunk(const wire::Chunk& frame, std::span<const std::by
 
 void Grants::OnTransferEnd(uint32_t name, bool whole) {
   const auto window = std::ranges::find_if(
-      windows_, [&](const Window& each) { return each.grant.name == name && each.on_lane(); });
+      windows_, [&](const Window& each) { return each.grant.name == name && each.over_rc(); });
   if (window == windows_.end()) return;
   if (whole) {
     moved_at_ = core_.now;
@@ -179,15 +180,15 @@ void Grants::OnTransferEnd(uint32_t name, bool whole) {
     ++core_.statistics.flows_recovered;
     // One fault of a link ends all its transfers, and counts once.
     const auto same_link = [&](const Window& other) {
-      return &other != &*window && other.on_lane() &&
+      return &other != &*window && other.over_rc() &&
              other.grant.sequence == window->grant.sequence &&
-             other.grant.lane.link == window->grant.lane.link;
+             other.grant.rc_target.link == window->grant.rc_target.link;
     };
-    if (std::ranges::none_of(windows_, same_link)) ++FlowOf(window->grant.sequence).lane_failures;
+    if (std::ranges::none_of(windows_, same_link)) ++FlowOf(window->grant.sequence).rc_failures;
   }
   Revoke(*window, whole ? window->grant.bytes : 0);
   if (window->grant.offset == window->end) windows_.erase(window);
-  OnLaneFree();
+  OnRcFree();
 }
 
 void Grants::Revoke(Window& window, uint32_t bytes) {
@@ -211,8 +212,8 @@ void Grants::Sweep() {
   const Time still = core_.now - moved_at_;
   // A device shows no progress within a transfer, so this must allow for a whole window.
   for (const Window& window : windows_) {
-    if (window.on_lane() && still >= core_.config.timeout / 2) {
-      core_.lanes->Cancel(TransferOf(window.grant.name));
+    if (window.over_rc() && still >= core_.config.timeout / 2) {
+      core_.rc->Cancel(TransferOf(window.grant.name));
     }
   }
   if (std::ranges::none_of(windows_, &Window::in_chunks) ||
@@ -229,8 +230,8 @@ std::vector<uint32_t> Grants::Cancel() {
   std::vector<uint32_t> transfers;
   for (const Window& window : windows_) {
     if (window.granted()) core_.flows.Release(window.grant.name);
-    if (!window.on_lane()) continue;
-    core_.lanes->Cancel(TransferOf(window.grant.name));
+    if (!window.over_rc()) continue;
+    core_.rc->Cancel(TransferOf(window.grant.name));
     transfers.push_back(window.grant.name);
   }
   return transfers;

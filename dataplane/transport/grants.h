@@ -30,7 +30,7 @@ class Grants {
 
   // It is the stream's turn at the flow pool. False if the slot was of no use.
   bool OnSlot(uint32_t name);
-  void OnLaneFree();
+  void OnRcFree();
   void OnSenderHeard();
 
   enum class Placed : uint8_t { kMalformed, kChunk, kWindow };
@@ -52,7 +52,7 @@ class Grants {
     Reach reach;
     Buffer buffer;
     uint32_t granted = 0;  // The bytes before this are in the buffer, or in a window.
-    uint8_t lane_failures = 0;
+    uint8_t rc_failures = 0;
   };
   // One that has failed has no name, and is granted again, perhaps in smaller steps.
   struct Window {
@@ -60,16 +60,16 @@ class Grants {
     uint32_t end;
 
     bool granted() const { return grant.name != wire::kNoGrant; }
-    bool on_lane() const { return granted() && grant.on_lane(); }
-    bool in_chunks() const { return granted() && !grant.on_lane(); }
+    bool over_rc() const { return granted() && grant.over_rc(); }
+    bool in_chunks() const { return granted() && !grant.over_rc(); }
   };
-  enum class Awaits : uint8_t { kNothing, kSlot, kLane, kSender };
+  enum class Awaits : uint8_t { kNothing, kSlot, kRc, kSender };
 
   Flow& FlowOf(uint32_t sequence);
   // Null if there is none, or no room for its window.
   Flow* NextToGrant();
   void RequestSlot();
-  Lanes::Start TryLane(const Flow& flow, Window& window);
+  RcTransfers::Start TryRc(const Flow& flow, Window& window);
   // Gives the slot back, and keeps the window's first `bytes`.
   void Revoke(Window& window, uint32_t bytes);
   TransferId TransferOf(uint32_t name) const { return {stream_, link_->ticket(), name}; }

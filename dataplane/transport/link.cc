@@ -13,9 +13,9 @@ constexpr uint32_t kPacketsPerStreamTurn = 15;
 // Anybody can make us owe a Reset.
 constexpr uint32_t kMaxQueuedResets = 1024;
 
-uint8_t LanesFlag(const Lanes* lanes, const Host& host) {
-  if (lanes == nullptr || !lanes->Serves(host)) return 0;
-  return lanes->OverTcp(host) ? wire::Header::kHasTcpLanes : wire::Header::kHasLanes;
+uint8_t RcFlag(const RcTransfers* rc, const Host& host) {
+  if (rc == nullptr || !rc->Serves(host)) return 0;
+  return rc->OverTcp(host) ? wire::Header::kHasRcOverTcp : wire::Header::kHasRc;
 }
 
 // A Probe may leave as an Open.
@@ -32,7 +32,7 @@ Link::Link(Ticket ticket, Core& core, const Host& host, Owner creator)
       creator_(creator),
       name_(static_cast<uint32_t>(core.Random() << Core::kLinkSlotBits) |
             Slab<Link>::SlotOf(ticket)),
-      lanes_flag_(LanesFlag(core.lanes, host)),
+      rc_flag_(RcFlag(core.rc, host)),
       sent_(core.FirstNumber()),
       oldest_in_flight_(sent_.tail()),
       acked_end_(sent_.tail()),
@@ -97,7 +97,7 @@ size_t Link::Transmit(size_t budget) {
 
 bool Link::SendOne(std::byte* packet) {
   wire::Writer writer(packet);
-  wire::Header header{.flags = lanes_flag_, .link = name_};
+  wire::Header header{.flags = rc_flag_, .link = name_};
   if (core_.has_moved) header.flags |= wire::Header::kMoved;
   writer.Put(header);
   if (signal_.empty()) [[likely]] {
@@ -148,7 +148,7 @@ void Link::WriteControl(const Control& control, wire::Writer& writer) {
     Receiver* stream = core_.receivers.Find(control.own);
     if (stream != nullptr && &stream->link() == this) stream->WriteStatus(writer);
   } else if (Sender* stream = core_.senders.Find(control.own)) {
-    if (&stream->link() == this) stream->WriteQuestion(writer);
+    if (&stream->link() == this) stream->WriteStatusRequest(writer);
   }
 }
 
@@ -209,7 +209,7 @@ void Link::ForEachStream(const Sent& sent, Visit&& visit) {
 void Link::OnPacket(const wire::Header& header) {
   used_at_ = kNever;
   reply_path_ = header.path;
-  peer_has_lanes_ = (header.flags & lanes_flag_) != 0;
+  peer_has_rc_ = (header.flags & rc_flag_) != 0;
 }
 
 void Link::Acknowledge(const wire::Header& header) {

@@ -19,9 +19,10 @@ struct Core;
 // What a numbered packet carried for one stream, so that the stream can send it again.
 struct Payload {
   Ticket stream = 0;
-  wire::Position start;  // Of its messages, or else...
+  // Either the messages from `start` to `end`, or one chunk of a granted window.
+  wire::Position start;
   wire::Position end;
-  uint32_t grant = wire::kNoGrant;  // ...with a grant, of one chunk.
+  uint32_t grant = wire::kNoGrant;
   uint32_t chunk = 0;
 };
 
@@ -45,12 +46,10 @@ class Link {
   uint32_t own_mtu() const { return own_mtu_; }
   Time acked_at() const { return acked_at_; }
   bool has_streams() const { return streams_ != 0; }
-  bool has_lanes() const { return lanes_flag_ != 0; }
-  bool both_have_lanes() const { return peer_has_lanes_; }
-  bool lanes_save_copies() const {
-    return peer_has_lanes_ && lanes_flag_ == wire::Header::kHasLanes;
-  }
-  Ring<Ticket>& lane_waiters() { return lane_waiters_; }
+  bool has_rc() const { return rc_flag_ != 0; }
+  bool both_have_rc() const { return peer_has_rc_; }
+  bool rc_saves_copies() const { return peer_has_rc_ && rc_flag_ == wire::Header::kHasRc; }
+  GrowableQueue<Ticket>& rc_waiters() { return rc_waiters_; }
 
   void AddStream() { ++streams_; }
   void RemoveStream() { --streams_; }
@@ -131,28 +130,28 @@ class Link {
   uint32_t own_mtu_ = kMinMtu;
   uint32_t mtu_ = kMinMtu;  // The smaller of the two ends', once that is known.
   uint32_t streams_ = 0;
-  Time used_at_ = kNever;  // kNever: since the last sweep.
-  bool ready_ = false;
-  bool timed_ = false;
-  uint8_t lanes_flag_;           // Of wire::Header, for our kind; 0 if we have none.
-  bool peer_has_lanes_ = false;  // Of the same kind.
-  Ring<Ticket> lane_waiters_;
+  Time used_at_ = kNever;     // kNever: since the last sweep.
+  bool ready_ = false;        // It is on the core's list of links with something to send.
+  bool timed_ = false;        // It is on the core's list of links with a timer.
+  uint8_t rc_flag_;           // Of wire::Header, for our kind; 0 if we have none.
+  bool peer_has_rc_ = false;  // Of the same kind.
+  GrowableQueue<Ticket> rc_waiters_;
   std::vector<std::byte> signal_;
-  Ring<Control> controls_;
+  GrowableQueue<Control> controls_;
   Turns senders_;
-  uint32_t turn_packets_ = 0;
+  uint32_t turn_packets_ = 0;  // Counts packets, to end a stream's turn.
 
   // Packets that we sent. Settled ones stay a while, so that a late Ack still gives a round trip.
-  Ring<Sent> sent_;
-  Ring<Payload> payloads_;  // From that of the oldest in flight.
-  uint32_t oldest_in_flight_;
-  uint32_t in_flight_ = 0;
-  uint32_t acked_end_;  // Just after the largest acknowledged.
-  std::array<uint32_t, kPaths> acked_end_by_path_;
-  uint32_t recovery_end_;
-  uint32_t since_ack_request_ = 0;
-  uint32_t silences_ = 0;
-  Time quiet_since_{};
+  GrowableQueue<Sent> sent_;
+  GrowableQueue<Payload> payloads_;  // From that of the oldest in flight.
+  uint32_t oldest_in_flight_;        // Every packet before this number is acknowledged or lost.
+  uint32_t in_flight_ = 0;           // How many are neither.
+  uint32_t acked_end_;               // Just after the largest acknowledged.
+  std::array<uint32_t, kPaths> acked_end_by_path_;  // The same for each path.
+  uint32_t recovery_end_;           // Losses before this packet have already cut the window.
+  uint32_t since_ack_request_ = 0;  // Packets since one asked for an Ack at once.
+  uint32_t silences_ = 0;           // Time-outs in a row. Each lengthens the next wait.
+  Time quiet_since_{};              // The time-out counts from here.
   Time acked_at_{};
   Time next_silence_report_{};
   RoundTrip round_trip_;
@@ -164,7 +163,7 @@ class Link {
   // Packets that we received.
   Acknowledger acks_;
   QueueShares::Member queue_use_;
-  uint8_t reply_path_ = 0;
+  uint8_t reply_path_ = 0;  // That of the last packet, which Acks take back.
 };
 
 }  // namespace rdmad::transport

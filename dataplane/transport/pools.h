@@ -50,7 +50,7 @@ class FlowPool {
 
  private:
   std::vector<Slot> slots_;
-  Ring<uint32_t> free_;
+  GrowableQueue<uint32_t> free_;
   std::deque<Ticket> waiting_;
 };
 

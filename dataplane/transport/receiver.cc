@@ -55,7 +55,7 @@ void Receiver::MoveTo(const Host& host) {
   link_->AddStream();
   reporting_ = false;
   LowerMtu(link_->own_mtu());
-  OnLaneFree();
+  OnRcFree();
   Report();
 }
 
@@ -68,7 +68,7 @@ void Receiver::LowerMtu(uint32_t mtu) {
   Report();
 }
 
-void Receiver::Hear(const wire::Header& header, const Host& from) {
+void Receiver::OnPacket(const wire::Header& header, const Host& from) {
   heard_at_ = core_.now;
   if ((header.flags & wire::Header::kMoved) != 0 && core_.now >= pinned_until_) [[unlikely]]
     MoveTo(from);
@@ -135,7 +135,7 @@ wire::Position Receiver::Expected() const {
 void Receiver::OnMessages(const wire::Records& records) {
   Report();
   if (endpoint_ == nullptr || blocked()) return;  // The new round has them sent again.
-  if (Expected() < records.start || !Consume(records)) return Stash(records);
+  if (Expected() < records.start || !Consume(records)) return StashEarly(records);
   ConsumeEarly();
 }
 
@@ -149,7 +149,7 @@ void Receiver::OnWritten(wire::Position end) {
   }
 }
 
-void Receiver::Stash(const wire::Records& records) {
+void Receiver::StashEarly(const wire::Records& records) {
   const auto before = std::find_if(early_.rbegin(), early_.rend(), [&](const Early& early) {
     return !(records.start < early.records.start);
   });
@@ -188,10 +188,10 @@ bool Receiver::Consume(const wire::Records& records) {
     }
     if (!reader.GetRecord(record)) return true;
     if (sequence == received_) {
-      if (!TakeOldest(record)) return true;
+      if (!ConsumeRecord(record)) return true;
     } else if (!Before(sequence, received_ + pending_.size())) {
       if (record.kind != wire::Kind::kOffer) return false;
-      if (!TakeOfferAhead(record)) {
+      if (!ConsumeOfferAhead(record)) {
         Drop({sequence});
         return true;
       }
@@ -201,7 +201,7 @@ bool Receiver::Consume(const wire::Records& records) {
 
 void Receiver::DeliverRun(wire::Reader& records) {
   std::array<Delivery, 64> run;
-  Ring<Buffer>& buffers = endpoint_->buffers;
+  GrowableQueue<Buffer>& buffers = endpoint_->buffers;
   for (size_t count = run.size(); count == run.size();) {
     const size_t most = std::min<size_t>(run.size(), buffers.size());
     wire::Reader reader = records;
@@ -246,14 +246,14 @@ void Receiver::ConsumeEarly() {
   }
 }
 
-bool Receiver::TakeOldest(const wire::Record& record) {
+bool Receiver::ConsumeRecord(const wire::Record& record) {
   if (pending_.empty()) {
     if (record.kind == wire::Kind::kSkip) return false;
     pending_.push_back({record});
     if (endpoint_->buffers.empty()) {
       ++core_.statistics.stall_receiver_full;
       endpoint_->waiting.push_back(this);
-    } else if (Assign(pending_.front(), endpoint_->buffers.front())) {
+    } else if (HoldOrRefuse(pending_.front(), endpoint_->buffers.front())) {
       endpoint_->buffers.Pop();
     }
     if (blocked()) StartRound();
@@ -282,18 +282,18 @@ bool Receiver::TakeOldest(const wire::Record& record) {
 }
 
 // Whether it is refused, or must wait for a buffer, is decided only when it is the oldest.
-bool Receiver::TakeOfferAhead(const wire::Record& record) {
+bool Receiver::ConsumeOfferAhead(const wire::Record& record) {
   if (pending_.size() == wire::kMaxOffers || endpoint_->buffers.empty()) return false;
   const Buffer& buffer = endpoint_->buffers.front();
   if (record.length > buffer.length && !buffer.announces) return false;
-  Assign(pending_.emplace_back(Pending{record}), buffer);
+  HoldOrRefuse(pending_.emplace_back(Pending{record}), buffer);
   endpoint_->buffers.Pop();
   return true;
 }
 
-bool Receiver::Offer(const Buffer& buffer) { return Assign(pending_.front(), buffer); }
+bool Receiver::Offer(const Buffer& buffer) { return HoldOrRefuse(pending_.front(), buffer); }
 
-bool Receiver::Assign(Pending& message, const Buffer& buffer) {
+bool Receiver::HoldOrRefuse(Pending& message, const Buffer& buffer) {
   const uint32_t length = message.record.length;
   if (length > buffer.length && !buffer.announces) {
     Refuse(message, buffer.length);
@@ -304,7 +304,7 @@ bool Receiver::Assign(Pending& message, const Buffer& buffer) {
     message.room = endpoint_->client->TakeRoom(length);
   }
   if (length <= buffer.length || message.room != nullptr) {
-    Hold(message, buffer);
+    AssignBuffer(message, buffer);
     return true;
   }
   message.state = State::kAnnounced;
@@ -320,7 +320,7 @@ void Receiver::Claim(uint32_t sequence, const Buffer& buffer) {
   Pending& message = pending_[sequence - received_];
   message.claimed = true;
   if (buffer.data != nullptr && message.record.length <= buffer.length)
-    return Hold(message, buffer);
+    return AssignBuffer(message, buffer);
   Refuse(message, buffer.length);
   Arrival arrival = Describe(message.record);
   arrival.result = Result::kRefused;
@@ -342,7 +342,7 @@ void Receiver::Unclaim(uint32_t sequence) {
   Report();
 }
 
-void Receiver::Hold(Pending& message, const Buffer& buffer) {
+void Receiver::AssignBuffer(Pending& message, const Buffer& buffer) {
   message.state = State::kHolding;
   message.buffer = buffer;
   if (!message.offered()) return Report();
@@ -411,8 +411,8 @@ void Receiver::OnGrant(uint32_t grant) {
   if (grants_->OnSlot(grant)) Report();
 }
 
-void Receiver::OnLaneFree() {
-  if (grants_ != nullptr) grants_->OnLaneFree();
+void Receiver::OnRcFree() {
+  if (grants_ != nullptr) grants_->OnRcFree();
 }
 
 void Receiver::OnTransferEnd(uint32_t grant, bool whole) {

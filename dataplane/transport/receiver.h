@@ -33,7 +33,7 @@ class Receiver {
   // Forgets the sender's name unless it is in the endpoint's group.
   void CheckGroup();
   // Any packet of the stream.
-  void Hear(const wire::Header& header, const Host& from);
+  void OnPacket(const wire::Header& header, const Host& from);
   // For a while, this outweighs where packets come from: they may be late ones.
   void Redirect(const Host& host);
   void LowerMtu(uint32_t mtu);
@@ -52,7 +52,7 @@ class Receiver {
   void Unclaim(uint32_t sequence);
   void Confirm(uint32_t sequence);
   void OnGrant(uint32_t grant);
-  void OnLaneFree();
+  void OnRcFree();
   void OnTransferEnd(uint32_t grant, bool whole);
 
   // The endpoint has closed. The stream stays, to tell the sender what had arrived.
@@ -62,16 +62,16 @@ class Receiver {
   void Destroy(Result result);
 
  private:
-  // A message that has been seen, and is not whole yet or waits for an earlier one.
+  // A message whose first record has come, and that is not whole yet or waits for an earlier one.
   struct Pending {
     enum class State : uint8_t {
-      kNeedsBuffer,  // Among the endpoint's waiting streams.
-      kAnnounced,    // Waiting for a claim.
-      kRefused,      // Waiting for the sender's skip. Its buffer has only the length to tell of.
-      kHolding,      // With a buffer. An offered one is in `grants_`.
+      kNeedsBuffer,  // The endpoint has no buffer free, and has the stream on its waiting list.
+      kAnnounced,    // The application has been told its size, and has yet to claim it.
+      kRefused,      // It is too long for its buffer. The sender has yet to skip it.
+      kHolding,      // Its bytes are coming into its buffer; a large one's by `grants_`.
     };
 
-    wire::Record record;  // Its first, whose bytes have gone.
+    wire::Record record;  // Its first record, without the bytes.
     State state = State::kNeedsBuffer;
     bool claimed = false;
     Buffer buffer;
@@ -90,7 +90,7 @@ class Receiver {
   bool blocked() const;
   // Records that start after it must wait for earlier ones.
   wire::Position Expected() const;
-  void Stash(const wire::Records& records);
+  void StashEarly(const wire::Records& records);
   void Drop(wire::Position start);
   // False if the rest must wait for the large messages before it.
   bool Consume(const wire::Records& records);
@@ -98,11 +98,11 @@ class Receiver {
   // Delivers the small messages at the front that fit the next buffers, as most do.
   void DeliverRun(wire::Reader& reader);
   // These two are false if the stream cannot go past this record now.
-  bool TakeOldest(const wire::Record& record);
-  bool TakeOfferAhead(const wire::Record& record);
+  bool ConsumeRecord(const wire::Record& record);
+  bool ConsumeOfferAhead(const wire::Record& record);
   // False if the buffer was not used.
-  bool Assign(Pending& message, const Buffer& buffer);
-  void Hold(Pending& message, const Buffer& buffer);
+  bool HoldOrRefuse(Pending& message, const Buffer& buffer);
+  void AssignBuffer(Pending& message, const Buffer& buffer);
   void Refuse(Pending& message, uint32_t buffer_bytes);
   void StartRound();
   void DeliverOldest();
@@ -129,26 +129,26 @@ class Receiver {
   Endpoint* endpoint_;  // Null once it has closed.
   Link* link_;
   Remote remote_;
-  std::string name_;  // The sender's, as is the next.
-  GroupTags group_;
-  uint64_t open_serial_;
-  Owner owner_;  // The endpoint's.
+  std::string name_;      // The sender's name.
+  GroupTags group_;       // The sender's group.
+  uint64_t open_serial_;  // Only an Open with a later one may replace the stream.
+  Owner owner_;           // The endpoint's.
   Time pinned_until_ = Time::min();
-  uint64_t destination_;
+  uint64_t destination_;  // The incarnation of the endpoint.
   uint32_t mtu_;
 
-  uint32_t received_;
-  uint32_t confirmed_;
-  uint32_t unconfirmed_ = 0;
-  uint32_t serial_;
-  uint32_t round_ = 0;
-  bool reporting_ = false;
+  uint32_t received_;         // Every message before this sequence number is whole.
+  uint32_t confirmed_;        // Every message before this one has been handed to the application.
+  uint32_t unconfirmed_ = 0;  // How many are whole and wait for that.
+  uint32_t serial_;           // Numbers each Status, so that the sender can ignore an older one.
+  uint32_t round_ = 0;        // Raised to have the sender start again from `received_`.
+  bool reporting_ = false;    // A Status waits for a packet.
   bool outgrew_buffers_ = false;  // An eager message has been too large for the buffer that it met.
   std::vector<Pending> pending_;  // From `received_` on. With more than one, all are offers.
   std::unique_ptr<Grants> grants_;               // Null until there is a large message.
   std::vector<Early> early_;                     // By their start.
   std::optional<wire::Position> first_dropped_;  // Of the records that could not be kept.
-  Time heard_at_;
+  Time heard_at_;  // Of the last packet. A stream that stays silent is swept away.
 };
 
 }  // namespace rdmad::transport

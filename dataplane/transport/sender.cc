@@ -31,7 +31,7 @@ Sender::Sender(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const 
       flows_sent_end_(received_) {
   link_->AddStream();
   core_.stream_shares.Add(owner());
-  Ask();
+  RequestStatus();
 }
 
 Owner Sender::owner() const { return endpoint_.options.owner; }
@@ -55,7 +55,7 @@ void Sender::OnWritten(uint32_t bytes) {
   if (!writing_ || bytes <= written_.offset) return;
   written_.offset = bytes;
   writing_ = bytes < queue_[written_.sequence].message.length;
-  if (Before(written_.sequence, sent_end_)) Ask();  // Otherwise its offer will tell.
+  if (Before(written_.sequence, sent_end_)) RequestStatus();  // Otherwise its offer will tell.
 }
 
 void Sender::ReportUnread(uint32_t count) {
@@ -86,16 +86,16 @@ void Sender::MoveTo(const Host& host) {
   for (Window& window : windows_) window.next = 0;
   awake_ = asking_ = false;
   silences_ = 0;
-  Ask();
+  RequestStatus();
   Wake();
 }
 
-void Sender::Ask() {
+void Sender::RequestStatus() {
   if (std::exchange(asking_, true)) return;
   link_->Queue({receiver_ == 0 ? wire::Type::kOpen : wire::Type::kProbe, ticket_});
 }
 
-void Sender::WriteQuestion(wire::Writer& writer) {
+void Sender::WriteStatusRequest(wire::Writer& writer) {
   asking_ = false;
   if (receiver_ != 0 && !oversize()) {
     return writer.PutFrame(
@@ -273,8 +273,8 @@ bool Sender::WriteOther(wire::Writer& writer, wire::Position& at, wire::Position
 }
 
 uint8_t Sender::ReachBits(const Message& message) const {
-  if (message.length < core_.config.min_lane_bytes || !link_->both_have_lanes()) return 0;
-  return static_cast<uint8_t>(core_.lanes->ReachOf(link_->host(), message.region))
+  if (message.length < core_.config.min_rc_bytes || !link_->both_have_rc()) return 0;
+  return static_cast<uint8_t>(core_.rc->ReachOf(link_->host(), message.region))
          << wire::kKindReachShift;
 }
 
@@ -312,7 +312,7 @@ inline bool Sender::Plausible(const wire::Status& status,
     const Outgoing& outgoing = queue_[grant.sequence];
     if (!IsOffer(outgoing) || grant.name == wire::kNoGrant || grant.bytes == 0 ||
         uint64_t{grant.offset} + grant.bytes > WrittenOf(grant.sequence) ||
-        (grant.on_lane() ? !link_->has_lanes()
+        (grant.over_rc() ? !link_->has_rc()
                          : wire::ChunksIn(grant.bytes, mtu) > wire::kWindowChunks)) {
       return false;
     }
@@ -345,9 +345,8 @@ void Sender::OnStatus(const wire::Status& status, std::span<const wire::Grant> g
   }
   if (std::exchange(receiver_, status.receiver) == 0) {
     link_->GuessRoundTrip(core_.now - served_at_);
-    eager_bytes_ =
-        std::min(core_.config.eager_bytes,
-                 link_->lanes_save_copies() ? core_.config.min_lane_bytes - 1 : UINT32_MAX);
+    eager_bytes_ = std::min(core_.config.eager_bytes,
+                            link_->rc_saves_copies() ? core_.config.min_rc_bytes - 1 : UINT32_MAX);
   }
   if (std::exchange(mtu_, status.mtu) != mtu_) link_->SetMtu(mtu_);
   serial_ = status.serial;
@@ -377,10 +376,10 @@ void Sender::TakeGrants(std::span<const wire::Grant> grants) {
   std::erase_if(windows_, [&](const Window& window) {
     return std::ranges::find(grants, window.grant) == grants.end();
   });
-  bool lane_is_ready = true;
+  bool rc_is_ready = true;
   for (const wire::Grant& grant : grants) {
     if (FindWindow(grant.name) != nullptr) continue;
-    if (!grant.on_lane()) {
+    if (!grant.over_rc()) {
       windows_.push_back({grant, wire::ChunksIn(grant.bytes, mtu_)});
       continue;
     }
@@ -389,8 +388,8 @@ void Sender::TakeGrants(std::span<const wire::Grant> grants) {
                             const_cast<std::byte*>(message.data) + grant.offset, grant.bytes};
     // Our end of the link may not be ready yet. The next Status brings the grant again, and no
     // later one may go first, since it would land in this one's receives.
-    lane_is_ready = lane_is_ready && core_.lanes->Send(link_->host(), grant.lane, transfer);
-    if (!lane_is_ready) continue;
+    rc_is_ready = rc_is_ready && core_.rc->Send(link_->host(), grant.rc_target, transfer);
+    if (!rc_is_ready) continue;
     windows_.push_back({grant});
     transfers_.push_back({grant.name, grant.sequence});
     OnWindowSent(grant);
@@ -399,7 +398,7 @@ void Sender::TakeGrants(std::span<const wire::Grant> grants) {
 
 void Sender::OnTransferEnd(uint32_t grant, bool whole) {
   const auto ended = std::find_if(transfers_.begin(), transfers_.end(),
-                                  [&](const OnLane& each) { return each.grant == grant; });
+                                  [&](const RcSend& each) { return each.grant == grant; });
   transfers_.erase(ended);
   CompleteConfirmed();
   if (ending_) return Destroy(ending_);
@@ -413,7 +412,7 @@ void Sender::OnTransferEnd(uint32_t grant, bool whole) {
 
 inline void Sender::CompleteConfirmed() {
   uint32_t end = confirmed_;
-  for (const OnLane& transfer : transfers_) {
+  for (const RcSend& transfer : transfers_) {
     if (Before(transfer.sequence, end)) end = transfer.sequence;
   }
   static constexpr Verdict kDelivered;
@@ -454,7 +453,7 @@ Time Sender::RunTimers() {
     asked_at_ = core_.now;
     if (transfers_.empty() && silences_++ != 0) link_->TryAnotherPath();
     if (core_.now - progress_at_ >= core_.config.timeout / 10) link_->ReportSilence();
-    Ask();
+    RequestStatus();
   }
   return std::min(asked_at_ + AskInterval(), progress_at_ + core_.config.timeout);
 }
@@ -473,7 +472,7 @@ void Sender::Sweep() {
 }
 
 void Sender::Destroy(std::optional<Result> result) {
-  for (const OnLane& each : transfers_) core_.lanes->Cancel(TransferOf(each.grant));
+  for (const RcSend& each : transfers_) core_.rc->Cancel(TransferOf(each.grant));
   if (result && !transfers_.empty()) {
     // Were the client to reuse the memory now, the receiver could get those bytes as the message.
     if (!ending_) ending_ = result;

@@ -44,7 +44,7 @@ class Sender {
   bool has_losses() const { return !lost_.empty(); }
   // False if it needs an emptier packet.
   bool WritePayload(wire::Writer& writer, Payload& payload);
-  void WriteQuestion(wire::Writer& writer);
+  void WriteStatusRequest(wire::Writer& writer);
   void OnProgress();
   void OnLost(const Payload& payload);
 
@@ -70,13 +70,13 @@ class Sender {
   // A window of a large message that the receiver has granted.
   struct Window {
     wire::Grant grant;
-    uint32_t chunks = 0;  // None on a lane.
+    uint32_t chunks = 0;  // None over RC.
     uint32_t next = 0;    // To send.
 
     bool unsent() const { return next != chunks; }
   };
   // A window that the device is sending.
-  struct OnLane {
+  struct RcSend {
     uint32_t grant;
     uint32_t sequence;
   };
@@ -91,7 +91,7 @@ class Sender {
   uint8_t ReachBits(const Message& message) const;
   void CompleteConfirmed();
   void Complete(const Verdict& verdict);
-  void Ask();
+  void RequestStatus();
   void Wake();
   // Drops the oldest losses that no longer matter. False if none is left.
   bool HasLosses();
@@ -127,35 +127,39 @@ class Sender {
   uint32_t mtu_ = 0;
   uint32_t eager_bytes_ = 0;  // Fixed once the Open has been answered.
 
-  Ring<Outgoing> queue_;  // By sequence number, from the oldest without a verdict.
-  uint32_t received_;
-  uint32_t confirmed_;
-  wire::Position next_;  // To send.
-  uint32_t sent_end_;    // Nothing from here on has ever been sent.
-  uint32_t limit_;
-  wire::Position written_;  // By the application, while `writing_`.
-  uint32_t serial_ = 0;
-  uint32_t round_ = 0;
+  // Messages have sequence numbers, which wrap. Along the stream these stand in this order:
+  // queue_.head() <= confirmed_ <= received_ <= next_ <= sent_end_ <= queue_.tail().
+  GrowableQueue<Outgoing> queue_;  // From the oldest message whose send has not completed.
+  uint32_t received_;              // Every message before this is whole at the receiver.
+  uint32_t confirmed_;   // Every message before this has also been handed to the application there.
+  wire::Position next_;  // The next byte to send. A new round moves it back to `received_`.
+  uint32_t sent_end_;    // No message from here on has ever been sent.
+  uint32_t limit_;       // The receiver has no buffers for messages from here on.
+  wire::Position written_;  // How far the application has written, while `writing_`.
+  uint32_t serial_ = 0;     // Of the newest Status, so that an older one is ignored.
+  uint32_t round_ = 0;  // The receiver raises it when it has dropped messages and wants them again.
   uint32_t flows_sent_end_;  // Just after the last large message whose last window has left.
-  uint32_t credit_ = 0;      // In pages, of which...
-  uint32_t pages_ = 0;       // ...so many are taken by...
-  Ring<uint32_t> in_parts_;  // ...these messages, which have started and are not received.
-  std::vector<Window> windows_;
-  std::vector<OnLane> transfers_;
-  Ring<Payload> lost_;
 
-  Time progress_at_ = kNever;  // kNever: Start has yet to run.
-  Time asked_at_{};
-  Time served_at_{};  // Its last Open, or turn on the link.
-  uint32_t silences_ = 0;
-  uint32_t unread_ = 0;
-  std::optional<Result> ending_;  // It only waits for its transfers.
-  bool writing_ = false;
-  bool blocked_ = false;
-  bool awake_ = false;
-  bool asking_ = false;
-  bool timed_ = false;
-  bool shrunk_ = false;
+  // The receiver lends pages of memory for messages that take several packets.
+  uint32_t credit_ = 0;               // The pages that it has lent.
+  uint32_t pages_ = 0;                // The pages that `in_parts_` use.
+  GrowableQueue<uint32_t> in_parts_;  // Such messages that have started and are not received.
+  std::vector<Window> windows_;       // Granted, and to be sent as packets.
+  std::vector<RcSend> transfers_;     // Granted, and being sent by the device.
+  GrowableQueue<Payload> lost_;       // To be sent again.
+
+  Time progress_at_ = kNever;  // The time-out counts from here. kNever: Start has yet to run.
+  Time asked_at_{};            // The last request for a Status.
+  Time served_at_{};           // Its last Open, or turn on the link.
+  uint32_t silences_ = 0;  // Requests in a row that got no answer. Each lengthens the next wait.
+  uint32_t unread_ = 0;    // See ReportUnread.
+  std::optional<Result> ending_;  // It has ended so, and only waits for its transfers.
+  bool writing_ = false;          // The application is still writing the last message.
+  bool blocked_ = false;          // The receiver has no buffer for the oldest message.
+  bool awake_ = false;            // It is in the link's queue of streams with something to send.
+  bool asking_ = false;           // A request for a Status waits for a packet.
+  bool timed_ = false;            // It is on the core's list of streams with a timer.
+  bool shrunk_ = false;           // It has given back its spare memory since it became idle.
 };
 
 }  // namespace rdmad::transport

@@ -44,7 +44,7 @@ class Turns {
   void Push(Owner owner, Ticket stream) {
     size_t index = 0;
     while (index != queues_.size() && queues_[index].owner != owner) ++index;
-    if (index == queues_.size()) queues_.push_back({owner, Ring<Ticket>()});
+    if (index == queues_.size()) queues_.push_back({owner, GrowableQueue<Ticket>()});
     if (size_++ == 0) current_ = index;
     queues_[index].streams.Push(stream);
   }
@@ -61,7 +61,7 @@ class Turns {
  private:
   struct Queue {
     Owner owner;
-    Ring<Ticket> streams;
+    GrowableQueue<Ticket> streams;
   };
 
   std::vector<Queue> queues_;

@@ -60,8 +60,8 @@ Sender* StreamTo(Core& core, Endpoint& endpoint, Remote to) {
 
 }  // namespace
 
-Transport::Transport(const Config& config, Network& network, Secrets& secrets, Lanes* lanes)
-    : core_(std::make_unique<Core>(config, network, secrets, lanes)) {}
+Transport::Transport(const Config& config, Network& network, Secrets& secrets, RcTransfers* rc)
+    : core_(std::make_unique<Core>(config, network, secrets, rc)) {}
 
 Transport::~Transport() = default;
 
@@ -239,8 +239,8 @@ void Transport::EndTransfer(const TransferId& id, bool whole, Time now) {
   }
   // These go first, so that streams take turns.
   if (Link* link = core.links.Find(id.link)) {
-    for (Ring<Ticket>& waiting = link->lane_waiters(); !waiting.empty();) {
-      if (Receiver* stream = core.receivers.Find(waiting.Pop())) stream->OnLaneFree();
+    for (GrowableQueue<Ticket>& waiting = link->rc_waiters(); !waiting.empty();) {
+      if (Receiver* stream = core.receivers.Find(waiting.Pop())) stream->OnRcFree();
     }
   }
   const auto cancelled = core.cancelled.find(id.stream);

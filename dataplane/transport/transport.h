@@ -16,7 +16,7 @@ struct Endpoint;
 // does no I/O and reads no clock. One thread at a time. Packets are untrusted.
 class Transport {
  public:
-  Transport(const Config& config, Network& network, Secrets& secrets, Lanes* lanes = nullptr);
+  Transport(const Config& config, Network& network, Secrets& secrets, RcTransfers* rc = nullptr);
   ~Transport();
 
   Endpoint& Open(uint64_t incarnation, Client& client, const EndpointOptions& options = {});
@@ -63,7 +63,7 @@ class Transport {
   void Redirect(Endpoint& endpoint, const Remote& to, Time now);
   // In place of what Network::OpenLink gave. A stream's MTU falls with it, and never rises again.
   void SetMtus(const std::function<uint32_t(const Host&)>& mtu_towards);
-  // For the other end's Lanes::OnSignal. It may be lost, or give way to a later one.
+  // For the other end's RcTransfers::OnSignal. It may be lost, or give way to a later one.
   void Signal(const Host& to, std::span<const std::byte> signal, Time now);
   void EndTransfer(const TransferId& id, bool whole, Time now);
   void Receive(const Host& from, std::span<const std::byte> packet, Time now);

@@ -193,11 +193,11 @@ class Network {
 enum class Reach : uint8_t { kNowhere, kOwnPort, kAllPorts };
 
 // Some queue pairs of one RC link, under names that both its ends know.
-struct Lane {
+struct RcTarget {
   uint64_t link = 0;
-  uint64_t stripes = 0;  // A bit for each.
+  uint64_t queue_pairs = 0;  // A bit for each.
 
-  friend bool operator==(const Lane&, const Lane&) = default;
+  friend bool operator==(const RcTarget&, const RcTarget&) = default;
 };
 
 struct TransferId {
@@ -222,20 +222,21 @@ struct Transfer {
 
 // Reliable connections beside the network. Each transfer that starts is ended by one call of
 // Transport::EndTransfer, once no device can touch its memory. No call may call the transport.
-class Lanes {
+class RcTransfers {
  public:
-  enum class Start : uint8_t { kStarted, kBusy /* Until a transfer ends. */, kNoLane };
+  enum class Start : uint8_t { kStarted, kBusy /* Until a transfer ends. */, kNoLink };
 
-  virtual ~Lanes() = default;
+  virtual ~RcTransfers() = default;
   virtual bool Serves(const Host& host) const = 0;
-  // A soft device's lanes reach only another's, and an adapter's only an adapter's.
+  // A soft device's links reach only another's, and an adapter's only an adapter's.
   virtual bool OverTcp(const Host& /*host*/) const { return false; }
   virtual Reach ReachOf(const Host& host, uint64_t region) = 0;
   // Posts receives for the first bytes of `transfer`, and shortens it to those. One stream's
   // transfers may queue behind each other, so their sender must start them in the same order.
-  virtual Start Receive(const Host& host, Reach senders, Transfer& transfer, Lane& lane) = 0;
-  // `lane` is untrusted. False if nothing was posted.
-  virtual bool Send(const Host& host, const Lane& lane, const Transfer& transfer) = 0;
+  virtual Start Receive(const Host& host, Reach senders, Transfer& transfer,
+                        RcTarget& rc_target) = 0;
+  // `rc_target` is untrusted. False if nothing was posted.
+  virtual bool Send(const Host& host, const RcTarget& rc_target, const Transfer& transfer) = 0;
   virtual void Cancel(const TransferId& id) = 0;
   // What the other end gave to Transport::Signal. Untrusted.
   virtual void OnSignal(const Host& host, std::span<const std::byte> signal) = 0;
@@ -251,8 +252,8 @@ struct Config {
   uint32_t eager_bytes = kMaxEagerBytes;  // At most that.
   uint32_t flow_slots = 64;               // Windows of large messages that can be arriving at once.
   uint32_t stash_slots = 4096;            // Packets that can wait for an earlier one.
-  uint32_t receive_queue = 256;        // Packets that the device holds for us. Busy links share it.
-  uint32_t min_lane_bytes = 64 << 10;  // Below it a copy costs less than a lane.
+  uint32_t receive_queue = 256;      // Packets that the device holds for us. Busy links share it.
+  uint32_t min_rc_bytes = 64 << 10;  // Below it a copy costs less than a transfer over RC.
   // Of each of these, one owner gets a quarter, and the last eighth is for kAdmins.
   uint32_t max_streams = 1U << 19;
   uint32_t max_links = 1U << 16;

@@ -50,7 +50,7 @@ class UnreadLog {
     }
   }
 
-  Ring<Run> runs_;
+  GrowableQueue<Run> runs_;
   uint32_t first_ = 0;  // The number of the oldest message in the log.
   uint32_t since_trim_ = 0;
 };

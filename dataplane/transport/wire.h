@@ -23,9 +23,9 @@ inline constexpr uint8_t kVersion = 2;
 
 struct Header {
   static constexpr uint8_t kAckNow = 1;
-  static constexpr uint8_t kHasLanes = 2;     // Its sender has RC.
-  static constexpr uint8_t kMoved = 4;        // Answer to this packet's source from now on.
-  static constexpr uint8_t kHasTcpLanes = 8;  // Its sender has a soft device's RC.
+  static constexpr uint8_t kHasRc = 2;         // Its sender has RC.
+  static constexpr uint8_t kMoved = 4;         // Answer to this packet's source from now on.
+  static constexpr uint8_t kHasRcOverTcp = 8;  // Its sender has a soft device's RC.
 
   uint8_t version = kVersion;
   uint8_t flags = 0;
@@ -91,9 +91,10 @@ struct Grant {
   uint32_t sequence = 0;
   uint32_t offset = 0;
   uint32_t bytes = 0;
-  Lane lane;  // With stripes, receives wait for it on that RC link. Otherwise it comes in chunks.
+  RcTarget rc_target;  // With queue pairs, receives wait for it on that RC link. Otherwise it comes
+                       // in chunks.
 
-  bool on_lane() const { return lane.stripes != 0; }
+  bool over_rc() const { return rc_target.queue_pairs != 0; }
   friend bool operator==(const Grant&, const Grant&) = default;
 };
 

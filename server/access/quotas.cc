@@ -79,14 +79,14 @@ absl::Status Account::Take(Quota quota, uint64_t amount) {
     used_[index] += amount;
     return absl::OkStatus();
   }
-  if (holder_.name == kAllClients) {
+  if (identity_.name == kAllClients) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "this daemon's clients together hold ", used_[index], " of their limit of ", limits_[index],
         " ", kQuotaNames[index], ", and the rest is kept for admins; have some freed"));
   }
   return absl::ResourceExhaustedError(
-      absl::StrCat(holder_.name, " holds ", used_[index], " of its quota of ", limits_[index], " ",
-                   kQuotaNames[index], ", and this needs ", amount,
+      absl::StrCat(identity_.name, " holds ", used_[index], " of its quota of ", limits_[index],
+                   " ", kQuotaNames[index], ", and this needs ", amount,
                    " more; free some, or raise the daemon's --quota ", kQuotaNames[index], "=N"));
 }
 
@@ -112,8 +112,8 @@ absl::StatusOr<std::shared_ptr<void>> Account::HoldGroup(const std::string& grou
 
 Accounts::Accounts(const Quotas& quotas)
     : quotas_(quotas),
-      clients_(
-          std::make_shared<Account>(Account::Holder{kAllClients}, QuotasOfAllClients(), nullptr)) {}
+      clients_(std::make_shared<Account>(Account::Identity{kAllClients}, QuotasOfAllClients(),
+                                         nullptr)) {}
 
 std::shared_ptr<Account> Accounts::Of(const Principal& who) {
   const std::string name = AccountOf(who);
@@ -126,8 +126,9 @@ std::shared_ptr<Account> Accounts::Of(const Principal& who) {
   if (admin && !who.uid) {
     std::fill(&limits[static_cast<size_t>(Quota::kGroups)], limits.end(), UINT64_MAX);
   }
-  auto account = std::make_shared<Account>(Account::Holder{name, owner, admin ? 0 : ++last_number_},
-                                           limits, admin ? nullptr : clients_);
+  auto account =
+      std::make_shared<Account>(Account::Identity{name, owner, admin ? 0 : ++last_number_}, limits,
+                                admin ? nullptr : clients_);
   accounts_[{name, owner}] = account;
   return account;
 }

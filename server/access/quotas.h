@@ -39,24 +39,24 @@ absl::StatusOr<Quotas> ParseQuotas(std::span<const std::string> texts);
 // Safe from any thread.
 class Account : public std::enable_shared_from_this<Account> {
  public:
-  struct Holder {
+  struct Identity {
     std::string name;     // As in "uid 1000".
     std::string owner;    // As in "uid:1000"; empty for an admin.
     uint32_t number = 0;  // For the engines; 0 for an admin.
   };
 
   // All that it takes, it also takes from `pool`, if there is one.
-  Account(Holder holder, const Quotas& limits, std::shared_ptr<Account> pool)
-      : holder_(std::move(holder)), limits_(limits), pool_(std::move(pool)) {}
+  Account(Identity identity, const Quotas& limits, std::shared_ptr<Account> pool)
+      : identity_(std::move(identity)), limits_(limits), pool_(std::move(pool)) {}
 
-  const Holder& holder() const { return holder_; }
+  const Identity& identity() const { return identity_; }
   absl::Status Take(Quota quota, uint64_t amount);
   void Return(Quota quota, uint64_t amount);
   // A group counts once, while any of its holds lasts.
   absl::StatusOr<std::shared_ptr<void>> HoldGroup(const std::string& group);
 
  private:
-  const Holder holder_;
+  const Identity identity_;
   const Quotas limits_;
   const std::shared_ptr<Account> pool_;
   std::mutex mutex_;
@@ -65,7 +65,7 @@ class Account : public std::enable_shared_from_this<Account> {
   std::map<std::string, size_t> groups_;
 };
 
-// Gives each holder one account, for as long as anything uses it. Safe from any thread.
+// Gives each owner one account, for as long as anything uses it. Safe from any thread.
 class Accounts {
  public:
   explicit Accounts(const Quotas& quotas);
@@ -93,8 +93,8 @@ class Charge {
   ~Charge();
 
   const std::shared_ptr<Account>& account() const { return account_; }
-  Account::Holder holder() const {
-    return account_ != nullptr ? account_->holder() : Account::Holder();
+  Account::Identity identity() const {
+    return account_ != nullptr ? account_->identity() : Account::Identity();
   }
   absl::Status Add(Quota quota, uint64_t amount = 1);
   void Remove(Quota quota, uint64_t amount = 1);

@@ -250,7 +250,7 @@ absl::Status ReadNetworkSettings(const Settings& settings, Options& options) {
   }
   if (location.kind == Kind::kEtcd) return ReadEtcdSettings(settings, location.rest, options);
   if (location.kind != Kind::kTcp) return absl::OkStatus();
-  options.dials_holder = true;
+  options.dials_directory = true;
   options.reaches_other_hosts |= !IsThisHost(location.address);
   if (options.tls != nullptr) return absl::OkStatus();
   return settings.Blame("directory", rpc::NeedsTls("--directory " + Quote(options.directory)));
@@ -266,7 +266,7 @@ absl::Status ReadNodeName(const Settings& settings, Options& options) {
   RDMAD_ASSIGN_OR_RETURN(const tls::Identity identity,
                          settings.Blame("tls_dir", DaemonIdentity(*options.tls)));
   if (!settings.Has("node")) options.node = identity.name;
-  if (!options.dials_holder) return absl::OkStatus();
+  if (!options.dials_directory) return absl::OkStatus();
   return settings.Blame("node", CheckCertifiedName(identity, options.node));
 }
 

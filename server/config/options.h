@@ -40,7 +40,7 @@ struct Options {
   std::string etcd_prefix;
   std::vector<access::GroupRule> groups;
   config::Declarations objects;
-  bool dials_holder = false;         // Over TCP, where its certificate must bear its name.
+  bool dials_directory = false;      // Over TCP, where its certificate must bear its name.
   bool reaches_other_hosts = false;  // It listens on or dials an address that is not loopback.
 };
 

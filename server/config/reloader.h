@@ -13,19 +13,19 @@
 
 namespace rdmad::server {
 
-// Keeps the group rules, the lasting objects and the metrics server as the config file has them.
+// Keeps the group rules, the declared objects and the metrics server as the config file has them.
 // Safe from any thread.
 class Reloader {
  public:
   using Metrics = std::unique_ptr<monitor::MetricsServer>;
   using MetricsStarter = std::function<absl::StatusOr<Metrics>(const std::string& address)>;
 
-  Reloader(const Options& options, access::GroupRules& rules, resources::Resources& manager,
+  Reloader(const Options& options, access::GroupRules& rules, resources::Resources& resources,
            endpoints::Endpoints& endpoints, monitor::EventLog& events, MetricsStarter start_metrics,
            std::function<void()> apply_rules)
       : options_(options),
         rules_(rules),
-        objects_(manager, endpoints),
+        objects_(resources, endpoints),
         events_(events),
         start_metrics_(std::move(start_metrics)),
         apply_rules_(std::move(apply_rules)) {}

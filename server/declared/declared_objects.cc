@@ -32,15 +32,15 @@ std::string PortableName(const std::string& name, const std::vector<resources::P
 
 }  // namespace
 
-DeclaredObjects::DeclaredObjects(resources::Resources& manager, endpoints::Endpoints& endpoints)
-    : manager_(manager),
-      maker_(manager, endpoints),
+DeclaredObjects::DeclaredObjects(resources::Resources& resources, endpoints::Endpoints& endpoints)
+    : resources_(resources),
+      maker_(resources, endpoints),
       retrier_([this](const std::stop_token& stop) { KeepTrying(stop); }) {}
 
 absl::StatusOr<Outcome> DeclaredObjects::Apply(config::Declarations declared) {
   const std::lock_guard lock(mutex_);
   Outcome outcome;
-  RDMAD_ASSIGN_OR_RETURN(outcome.changes, Transit(manager_, maker_, std::move(declared), state_));
+  RDMAD_ASSIGN_OR_RETURN(outcome.changes, Transit(resources_, maker_, std::move(declared), state_));
   for (const auto& [id, reason] : state_.waiting) {
     outcome.waiting.push_back(WaitingLine(id, reason));
   }
@@ -50,8 +50,8 @@ absl::StatusOr<Outcome> DeclaredObjects::Apply(config::Declarations declared) {
 
 absl::StatusOr<std::string> DeclaredObjects::Export() {
   const std::lock_guard lock(mutex_);
-  const LiveObjects live(manager_);
-  const std::vector<resources::PortReport> ports = manager_.ports().ListPorts();
+  const LiveObjects live(resources_);
+  const std::vector<resources::PortReport> ports = resources_.ports().ListPorts();
   config::Declarations objects;
   for (const auto& [id, object] : live.all()) {
     config::Declaration& exported = objects[id];
@@ -66,7 +66,7 @@ absl::StatusOr<std::string> DeclaredObjects::Export() {
       for (const auto& [key, value] : declared->second.values) exported.values[key] = value;
     }
     if (id.kind != config::ObjectKind::kAv) continue;
-    RDMAD_ASSIGN_OR_RETURN(exported.entries, InsertedEntries(manager_, object.handle));
+    RDMAD_ASSIGN_OR_RETURN(exported.entries, InsertedEntries(resources_, object.handle));
   }
   for (const auto& [id, reason] : state_.waiting) objects.try_emplace(id, state_.declared.at(id));
   // A part may have been deleted by hand, or made between two of the lists. Parts come first.

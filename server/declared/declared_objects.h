@@ -20,7 +20,7 @@ struct Outcome {
 // thread of its own. Safe from any thread.
 class DeclaredObjects {
  public:
-  DeclaredObjects(resources::Resources& manager, endpoints::Endpoints& endpoints);
+  DeclaredObjects(resources::Resources& resources, endpoints::Endpoints& endpoints);
 
   // A failure changes nothing.
   absl::StatusOr<Outcome> Apply(config::Declarations declared);
@@ -32,7 +32,7 @@ class DeclaredObjects {
   void KeepTrying(const std::stop_token& stop);
   void Retry(const config::ObjectId& id);
 
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   const Maker maker_;
   std::mutex mutex_;
   std::condition_variable_any applied_;

@@ -55,7 +55,7 @@ absl::StatusOr<EntryChange> PlanEntries(std::span<const NamedAddress> live,
                    config::kMaxVectorEntries, " entries; remove some, or use a second vector"));
 }
 
-absl::Status InsertEntries(resources::Resources& manager, uint64_t vector,
+absl::Status InsertEntries(resources::Resources& resources, uint64_t vector,
                            std::span<const NamedAddress> entries) {
   while (!entries.empty()) {
     std::vector<resources::NewEntry> batch;
@@ -63,7 +63,7 @@ absl::Status InsertEntries(resources::Resources& manager, uint64_t vector,
       batch.push_back({entry.name, entry.address});
     }
     RDMAD_ASSIGN_OR_RETURN(const auto results,
-                           manager.addresses().Insert(kAsOperator, {vector}, batch));
+                           resources.addresses().Insert(kAsOperator, {vector}, batch));
     for (const auto& result : results) {
       if (!absl::IsAlreadyExists(result.status())) RDMAD_RETURN_IF_ERROR(result.status());
     }
@@ -71,7 +71,7 @@ absl::Status InsertEntries(resources::Resources& manager, uint64_t vector,
   return absl::OkStatus();
 }
 
-absl::Status RemoveEntries(resources::Resources& manager, uint64_t vector,
+absl::Status RemoveEntries(resources::Resources& resources, uint64_t vector,
                            std::span<const NamedAddress> entries) {
   while (!entries.empty()) {
     std::vector<resources::EntryKey> keys;
@@ -79,7 +79,7 @@ absl::Status RemoveEntries(resources::Resources& manager, uint64_t vector,
       keys.push_back(entry.name.empty() ? resources::EntryKey(entry.address) : entry.name);
     }
     // One that fails alone has just gone, or become a member's.
-    RDMAD_RETURN_IF_ERROR(manager.addresses().Remove(kAsOperator, {vector}, keys).status());
+    RDMAD_RETURN_IF_ERROR(resources.addresses().Remove(kAsOperator, {vector}, keys).status());
   }
   return absl::OkStatus();
 }

@@ -22,9 +22,9 @@ absl::StatusOr<EntryChange> PlanEntries(std::span<const NamedAddress> live,
                                         std::span<const NamedAddress> next);
 
 // A member of the followed group wins over an entry with its name or address.
-absl::Status InsertEntries(resources::Resources& manager, uint64_t vector,
+absl::Status InsertEntries(resources::Resources& resources, uint64_t vector,
                            std::span<const NamedAddress> entries);
-absl::Status RemoveEntries(resources::Resources& manager, uint64_t vector,
+absl::Status RemoveEntries(resources::Resources& resources, uint64_t vector,
                            std::span<const NamedAddress> entries);
 
 }  // namespace rdmad::declared

@@ -12,8 +12,8 @@ namespace {
 using config::ObjectKind;
 
 template <typename Type>
-std::vector<typename Type::Info> ListAll(resources::Resources& manager) {
-  return manager.objects().List<Type>(kAsOperator, 0, SIZE_MAX);
+std::vector<typename Type::Info> ListAll(resources::Resources& resources) {
+  return resources.objects().List<Type>(kAsOperator, 0, SIZE_MAX);
 }
 
 config::Values RouteDefaults() {
@@ -42,22 +42,22 @@ resources::Kind ManagerKind(ObjectKind kind) {
   return kKinds[static_cast<size_t>(kind)];
 }
 
-LiveObjects::LiveObjects(resources::Resources& manager)
-    : ports_(manager.ports().ListPorts()), engines_(manager.engines().size()) {
+LiveObjects::LiveObjects(resources::Resources& resources)
+    : ports_(resources.ports().ListPorts()), engines_(resources.engines().size()) {
   std::map<std::string, uint64_t> default_depths;  // Of queue pairs, by domain.
-  for (const auto& domain : ListAll<resources::Domain>(manager)) {
+  for (const auto& domain : ListAll<resources::Domain>(resources)) {
     const config::Values values = {{"device", resources::PortName(domain.device)}};
     objects_[{ObjectKind::kPd, domain.name}] = {domain.handle, values, values};
     default_depths[domain.name] =
         std::min(resources::kDefaultQueueDepth, resources::MaxQueueDepth(domain.device));
   }
-  for (const auto& region : ListAll<resources::Region>(manager)) {
+  for (const auto& region : ListAll<resources::Region>(resources)) {
     objects_[{ObjectKind::kMr, region.name}] = {region.handle,
                                                 {{"pd", region.domain}, {"size", region.size}}};
   }
-  AddCompletionQueues(manager);
-  AddAddresses(manager);
-  for (const auto& queue : ListAll<resources::QueuePair>(manager)) {
+  AddCompletionQueues(resources);
+  AddAddresses(resources);
+  for (const auto& queue : ListAll<resources::QueuePair>(resources)) {
     LiveObject& object = objects_[{ObjectKind::kQp, queue.name}];
     const uint64_t depth = default_depths[queue.domain];
     object = {queue.handle,
@@ -71,15 +71,15 @@ LiveObjects::LiveObjects(resources::Resources& manager)
   }
   // An endpoint's parts come and go with it, and no table can declare one.
   std::set<uint64_t> parts;
-  for (const auto& each : ListAll<resources::Endpoint>(manager)) {
+  for (const auto& each : ListAll<resources::Endpoint>(resources)) {
     parts.insert({each.domain.handle, each.region.handle, each.completion_queue.handle,
                   each.queue_pair.handle, each.vector.handle});
   }
   std::erase_if(objects_, [&](const auto& item) { return parts.contains(item.second.handle); });
 }
 
-void LiveObjects::AddCompletionQueues(resources::Resources& manager) {
-  for (const auto& queue : ListAll<resources::CompletionQueue>(manager)) {
+void LiveObjects::AddCompletionQueues(resources::Resources& resources) {
+  for (const auto& queue : ListAll<resources::CompletionQueue>(resources)) {
     LiveObject& object = objects_[{ObjectKind::kCq, queue.name}];
     object = {queue.handle,
               {{"device", resources::PortName(queue.device)},
@@ -91,8 +91,8 @@ void LiveObjects::AddCompletionQueues(resources::Resources& manager) {
   }
 }
 
-void LiveObjects::AddAddresses(resources::Resources& manager) {
-  for (const auto& handle : ListAll<resources::AddressHandle>(manager)) {
+void LiveObjects::AddAddresses(resources::Resources& resources) {
+  for (const auto& handle : ListAll<resources::AddressHandle>(resources)) {
     LiveObject& object = objects_[{ObjectKind::kAh, handle.name}];
     object = {handle.handle, config::ValuesOf(handle.options), RouteDefaults()};
     object.values["pd"] = handle.domain;
@@ -103,7 +103,7 @@ void LiveObjects::AddAddresses(resources::Resources& manager) {
           uint64_t{handle.route.flow_label};
     }
   }
-  for (const auto& vector : ListAll<resources::Vector>(manager)) {
+  for (const auto& vector : ListAll<resources::Vector>(resources)) {
     LiveObject& object = objects_[{ObjectKind::kAv, vector.name}];
     object = {vector.handle, config::ValuesOf(vector.options), RouteDefaults()};
     object.values["pd"] = vector.domain;
@@ -142,13 +142,13 @@ bool LiveObjects::IsOnPort(const LiveObject& object, const std::string& device) 
          });
 }
 
-absl::StatusOr<std::vector<NamedAddress>> InsertedEntries(resources::Resources& manager,
+absl::StatusOr<std::vector<NamedAddress>> InsertedEntries(resources::Resources& resources,
                                                           uint64_t vector) {
   constexpr size_t kPage = 4096;  // The control thread serves others in between.
   std::vector<NamedAddress> entries;
   for (uint64_t after = 0;;) {
     RDMAD_ASSIGN_OR_RETURN(const auto page,
-                           manager.addresses().ListEntries(kAsOperator, {vector}, after, kPage));
+                           resources.addresses().ListEntries(kAsOperator, {vector}, after, kPage));
     for (const resources::EntryInfo& entry : page) {
       if (entry.followed || entry.address.qkey == kTransportQkey) continue;
       entries.push_back({entry.name, entry.address});

@@ -25,7 +25,7 @@ struct LiveObject {
 // What there is at one moment.
 class LiveObjects {
  public:
-  explicit LiveObjects(resources::Resources& manager);
+  explicit LiveObjects(resources::Resources& resources);
 
   const std::map<config::ObjectId, LiveObject>& all() const { return objects_; }
   // Null if there is none.
@@ -36,8 +36,8 @@ class LiveObjects {
   std::string Difference(const config::ObjectId& id, const config::Declaration& declared) const;
 
  private:
-  void AddCompletionQueues(resources::Resources& manager);
-  void AddAddresses(resources::Resources& manager);
+  void AddCompletionQueues(resources::Resources& resources);
+  void AddAddresses(resources::Resources& resources);
   bool IsOnPort(const LiveObject& object, const std::string& device) const;
 
   std::vector<resources::PortReport> ports_;
@@ -47,7 +47,7 @@ class LiveObjects {
 
 // In the order of insertion, without a followed group's members. The address of a message endpoint
 // is left out too, since it ends with the endpoint.
-absl::StatusOr<std::vector<NamedAddress>> InsertedEntries(resources::Resources& manager,
+absl::StatusOr<std::vector<NamedAddress>> InsertedEntries(resources::Resources& resources,
                                                           uint64_t vector);
 
 }  // namespace rdmad::declared

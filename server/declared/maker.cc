@@ -34,24 +34,24 @@ absl::StatusOr<uint64_t> Maker::Make(config::ObjectKind kind, const std::string&
   };
   switch (kind) {
     case kPd:
-      return HandleOf(manager_.memory().CreateDomain(kAsOperator, name, port));
+      return HandleOf(resources_.memory().CreateDomain(kAsOperator, name, port));
     case kMr:
-      return HandleOf(manager_.memory().CreateRegion(kAsOperator, name, part[kPd],
-                                                     object.Number("size").value_or(0)));
+      return HandleOf(resources_.memory().CreateRegion(kAsOperator, name, part[kPd],
+                                                       object.Number("size").value_or(0)));
     case kCq:
-      return HandleOf(manager_.queues().CreateCompletionQueue(
+      return HandleOf(resources_.queues().CreateCompletionQueue(
           kAsOperator, {name, port, number("depth"), object.Number("completion_vector")}));
     case kAh: {
       RDMAD_ASSIGN_OR_RETURN(const Address destination, ParseAddress(object.Text("gid")));
-      return HandleOf(manager_.addresses().CreateAddressHandle(kAsOperator, name, part[kPd],
-                                                               destination, object.route()));
+      return HandleOf(resources_.addresses().CreateAddressHandle(kAsOperator, name, part[kPd],
+                                                                 destination, object.route()));
     }
     case kAv:
       return MakeVector(name, part[kPd], object);
     case kQp:
       break;
   }
-  return HandleOf(manager_.queues().CreateQueuePair(
+  return HandleOf(resources_.queues().CreateQueuePair(
       kAsOperator, {name, part[kPd], part[kCq], part[kAv], number("send_depth"),
                     number("receive_depth"), number("qkey", kDefaultQkey)}));
 }
@@ -61,7 +61,7 @@ absl::StatusOr<std::string> Maker::PortFor(const config::Declaration& object) co
   if (device.empty()) return device;
   std::string unusable;
   std::vector<std::string> names;
-  for (const resources::PortReport& port : manager_.ports().ListPorts()) {
+  for (const resources::PortReport& port : resources_.ports().ListPorts()) {
     std::string name = resources::PortName(port.info);
     names.push_back(port.rail.empty() ? name : absl::StrCat(name, " (rail=", port.rail, ")"));
     if (!resources::NamesPort(device, port)) continue;
@@ -79,9 +79,9 @@ absl::StatusOr<uint64_t> Maker::MakeVector(const std::string& name, const resour
   RDMAD_ASSIGN_OR_RETURN(
       const resources::VectorInfo vector,
       endpoints_.CreateVector(kAsOperator, name, domain, object.Text("follow"), object.route()));
-  absl::Status filled = InsertEntries(manager_, vector.handle, object.entries);
+  absl::Status filled = InsertEntries(resources_, vector.handle, object.entries);
   if (filled.ok()) return vector.handle;
-  manager_.objects().Destroy(resources::Kind::kAddressVector, vector.handle);
+  resources_.objects().Destroy(resources::Kind::kAddressVector, vector.handle);
   return filled;
 }
 

@@ -14,8 +14,8 @@ using Handles = std::map<config::ObjectId, uint64_t>;
 // Turns declarations into the operator's objects.
 class Maker {
  public:
-  Maker(resources::Resources& manager, endpoints::Endpoints& endpoints)
-      : manager_(manager), endpoints_(endpoints) {}
+  Maker(resources::Resources& resources, endpoints::Endpoints& endpoints)
+      : resources_(resources), endpoints_(endpoints) {}
 
   // Gives the handle, or leaves nothing behind. An empty `name` has the daemon choose one.
   absl::StatusOr<uint64_t> Make(config::ObjectKind kind, const std::string& name,
@@ -26,7 +26,7 @@ class Maker {
   absl::StatusOr<uint64_t> MakeVector(const std::string& name, const resources::Ref& domain,
                                       const config::Declaration& object) const;
 
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   endpoints::Endpoints& endpoints_;
 };
 

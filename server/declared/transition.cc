@@ -24,21 +24,21 @@ absl::Status Blame(const ObjectId& id, const Declaration& object, const absl::St
 
 class Transition {
  public:
-  Transition(resources::Resources& manager, const Maker& maker, const State& previous,
+  Transition(resources::Resources& resources, const Maker& maker, const State& previous,
              config::Declarations next)
-      : manager_(manager),
+      : resources_(resources),
         maker_(maker),
-        live_(manager),
+        live_(resources),
         previous_(previous),
         next_{std::move(next)} {}
 
   absl::StatusOr<std::vector<std::string>> Run(State& result) {
     RDMAD_RETURN_IF_ERROR(Plan());
     absl::Status status = MakeAll();
-    if (status.ok()) status = manager_.objects().Retire(Retirements());
+    if (status.ok()) status = resources_.objects().Retire(Retirements());
     if (!status.ok()) {
       for (auto made = made_.rbegin(); made != made_.rend(); ++made) {
-        manager_.objects().Destroy(ManagerKind(made->kind), next_.handles.at(*made));
+        resources_.objects().Destroy(ManagerKind(made->kind), next_.handles.at(*made));
       }
       return status;
     }
@@ -70,7 +70,7 @@ class Transition {
         changes_.push_back("removed " + ToString(id));
       }
     }
-    absl::Status free = manager_.objects().CanRetire(Retirements());
+    absl::Status free = resources_.objects().CanRetire(Retirements());
     if (free.ok()) return free;
     return {free.code(),
             absl::StrCat("the file removes or changes an object that must stay: ", free.message())};
@@ -95,7 +95,7 @@ class Transition {
       changes_.push_back(absl::StrCat("replaced ", ToString(id), ": its `", cause, "` changed"));
     }
     if (id.kind != config::ObjectKind::kAv) return absl::OkStatus();
-    RDMAD_ASSIGN_OR_RETURN(const auto entries, InsertedEntries(manager_, handle));
+    RDMAD_ASSIGN_OR_RETURN(const auto entries, InsertedEntries(resources_, handle));
     std::span<const NamedAddress> declared_before;
     if (IsDeclared(id)) declared_before = previous_.declared.at(id).entries;
     RDMAD_ASSIGN_OR_RETURN(entries_[id], PlanEntries(entries, declared_before, object.entries));
@@ -170,8 +170,8 @@ class Transition {
     for (const auto& [id, change] : entries_) {
       if (change.added.empty() && change.removed.empty()) continue;
       const uint64_t vector = next_.handles.at(id);
-      absl::Status status = RemoveEntries(manager_, vector, change.removed);
-      status.Update(InsertEntries(manager_, vector, change.added));
+      absl::Status status = RemoveEntries(resources_, vector, change.removed);
+      status.Update(InsertEntries(resources_, vector, change.added));
       changes_.push_back(status.ok()
                              ? absl::StrCat("changed the entries of ", ToString(id), ": ",
                                             change.added.size(), " added, ", change.removed.size(),
@@ -180,7 +180,7 @@ class Transition {
     }
   }
 
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   const Maker& maker_;
   const LiveObjects live_;
   const State& previous_;
@@ -194,9 +194,10 @@ class Transition {
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> Transit(resources::Resources& manager, const Maker& maker,
-                                                 config::Declarations next, State& state) {
-  return Transition(manager, maker, state, std::move(next)).Run(state);
+absl::StatusOr<std::vector<std::string>> Transit(resources::Resources& resources,
+                                                 const Maker& maker, config::Declarations next,
+                                                 State& state) {
+  return Transition(resources, maker, state, std::move(next)).Run(state);
 }
 
 }  // namespace rdmad::declared

@@ -18,7 +18,8 @@ struct State {
 
 // Takes the daemon from `state` to `next`, and gives a line for each change. All that is new is
 // made before anything old goes, so a failure leaves the objects and `state` as they were.
-absl::StatusOr<std::vector<std::string>> Transit(resources::Resources& manager, const Maker& maker,
-                                                 config::Declarations next, State& state);
+absl::StatusOr<std::vector<std::string>> Transit(resources::Resources& resources,
+                                                 const Maker& maker, config::Declarations next,
+                                                 State& state);
 
 }  // namespace rdmad::declared

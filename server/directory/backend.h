@@ -67,7 +67,7 @@ class Backend {
   virtual absl::StatusOr<std::vector<absl::Status>> Join(uint64_t lease, const std::string& group,
                                                          std::span<const Member> members,
                                                          Takeover takeover) = 0;
-  // Removes those that match in name, incarnation and lease. Only these changes are not `lapsed`.
+  // Removes those that match in name, incarnation and lease. Only these changes are not `expired`.
   virtual absl::Status Leave(uint64_t lease, const std::string& group,
                              std::span<const Member> members) = 0;
 

@@ -48,7 +48,7 @@ struct Change {
   enum class Kind : uint8_t { kJoined, kLeft };
   Kind kind = Kind::kJoined;  // kJoined for a name that is present replaces that member.
   Member member;
-  bool lapsed = false;  // It left without asking to, as when its lease ended.
+  bool expired = false;  // It left without asking to, as when its lease ended.
 };
 
 struct Update {

@@ -30,7 +30,7 @@ std::shared_ptr<const Update> GroupView::Expire(TimePoint now) {
   std::vector<Change> news;
   for (const std::string& name : std::exchange(unconfirmed_, {})) {
     news.push_back(
-        {Change::Kind::kLeft, std::move(members_.extract(name).mapped()), /*lapsed=*/true});
+        {Change::Kind::kLeft, std::move(members_.extract(name).mapped()), /*expired=*/true});
   }
   return Delta(std::move(news));
 }
@@ -57,7 +57,7 @@ void GroupView::ApplyChange(const Change& change, std::vector<Change>& news) {
   } else if (Member& known = members_[name]; known != change.member) {
     // Those who saw the last holder may not see this one.
     if (!known.name.empty() && known.owner != change.member.owner)
-      news.push_back({Change::Kind::kLeft, known, /*lapsed=*/true});
+      news.push_back({Change::Kind::kLeft, known, /*expired=*/true});
     known = change.member;
     news.push_back(change);
   }
@@ -75,7 +75,7 @@ void GroupView::RemoveMissing(const Update& snapshot, TimePoint now, std::vector
       ++known;
     } else {
       // Whether it asked to leave was in the changes that we missed.
-      news.push_back({Change::Kind::kLeft, std::move(known->second), /*lapsed=*/true});
+      news.push_back({Change::Kind::kLeft, std::move(known->second), /*expired=*/true});
       known = members_.erase(known);
     }
   }

@@ -116,7 +116,7 @@ void Registration::Replace(const std::string& group, const Member& member) {
     const auto results = backend_.Join(lease, group, {&member, 1}, Takeover::kIfOwn);
     if (results.ok() && results->front().ok()) return;
   }
-  RequestRepair();  // The old record then lapses with its lease, and this one follows.
+  RequestRepair();  // The old record then expires with its lease, and this one follows.
 }
 
 void Registration::Leave(const std::string& group, std::span<const Member> members) {

@@ -88,7 +88,7 @@ std::shared_ptr<const Update> ShowUpdate(const Viewer& viewer, const GroupView& 
     if (rival != nullptr && change.kind == Change::Kind::kLeft) {
       shown.changes.push_back({Change::Kind::kJoined, UnderItsName(*rival)});
     } else {
-      shown.changes.push_back({change.kind, UnderItsName(change.member), change.lapsed});
+      shown.changes.push_back({change.kind, UnderItsName(change.member), change.expired});
     }
   }
   if (shown.changes.empty() && !shown.snapshot) return nullptr;

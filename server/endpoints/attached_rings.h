@@ -13,7 +13,7 @@ namespace rdmad::endpoints {
 class AttachedRings {
  public:
   // Once, before anything else.
-  absl::Status Attach(resources::Resources& manager, const resources::Caller& caller,
+  absl::Status Attach(resources::Resources& resources, const resources::Caller& caller,
                       const resources::EndpointInfo& endpoint);
 
   rings::EndpointRings& operator*() { return *rings_; }

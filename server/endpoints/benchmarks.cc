@@ -11,7 +11,7 @@
 namespace rdmad::endpoints {
 namespace {
 
-absl::Status ExplainFailure(resources::Resources& manager, const ProbeEndpoint& endpoint,
+absl::Status ExplainFailure(resources::Resources& resources, const ProbeEndpoint& endpoint,
                             const rings::Completion& failure) {
   if (failure.cause == rings::Cause::kRefused) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -19,7 +19,7 @@ absl::Status ExplainFailure(resources::Resources& manager, const ProbeEndpoint& 
   }
   const resources::EntryKey key = failure.peer;
   const auto entries =
-      manager.addresses().Lookup(ProbeEndpoint::kCaller, endpoint.vector(), {&key, 1});
+      resources.addresses().Lookup(ProbeEndpoint::kCaller, endpoint.vector(), {&key, 1});
   if (entries.ok() && entries->front().ok() && !entries->front()->problem.empty()) {
     return absl::UnavailableError(entries->front()->problem);
   }
@@ -59,7 +59,7 @@ absl::StatusOr<BenchmarkOutcome> Benchmarks::Generate(const ProbeTarget& target,
   const std::string node = Quote(target.node);
   RDMAD_ASSIGN_OR_RETURN(const auto member,
                          directory_.Resolve(directory::kNodesGroup, target.node));
-  RDMAD_ASSIGN_OR_RETURN(const auto path, SelectPathTo(manager_, target.device, member));
+  RDMAD_ASSIGN_OR_RETURN(const auto path, SelectPathTo(resources_, target.device, member));
   const bool messages =
       use_messages.value_or(!path.device.can_answer_datagrams() || IsRcOnly(path.peer.qpn));
   const uint32_t mtu = path.address.mtu;
@@ -78,7 +78,7 @@ absl::StatusOr<BenchmarkOutcome> Benchmarks::Generate(const ProbeTarget& target,
   const bool stream = plan.kind == probe::Plan::Kind::kStream;
   RDMAD_ASSIGN_OR_RETURN(
       const auto endpoint,
-      ProbeEndpoint::Open(manager_, endpoints_, path,
+      ProbeEndpoint::Open(resources_, endpoints_, path,
                           probe::GeneratorLayout(messages, stream, plan.size, mtu)));
   RDMAD_ASSIGN_OR_RETURN(plan.peer, endpoint->Insert(responder));
   plan.run = static_cast<uint16_t>(NewIncarnation());
@@ -103,7 +103,7 @@ absl::StatusOr<BenchmarkOutcome> Benchmarks::Generate(const ProbeTarget& target,
 
   const probe::Result& result = generator.result();
   if (!generator.done()) return absl::CancelledError("the benchmark was cancelled");
-  if (result.failure) return ExplainFailure(manager_, *endpoint, *result.failure);
+  if (result.failure) return ExplainFailure(resources_, *endpoint, *result.failure);
   if (!result.answered) {
     return absl::UnavailableError(probe::NoAnswer(node, ToIpString(responder.gid)));
   }

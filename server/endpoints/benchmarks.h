@@ -24,8 +24,8 @@ struct BenchmarkOutcome {
 // Runs traffic from one of this daemon's engines to another node's. Safe from any thread.
 class Benchmarks {
  public:
-  Benchmarks(resources::Resources& manager, Endpoints& endpoints, directory::Directory& directory)
-      : manager_(manager), endpoints_(endpoints), directory_(directory) {}
+  Benchmarks(resources::Resources& resources, Endpoints& endpoints, directory::Directory& directory)
+      : resources_(resources), endpoints_(endpoints), directory_(directory) {}
 
   // These fill in the plan's peer and run, and ask `cancelled` a few times a second.
   absl::StatusOr<BenchmarkOutcome> Run(const ProbeTarget& target, bool messages, probe::Plan plan,
@@ -42,7 +42,7 @@ class Benchmarks {
                                             std::optional<bool> use_messages, probe::Plan plan,
                                             const std::function<bool()>& cancelled);
 
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   Endpoints& endpoints_;
   directory::Directory& directory_;
   std::mutex running_;

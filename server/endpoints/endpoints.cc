@@ -59,17 +59,17 @@ absl::Status Validate(const EndpointRequest& request) {
   return absl::OkStatus();
 }
 
-Endpoints::Endpoints(resources::Resources& manager, directory::Directory& directory,
+Endpoints::Endpoints(resources::Resources& resources, directory::Directory& directory,
                      const access::GroupRules& rules, Memberships& memberships)
-    : manager_(manager), directory_(directory), rules_(rules), memberships_(memberships) {
-  manager_.queues().SetEndpointEvents({{.failed = std::bind_front(&Endpoints::Leave, this),
-                                        .moved = std::bind_front(&Endpoints::Republish, this)}});
-  manager_.rc().SetRelay(&directory.relay());
+    : resources_(resources), directory_(directory), rules_(rules), memberships_(memberships) {
+  resources_.queues().SetEndpointEvents({{.failed = std::bind_front(&Endpoints::Leave, this),
+                                          .moved = std::bind_front(&Endpoints::Republish, this)}});
+  resources_.rc().SetRelay(&directory.relay());
 }
 
 Endpoints::~Endpoints() {
-  manager_.rc().SetRelay(nullptr);
-  manager_.queues().SetEndpointEvents(std::nullopt);
+  resources_.rc().SetRelay(nullptr);
+  resources_.queues().SetEndpointEvents(std::nullopt);
 }
 
 absl::StatusOr<resources::VectorInfo> Endpoints::CreateVector(
@@ -77,24 +77,24 @@ absl::StatusOr<resources::VectorInfo> Endpoints::CreateVector(
     const RouteOptions& options, const access::Principal& who) {
   if (!group.empty()) RDMAD_RETURN_IF_ERROR(rules_.Admit(who, group, /*joins=*/false).status());
   RDMAD_ASSIGN_OR_RETURN(const auto vector,
-                         manager_.addresses().CreateVector(caller, name, domain, group, options));
+                         resources_.addresses().CreateVector(caller, name, domain, group, options));
   if (absl::Status followed = Follow(vector.handle, group, who, /*share_table=*/false);
       !followed.ok()) {
-    manager_.objects().Destroy(Kind::kAddressVector, vector.handle);
+    resources_.objects().Destroy(Kind::kAddressVector, vector.handle);
     return followed;
   }
-  return manager_.objects().Get<resources::Vector>(caller, {vector.handle});
+  return resources_.objects().Get<resources::Vector>(caller, {vector.handle});
 }
 
 absl::Status Endpoints::Follow(uint64_t vector, const std::string& group,
                                const access::Principal& who, bool share_table) {
   if (group.empty()) return absl::OkStatus();
-  RDMAD_ASSIGN_OR_RETURN(auto hold, manager_.accounts().Of(who)->HoldGroup(group));
+  RDMAD_ASSIGN_OR_RETURN(auto hold, resources_.accounts().Of(who)->HoldGroup(group));
   // The account tells the caller, but a rule may treat one uid otherwise when it acts as an admin.
   const auto viewer = share_table ? std::optional(tls::ToString(who.role)) : std::nullopt;
   const auto follower = std::static_pointer_cast<Follower>(
-      manager_.addresses().FollowGroup(vector, viewer, [&](uint64_t table) {
-        return std::make_shared<Follower>(manager_.addresses(), directory_, rules_, table, who,
+      resources_.addresses().FollowGroup(vector, viewer, [&](uint64_t table) {
+        return std::make_shared<Follower>(resources_.addresses(), directory_, rules_, table, who,
                                           group, hold);
       }));
   if (follower == nullptr) return absl::NotFoundError("the vector was deleted meanwhile");
@@ -152,7 +152,7 @@ absl::StatusOr<resources::EntryInfo> Endpoints::AwaitEntry(const Caller& caller,
                                                            const std::string& name,
                                                            uint64_t stale_incarnation) {
   RDMAD_ASSIGN_OR_RETURN(const auto info,
-                         manager_.objects().Get<resources::Vector>(caller, vector));
+                         resources_.objects().Get<resources::Vector>(caller, vector));
   if (info.group.empty()) {
     return absl::NotFoundError(
         absl::StrCat("the endpoint is in no group, so it knows nobody called ", Quote(name),
@@ -167,11 +167,11 @@ absl::StatusOr<resources::EntryInfo> Endpoints::AwaitEntry(const Caller& caller,
                            Resolve(directory_, viewer, info.group, name));
     const bool spread = AwaitSpread(info.group, member, kHealthInterval);
     const resources::EntryKey key = name;
-    RDMAD_ASSIGN_OR_RETURN(auto found, manager_.addresses().Lookup(caller, vector, {&key, 1}));
+    RDMAD_ASSIGN_OR_RETURN(auto found, resources_.addresses().Lookup(caller, vector, {&key, 1}));
     if (found.front().ok() && found.front()->address.incarnation == member.address.incarnation) {
       return std::move(found.front());
     }
-    RDMAD_RETURN_IF_ERROR(manager_.addresses().CheckComplete(info.handle));
+    RDMAD_RETURN_IF_ERROR(resources_.addresses().CheckComplete(info.handle));
     if (spread)
       std::this_thread::sleep_for(kHealthInterval);  // It has left, or is still on its way.
   }
@@ -181,7 +181,7 @@ absl::StatusOr<resources::EntryInfo> Endpoints::AwaitEntry(const Caller& caller,
 }
 
 std::string Endpoints::ChoosePort(const std::string& group) {
-  return manager_.ports().ChoosePort([&] {
+  return resources_.ports().ChoosePort([&] {
     constexpr size_t kSample = 100;
     std::vector<std::vector<PortAddress>> peers;
     // The first member of a group goes by the hosts that could join it.
@@ -224,7 +224,7 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
                                ? ChoosePort(request.group)
                                : request.device;
   RDMAD_ASSIGN_OR_RETURN(parts.domain,
-                         manager_.memory().CreateDomain(caller, name, port, request.messages));
+                         resources_.memory().CreateDomain(caller, name, port, request.messages));
   const Ref domain{parts.domain.handle};
   const device::Info& device = parts.domain.device;
   const uint32_t limit = resources::MaxQueueDepth(device);
@@ -240,65 +240,66 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
 
   RDMAD_ASSIGN_OR_RETURN(
       parts.completion_queue,
-      manager_.queues().CreateCompletionQueue(
+      resources_.queues().CreateCompletionQueue(
           caller, {name, resources::PortName(device), completions, request.completion_vector}));
-  RDMAD_ASSIGN_OR_RETURN(parts.vector, manager_.addresses().CreateVector(
+  RDMAD_ASSIGN_OR_RETURN(parts.vector, resources_.addresses().CreateVector(
                                            caller, name, domain, request.group, request.options));
   if (any_port && request.messages) {
     parts.ports =
-        manager_.addresses().AddMessagePorts(parts.vector.handle, parts.completion_queue.engine);
+        resources_.addresses().AddMessagePorts(parts.vector.handle, parts.completion_queue.engine);
   }
   // Datagrams need address handles of the endpoint's own domain, and a client that manages its
   // rings itself may give its entries any names.
   const bool share_table = request.messages && request.managed;
   RDMAD_RETURN_IF_ERROR(Follow(parts.vector.handle, request.group, who, share_table));
-  RDMAD_ASSIGN_OR_RETURN(parts.vector,
-                         manager_.objects().Get<resources::Vector>(caller, {parts.vector.handle}));
-  RDMAD_ASSIGN_OR_RETURN(parts.queue_pair,
-                         manager_.queues().CreateQueuePair(caller, {name,
-                                                                    domain,
-                                                                    {parts.completion_queue.handle},
-                                                                    {parts.vector.handle},
-                                                                    sends,
-                                                                    receives,
-                                                                    request.qkey,
-                                                                    request.messages,
-                                                                    request.confirm_receives,
-                                                                    request.managed}));
+  RDMAD_ASSIGN_OR_RETURN(
+      parts.vector, resources_.objects().Get<resources::Vector>(caller, {parts.vector.handle}));
+  RDMAD_ASSIGN_OR_RETURN(parts.queue_pair, resources_.queues().CreateQueuePair(
+                                               caller, {name,
+                                                        domain,
+                                                        {parts.completion_queue.handle},
+                                                        {parts.vector.handle},
+                                                        sends,
+                                                        receives,
+                                                        request.qkey,
+                                                        request.messages,
+                                                        request.confirm_receives,
+                                                        request.managed}));
   const Address& address = parts.queue_pair.address;
   parts.ports.insert(parts.ports.begin(), {address, parts.domain.rail});
   for (PortAddress& each : parts.ports) each.address.incarnation = address.incarnation;
   const uint64_t bytes =
       request.memory_size != 0 ? request.memory_size : uint64_t{sends + receives} * address.mtu;
-  RDMAD_ASSIGN_OR_RETURN(parts.region, manager_.memory().CreateRegion(caller, name, domain, bytes));
-  return manager_.queues().CreateEndpoint(caller, parts);
+  RDMAD_ASSIGN_OR_RETURN(parts.region,
+                         resources_.memory().CreateRegion(caller, name, domain, bytes));
+  return resources_.queues().CreateEndpoint(caller, parts);
 }
 
 absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& ref,
                                              const access::Principal& who) {
   const Caller owner{caller.owner};
-  RDMAD_ASSIGN_OR_RETURN(auto endpoint, manager_.objects().Get<resources::Endpoint>(owner, ref));
+  RDMAD_ASSIGN_OR_RETURN(auto endpoint, resources_.objects().Get<resources::Endpoint>(owner, ref));
   if (endpoint.member.empty()) {
     return absl::FailedPreconditionError(
         "the endpoint has no name to join under; open it with a group and a name");
   }
   const directory::Member member = MemberOf(endpoint);
-  const auto stop = std::bind_front(&resources::Queues::FailEndpoint, &manager_.queues(),
+  const auto stop = std::bind_front(&resources::Queues::FailEndpoint, &resources_.queues(),
                                     endpoint.completion_queue.engine, endpoint.queue_pair.handle);
   RDMAD_RETURN_IF_ERROR(
       memberships_.Join(caller.owner, who, endpoint.group, {&member, 1}, stop).front());
   if (member.address.qkey == kTransportQkey) {
-    manager_.queues().NameEndpoint(endpoint);
+    resources_.queues().NameEndpoint(endpoint);
   } else {
     // A datagram carries no name, so its local receivers must know the sender before the first one.
     AwaitSpread(endpoint.group, member, kCatchUpLimit);
   }
 
   // Had it moved, closed or failed by now, nothing would be left to change the member.
-  const auto now = manager_.objects().Get<resources::Endpoint>(owner, ref);
+  const auto now = resources_.objects().Get<resources::Endpoint>(owner, ref);
   if (now.ok() && now->ports != endpoint.ports) Republish(endpoint);
   const auto queue =
-      manager_.objects().Get<resources::QueuePair>(owner, {endpoint.queue_pair.handle});
+      resources_.objects().Get<resources::QueuePair>(owner, {endpoint.queue_pair.handle});
   if (queue.ok() && queue->failure == rings::Failure::kNone) return endpoint;
   Leave(endpoint);
   return queue.ok() ? absl::AbortedError(rings::Describe(queue->failure)) : queue.status();
@@ -306,7 +307,7 @@ absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& re
 
 absl::Status Endpoints::Close(const Caller& caller, const Ref& ref) {
   RDMAD_ASSIGN_OR_RETURN(const auto endpoint,
-                         manager_.objects().Get<resources::Endpoint>(caller, ref));
+                         resources_.objects().Get<resources::Endpoint>(caller, ref));
   if (endpoint.owner == resources::kDaemon && caller.owner != resources::kDaemon) {
     return absl::PermissionDeniedError(
         "that endpoint is the daemon's own, and answers ping; it closes when the daemon stops");
@@ -321,7 +322,7 @@ void Endpoints::Republish(const EndpointInfo& endpoint) {
   // So that the last to write has read the latest.
   const std::lock_guard lock(republishing_);
   const auto latest =
-      manager_.objects().Get<resources::Endpoint>({endpoint.owner}, {endpoint.handle});
+      resources_.objects().Get<resources::Endpoint>({endpoint.owner}, {endpoint.handle});
   if (latest.ok()) memberships_.Replace(endpoint.owner, endpoint.group, MemberOf(*latest));
 }
 
@@ -335,8 +336,8 @@ void Endpoints::Leave(const EndpointInfo& endpoint) {
 }
 
 void Endpoints::Destroy(const EndpointInfo& endpoint) {
-  manager_.objects().Destroy(Kind::kProtectionDomain, endpoint.domain.handle);
-  manager_.objects().Destroy(Kind::kCompletionQueue, endpoint.completion_queue.handle);
+  resources_.objects().Destroy(Kind::kProtectionDomain, endpoint.domain.handle);
+  resources_.objects().Destroy(Kind::kCompletionQueue, endpoint.completion_queue.handle);
 }
 
 }  // namespace rdmad::endpoints

@@ -35,7 +35,7 @@ absl::Status Validate(const EndpointRequest& request);
 // from any thread. The directory must outlive the vectors.
 class Endpoints {
  public:
-  Endpoints(resources::Resources& manager, directory::Directory& directory,
+  Endpoints(resources::Resources& resources, directory::Directory& directory,
             const access::GroupRules& rules, Memberships& memberships);
   ~Endpoints();
 
@@ -85,7 +85,7 @@ class Endpoints {
   void Republish(const resources::EndpointInfo& endpoint);
   void Destroy(const resources::EndpointInfo& endpoint);
 
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   directory::Directory& directory_;
   const access::GroupRules& rules_;
   Memberships& memberships_;

@@ -37,10 +37,10 @@ void Follower::OnUpdate(const std::shared_ptr<const directory::Update>& update) 
     addresses_.FailQueuePairs(table_, rings::Failure::kNotAllowed);
   std::vector<resources::MemberChange> changes;
   changes.reserve(update->changes.size());
-  for (const auto& [kind, member, lapsed] : update->changes) {
+  for (const auto& [kind, member, expired] : update->changes) {
     const bool joined = kind == directory::Change::Kind::kJoined;
     changes.push_back({member.name, joined ? std::optional(member.address) : std::nullopt,
-                       member.ports, member.problem, lapsed});
+                       member.ports, member.problem, expired});
   }
   addresses_.Follow(table_, {update->snapshot, std::move(changes)});
   const std::lock_guard lock(refusal_mutex_);

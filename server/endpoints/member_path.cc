@@ -6,12 +6,12 @@ std::vector<PortAddress> PortsOf(const directory::Member& member) {
   return member.ports.empty() ? std::vector{PortAddress{member.address}} : member.ports;
 }
 
-absl::StatusOr<resources::Path> SelectPathTo(resources::Resources& manager,
+absl::StatusOr<resources::Path> SelectPathTo(resources::Resources& resources,
                                              const std::string& device,
                                              const directory::Member& member,
                                              const RouteOptions& options) {
   if (!member.problem.empty()) return absl::FailedPreconditionError(member.problem);
-  return manager.ports().SelectPath(device, PortsOf(member), options);
+  return resources.ports().SelectPath(device, PortsOf(member), options);
 }
 
 }  // namespace rdmad::endpoints

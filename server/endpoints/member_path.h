@@ -12,7 +12,7 @@ namespace rdmad::endpoints {
 std::vector<PortAddress> PortsOf(const directory::Member& member);
 
 // Pairs the port `device`, or any, with one of the member's.
-absl::StatusOr<resources::Path> SelectPathTo(resources::Resources& manager,
+absl::StatusOr<resources::Path> SelectPathTo(resources::Resources& resources,
                                              const std::string& device,
                                              const directory::Member& member,
                                              const RouteOptions& options = {});

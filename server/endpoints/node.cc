@@ -39,7 +39,7 @@ absl::Status Node::OpenResponders() {
     first_problem.Update(responder.status());
     return std::move(responder).value_or(nullptr);
   };
-  const std::vector<resources::PortReport> ports = manager_.ports().ListPorts();
+  const std::vector<resources::PortReport> ports = resources_.ports().ListPorts();
   for (size_t i = 0; i < ports.size(); ++i) {
     if (!ports[i].problem.ok()) continue;
     if (const auto known = datagrams_.find(i); known != datagrams_.end()) {
@@ -61,11 +61,11 @@ absl::Status Node::OpenResponders() {
 
 absl::StatusOr<std::unique_ptr<HostedResponder>> Node::Open(const std::string& port,
                                                             bool messages) {
-  RDMAD_ASSIGN_OR_RETURN(const auto path, manager_.ports().SelectPath(port, {}, {}));
+  RDMAD_ASSIGN_OR_RETURN(const auto path, resources_.ports().SelectPath(port, {}, {}));
   const probe::Layout layout = probe::ResponderLayout(messages, path.device.kind, path.address.mtu);
   RDMAD_ASSIGN_OR_RETURN(auto endpoint,
-                         ProbeEndpoint::Open(manager_, endpoints_, path, layout, port.empty()));
-  return std::make_unique<HostedResponder>(manager_, std::move(endpoint));
+                         ProbeEndpoint::Open(resources_, endpoints_, path, layout, port.empty()));
+  return std::make_unique<HostedResponder>(resources_, std::move(endpoint));
 }
 
 directory::Member Node::Describe() const {
@@ -84,12 +84,12 @@ directory::Member Node::Describe() const {
   return member;
 }
 
-HostedResponder::HostedResponder(resources::Resources& manager,
+HostedResponder::HostedResponder(resources::Resources& resources,
                                  std::unique_ptr<ProbeEndpoint> endpoint)
-    : manager_(manager),
+    : resources_(resources),
       endpoint_(std::move(endpoint)),
       responder_(endpoint_->MakeStation(),
-                 [this](const rings::Completion& query) { OnStranger(query); }) {
+                 [this](const rings::Completion& query) { OnUnknownSender(query); }) {
   endpoint_->Start(
       [this] { return responder_.Poll() ? engine::Activity::kWorked : engine::Activity::kIdle; });
 }
@@ -98,13 +98,13 @@ HostedResponder::~HostedResponder() { endpoint_->Stop(); }
 
 std::vector<PortAddress> HostedResponder::ports() const {
   const resources::EndpointInfo& opened = endpoint_->info();
-  return manager_.objects()
+  return resources_.objects()
       .Get<resources::Endpoint>(ProbeEndpoint::kCaller, {opened.handle})
       .value_or(opened)
       .ports;
 }
 
-void HostedResponder::OnStranger(const rings::Completion& query) {
+void HostedResponder::OnUnknownSender(const rings::Completion& query) {
   if (admitting_.load() >= kMaxAdmitting) return;
   ++admitting_;
   admissions_.Post([this, address = Address{.gid = {query.source_gid},
@@ -124,7 +124,7 @@ void HostedResponder::Admit(const Address& address) {
   if (guests_.size() <= kMaxGuests) return;
   const resources::EntryKey oldest = guests_.front();
   guests_.pop_front();
-  manager_.addresses()
+  resources_.addresses()
       .Remove(ProbeEndpoint::kCaller, endpoint_->vector(), {&oldest, 1})
       .IgnoreError();
 }

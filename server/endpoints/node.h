@@ -15,17 +15,17 @@ namespace rdmad::endpoints {
 // A responder on an engine's thread, which answers anybody who asks.
 class HostedResponder {
  public:
-  HostedResponder(resources::Resources& manager, std::unique_ptr<ProbeEndpoint> endpoint);
+  HostedResponder(resources::Resources& resources, std::unique_ptr<ProbeEndpoint> endpoint);
   ~HostedResponder();
 
   std::vector<PortAddress> ports() const;  // As they are now.
   uint32_t buffer_bytes() const { return endpoint_->info().queue_pair.address.mtu; }
 
  private:
-  void OnStranger(const rings::Completion& query);
+  void OnUnknownSender(const rings::Completion& query);
   void Admit(const Address& address);
 
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   std::unique_ptr<ProbeEndpoint> endpoint_;
   probe::Responder responder_;
   std::atomic<size_t> admitting_ = 0;
@@ -36,9 +36,12 @@ class HostedResponder {
 // This daemon as a member of the group "nodes": the endpoints that answer ping and bench.
 class Node {
  public:
-  Node(std::string name, resources::Resources& manager, Endpoints& endpoints,
+  Node(std::string name, resources::Resources& resources, Endpoints& endpoints,
        directory::Directory& directory)
-      : name_(std::move(name)), manager_(manager), endpoints_(endpoints), directory_(directory) {}
+      : name_(std::move(name)),
+        resources_(resources),
+        endpoints_(endpoints),
+        directory_(directory) {}
   ~Node();
 
   // Opens responders on the usable ports that have none, and publishes them; call it again whenever
@@ -52,7 +55,7 @@ class Node {
   directory::Member Describe() const;
 
   const std::string name_;
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   Endpoints& endpoints_;
   directory::Directory& directory_;
   const uint64_t incarnation_ = NewIncarnation();

@@ -4,11 +4,11 @@
 
 namespace rdmad::endpoints {
 
-Owners::Owners(resources::Resources& manager, Memberships& memberships)
-    : manager_(manager), memberships_(memberships) {
+Owners::Owners(resources::Resources& resources, Memberships& memberships)
+    : resources_(resources), memberships_(memberships) {
   // With no account, neither can be refused.
-  manager_.objects().AddOwner(resources::kOperator, "operator").IgnoreError();
-  manager_.objects().AddOwner(resources::kDaemon, "daemon").IgnoreError();
+  resources_.objects().AddOwner(resources::kOperator, "operator").IgnoreError();
+  resources_.objects().AddOwner(resources::kDaemon, "daemon").IgnoreError();
   memberships_.AddOwner(resources::kOperator);
 }
 
@@ -16,8 +16,8 @@ absl::StatusOr<resources::Session> Owners::Open(const std::string& client,
                                                 const access::Principal* who) {
   resources::Session session = sessions_.Add();
   const std::string description = absl::StrCat("session ", session.owner, " (", client, ")");
-  const auto account = who != nullptr ? manager_.accounts().Of(*who) : nullptr;
-  if (absl::Status added = manager_.objects().AddOwner(session.owner, description, account);
+  const auto account = who != nullptr ? resources_.accounts().Of(*who) : nullptr;
+  if (absl::Status added = resources_.objects().AddOwner(session.owner, description, account);
       !added.ok()) {
     sessions_.Remove(session);
     return added;
@@ -27,7 +27,7 @@ absl::StatusOr<resources::Session> Owners::Open(const std::string& client,
 }
 
 void Owners::Close(const resources::Session& session) {
-  manager_.objects().RemoveOwner(session.owner);
+  resources_.objects().RemoveOwner(session.owner);
   memberships_.RemoveOwner(session.owner);
   sessions_.Remove(session);
 }

@@ -11,8 +11,8 @@ namespace rdmad::endpoints {
 // Starts and ends sessions, in everything that an owner can hold. Safe from any thread.
 class Owners {
  public:
-  Owners(resources::Resources& manager, Memberships& memberships);
-  // So that the operator's members leave, and do not lapse.
+  Owners(resources::Resources& resources, Memberships& memberships);
+  // So that the operator's members leave, and do not expire.
   ~Owners() { memberships_.RemoveOwner(resources::kOperator); }
 
   const resources::Sessions& sessions() const { return sessions_; }
@@ -24,7 +24,7 @@ class Owners {
   void Close(const resources::Session& session);
 
  private:
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   Memberships& memberships_;
   resources::Sessions sessions_;
 };

@@ -3,7 +3,7 @@
 namespace rdmad::endpoints {
 
 absl::StatusOr<std::unique_ptr<ProbeEndpoint>> ProbeEndpoint::Open(
-    resources::Resources& manager, Endpoints& endpoints, const resources::Path& path,
+    resources::Resources& resources, Endpoints& endpoints, const resources::Path& path,
     const probe::Layout& layout, bool any_port, const RouteOptions& options) {
   const EndpointRequest request{.device = any_port ? "" : resources::PortName(path.device),
                                 .send_depth = layout.send_depth,
@@ -12,12 +12,12 @@ absl::StatusOr<std::unique_ptr<ProbeEndpoint>> ProbeEndpoint::Open(
                                 .options = options,
                                 .messages = layout.messages};
   RDMAD_ASSIGN_OR_RETURN(const resources::EndpointInfo info, endpoints.Open(kCaller, request));
-  std::unique_ptr<ProbeEndpoint> self(new ProbeEndpoint(manager, endpoints, info, layout));
+  std::unique_ptr<ProbeEndpoint> self(new ProbeEndpoint(resources, endpoints, info, layout));
   if (!layout.messages && info.queue_pair.address.mtu != path.address.mtu) {
     return absl::AbortedError("the port's MTU changed meanwhile; try again");
   }
 
-  RDMAD_RETURN_IF_ERROR(self->rings_.Attach(manager, kCaller, info));
+  RDMAD_RETURN_IF_ERROR(self->rings_.Attach(resources, kCaller, info));
   return self;
 }
 
@@ -29,7 +29,7 @@ ProbeEndpoint::~ProbeEndpoint() {
 absl::StatusOr<uint64_t> ProbeEndpoint::Insert(const Address& address) {
   const resources::NewEntry entry{"", address};
   RDMAD_ASSIGN_OR_RETURN(const auto results,
-                         manager_.addresses().Insert(kCaller, vector(), {&entry, 1}));
+                         resources_.addresses().Insert(kCaller, vector(), {&entry, 1}));
   RDMAD_RETURN_IF_ERROR(results.front().status());
   return results.front()->id;
 }
@@ -38,13 +38,13 @@ probe::Station ProbeEndpoint::MakeStation() {
   return {*rings_, rings_.memory(), info_.region.handle, layout_};
 }
 
-void ProbeEndpoint::Start(engine::Resident client) {
+void ProbeEndpoint::Start(engine::InlineClient client) {
   client_ = std::move(client);
-  engine().Run([this](engine::Loop& loop) { loop.AddResident(&client_); });
+  engine().Run([this](engine::Loop& loop) { loop.AddInlineClient(&client_); });
 }
 
 void ProbeEndpoint::Stop() {
-  engine().Run([this](engine::Loop& loop) { loop.RemoveResident(&client_); });
+  engine().Run([this](engine::Loop& loop) { loop.RemoveInlineClient(&client_); });
 }
 
 }  // namespace rdmad::endpoints

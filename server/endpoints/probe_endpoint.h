@@ -16,7 +16,7 @@ class ProbeEndpoint {
 
   // It joins no group and follows none. With `any_port`, messages use the other ports too.
   static absl::StatusOr<std::unique_ptr<ProbeEndpoint>> Open(
-      resources::Resources& manager, Endpoints& endpoints, const resources::Path& path,
+      resources::Resources& resources, Endpoints& endpoints, const resources::Path& path,
       const probe::Layout& layout, bool any_port = false, const RouteOptions& options = {});
   ~ProbeEndpoint();
 
@@ -31,7 +31,7 @@ class ProbeEndpoint {
 
   // From Start until Stop, the engine calls `client` on every turn and nobody else may use the
   // rings.
-  void Start(engine::Resident client);
+  void Start(engine::InlineClient client);
   void Stop();
   // Runs `action` on the engine's thread, between two calls of the client.
   void Call(const std::function<void()>& action) {
@@ -43,18 +43,18 @@ class ProbeEndpoint {
   }
 
  private:
-  ProbeEndpoint(resources::Resources& manager, Endpoints& endpoints, resources::EndpointInfo info,
+  ProbeEndpoint(resources::Resources& resources, Endpoints& endpoints, resources::EndpointInfo info,
                 const probe::Layout& layout)
-      : manager_(manager), endpoints_(endpoints), info_(std::move(info)), layout_(layout) {}
+      : resources_(resources), endpoints_(endpoints), info_(std::move(info)), layout_(layout) {}
 
-  engine::Engine& engine() { return manager_.engines()[info_.completion_queue.engine]; }
+  engine::Engine& engine() { return resources_.engines()[info_.completion_queue.engine]; }
 
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   Endpoints& endpoints_;
   resources::EndpointInfo info_;
   probe::Layout layout_;
   AttachedRings rings_;
-  engine::Resident client_;
+  engine::InlineClient client_;
 };
 
 }  // namespace rdmad::endpoints

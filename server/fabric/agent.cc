@@ -80,11 +80,11 @@ class Agent final : public directory::Subscription {
 
 }  // namespace
 
-std::unique_ptr<directory::Subscription> ServeProbes(resources::Resources& manager,
+std::unique_ptr<directory::Subscription> ServeProbes(resources::Resources& resources,
                                                      endpoints::Endpoints& endpoints,
                                                      directory::Directory& directory,
                                                      peer_rpc::PeerRpc& peers) {
-  return std::make_unique<Agent>(Host{manager, endpoints, directory}, peers);
+  return std::make_unique<Agent>(Host{resources, endpoints, directory}, peers);
 }
 
 }  // namespace rdmad::fabric

@@ -8,7 +8,7 @@
 namespace rdmad::fabric {
 
 // Takes part in the tests that any node starts, while the result lasts.
-std::unique_ptr<directory::Subscription> ServeProbes(resources::Resources& manager,
+std::unique_ptr<directory::Subscription> ServeProbes(resources::Resources& resources,
                                                      endpoints::Endpoints& endpoints,
                                                      directory::Directory& directory,
                                                      peer_rpc::PeerRpc& peers);

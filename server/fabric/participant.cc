@@ -78,8 +78,8 @@ absl::StatusOr<v1::ProbeAnswer> Participant::Open(const v1::ProbeTask& task) {
   messages_ = task.messages();
   RDMAD_ASSIGN_OR_RETURN(const directory::Member self,
                          host_.directory.Resolve(directory::kNodesGroup, host_.directory.node()));
-  host_.manager.ports().RefreshPorts();  // The operator may have changed one a moment ago.
-  const std::vector<resources::PortReport> reports = host_.manager.ports().ListPorts();
+  host_.resources.ports().RefreshPorts();  // The operator may have changed one a moment ago.
+  const std::vector<resources::PortReport> reports = host_.resources.ports().ListPorts();
   v1::ProbeAnswer answer;
   for (const PortAddress& published : endpoints::PortsOf(self)) {
     const Gid& gid = published.address.gid;
@@ -122,14 +122,14 @@ absl::Status Participant::OpenPort(const resources::PortReport& report, const Gi
     return absl::InvalidArgumentError(
         "a port has no UD, and messages have no traffic class; leave that out");
   }
-  RDMAD_ASSIGN_OR_RETURN(const resources::Path path, host_.manager.ports().SelectPath(
+  RDMAD_ASSIGN_OR_RETURN(const resources::Path path, host_.resources.ports().SelectPath(
                                                          resources::PortName(report.info), {}, {}));
   probe::Layout layout = probe::ResponderLayout(false, path.device.kind, path.address.mtu);
   layout.receive_depth = 8 * kBurstOfPort;
   layout.signal_all = true;
   layout.messages = messages_;
   RDMAD_ASSIGN_OR_RETURN(auto endpoint,
-                         ProbeEndpoint::Open(host_.manager, host_.endpoints, path, layout, false,
+                         ProbeEndpoint::Open(host_.resources, host_.endpoints, path, layout, false,
                                              {.traffic_class = traffic_class}));
   auto sweeper = std::make_unique<probe::Sweeper>(endpoint->MakeStation());
   const auto [port, is_new] =
@@ -214,7 +214,7 @@ absl::Status Participant::AddLink(const v1::ProbeTask::Link& link,
   }
   RDMAD_ASSIGN_OR_RETURN(
       const auto results,
-      host_.manager.addresses().Insert(ProbeEndpoint::kCaller, port.endpoint->vector(), entries));
+      host_.resources.addresses().Insert(ProbeEndpoint::kCaller, port.endpoint->vector(), entries));
   probe::SweepPlan::Link planned{.peer_slot = link.peer_slot(), .full_size = link.full_size()};
   for (const auto& result : results) {
     RDMAD_RETURN_IF_ERROR(result.status());
@@ -275,7 +275,7 @@ absl::StatusOr<v1::ProbeAnswer> Participant::Collect(const std::stop_token& stop
     const std::vector<resources::EntryKey> keys(ids.begin(), ids.end());
     RDMAD_ASSIGN_OR_RETURN(
         const auto entries,
-        host_.manager.addresses().Lookup(ProbeEndpoint::kCaller, port->endpoint->vector(), keys));
+        host_.resources.addresses().Lookup(ProbeEndpoint::kCaller, port->endpoint->vector(), keys));
     for (const auto& entry : entries) {
       RDMAD_RETURN_IF_ERROR(entry.status());
       link.add_udp_source_ports(SourcePortOf(*entry, port->report.info));
@@ -289,7 +289,7 @@ absl::StatusOr<v1::ProbeAnswer> Participant::Collect(const std::stop_token& stop
 
 uint64_t Participant::SocketOverflows() const {
   uint64_t sum = 0;
-  for (const Counters* counters : host_.manager.engine_counters()) {
+  for (const Counters* counters : host_.resources.engine_counters()) {
     sum += counters->Get(Counter::kDropSocketOverflow);
   }
   return sum;

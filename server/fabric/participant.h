@@ -23,7 +23,7 @@ inline constexpr std::chrono::milliseconds kShortestPause{40};
 
 // The parts of a daemon that probing uses. They outlive it.
 struct Host {
-  resources::Resources& manager;
+  resources::Resources& resources;
   endpoints::Endpoints& endpoints;
   directory::Directory& directory;
 };

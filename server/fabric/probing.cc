@@ -49,7 +49,7 @@ v1::FabricReport Stamp(v1::FabricReport report, const SurveyPlan& plan, size_t n
 
 }  // namespace
 
-absl::StatusOr<v1::FabricReport> PingPaths(resources::Resources& manager,
+absl::StatusOr<v1::FabricReport> PingPaths(resources::Resources& resources,
                                            directory::Directory& directory,
                                            peer_rpc::PeerRpc& peers,
                                            const v1::PingPathsRequest& request,
@@ -60,7 +60,7 @@ absl::StatusOr<v1::FabricReport> PingPaths(resources::Resources& manager,
   RDMAD_ASSIGN_OR_RETURN(const directory::Member member,
                          directory.Resolve(directory::kNodesGroup, request.node()));
   RDMAD_ASSIGN_OR_RETURN(const resources::Path path,
-                         endpoints::SelectPathTo(manager, request.device(), member));
+                         endpoints::SelectPathTo(resources, request.device(), member));
   const std::string port = resources::PortName(path.device);
   if (!path.device.can_answer_datagrams() || IsRcOnly(path.peer.qpn)) UseMessages(plan);
   plan.only_ports = {port, path.peer.gid};
@@ -72,7 +72,7 @@ absl::StatusOr<v1::FabricReport> PingPaths(resources::Resources& manager,
   return Stamp(std::move(report), plan, request.node() == directory.node() ? 1 : 2, start);
 }
 
-absl::StatusOr<v1::FabricReport> Mesh(resources::Resources& manager,
+absl::StatusOr<v1::FabricReport> Mesh(resources::Resources& resources,
                                       directory::Directory& directory, peer_rpc::PeerRpc& peers,
                                       const v1::MeshRequest& request,
                                       const std::function<bool()>& cancelled) {
@@ -80,7 +80,7 @@ absl::StatusOr<v1::FabricReport> Mesh(resources::Resources& manager,
   SurveyPlan plan;
   RDMAD_ASSIGN_OR_RETURN(plan.options, CompleteOptions(request.options()));
   RDMAD_RETURN_IF_ERROR(CheckRange("peers", request.peers(), kMaxPeers));
-  for (const resources::PortReport& port : manager.ports().ListPorts()) {
+  for (const resources::PortReport& port : resources.ports().ListPorts()) {
     if (!port.info.can_answer_datagrams()) UseMessages(plan);
   }
   RDMAD_ASSIGN_OR_RETURN(const std::vector<std::string> nodes, ListNodes(directory, plan));

@@ -11,13 +11,13 @@
 
 namespace rdmad::fabric {
 
-absl::StatusOr<v1::FabricReport> PingPaths(resources::Resources& manager,
+absl::StatusOr<v1::FabricReport> PingPaths(resources::Resources& resources,
                                            directory::Directory& directory,
                                            peer_rpc::PeerRpc& peers,
                                            const v1::PingPathsRequest& request,
                                            const std::function<bool()>& cancelled);
 
-absl::StatusOr<v1::FabricReport> Mesh(resources::Resources& manager,
+absl::StatusOr<v1::FabricReport> Mesh(resources::Resources& resources,
                                       directory::Directory& directory, peer_rpc::PeerRpc& peers,
                                       const v1::MeshRequest& request,
                                       const std::function<bool()>& cancelled);

@@ -120,7 +120,7 @@ class Collector final : public prometheus::Collectable {
     Families out;
     out.Add("build_info", "The daemon's node name and release.", 1,
             {{"node", labels_.node}, {"version", labels_.version}});
-    const resources::Report report = monitor_.manager().statistics().Status();
+    const resources::Report report = monitor_.resources().statistics().Status();
     AddCounters(report, out);
     for (size_t i = 0; i < report.engines.size(); ++i) {
       AddEngine(std::to_string(i), report.engines[i], out);

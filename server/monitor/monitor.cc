@@ -21,24 +21,25 @@ std::pair<const char*, const char*> WordsFor(resources::PeerEvent::Kind kind) {
   using Kind = resources::PeerEvent::Kind;
   if (kind == Kind::kTimedOut) return {"timed_out", "it does not answer messages"};
   if (kind == Kind::kUnreachable) return {"unreachable", "no path leads to it"};
-  if (kind == Kind::kLapsed) return {"lapsed", "its daemon died or is cut off"};
+  if (kind == Kind::kExpired) return {"lapsed", "its daemon died or is cut off"};
   return {"restarted", "a new endpoint has its name"};
 }
 
 }  // namespace
 
-Monitor::Monitor(resources::Resources& manager, directory::Directory& directory,
+Monitor::Monitor(resources::Resources& resources, directory::Directory& directory,
                  CertificateSource certificate)
-    : manager_(manager), directory_(directory), certificate_source_(std::move(certificate)) {
+    : resources_(resources), directory_(directory), certificate_source_(std::move(certificate)) {
   Poll();
-  manager_.addresses().OnPeerEvent([this](const resources::PeerEvent& peer) { OnPeerEvent(peer); });
+  resources_.addresses().OnPeerEvent(
+      [this](const resources::PeerEvent& peer) { OnPeerEvent(peer); });
 }
 
-Monitor::~Monitor() { manager_.addresses().OnPeerEvent(nullptr); }
+Monitor::~Monitor() { resources_.addresses().OnPeerEvent(nullptr); }
 
 void Monitor::Poll() {
   const std::lock_guard lock(mutex_);
-  const std::vector<resources::PortReport> ports = manager_.ports().ListPorts();
+  const std::vector<resources::PortReport> ports = resources_.ports().ListPorts();
   for (size_t i = 0; i < ports.size(); ++i) {
     const resources::PortReport& port = ports[i];
     if (i < ports_.size()) {

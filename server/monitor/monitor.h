@@ -32,7 +32,7 @@ class Monitor {
   // Gives nothing if the daemon has no certificate.
   using CertificateSource = std::function<std::optional<Certificate>()>;
 
-  Monitor(resources::Resources& manager, directory::Directory& directory,
+  Monitor(resources::Resources& resources, directory::Directory& directory,
           CertificateSource certificate);
   ~Monitor();
 
@@ -48,7 +48,7 @@ class Monitor {
   // As of the last Poll.
   std::vector<PortHistory> ports() const;
 
-  resources::Resources& manager() const { return manager_; }
+  resources::Resources& resources() const { return resources_; }
   directory::Directory& directory() const { return directory_; }
   std::optional<Certificate> certificate() const { return certificate_source_(); }
 
@@ -57,7 +57,7 @@ class Monitor {
   void CompareCertificate(const Certificate& before, const Certificate& now);
   void OnPeerEvent(const resources::PeerEvent& peer);
 
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   directory::Directory& directory_;
   const CertificateSource certificate_source_;
   EventLog events_;

@@ -23,10 +23,10 @@ void NodeEvents::Apply(const directory::Update& update) {
       return gone;
     });
   }
-  for (const auto& [kind, member, lapsed] : update.changes) {
+  for (const auto& [kind, member, expired] : update.changes) {
     if (kind == directory::Change::Kind::kLeft) {
       incarnations_.erase(member.name);
-      Log(member.name, lapsed ? "lapsed" : "left", lapsed ? "it died or is cut off" : "");
+      Log(member.name, expired ? "lapsed" : "left", expired ? "it died or is cut off" : "");
       continue;
     }
     const uint64_t before = std::exchange(incarnations_[member.name], member.address.incarnation);

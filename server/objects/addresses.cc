@@ -96,7 +96,7 @@ absl::StatusOr<VectorInfo> Addresses::CreateVector(const Caller& caller, const s
     access::Charge charge = table_.NewCharge(caller.owner);
     AddressTable& contents = *(vector->table = router_.NewTable());
     contents.group = group;
-    contents.owner = charge.holder().owner;
+    contents.owner = charge.identity().owner;
     contents.domain = vector->domain->device;
     contents.ports = {&port};
     contents.options = options;
@@ -211,7 +211,7 @@ absl::StatusOr<std::vector<EntryInfo>> Addresses::ListEntries(const Caller& call
     const auto& all = found->table->entries.all();
     std::vector<EntryInfo> page;
     for (auto at = all.upper_bound(after); at != all.end() && page.size() < limit; ++at) {
-      if (found->Has(at->second) && !found->table->entries.lapsed().contains(at->first))
+      if (found->Has(at->second) && !found->table->entries.expired().contains(at->first))
         page.push_back(Router::InfoOf(at->second));
     }
     return page;

@@ -13,8 +13,8 @@ absl::StatusOr<DomainInfo> Memory::CreateDomain(const Caller& caller, const std:
     RDMAD_RETURN_IF_ERROR(table_.CheckNew(caller.owner, Domain::kKind, name));
     return ports_.Find(device);
   }));
-  domain->for_lanes = for_messages && domain->port->info.has_rc;
-  if (domain->for_lanes) {
+  domain->for_rc = for_messages && domain->port->info.has_rc;
+  if (domain->for_rc) {
     RDMAD_ASSIGN_OR_RETURN(domain->device, rc_domains_.Of(*domain->port));
   } else {
     RDMAD_ASSIGN_OR_RETURN(auto made, domain->port->device->CreateProtectionDomain());
@@ -63,10 +63,10 @@ absl::StatusOr<RegionInfo> Memory::CreateRegion(const Caller& caller, const std:
     region->info.size = size;
     RDMAD_ASSIGN_OR_RETURN(Region * added, table_.Add(caller.owner, name, std::move(region)));
     const uint64_t handle = added->info.handle;
-    threads_.engines.PostToAll([=, domain = pinned.handle, for_lanes = parent->for_lanes,
+    threads_.engines.PostToAll([=, domain = pinned.handle, for_rc = parent->for_rc,
                                 port = parent->port->index](engine::Loop& loop) {
       loop.AddRegion({handle, domain, bytes, key, registration});
-      if (for_lanes) loop.SetLaneKey(handle, port, {key, registration});
+      if (for_rc) loop.SetRcKey(handle, port, {key, registration});
     });
     added->release = [this, handle] {
       threads_.engines.PostToAll([handle](engine::Loop& loop) { loop.RemoveRegion(handle); });
@@ -76,10 +76,10 @@ absl::StatusOr<RegionInfo> Memory::CreateRegion(const Caller& caller, const std:
 }
 
 // Only a domain made by hand, or a further port, needs this. It counts against memlock again.
-void Memory::LaneKeyWanted(uint64_t handle, size_t port_index) {
+void Memory::RcKeyWanted(uint64_t handle, size_t port_index) {
   threads_.control.Post([this, handle, port_index] {
     auto* region = table_.At<Region>(handle);
-    if (region == nullptr || !region->lane_ports.insert(port_index).second) return;
+    if (region == nullptr || !region->rc_ports.insert(port_index).second) return;
     if (const absl::Status room =
             region->charge.Add(access::Quota::kPinnedBytes, region->info.size);
         !room.ok()) {
@@ -90,24 +90,24 @@ void Memory::LaneKeyWanted(uint64_t handle, size_t port_index) {
       return each.device != nullptr && each.index == port_index;
     });
     threads_.workers.Post([this, handle, &port, memory = region->memory] {
-      const absl::StatusOr<engine::LaneKey> key = RegisterForLanes(port, memory);
+      const absl::StatusOr<engine::RcKey> key = RegisterForRc(port, memory);
       if (!key.ok()) {
         return spdlog::warn("a region's messages cannot use RC on {}: {}", port.name(),
                             std::string(key.status().message()));
       }
       threads_.engines.PostToAll([handle, index = port.index, key](engine::Loop& loop) {
-        loop.SetLaneKey(handle, index, *key);
+        loop.SetRcKey(handle, index, *key);
       });
     });
   });
 }
 
-absl::StatusOr<engine::LaneKey> Memory::RegisterForLanes(
+absl::StatusOr<engine::RcKey> Memory::RegisterForRc(
     const Port& port, const std::shared_ptr<os::SharedMemory>& memory) {
   RDMAD_ASSIGN_OR_RETURN(const auto domain, rc_domains_.Of(port));
   RDMAD_ASSIGN_OR_RETURN(auto made, domain->Register(memory->mapping.bytes()));
   const uint32_t key = made->key();
-  return engine::LaneKey{key, threads_.reaper.Adopt(std::move(made), domain, memory)};
+  return engine::RcKey{key, threads_.reaper.Adopt(std::move(made), domain, memory)};
 }
 
 }  // namespace rdmad::resources

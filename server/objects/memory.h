@@ -18,11 +18,11 @@ class Memory {
                                           const Ref& domain, uint64_t size);
 
   // As in engine::Events.
-  void LaneKeyWanted(uint64_t region, size_t port);
+  void RcKeyWanted(uint64_t region, size_t port);
 
  private:
-  absl::StatusOr<engine::LaneKey> RegisterForLanes(const Port& port,
-                                                   const std::shared_ptr<os::SharedMemory>& memory);
+  absl::StatusOr<engine::RcKey> RegisterForRc(const Port& port,
+                                              const std::shared_ptr<os::SharedMemory>& memory);
 
   runtime::Threads& threads_;
   ObjectTable& table_;

@@ -184,7 +184,7 @@ absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
 
   threads_.reaper.Wait();  // A queue pair that was just deleted can add completions until then.
   RDMAD_ASSIGN_OR_RETURN(queue->rings, MakeRing("rdmad-work", shape.bytes()));
-  queue->remains = std::make_shared<engine::Remains>();
+  queue->keep_alive = std::make_shared<engine::KeepAlive>();
   uint64_t message_port = 0;
   if (request.messages) {
     RDMAD_ASSIGN_OR_RETURN(const auto shared, message_ports_.Open(*port, engine_index, address));
@@ -194,7 +194,7 @@ absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
     RDMAD_ASSIGN_OR_RETURN(
         auto made, domain->CreateQueuePair(*completions,
                                            {shape.send_depth, shape.receive_depth, request.qkey}));
-    queue->device = threads_.reaper.Adopt(std::move(made), domain, completions, queue->remains);
+    queue->device = threads_.reaper.Adopt(std::move(made), domain, completions, queue->keep_alive);
     address.qpn = queue->device->number();
     address.qkey = request.qkey;
   }
@@ -238,7 +238,7 @@ absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
         .device = added->device,
         .message_port = message_port,
         .confirms = request.confirm_receives,
-        .owner = added->charge.holder().number,
+        .owner = added->charge.identity().number,
         .group = site.table != nullptr ? site.table->group_tags : transport::GroupTags()};
     threads_.engines[site.engine].Post([spec](engine::Loop& loop) { loop.AddQueuePair(spec); });
     // A confirm reaches its sender only through the engine.
@@ -289,10 +289,10 @@ void Queues::LeaveEngine(QueuePair& queue) {
     engine.PauseCommands();
     threads_.reaper.WhenDone([&engine] { engine.ResumeCommands(); });
   });
-  engine.Post([this, handle, rings = queue.rings, remains = std::move(queue.remains),
+  engine.Post([this, handle, rings = queue.rings, keep_alive = std::move(queue.keep_alive),
                device = std::move(queue.device)](engine::Loop& loop) mutable {
-    *remains = loop.RemoveQueuePair(handle);
-    threads_.reaper.Drop(std::move(rings), std::move(remains), std::move(device));
+    *keep_alive = loop.RemoveQueuePair(handle);
+    threads_.reaper.Drop(std::move(rings), std::move(keep_alive), std::move(device));
   });
   router_.RemoveQueuePair(SiteOf(queue));
 }

@@ -41,12 +41,12 @@ struct ObjectOf : Object {
 struct Domain : ObjectOf<Kind::kProtectionDomain, DomainInfo> {
   Port* port = nullptr;
   std::shared_ptr<device::ProtectionDomain> device;
-  bool for_lanes = false;  // `device` is the one that the port's RC links use.
+  bool for_rc = false;  // `device` is the one that the port's RC links use.
 };
 
 struct Region : ObjectOf<Kind::kMemoryRegion, RegionInfo> {
   std::shared_ptr<os::SharedMemory> memory;
-  std::set<size_t> lane_ports;  // Those on which an engine has asked for a key.
+  std::set<size_t> rc_ports;  // Those on which an engine has asked for a key.
 };
 
 struct CompletionQueue : ObjectOf<Kind::kCompletionQueue, CompletionQueueInfo> {
@@ -93,8 +93,8 @@ struct QueuePair : ObjectOf<Kind::kQueuePair, QueuePairInfo> {
   Vector* vector = nullptr;
   Address first_address;
   std::shared_ptr<os::SharedMemory> rings;
-  std::shared_ptr<device::QueuePair> device;  // For datagrams.
-  std::shared_ptr<engine::Remains> remains;   // Dropped only after `device` has been destroyed.
+  std::shared_ptr<device::QueuePair> device;      // For datagrams.
+  std::shared_ptr<engine::KeepAlive> keep_alive;  // Dropped only after `device` has been destroyed.
   bool in_engine = true;
 };
 

@@ -51,8 +51,8 @@ void Resources::RouteWanted(size_t engine, uint64_t table, uint64_t peer) {
   threads_.control.Post([=, this] { router_.RouteWanted(engine, table, peer); });
 }
 
-void Resources::LapsedPeerLost(uint64_t table, uint64_t peer) {
-  threads_.control.Post([=, this] { router_.LapsedPeerLost(table, peer); });
+void Resources::ExpiredPeerLost(uint64_t table, uint64_t peer) {
+  threads_.control.Post([=, this] { router_.ExpiredPeerLost(table, peer); });
 }
 
 void Resources::PeerFailed(uint64_t table, uint64_t peer, transport::Result result) {

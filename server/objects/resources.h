@@ -36,9 +36,9 @@ class Resources final : private engine::Events {
   explicit Resources(const Limits& limits);
 
   void RouteWanted(size_t engine, uint64_t table, uint64_t peer) override;
-  void LapsedPeerLost(uint64_t table, uint64_t peer) override;
+  void ExpiredPeerLost(uint64_t table, uint64_t peer) override;
   void PeerFailed(uint64_t table, uint64_t peer, transport::Result result) override;
-  void LaneKeyWanted(uint64_t region, size_t port) override { memory_.LaneKeyWanted(region, port); }
+  void RcKeyWanted(uint64_t region, size_t port) override { memory_.RcKeyWanted(region, port); }
   void QueueHalted(uint64_t queue) override { queues_.QueueHalted(queue); }
   void QueueFailed(uint64_t queue, rings::Failure failure) override {
     queues_.QueueFailed(queue, failure);

@@ -25,7 +25,7 @@ constexpr std::chrono::seconds kPeerMemory{60};
 constexpr milliseconds kTurnWithoutUd{100};
 constexpr milliseconds kTurnWithUd{1000};
 // After so many, a link leaves out the further ports, one of which may be the cause.
-constexpr uint32_t kFailuresBeforeOneLeg = 2;
+constexpr uint32_t kFailuresBeforeOneRail = 2;
 constexpr size_t kMaxBacklog = 1024;
 constexpr size_t kMaxRcPeers = 16'384;
 // A request holds room in the pool, so no peer may keep it waiting for ever.
@@ -160,23 +160,23 @@ std::shared_ptr<RcDraft> RcConnector::NewDraft(Pool& pool, const Host& host, uin
   for (const Port* port : ports_.usable()) {
     if (port != pool.port && port->info.has_rc &&
         port->info.rc_over_tcp == pool.port->info.rc_over_tcp &&
-        pool.peers.at(host).failures < kFailuresBeforeOneLeg) {
+        pool.peers.at(host).failures < kFailuresBeforeOneRail) {
       sites.push_back({port, port->state});
     }
   }
   engine::RcLinkSpec spec{
       .handle = engine::MakeHandle(runtime::NextGeneration(), 0), .id = id, .host = host};
   const auto on_destroyed = [this, port = pool.handle,
-                             link = spec.handle](engine::Remains* remains) {
-    delete remains;
+                             link = spec.handle](engine::KeepAlive* keep_alive) {
+    delete keep_alive;
     Later(port, [this, link](Pool& freed) {
       threads_.engines[freed.engine].Post(
-          [link](engine::Loop& loop) { loop.messenger()->lanes().Forget(link); });
+          [link](engine::Loop& loop) { loop.messenger()->rc().Forget(link); });
       --freed.held;
       StartQueued(freed);
     });
   };
-  spec.remains = {new engine::Remains, on_destroyed};
+  spec.keep_alive = {new engine::KeepAlive, on_destroyed};
   ++pool.held;
   return std::make_shared<RcDraft>(std::move(spec), pool.engine, pool.NeedsPackets(host),
                                    std::move(sites), domains_, threads_.reaper);
@@ -212,7 +212,7 @@ void RcConnector::OnBuilt(Pool& pool, const Host& host, const std::shared_ptr<Rc
     spec.accepted = attempt.theirs.has_value();
     spec.set_up = attempt.since - attempt.left_queue_at;
     threads_.engines[pool.engine].Post([spec = std::move(spec)](engine::Loop& loop) mutable {
-      loop.messenger()->lanes().Add(std::move(spec));
+      loop.messenger()->rc().Add(std::move(spec));
     });
     StartQueued(pool);
   } else {
@@ -230,7 +230,7 @@ void RcConnector::Abandon(Pool& pool, const Host& host) {
   if (!attempt || attempt->phase != Attempt::Phase::kOpen) return;
   if (peer.changed_at - attempt->since >= kPeerMemory) peer.failures = 0;
   threads_.engines[pool.engine].Post([host, id = attempt->ours.link](engine::Loop& loop) {
-    loop.messenger()->lanes().Close(host, id);
+    loop.messenger()->rc().Close(host, id);
   });
 }
 
@@ -292,8 +292,8 @@ void RcConnector::Tick(Pool& pool) {
       return pool.NeedsPackets(entry.first);
     });
     threads_.engines[pool.engine].Post([=, this, port = pool.port->index](engine::Loop& loop) {
-      loop.messenger()->lanes().Trim(port, limits_.rc_idle, room,
-                                     urgent ? kTurnWithoutUd : kTurnWithUd);
+      loop.messenger()->rc().Trim(port, limits_.rc_idle, room,
+                                  urgent ? kTurnWithoutUd : kTurnWithUd);
     });
   }
   if (pool.peers.empty()) return;
@@ -348,7 +348,7 @@ void RcConnector::RcSignalled(uint64_t port, const Host& host, std::span<const s
 
 void RcConnector::OnSignal(Pool& pool, const Host& from, const RcSignal& signal) {
   if (signal.target_qpn != pool.address.qpn ||
-      (signal.legs[0].used() && (signal.packet_qpn != 0) != pool.NeedsPackets(from))) {
+      (signal.rails[0].used() && (signal.packet_qpn != 0) != pool.NeedsPackets(from))) {
     ++refused_;
     return;
   }

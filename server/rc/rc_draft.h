@@ -22,7 +22,7 @@ class RcDraft {
   RcDraft(engine::RcLinkSpec spec, size_t engine, bool with_packets, std::vector<Site> sites,
           RcDomains& domains, runtime::Reaper& reaper);
 
-  // Either Offer and then Finish, or else Accept. Those that take a signal fill in its legs.
+  // Either Offer and then Finish, or else Accept. Those that take a signal fill in its rails.
   absl::Status Offer(RcSignal& request);
   absl::Status Finish(const RcSignal& answer);
   absl::Status Accept(const RcSignal& request, RcSignal& answer);
@@ -30,15 +30,16 @@ class RcDraft {
   engine::RcLinkSpec Take() { return std::move(spec_); }
 
  private:
-  absl::Status OfferLeg(const Site& site, RcSignal& request);
-  absl::Status AcceptLeg(const Site& site, const RcSignal& request, size_t place, RcSignal& answer);
+  absl::Status OfferRail(const Site& site, RcSignal& request);
+  absl::Status AcceptRail(const Site& site, const RcSignal& request, size_t place,
+                          RcSignal& answer);
   // Null if none of the unused sites shares a rail or subnet with `theirs`.
-  const Site* SiteFor(const RcSignal::Leg& theirs) const;
-  absl::StatusOr<engine::RcLegSpec> MakeLeg(const Site& site);
-  absl::Status MakePackets(const Site& site, const engine::RcLegSpec& leg);
-  // `packet_qpn` counts only on the first leg.
-  absl::Status Connect(const Site& site, const engine::RcLegSpec& leg, const Route& route,
-                       const RcSignal::Leg& theirs, uint32_t packet_qpn) const;
+  const Site* SiteFor(const RcSignal::Rail& theirs) const;
+  absl::StatusOr<engine::RcRailSpec> MakeRail(const Site& site);
+  absl::Status MakePackets(const Site& site, const engine::RcRailSpec& rail);
+  // `packet_qpn` counts only on the first rail.
+  absl::Status Connect(const Site& site, const engine::RcRailSpec& rail, const Route& route,
+                       const RcSignal::Rail& theirs, uint32_t packet_qpn) const;
 
   engine::RcLinkSpec spec_;
   const size_t engine_;
@@ -46,7 +47,7 @@ class RcDraft {
   const std::vector<Site> sites_;
   RcDomains& domains_;
   runtime::Reaper& reaper_;
-  // For each leg that was offered: its site, and the GID index that it named.
+  // For each rail that was offered: its site, and the GID index that it named.
   std::vector<std::pair<const Site*, uint32_t>> offered_;
 };
 

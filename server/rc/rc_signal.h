@@ -23,11 +23,11 @@ struct RcSignal {
     kWait,  // Answers a repeated request whose link waits for room, or is being made.
   };
 
-  // One end of a leg. In an answer, all zeros leaves that leg out.
-  struct Leg {
+  // One end of a rail. In an answer, all zeros leaves that rail out.
+  struct Rail {
     std::array<uint8_t, 16> gid{};
-    std::array<uint32_t, engine::kStripesPerLeg> qpns{};
-    uint32_t rail = 0;  // A hash of the label; 0 if there is none.
+    std::array<uint32_t, engine::kQueuePairsPerRail> qpns{};
+    uint32_t label = 0;  // A hash of the rail's label; 0 if there is none.
     uint16_t lid = 0;
     uint16_t mtu = 0;
     Protocol protocol = Protocol::kUnspecified;
@@ -48,7 +48,7 @@ struct RcSignal {
   uint64_t link = 0;    // Random. Its low 24 bits number the first packet.
   uint32_t target_qpn = 0;
   uint32_t packet_qpn = 0;  // If either end has no UD.
-  std::array<Leg, engine::kMaxLegs> legs{};
+  std::array<Rail, engine::kMaxRails> rails{};
   uint64_t proof = 0;  // Of all the rest.
 
   std::span<const std::byte> proven() const { return bytes().first(offsetof(RcSignal, proof)); }

@@ -28,7 +28,7 @@ struct GroupUpdate {
 struct AddressTable {
   uint64_t id = 0;
   std::string group;
-  std::string owner;                                 // As in Account::Holder.
+  std::string owner;                                 // As in Account::Identity.
   std::shared_ptr<device::ProtectionDomain> domain;  // For datagrams' address handles.
   std::vector<const Port*> ports;  // The domain's first; only messages have others.
   RouteOptions options;

@@ -33,7 +33,7 @@ void Entries::Remove(uint64_t id) {
   const auto node = by_id_.extract(id);
   by_name_.erase(node.mapped().name);
   by_address_.erase(KeyOf(node.mapped().address, id));
-  lapsed_.erase(id);
+  expired_.erase(id);
   slots_.Return(id);
   charge_.Remove(access::Quota::kVectorEntries);
 }

@@ -64,8 +64,8 @@ class Entries {
   std::map<uint64_t, Entry>& all() { return by_id_; }
   // The ids of members that the directory has lost while messages passed. They can be found and
   // sent to, but are neither listed nor counted.
-  std::set<uint64_t>& lapsed() { return lapsed_; }
-  size_t size() const { return by_id_.size() - lapsed_.size(); }
+  std::set<uint64_t>& expired() { return expired_; }
+  size_t size() const { return by_id_.size() - expired_.size(); }
 
  private:
   // GID, LID (only where there is no GID), QPN, incarnation, id. A message endpoint can have
@@ -78,7 +78,7 @@ class Entries {
   std::map<uint64_t, Entry> by_id_;
   absl::flat_hash_map<std::string, uint64_t> by_name_;
   std::set<AddressKey, std::greater<>> by_address_;
-  std::set<uint64_t> lapsed_;
+  std::set<uint64_t> expired_;
   absl::flat_hash_map<uint64_t, Entry> departed_;
   absl::flat_hash_map<std::string, uint64_t> departed_by_name_;  // Those with no successor yet.
   absl::flat_hash_set<uint64_t> replaced_;                       // Incarnations.

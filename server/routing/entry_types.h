@@ -46,17 +46,17 @@ struct MemberChange {
   std::optional<Address> address;
   std::vector<PortAddress> ports;  // These three are as in directory.h.
   std::string problem;
-  bool lapsed = false;
+  bool expired = false;
 };
 
 // What has become of an entry of some address vector.
 struct PeerEvent {
-  enum class Kind : uint8_t { kTimedOut, kUnreachable, kLapsed, kRestarted };
+  enum class Kind : uint8_t { kTimedOut, kUnreachable, kExpired, kRestarted };
   Kind kind = Kind::kTimedOut;
   std::string group;  // Empty if the entry was inserted by hand.
   std::string name;
   Address address;
-  std::string owner;  // The vector's, as in access::Account::Holder.
+  std::string owner;  // The vector's, as in access::Account::Identity.
 };
 
 }  // namespace rdmad::resources

@@ -33,7 +33,8 @@ absl::StatusOr<MessagePorts::Identity> MessagePorts::Create(const Port& port, si
                                // in the kernel, or are slow.
                                .receive_depth = std::min(port.info.hardware ? 512U : 256U, limit),
                                .secrets = &secrets_};
-  Record record{.port = &port, .engine = engine, .remains = std::make_shared<engine::Remains>()};
+  Record record{
+      .port = &port, .engine = engine, .keep_alive = std::make_shared<engine::KeepAlive>()};
   for (uint32_t& label : record.flow_labels) label = WithFlowLabel({}).flow_label;
 
   spec.address = address;
@@ -74,7 +75,7 @@ absl::Status MessagePorts::MakeQueuePair(const Port& port, engine::MessagePortSp
       auto queue, record.domain->CreateQueuePair(
                       *spec.completions, {spec.send_depth, spec.receive_depth, kTransportQkey}));
   spec.queue = record.queue = threads_.reaper.Adopt(std::move(queue), record.domain,
-                                                    spec.completions, region, record.remains);
+                                                    spec.completions, region, record.keep_alive);
   return absl::OkStatus();
 }
 
@@ -87,8 +88,8 @@ void MessagePorts::CloseAll() {
       if (record.engine == i) own.push_back(record);
     }
     threads_.engines[i].Post([own](engine::Loop& loop) {
-      const engine::Remains remains = loop.RemoveMessagePorts();
-      for (const Record& record : own) *record.remains = remains;
+      const engine::KeepAlive keep_alive = loop.RemoveMessagePorts();
+      for (const Record& record : own) *record.keep_alive = keep_alive;
     });
   }
   for (auto& [port, record] : records_) {

@@ -63,7 +63,7 @@ class MessagePorts : private engine::MessagePortEvents {
     std::array<uint32_t, transport::kPaths> flow_labels{};
     std::shared_ptr<device::ProtectionDomain> domain;
     std::shared_ptr<device::QueuePair> queue;
-    std::shared_ptr<engine::Remains> remains;
+    std::shared_ptr<engine::KeepAlive> keep_alive;
     std::map<transport::LinkId, Link> links;
   };
 

@@ -14,7 +14,7 @@ using State = CachedHandle::State;
 
 // An engine moves no traffic while it runs a command.
 constexpr size_t kChangesPerCommand = 512;
-constexpr size_t kMaxLapsed = 65'536;
+constexpr size_t kMaxExpired = 65'536;
 constexpr std::chrono::seconds kRetryWithoutRoute{1};
 constexpr std::chrono::milliseconds kRefillInterval{500};
 
@@ -186,7 +186,7 @@ void Router::ApplyFirstUpdate(AddressTable& table, const Contacts& contacts) {
     if (change.address) {
       overflow.Update(Admit(table, change));
     } else if (Entry* present = table.entries.Find(change.name)) {
-      Depart(table, *present, change.lapsed, contacts);
+      Depart(table, *present, change.expired, contacts);
     }
   }
   Publish(table);
@@ -261,7 +261,7 @@ void Router::CutOff(AddressTable& table, const Address& replaced) {
 
 // The same member is back, or has moved. It keeps its peer id.
 void Router::Renew(AddressTable& table, Entry& entry, const Entry& paired) {
-  const bool returned = table.entries.lapsed().erase(entry.id) != 0;
+  const bool returned = table.entries.expired().erase(entry.id) != 0;
   const bool moved = entry.address != paired.address || entry.port != paired.port ||
                      entry.no_pair != paired.no_pair;
   entry.followed = true;
@@ -277,23 +277,23 @@ void Router::Renew(AddressTable& table, Entry& entry, const Entry& paired) {
 }
 
 // A message endpoint that was heard keeps its name for the messages that have arrived. One in touch
-// that has only lapsed stays usable: being cut off from the directory must not end its traffic.
-void Router::Depart(AddressTable& table, Entry& entry, bool lapsed, const Contacts& contacts) {
-  if (lapsed) Report(table, entry, PeerEvent::Kind::kLapsed);
+// that has only expired stays usable: being cut off from the directory must not end its traffic.
+void Router::Depart(AddressTable& table, Entry& entry, bool expired, const Contacts& contacts) {
+  if (expired) Report(table, entry, PeerEvent::Kind::kExpired);
   const auto found = contacts.find(entry.id);
   const bool in_touch = found != contacts.end() && found->second.in_touch;
   if (in_touch || (found != contacts.end() && found->second.heard))
     table.entries.RememberDeparture(entry);
-  if (!in_touch || !lapsed) return Erase(table, entry);
-  std::set<uint64_t>& kept = table.entries.lapsed();
+  if (!in_touch || !expired) return Erase(table, entry);
+  std::set<uint64_t>& kept = table.entries.expired();
   kept.insert(entry.id);
-  unpublished_.push_back({{entry.id}, PeerChange::Kind::kLapsed});
-  if (kept.size() > kMaxLapsed) Erase(table, *table.entries.Find(*kept.begin()));
+  unpublished_.push_back({{entry.id}, PeerChange::Kind::kExpired});
+  if (kept.size() > kMaxExpired) Erase(table, *table.entries.Find(*kept.begin()));
 }
 
-void Router::LapsedPeerLost(uint64_t id, uint64_t peer) {
+void Router::ExpiredPeerLost(uint64_t id, uint64_t peer) {
   AddressTable* table = Find(id);
-  if (table == nullptr || !table->entries.lapsed().contains(peer)) return;
+  if (table == nullptr || !table->entries.expired().contains(peer)) return;
   Erase(*table, *table->entries.Find(peer));
   Publish(*table);
 }
@@ -342,8 +342,8 @@ void Router::AddQueuePair(const QueuePairSite& queue) {
   if (queue.table->queue_pairs_by_engine[queue.engine]++ != 0) return;
   std::vector<PeerChange> all;
   for (const auto& [id, entry] : queue.table->entries.all()) all.push_back({SpecOf(entry)});
-  for (const uint64_t id : queue.table->entries.lapsed())
-    all.push_back({{id}, PeerChange::Kind::kLapsed});
+  for (const uint64_t id : queue.table->entries.expired())
+    all.push_back({{id}, PeerChange::Kind::kExpired});
   SendChanges(queue.engine, queue.table->id, all);
 }
 
@@ -431,8 +431,8 @@ void Router::Erase(AddressTable& table, Entry& entry) {
   // Datagrams from that address now belong to another entry that has it too.
   if (const Entry* twin = table.entries.Find(address)) {
     unpublished_.push_back({SpecOf(*twin)});
-    if (table.entries.lapsed().contains(twin->id))
-      unpublished_.push_back({{twin->id}, PeerChange::Kind::kLapsed});
+    if (table.entries.expired().contains(twin->id))
+      unpublished_.push_back({{twin->id}, PeerChange::Kind::kExpired});
   }
 }
 
@@ -463,7 +463,7 @@ void Router::SendChanges(size_t engine, uint64_t table, std::span<const PeerChan
         if (kind == PeerChange::Kind::kRemoved) peers.Remove(spec.id);
         engine::Peer* peer = peers.Find(spec.id);
         if (peer == nullptr) continue;
-        peer->lapsed = kind == PeerChange::Kind::kLapsed;
+        peer->expired = kind == PeerChange::Kind::kExpired;
         // Messages on their way to a peer that has moved follow it.
         if (spec.moved && spec.reachable)
           loop.ForEachQueuePairOf(id, [&](engine::QueuePair& queue) { queue.OnPeerMoved(*peer); });

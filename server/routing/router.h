@@ -51,12 +51,12 @@ class Router {
 
   // As in engine::Events.
   void RouteWanted(size_t engine, uint64_t table, uint64_t peer);
-  void LapsedPeerLost(uint64_t table, uint64_t peer);
+  void ExpiredPeerLost(uint64_t table, uint64_t peer);
   void PeerFailed(uint64_t table, uint64_t peer, transport::Result result);
 
  private:
   struct PeerChange {
-    enum class Kind : uint8_t { kPresent, kLapsed, kRemoved };
+    enum class Kind : uint8_t { kPresent, kExpired, kRemoved };
     engine::PeerSpec peer;
     Kind kind = Kind::kPresent;
   };
@@ -75,7 +75,7 @@ class Router {
   absl::Status Admit(AddressTable& table, const MemberChange& member);
   void CutOff(AddressTable& table, const Address& replaced);
   void Renew(AddressTable& table, Entry& entry, const Entry& paired);
-  void Depart(AddressTable& table, Entry& entry, bool lapsed, const Contacts& contacts);
+  void Depart(AddressTable& table, Entry& entry, bool expired, const Contacts& contacts);
   void RefillIncomplete();
   void Report(const AddressTable& table, const Entry& entry, PeerEvent::Kind kind) const;
 

@@ -90,10 +90,10 @@ void AddBusiest(const ActivityReading& before, const ActivityReading& now, size_
 
 }  // namespace
 
-ActivityReading ActivityReading::Take(resources::Resources& manager,
+ActivityReading ActivityReading::Take(resources::Resources& resources,
                                       const std::optional<resources::Caller>& caller) {
-  ActivityReading reading{.report = manager.statistics().Status(), .time = os::Clock::now()};
-  if (caller) reading.endpoints = manager.statistics().SampleEndpoints(*caller);
+  ActivityReading reading{.report = resources.statistics().Status(), .time = os::Clock::now()};
+  if (caller) reading.endpoints = resources.statistics().SampleEndpoints(*caller);
   return reading;
 }
 

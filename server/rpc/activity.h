@@ -11,7 +11,7 @@ namespace rdmad::rpc {
 // A daemon's totals at one moment.
 struct ActivityReading {
   // Without a caller it has no endpoints.
-  static ActivityReading Take(resources::Resources& manager,
+  static ActivityReading Take(resources::Resources& resources,
                               const std::optional<resources::Caller>& caller);
 
   resources::Report report;

@@ -92,7 +92,7 @@ class AdminService final : public v1::Admin::Service {
     const absl::StatusOr<access::Principal> who = authenticator_.Identify(*context);
     if (!who.ok()) return ToGrpc(who.status());
     status->set_config_problem(backends_.config_problem(who->admin()));
-    const resources::Report report = backends_.manager.statistics().Status();
+    const resources::Report report = backends_.resources.statistics().Status();
     status->set_node(backends_.node);
     status->set_version(backends_.version);
     status->set_pid(getpid());
@@ -126,7 +126,7 @@ class AdminService final : public v1::Admin::Service {
       if (!peer.ok()) return ToGrpc(peer.status());
       query = {peer->gid, peer->protocol};
     }
-    for (const resources::PortReport& port : backends_.manager.ports().ListPorts()) {
+    for (const resources::PortReport& port : backends_.resources.ports().ListPorts()) {
       Describe(port, query, *response->add_devices());
     }
     return grpc::Status::OK;

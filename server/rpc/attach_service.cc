@@ -71,24 +71,24 @@ std::optional<absl::Status> AttachService::AnswerAtOnce(const Client& client,
     case rings::AttachKind::kQueuePair:
       return Attach(client, Kind::kQueuePair, request.handle, answer);
     case rings::AttachKind::kOfferDirect:
-      return GiveDirectEnd(manager_.queues().WithDirectRings([&](resources::DirectRings& rings) {
+      return GiveDirectEnd(resources_.queues().WithDirectRings([&](resources::DirectRings& rings) {
         return rings.Offer(client.owner, request.handle, request.argument);
       }),
                            answer);
     case rings::AttachKind::kAcceptDirect:
-      return GiveDirectEnd(manager_.queues().WithDirectRings([&](resources::DirectRings& rings) {
+      return GiveDirectEnd(resources_.queues().WithDirectRings([&](resources::DirectRings& rings) {
         return rings.Accept(client.owner, request.handle);
       }),
                            answer);
     case rings::AttachKind::kEndDirect:
-      return manager_.queues().WithDirectRings([&](resources::DirectRings& rings) {
+      return resources_.queues().WithDirectRings([&](resources::DirectRings& rings) {
         return rings.End(client.owner, request.handle, /*by_receiver=*/request.argument != 0);
       });
     case rings::AttachKind::kPeerProblem:
       return DescribeEntry(Lookup(client, request.handle, request.argument), answer);
     case rings::AttachKind::kRemovePeer: {
       const resources::EntryKey key = request.argument;
-      return manager_.addresses().Remove(client.caller(), {request.handle}, {&key, 1}).status();
+      return resources_.addresses().Remove(client.caller(), {request.handle}, {&key, 1}).status();
     }
     case rings::AttachKind::kFindPeer: {
       const std::string name(request.peer.name.view());
@@ -123,7 +123,7 @@ absl::Status AttachService::AnswerSlowly(const Client& client, const ParsedAttac
     case rings::AttachKind::kAllocate:
       return Allocate(client, request.handle, request.argument, answer);
     case rings::AttachKind::kFree:
-      return manager_.objects().Delete(own, resources::Kind::kMemoryRegion, object);
+      return resources_.objects().Delete(own, resources::Kind::kMemoryRegion, object);
     case rings::AttachKind::kClose:
       return endpoints_.Close(own, object);
     case rings::AttachKind::kJoin:
@@ -132,7 +132,7 @@ absl::Status AttachService::AnswerSlowly(const Client& client, const ParsedAttac
       break;
   }
   RDMAD_ASSIGN_OR_RETURN(const auto endpoint,
-                         manager_.objects().Get<resources::Endpoint>(own, object));
+                         resources_.objects().Get<resources::Endpoint>(own, object));
   endpoints_.Leave(endpoint);
   return absl::OkStatus();
 }
@@ -140,7 +140,7 @@ absl::Status AttachService::AnswerSlowly(const Client& client, const ParsedAttac
 absl::Status AttachService::Attach(const Client& client, resources::Kind kind, uint64_t handle,
                                    AttachAnswer& answer) {
   RDMAD_ASSIGN_OR_RETURN(resources::Attachment attachment,
-                         manager_.objects().Attach(client.caller(), kind, handle));
+                         resources_.objects().Attach(client.caller(), kind, handle));
   answer.reply.bytes = attachment.memory->mapping.bytes().size();
   answer.reply.queue_id = attachment.queue_id;
   answer.reply.depth = attachment.depth;
@@ -177,7 +177,7 @@ absl::Status AttachService::HandOver(const Client& client, const resources::Endp
   answer.body = BytesOf(rings::OpenReply{endpoint.domain.handle, endpoint.region.handle,
                                          endpoint.vector.handle, completions.id, completions.depth,
                                          Pack(endpoint.queue_pair.address),
-                                         manager_.accounts().quota(access::Quota::kPinnedBytes),
+                                         resources_.accounts().quota(access::Quota::kPinnedBytes),
                                          queue.area_pages, endpoint.queue_pair.handle}) +
                 ToProto(endpoint).SerializeAsString();
   return absl::OkStatus();
@@ -187,17 +187,17 @@ absl::Status AttachService::Allocate(const Client& client, uint64_t domain, uint
                                      AttachAnswer& answer) {
   constexpr auto kKind = resources::Kind::kMemoryRegion;
   RDMAD_ASSIGN_OR_RETURN(const auto region,
-                         manager_.memory().CreateRegion(client.caller(), "", {domain}, bytes));
+                         resources_.memory().CreateRegion(client.caller(), "", {domain}, bytes));
   answer.reply.handle = region.handle;
   absl::Status status = Attach(client, kKind, region.handle, answer);
-  if (!status.ok()) manager_.objects().Destroy(kKind, region.handle);
+  if (!status.ok()) resources_.objects().Destroy(kKind, region.handle);
   return status;
 }
 
 absl::StatusOr<resources::EntryInfo> AttachService::Lookup(const Client& client, uint64_t vector,
                                                            const resources::EntryKey& key) {
   RDMAD_ASSIGN_OR_RETURN(auto results,
-                         manager_.addresses().Lookup({client.owner}, {vector}, {&key, 1}));
+                         resources_.addresses().Lookup({client.owner}, {vector}, {&key, 1}));
   return std::move(results.front());
 }
 
@@ -207,7 +207,7 @@ absl::StatusOr<resources::EntryInfo> AttachService::Insert(const Client& client,
   RDMAD_ASSIGN_OR_RETURN(const Address address, FromProto(ToProto(Unpack(packed))));
   const resources::NewEntry wanted{"", address};
   RDMAD_ASSIGN_OR_RETURN(auto results,
-                         manager_.addresses().Insert(client.caller(), {vector}, {&wanted, 1}));
+                         resources_.addresses().Insert(client.caller(), {vector}, {&wanted, 1}));
   return std::move(results.front());
 }
 

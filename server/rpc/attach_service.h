@@ -27,8 +27,8 @@ class AttachService {
     resources::Caller caller() const { return {owner, principal.admin()}; }
   };
 
-  AttachService(resources::Resources& manager, endpoints::Endpoints& endpoints)
-      : manager_(manager), endpoints_(endpoints) {}
+  AttachService(resources::Resources& resources, endpoints::Endpoints& endpoints)
+      : resources_(resources), endpoints_(endpoints) {}
 
   // Nothing if the request may take long, and is for AnswerSlowly. Changes to a vector are never
   // among those, so they keep their order.
@@ -51,7 +51,7 @@ class AttachService {
   absl::StatusOr<resources::EntryInfo> Insert(const Client& client, uint64_t vector,
                                               const rings::PackedAddress& packed);
 
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   endpoints::Endpoints& endpoints_;
 };
 

@@ -15,10 +15,10 @@
 namespace rdmad::rpc {
 
 struct DirectoryOptions {
-  std::shared_ptr<tls::WatchedFiles> tls;  // For a holder at HOST:PORT.
+  std::shared_ptr<tls::WatchedFiles> tls;  // For a directory server at HOST:PORT.
   std::string etcd_prefix = etcd::Options().prefix;
   std::shared_ptr<tls::WatchedFiles> etcd_tls;
-  access::GroupRules rules;  // For other daemons, if this one is the holder.
+  access::GroupRules rules;  // For other daemons, if this one is the directory server.
 };
 
 // The refusal of `what`, such as "--listen", when there is no TLS directory.

@@ -133,7 +133,7 @@ class EndpointsService final
     } else if (request.has_peer()) {
       RDMAD_ASSIGN_OR_RETURN(peer.emplace_back().address, FromProto(request.peer()));
     }
-    return backends_.manager.ports().SelectPath(request.device(), peer, options);
+    return backends_.resources.ports().SelectPath(request.device(), peer, options);
   }
 
   const Backends& backends_;

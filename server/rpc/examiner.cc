@@ -60,10 +60,10 @@ std::string DigestOfRules(const std::vector<access::GroupRule>& rules) {
 
 }  // namespace
 
-Examiner::Examiner(Setup setup, resources::Resources& manager, directory::Directory& directory,
+Examiner::Examiner(Setup setup, resources::Resources& resources, directory::Directory& directory,
                    peer_rpc::PeerRpc& peers)
     : setup_(std::move(setup)),
-      manager_(manager),
+      resources_(resources),
       directory_(directory),
       peers_(peers),
       service_(peers.Serve(
@@ -115,10 +115,10 @@ v1::DoctorReport Examiner::Examine(bool for_admin, std::optional<uint64_t> nodes
   facts.ports_named = setup_.ports_named;
   facts.always_spins = setup_.always_spins;
   facts.certificates = setup_.certificates();
-  for (const resources::PortReport& port : manager_.ports().ListPorts()) {
+  for (const resources::PortReport& port : resources_.ports().ListPorts()) {
     facts.ports.push_back(ExaminePort(port));
   }
-  const resources::Report status = manager_.statistics().Status();
+  const resources::Report status = resources_.statistics().Status();
   std::vector<int> cpus;
   cpus.reserve(status.engines.size());
   for (const resources::EngineReport& engine : status.engines) cpus.push_back(engine.cpu);

@@ -33,7 +33,7 @@ class Examiner {
     std::function<std::string(bool with_cause)> config_problem;
   };
 
-  Examiner(Setup setup, resources::Resources& manager, directory::Directory& directory,
+  Examiner(Setup setup, resources::Resources& resources, directory::Directory& directory,
            peer_rpc::PeerRpc& peers);
 
   // Without the number of nodes it counts them.
@@ -47,7 +47,7 @@ class Examiner {
   doctor::Daemon DescribeDaemon(std::optional<uint64_t> nodes) const;
 
   const Setup setup_;
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   directory::Directory& directory_;
   peer_rpc::PeerRpc& peers_;
   const std::unique_ptr<directory::Subscription> service_;

@@ -15,7 +15,7 @@ class FabricService final : public v1::Fabric::Service {
   grpc::Status PingPaths(grpc::ServerContext* context, const v1::PingPathsRequest* request,
                          v1::FabricReport* report) override {
     return Probe(*context, *report, [&](const auto& cancelled) {
-      return fabric::PingPaths(backends_.manager, backends_.directory, backends_.peers, *request,
+      return fabric::PingPaths(backends_.resources, backends_.directory, backends_.peers, *request,
                                cancelled);
     });
   }
@@ -23,7 +23,7 @@ class FabricService final : public v1::Fabric::Service {
   grpc::Status Mesh(grpc::ServerContext* context, const v1::MeshRequest* request,
                     v1::FabricReport* report) override {
     return Probe(*context, *report, [&](const auto& cancelled) {
-      return fabric::Mesh(backends_.manager, backends_.directory, backends_.peers, *request,
+      return fabric::Mesh(backends_.resources, backends_.directory, backends_.peers, *request,
                           cancelled);
     });
   }

@@ -88,7 +88,7 @@ GrpcServer::Started GrpcServer::Listen(grpc::ServerBuilder& builder,
 GrpcServer::Started GrpcServer::OnClientSocket(const std::string& path, const Backends& backends) {
   std::vector<os::Descriptor> sockets(1);
   RDMAD_ASSIGN_OR_RETURN(sockets[0], os::ListenOnUnixSocket(path, SOCK_STREAM));
-  const auto users = std::make_shared<SocketUsers>(MaxConnections(backends.manager.accounts()));
+  const auto users = std::make_shared<SocketUsers>(MaxConnections(backends.resources.accounts()));
   RDMAD_ASSIGN_OR_RETURN(
       auto self, Start(*NewBuilder(), std::bind_front(&SocketUsers::Identify, users), backends));
   const auto accepted = [users, server = self->server_.get()](os::Descriptor connection) {

@@ -38,7 +38,7 @@ class ActivityCall final : public WritingCall<v1::Activity> {
   }
 
   void Sample() {
-    ActivityReading now = ActivityReading::Take(backends_.manager, owner_);
+    ActivityReading now = ActivityReading::Take(backends_.resources, owner_);
     if (before_) {
       v1::Activity activity = ActivityBetween(*before_, now, max_endpoints_);
       DescribeHost(activity);

@@ -48,7 +48,9 @@ absl::StatusOr<resources::EntryKey> ReadItem(const v1::EntryKeysRequest::Key& ke
 class ResourcesService final : public v1::Resources::Service {
  public:
   ResourcesService(const Backends& backends, const Authenticator& authenticator)
-      : manager_(backends.manager), endpoints_(backends.endpoints), authenticator_(authenticator) {}
+      : resources_(backends.resources),
+        endpoints_(backends.endpoints),
+        authenticator_(authenticator) {}
 
 // Get, List and Delete are the same for every kind.
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -56,7 +58,7 @@ class ResourcesService final : public v1::Resources::Service {
   grpc::Status Get##Message(ServerContext* context, const v1::ObjectRef* ref,                  \
                             v1::Message* response) override {                                  \
     return Reply(context, response, [&](const Caller& caller) {                                \
-      return manager_.objects().Get<resources::Type>(caller, FromProto(*ref));                 \
+      return resources_.objects().Get<resources::Type>(caller, FromProto(*ref));               \
     });                                                                                        \
   }                                                                                            \
   grpc::Status List##Message##s(ServerContext* context, const v1::ListRequest* request,        \
@@ -66,7 +68,7 @@ class ResourcesService final : public v1::Resources::Service {
   grpc::Status Delete##Message(ServerContext* context, const v1::ObjectRef* ref, v1::Deleted*) \
       override {                                                                               \
     return authenticator_.Serve(*context, [&](const Caller& caller) {                          \
-      return manager_.objects().Delete(caller, resources::Type::kKind, FromProto(*ref));       \
+      return resources_.objects().Delete(caller, resources::Type::kKind, FromProto(*ref));     \
     });                                                                                        \
   }
   // NOLINTEND(bugprone-macro-parentheses)
@@ -83,7 +85,7 @@ class ResourcesService final : public v1::Resources::Service {
                                       const v1::CreateProtectionDomainRequest* request,
                                       v1::ProtectionDomain* response) override {
     return Reply(context, response, [&](const Caller& caller) {
-      return manager_.memory().CreateDomain(caller, request->name(), request->device());
+      return resources_.memory().CreateDomain(caller, request->name(), request->device());
     });
   }
 
@@ -91,7 +93,7 @@ class ResourcesService final : public v1::Resources::Service {
                                   const v1::CreateMemoryRegionRequest* request,
                                   v1::MemoryRegion* response) override {
     return Reply(context, response, [&](const Caller& caller) {
-      return manager_.memory().CreateRegion(
+      return resources_.memory().CreateRegion(
           caller, request->name(), FromProto(request->protection_domain()), request->size());
     });
   }
@@ -102,14 +104,14 @@ class ResourcesService final : public v1::Resources::Service {
     resources::CompletionQueueRequest wanted{request->name(), request->device(), request->depth()};
     if (request->has_completion_vector()) wanted.completion_vector = request->completion_vector();
     return Reply(context, response, [&](const Caller& caller) {
-      return manager_.queues().CreateCompletionQueue(caller, wanted);
+      return resources_.queues().CreateCompletionQueue(caller, wanted);
     });
   }
 
   grpc::Status CreateQueuePair(ServerContext* context, const v1::CreateQueuePairRequest* request,
                                v1::QueuePair* response) override {
     return Reply(context, response, [&](const Caller& caller) {
-      return manager_.queues().CreateQueuePair(
+      return resources_.queues().CreateQueuePair(
           caller, {.name = request->name(),
                    .domain = FromProto(request->protection_domain()),
                    .completion_queue = FromProto(request->completion_queue()),
@@ -126,7 +128,7 @@ class ResourcesService final : public v1::Resources::Service {
     return Reply(context, response,
                  [&](const Caller& caller) -> absl::StatusOr<resources::AddressHandleInfo> {
                    RDMAD_ASSIGN_OR_RETURN(const Address peer, FromProto(request->destination()));
-                   return manager_.addresses().CreateAddressHandle(
+                   return resources_.addresses().CreateAddressHandle(
                        caller, request->name(), FromProto(request->protection_domain()), peer,
                        FromProto(request->options()));
                  });
@@ -169,7 +171,7 @@ class ResourcesService final : public v1::Resources::Service {
       RDMAD_ASSIGN_OR_RETURN(const uint64_t after, PageStart(request->page_token()));
       const size_t size = PageSize(request->page_size());
       RDMAD_ASSIGN_OR_RETURN(const auto found,
-                             manager_.addresses().ListEntries(
+                             resources_.addresses().ListEntries(
                                  caller, FromProto(request->address_vector()), after, size + 1));
       response->set_next_page_token(
           FillPage(found, size, *response->mutable_entries(), &resources::EntryInfo::id));
@@ -193,8 +195,9 @@ class ResourcesService final : public v1::Resources::Service {
     return authenticator_.Serve(*context, [&](const Caller& caller) -> absl::Status {
       RDMAD_ASSIGN_OR_RETURN(const uint64_t after, PageStart(request.page_token()));
       const size_t size = PageSize(request.page_size());
-      response.set_next_page_token(FillPage(manager_.objects().List<Type>(caller, after, size + 1),
-                                            size, items, &resources::Identity::handle));
+      response.set_next_page_token(
+          FillPage(resources_.objects().List<Type>(caller, after, size + 1), size, items,
+                   &resources::Identity::handle));
       return absl::OkStatus();
     });
   }
@@ -218,7 +221,7 @@ class ResourcesService final : public v1::Resources::Service {
         places.push_back(place);
       }
       // GCC 12's UBSan miscompiles `.*` on a member here.
-      RDMAD_ASSIGN_OR_RETURN(const auto results, std::invoke(apply, manager_.addresses(), caller,
+      RDMAD_ASSIGN_OR_RETURN(const auto results, std::invoke(apply, resources_.addresses(), caller,
                                                              FromProto(vector), inputs));
       for (size_t i = 0; i < results.size(); ++i) {
         *places[i]->mutable_status() = ToProto(results[i].status());
@@ -232,7 +235,7 @@ class ResourcesService final : public v1::Resources::Service {
     });
   }
 
-  resources::Resources& manager_;
+  resources::Resources& resources_;
   endpoints::Endpoints& endpoints_;
   const Authenticator& authenticator_;
 };

@@ -53,7 +53,7 @@ struct Backends {
   LongCalls& watches;  // Directory.Watch and Wait, and Monitor.
   LongCalls& sessions;
   Renewals& renewals;
-  resources::Resources& manager;
+  resources::Resources& resources;
   directory::Directory& directory;
   endpoints::Memberships& memberships;
   endpoints::Owners& owners;

@@ -158,7 +158,7 @@ def perftest_round_trip(device: str, gid_index: int) -> float:
 
 
 def perftest_rate(device: str, gid_index: int, size: int, count: int) -> float:
-    """Over as many queue pairs as a leg of rdmad's RC links has."""
+    """Over as many queue pairs as a rail of rdmad's RC links has."""
     pairs = 4
     command = ["ib_send_bw", "-c", "RC", "-d", device, "-x", gid_index, "-q", pairs,
                "-n", max(count // pairs, 5)]

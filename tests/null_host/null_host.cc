@@ -88,7 +88,7 @@ NullEndpoint& NullHost::Open(bool messages, uint32_t depth, size_t bytes) {
 
   const uint64_t region = NewHandle();
   loop_->AddRegion({region, kNullDomain, {NewMemory(bytes).get(), bytes}});
-  loop_->SetLaneKey(region, 0, {.registration = std::make_shared<int>()});
+  loop_->SetRcKey(region, 0, {.registration = std::make_shared<int>()});
   return endpoints_.emplace_back(
       NullEndpoint{{spec.rings.get(), spec.shape, ring.get(), shape,
                     [wake_socket] { os::SendWakeup(wake_socket); }},
@@ -114,16 +114,16 @@ void NullHost::ConnectRc(NullHost& other) {
     specs[end] = {.handle = hosts[end]->NewHandle(),
                   .id = 1,
                   .host = {NullWire::kGid.bytes, hosts[1 - end]->address_.qpn},
-                  .remains = std::make_shared<engine::Remains>()};
+                  .keep_alive = std::make_shared<engine::KeepAlive>()};
     const auto completions = hosts[end]->NewCompletions(specs[end].handle);
-    engine::RcLegSpec& leg = specs[end].legs.emplace_back(engine::RcLegSpec{0, completions});
-    for (auto& stripe : leg.stripes) {
-      stripe = Borrow(*pairs[end].emplace_back(&wire_.AddPair(*completions)));
+    engine::RcRailSpec& rail = specs[end].rails.emplace_back(engine::RcRailSpec{0, completions});
+    for (auto& qp : rail.queue_pairs) {
+      qp = Borrow(*pairs[end].emplace_back(&wire_.AddPair(*completions)));
     }
   }
   for (size_t end = 0; end < 2; ++end) {
     for (size_t i = 0; i < pairs[end].size(); ++i) pairs[end][i]->Join(*pairs[1 - end][i]);
-    hosts[end]->loop_->messenger()->lanes().Add(std::move(specs[end]));
+    hosts[end]->loop_->messenger()->rc().Add(std::move(specs[end]));
   }
 }
 

@@ -37,7 +37,7 @@ class NullHost final : engine::Events, engine::MessagePortEvents, engine::RcEven
 
  private:
   void RouteWanted(size_t, uint64_t, uint64_t) override {}
-  void LapsedPeerLost(uint64_t, uint64_t) override {}
+  void ExpiredPeerLost(uint64_t, uint64_t) override {}
   void QueueHalted(uint64_t) override {}
   void QueueFailed(uint64_t, rings::Failure) override {}
   void LinkWanted(uint64_t, transport::LinkId link, const Address&) override {

@@ -163,12 +163,12 @@ def test_a_client_outlasts_its_certificate_only_if_that_is_renewed(daemon, autho
         return rdmad.connect(server=daemon.remote["server"], tls_dir=tmp_path / folder)
 
     with connect("renewed", 4) as renewed, connect("stale", 4) as stale:
-        lasting, doomed = renewed.open(f"{group}/lasting"), stale.open(f"{group}/doomed")
+        declared, doomed = renewed.open(f"{group}/declared"), stale.open(f"{group}/doomed")
         connect("renewed", 3600).close()
         with pytest.raises(rdmad.Error, match="expired"):
             doomed.recv(TIMEOUT)
-        lasting.send("lasting", b"still here")
-        assert lasting.recv(TIMEOUT).data == b"still here"
+        declared.send("declared", b"still here")
+        assert declared.recv(TIMEOUT).data == b"still here"
         wait_until(lambda: len(renewed.members(group)) == 1, "the other to leave")
 
 

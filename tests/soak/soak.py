@@ -49,10 +49,10 @@ class Soak:
                 Daemon(name, device=self.weather.device(number), **options)))
 
         head = start("head", 1)
-        self.lasting = [head, start("peer", 2, directory=head)]
+        self.declared = [head, start("peer", 2, directory=head)]
         self.victim = start("victim", 3, directory=head)
         self.clients = [stack.enter_context(rdmad.connect(str(daemon.run_dir)))
-                        for daemon in self.lasting]
+                        for daemon in self.declared]
         self.messages = 0
         self.done = dict.fromkeys(["churn", "kill_client", "kill_daemon", "fault"], 0)
 
@@ -69,13 +69,13 @@ class Soak:
                             "--size", self.chance.choice([64, 5000, 100_000]))
 
     def kill_client(self):
-        daemon = self.chance.choice(self.lasting)
+        daemon = self.chance.choice(self.declared)
         self.load(daemon, "victim")
         time.sleep(self.chance.uniform(0, 1.5))
         daemon.end_clients()
 
     def kill_daemon(self):
-        self.load(self.victim, self.chance.choice(self.lasting).node)
+        self.load(self.victim, self.chance.choice(self.declared).node)
         time.sleep(self.chance.uniform(0, 1.5))
         self.victim.kill()
         self.victim.end_clients()
@@ -98,7 +98,7 @@ class Soak:
                     stream.await_progress()
                 time.sleep(self.chance.uniform(0, 0.5))
         self.messages += sum(stream.received for stream in streams)
-        return sample(self.lasting, self.clients[0])
+        return sample(self.declared, self.clients[0])
 
 
 def main():
@@ -111,7 +111,7 @@ def main():
         try:
             warm, last = soak.run(arguments.minutes * 15), soak.run(arguments.minutes * 45)
         except BaseException:
-            print(*(daemon.process.stderr[-3000:] for daemon in soak.lasting), file=sys.stderr)
+            print(*(daemon.process.stderr[-3000:] for daemon in soak.declared), file=sys.stderr)
             raise
     print(f"seed {arguments.seed}: {soak.done}, and {soak.messages} messages in order")
     for name in SLACK:

@@ -14,9 +14,9 @@ pytestmark = [pytest.mark.host_only, embedded_only]
 def test_a_certificate_expires_and_is_replaced(cluster, workload, name):
     node = cluster[name]
     affected = cluster.clients() if name == "holder" else [node]
-    lasting = node.json("status")["certificate_expires"]
+    declared = node.json("status")["certificate_expires"]
     cluster.authority.sign(f"/OU=rdmad-node/CN={name}", node.host.address, node.tls, seconds=5)
-    wait_until(lambda: node.json("status")["certificate_expires"] < lasting, "the reload")
+    wait_until(lambda: node.json("status")["certificate_expires"] < declared, "the reload")
     with cluster.disconnected(*affected):
         wait_until(lambda: "expired" in node.json("status")["certificate_problem"], "the expiry")
     for each in affected:

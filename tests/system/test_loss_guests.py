@@ -34,7 +34,7 @@ INPUTS = {"file": (lambda: random.Random(1).randbytes(3 << 20), []),
           "sizes": (lambda: b"".join(b"s" * size + b"\n" for size in
                                      [0, *range(940, 1040), *range(4000, 4200, 8), 70_000]),
                     ["--lines"]),
-          # Each size around the start of the RC lane, one piece of a transfer, and one window.
+          # Each size around the start of the RC link, one piece of a transfer, and one window.
           "large sizes": (lambda: b"".join(bytes([65 + i]) * size + b"\n" for i, size in enumerate(
               [0, 4095, 65534, 65535, 65536, (512 << 10) - 1, 512 << 10, 4 << 20])), ["--lines"]),
           "huge": (lambda: b"".join(random.Random(i).randbytes(1 << 20) for i in range(HUGE_MIB)),

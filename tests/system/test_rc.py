@@ -1,4 +1,4 @@
-"""The RC lane and daemons without UD, on a verbs device."""
+"""The RC link and daemons without UD, on a verbs device."""
 
 import contextlib
 import json

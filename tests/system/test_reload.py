@@ -1,4 +1,4 @@
-"""Lasting objects, reload and export."""
+"""Declared objects, reload and export."""
 
 import contextlib
 import os

@@ -220,8 +220,8 @@ void Store::EndLease(uint64_t id) {
     std::vector<Change> changes;
     changes.reserve(names.size());
     for (const std::string& name : names) {
-      changes.push_back(
-          {Change::Kind::kLeft, std::move(records.extract(name).mapped().member), /*lapsed=*/true});
+      changes.push_back({Change::Kind::kLeft, std::move(records.extract(name).mapped().member),
+                         /*expired=*/true});
     }
     members_ -= names.size();
     Commit(group, std::move(changes));

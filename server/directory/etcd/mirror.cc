@@ -38,7 +38,7 @@ void Mirror::Apply(const wire::Event& event, std::vector<directory::Change>& cha
   }
   if (known == members_.end()) return;
   changes.push_back({directory::Change::Kind::kLeft, std::move(members_.extract(known).value()),
-                     /*lapsed=*/stored.mod_revision() != marked_});
+                     /*expired=*/stored.mod_revision() != marked_});
 }
 
 }  // namespace rdmad::etcd

@@ -90,7 +90,7 @@ std::string RegistryLink::ExplainSocket(const absl::Status& failure) const {
 }
 
 std::string RegistryLink::ExplainTls() {
-  // Many daemons that retry must not double the handshakes of a holder that is coming back.
+  // Many daemons that retry must not double the handshakes of a server that is coming back.
   constexpr std::chrono::seconds kDiagnosisLasts{3};
   const std::lock_guard lock(diagnosis_mutex_);
   if (std::chrono::steady_clock::now() >= diagnosis_ends_) {

@@ -29,7 +29,7 @@ constexpr std::chrono::milliseconds kShortestTimeout{1000};
 
 class RemoteFeed final : public directory::Feed {
  public:
-  // `turned_away` is shared by one registry's feeds, so that a full holder is logged once.
+  // `turned_away` is shared by one registry's feeds, so that a full server is logged once.
   RemoteFeed(RegistryLink& link, std::atomic<bool>& turned_away)
       : link_(link), turned_away_(turned_away), stub_(link.Current()) {}
 
@@ -278,7 +278,7 @@ class RemoteRegistry final : public directory::Backend {
           absl::IsPermissionDenied(status)) {
         return status;
       }
-      // A slow holder keeps its connection: if all its daemons began their handshakes again, it
+      // A slow server keeps its connection: if all its daemons began their handshakes again, it
       // would never finish one. Keepalive ends a connection that is dead.
       if (!absl::IsDeadlineExceeded(status)) link_.Discard(stub);
       // A connection can outlive its certificate, whose successor is on disk by then.

@@ -84,7 +84,7 @@ v1::WatchResponse UpdatePages::Next() {
     proto.set_kind(change.kind == Change::Kind::kJoined ? ChangeProto::KIND_JOINED
                                                         : ChangeProto::KIND_LEFT);
     *proto.mutable_member() = ToProto(change.member);
-    proto.set_lapsed(change.lapsed);
+    proto.set_lapsed(change.expired);
   }
   if (last) update_ = nullptr;
   return page;
@@ -96,7 +96,7 @@ absl::Status AppendPage(const v1::WatchResponse& page, directory::Update& update
   for (const ChangeProto& proto : page.changes()) {
     Change& change = update.changes.emplace_back();
     if (proto.kind() == ChangeProto::KIND_LEFT) change.kind = Change::Kind::kLeft;
-    change.lapsed = proto.lapsed();
+    change.expired = proto.lapsed();
     RDMAD_ASSIGN_OR_RETURN(change.member, FromProto(proto.member()));
   }
   return absl::OkStatus();

@@ -1,4 +1,4 @@
-// Between the manager's types and those of resources.proto.
+// Between the daemon's own types and those of resources.proto.
 #pragma once
 
 #include "rdmad/v1/resources.pb.h"

@@ -181,7 +181,7 @@ TEST_P(Conformance, ALeaseEndsOnePeriodAfterItsLastRenewal) {
     ASSERT_TRUE(Eventually([&] { return !backend().Renew(alive).ok() || !Has("killed"); }));
   }
   ASSERT_FALSE(Has("killed"));
-  EXPECT_TRUE(feed->Next().value().update->changes.at(0).lapsed);
+  EXPECT_TRUE(feed->Next().value().update->changes.at(0).expired);
   EXPECT_TRUE(Has("alive"));
   EXPECT_TRUE(absl::IsNotFound(backend().Renew(killed).status()));
   EXPECT_TRUE(absl::IsNotFound(Join(killed, NewMember("late"))));
@@ -196,25 +196,25 @@ TEST_P(Conformance, ADepartureCarriesTheMemberAndSaysWhetherItAsked) {
   const std::vector<Member> members = NewMembers(3, /*blob_bytes=*/5);
   ASSERT_TRUE(AllOk(backend().Join(first, "g", members, Takeover::kNever).value()));
   const std::unique_ptr<Feed> feed = WatchGroup(backend());
-  const auto expect_departure = [&](const Member& member, bool lapsed) {
+  const auto expect_departure = [&](const Member& member, bool expired) {
     const std::vector<Change> changes = feed->Next().value().update->changes;
     ASSERT_EQ(changes.size(), 1U);
     EXPECT_EQ(changes[0].kind, Change::Kind::kLeft);
     EXPECT_EQ(changes[0].member, member);
-    EXPECT_EQ(changes[0].lapsed, lapsed);
+    EXPECT_EQ(changes[0].expired, expired);
   };
   ASSERT_TRUE(Join(second, members[2], "g", Takeover::kIfEqual).ok());  // Unseen.
   Leave(first, NewMember(members[0].name));
-  expect_departure(members[0], /*lapsed=*/false);
+  expect_departure(members[0], /*expired=*/false);
   ASSERT_TRUE(backend().Revoke(first).ok());
-  expect_departure(members[1], /*lapsed=*/true);
+  expect_departure(members[1], /*expired=*/true);
 
   ASSERT_TRUE(Join(second, NewMember("node", 7), kNodesGroup).ok());
   EXPECT_TRUE(backend().Evict("node", 8).ok());
   EXPECT_TRUE(backend().Evict("stranger", 7).ok());
   EXPECT_TRUE(backend().Renew(second).ok());
   EXPECT_TRUE(backend().Evict("node", 7).ok());
-  expect_departure(members[2], /*lapsed=*/true);
+  expect_departure(members[2], /*expired=*/true);
   EXPECT_TRUE(absl::IsNotFound(backend().Renew(second).status()));
 }
 

@@ -182,7 +182,7 @@ TEST_F(Etcd, TheLargestMembersFitItsRequestsAndOurResponses) {
     for (const directory::Change& change : event.update->changes) {
       ASSERT_TRUE(change.member == members.at(left++));
       ASSERT_EQ(change.kind, directory::Change::Kind::kLeft);
-      ASSERT_FALSE(change.lapsed);
+      ASSERT_FALSE(change.expired);
     }
   }
 }

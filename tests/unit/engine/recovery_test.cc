@@ -218,7 +218,7 @@ TEST_F(CorruptRings, FailThatQueueAndNoOther) {
   EXPECT_EQ(loops_[0].active_queue_pairs(), 0U);
 }
 
-TEST_F(Removal, RemainsKeepWhatTheDeviceStillReads) {
+TEST_F(Removal, WhatTheDeviceStillReadsIsKeptAlive) {
   Queue& a = Open();
   const uint64_t peer = Connect(a, a);
   device_.HoldSends();
@@ -228,7 +228,7 @@ TEST_F(Removal, RemainsKeepWhatTheDeviceStillReads) {
   Settle();
   EXPECT_THAT(loops_[0].UsersOf(a.parts().region), ElementsAre(a.spec.handle));
 
-  Remains remains = loops_[0].RemoveQueuePair(a.spec.handle);
+  KeepAlive keep_alive = loops_[0].RemoveQueuePair(a.spec.handle);
   loops_[0].RemoveRegion(a.parts().region);
   PeersOf(a).Remove(peer);
   EXPECT_EQ(a.rings().failure(), Failure::kDeleted);
@@ -238,7 +238,7 @@ TEST_F(Removal, RemainsKeepWhatTheDeviceStillReads) {
   EXPECT_EQ(device_.counts().address_handles + device_.counts().memory_regions, 2U);
 
   a.spec.device = nullptr;
-  remains.clear();
+  keep_alive.clear();
   EXPECT_EQ(device_.counts().address_handles + device_.counts().memory_regions, 0U);
 }
 

@@ -139,7 +139,7 @@ class EngineTest : public ::testing::Test, private Events {
   }
 
   void Remove(Queue& queue) {
-    const Remains remains = LoopOf(queue).RemoveQueuePair(queue.spec.handle);
+    const KeepAlive keep_alive = LoopOf(queue).RemoveQueuePair(queue.spec.handle);
     queue.spec.device = nullptr;
   }
 
@@ -218,7 +218,7 @@ class EngineTest : public ::testing::Test, private Events {
   std::vector<std::pair<uint64_t, Failure>> failed_;
 
  private:
-  void LapsedPeerLost(uint64_t, uint64_t) override { ADD_FAILURE() << "no peer has lapsed"; }
+  void ExpiredPeerLost(uint64_t, uint64_t) override { ADD_FAILURE() << "no peer has lapsed"; }
   void RouteWanted(size_t, uint64_t, uint64_t peer) override { wanted_.push_back(peer); }
   void QueueHalted(uint64_t queue) override { halted_.push_back(queue); }
   void QueueFailed(uint64_t queue, Failure failure) override {

@@ -128,9 +128,9 @@ class Probe : public ::testing::Test {
   std::function<bool(const Header&)> lose_ = [](const Header&) { return false; };
   std::optional<End> near_;
   End far_;
-  int strangers_ = 0;
+  int unknown_senders_ = 0;
   Responder responder_{far_.MakeStation(), [this](const rings::Completion&) {
-                         ++strangers_;
+                         ++unknown_senders_;
                          far_.sender = kPeer;
                        }};
   uint16_t runs_ = 0;
@@ -139,7 +139,7 @@ class Probe : public ::testing::Test {
 TEST_F(Probe, StrangerIsAnsweredOnceItHasBeenAdmitted) {
   far_.sender = rings::kNoPeer;
   const Result result = Run({.size = kMtu, .count = 500});
-  EXPECT_EQ(strangers_, 1);
+  EXPECT_EQ(unknown_senders_, 1);
   EXPECT_EQ(result.sent, 500U);
   EXPECT_EQ(result.received, 500U);
   EXPECT_GT(result.round_trips.Microseconds(1), 0);

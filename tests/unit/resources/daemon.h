@@ -30,7 +30,7 @@ struct Daemon {
               .profile = ports[0].profile},
              ports[0].rail, limits),
         devices{host.fake()},
-        node(name, host.manager(), endpoints, *directory) {
+        node(name, host.resources(), endpoints, *directory) {
     for (const TestPort& port : std::span(ports).subspan(1)) AddPort(fabric, port);
   }
 
@@ -61,9 +61,9 @@ struct Daemon {
   std::vector<testing::FakeDevice*> devices;
   access::GroupRules rules;
   endpoints::Memberships memberships{*directory, rules, host->accounts()};
-  endpoints::Owners owners{host.manager(), memberships};
-  endpoints::Endpoints endpoints{host.manager(), *directory, rules, memberships};
-  endpoints::Benchmarks benchmarks{host.manager(), endpoints, *directory};
+  endpoints::Owners owners{host.resources(), memberships};
+  endpoints::Endpoints endpoints{host.resources(), *directory, rules, memberships};
+  endpoints::Benchmarks benchmarks{host.resources(), endpoints, *directory};
   endpoints::Node node;
   Session session = Must(owners.Open("test", nullptr));
   Caller caller{session.owner};

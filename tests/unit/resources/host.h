@@ -54,29 +54,29 @@ struct Client : testing::RingClient {
   std::vector<Attachment> attachments;
 };
 
-// A manager with two engines that sleep whenever they can, on one fake port.
+// Resources with two engines that sleep whenever they can, on one fake port.
 class Host {
  public:
   Host(testing::FakeFabric& fabric, const FakeOptions& options, const std::string& rail = "",
        const Limits& limits = {}) {
     const std::vector<int> cpus = os::AllowedCpus();
-    manager_ = Must(Resources::Start({cpus.front(), cpus.back()}, {}, limits));
-    manager_->keyring().Adopt("the cluster's secret");
+    resources_ = Must(Resources::Start({cpus.front(), cpus.back()}, {}, limits));
+    resources_->keyring().Adopt("the cluster's secret");
     std::unique_ptr<device::Device> device = OpenDevice(fabric, options);
     port_ = device.get();
-    Must(manager_->ports().AddPort(std::move(device), "", rail));
-    Must(manager_->objects().AddOwner(kAlice.owner, "alice"));
-    Must(manager_->objects().AddOwner(kBob.owner, "bob"));
-    Must(manager_->objects().AddOwner(kOperator, "operator"));
+    Must(resources_->ports().AddPort(std::move(device), "", rail));
+    Must(resources_->objects().AddOwner(kAlice.owner, "alice"));
+    Must(resources_->objects().AddOwner(kBob.owner, "bob"));
+    Must(resources_->objects().AddOwner(kOperator, "operator"));
   }
 
-  Resources* operator->() { return manager_.get(); }
-  Resources& manager() { return *manager_; }
+  Resources* operator->() { return resources_.get(); }
+  Resources& resources() { return *resources_; }
   testing::FakeDevice& device() { return *device_; }
   device::Device& port() { return *port_; }
   testing::FakeDevice* fake() { return device_; }  // Null on the real device.
   uint64_t Count(const std::string& counter) {
-    return manager_->statistics().Status().counters.at(counter);
+    return resources_->statistics().Status().counters.at(counter);
   }
 
   // With `beside`, it shares that client's domain and vector.
@@ -85,23 +85,23 @@ class Host {
     constexpr uint32_t kDepth = 64;
     EndpointInfo info;
     info.domain =
-        beside ? beside->info.domain : Must(manager_->memory().CreateDomain(caller, "", ""));
+        beside ? beside->info.domain : Must(resources_->memory().CreateDomain(caller, "", ""));
     const Ref domain{info.domain.handle};
     info.vector = beside ? beside->info.vector
-                         : Must(manager_->addresses().CreateVector(caller, "", domain, "g", {}));
+                         : Must(resources_->addresses().CreateVector(caller, "", domain, "g", {}));
     info.completion_queue =
-        Must(manager_->queues().CreateCompletionQueue(caller, {.completion_vector = engine}));
+        Must(resources_->queues().CreateCompletionQueue(caller, {.completion_vector = engine}));
     info.queue_pair =
-        Must(manager_->queues().CreateQueuePair(caller, {"",
-                                                         domain,
-                                                         {info.completion_queue.handle},
-                                                         {info.vector.handle},
-                                                         kDepth,
-                                                         kDepth,
-                                                         kDefaultQkey,
-                                                         messages}));
-    info.region = Must(manager_->memory().CreateRegion(caller, "", domain,
-                                                       2 * kDepth * info.queue_pair.address.mtu));
+        Must(resources_->queues().CreateQueuePair(caller, {"",
+                                                           domain,
+                                                           {info.completion_queue.handle},
+                                                           {info.vector.handle},
+                                                           kDepth,
+                                                           kDepth,
+                                                           kDefaultQkey,
+                                                           messages}));
+    info.region = Must(resources_->memory().CreateRegion(caller, "", domain,
+                                                         2 * kDepth * info.queue_pair.address.mtu));
     return Attach(info);
   }
 
@@ -109,11 +109,11 @@ class Host {
     const Caller owner{info.domain.owner};
     std::vector<Attachment> parts;
     parts.push_back(
-        Must(manager_->objects().Attach(owner, Kind::kQueuePair, info.queue_pair.handle)));
+        Must(resources_->objects().Attach(owner, Kind::kQueuePair, info.queue_pair.handle)));
     parts.push_back(Must(
-        manager_->objects().Attach(owner, Kind::kCompletionQueue, info.completion_queue.handle)));
+        resources_->objects().Attach(owner, Kind::kCompletionQueue, info.completion_queue.handle)));
     parts.push_back(
-        Must(manager_->objects().Attach(owner, Kind::kMemoryRegion, info.region.handle)));
+        Must(resources_->objects().Attach(owner, Kind::kMemoryRegion, info.region.handle)));
     Client client({parts[0].memory->mapping.data(), info.queue_pair.shape,
                    parts[1].memory->mapping.data(), info.completion_queue.shape,
                    parts[1].wake_socket.get(), parts[2].memory->mapping.data(), info.region.handle,
@@ -131,15 +131,15 @@ class Host {
   }
 
   absl::StatusOr<EntryInfo> TryInsert(const Client& client, const NewEntry& entry) {
-    return Must(manager_->addresses().Insert({client.info.domain.owner}, client.vector(),
-                                             {&entry, 1}))
+    return Must(resources_->addresses().Insert({client.info.domain.owner}, client.vector(),
+                                               {&entry, 1}))
         .at(0);
   }
   uint64_t Insert(const Client& client, const Address& address) {
     return Must(TryInsert(client, {"", address})).id;
   }
   absl::StatusOr<EntryInfo> Lookup(const Client& client, const EntryKey& key) {
-    return Must(manager_->addresses().Lookup(kAdmin, client.vector(), {&key, 1})).at(0);
+    return Must(resources_->addresses().Lookup(kAdmin, client.vector(), {&key, 1})).at(0);
   }
 
   template <typename Change>
@@ -147,11 +147,11 @@ class Host {
     device::PortState state = Must(device_->QueryPort());
     change(state);
     device_->SetPort(state);
-    manager_->ports().RefreshPorts();
+    resources_->ports().RefreshPorts();
   }
 
   [[nodiscard]] bool BecomesEmpty() {
-    for (const auto& [kind, count] : manager_->statistics().Status().objects)
+    for (const auto& [kind, count] : resources_->statistics().Status().objects)
       EXPECT_EQ(count, 0U) << kind;
     return Eventually([&] { return device_->counts().live_objects() == 0; });
   }
@@ -162,7 +162,7 @@ class Host {
     if (options.name == kRealDevice) {
       const bool rc_only = options.profile == testing::Profile::kMana;
       return Must(
-          device::OpenVerbsDevice(RealDevice(), 1, manager_->engine_counters(),
+          device::OpenVerbsDevice(RealDevice(), 1, resources_->engine_counters(),
                                   rc_only ? device::LinkMode::kRc : device::LinkMode::kAuto));
     }
     auto device = std::make_unique<testing::FakeDevice>(fabric, options, 2);
@@ -170,7 +170,7 @@ class Host {
     return device;
   }
 
-  std::unique_ptr<Resources> manager_;
+  std::unique_ptr<Resources> resources_;
   testing::FakeDevice* device_ = nullptr;
   device::Device* port_ = nullptr;
 };

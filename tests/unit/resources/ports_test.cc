@@ -1,4 +1,4 @@
-// Hosts with several ports, and members that lapse.
+// Hosts with several ports, and members that expire.
 #include "tests/unit/resources/daemon.h"
 
 namespace rdmad::resources {
@@ -22,9 +22,9 @@ class SeveralPorts : public FabricTest {
   }
 
   // As when the member's daemon misses its lease.
-  static void Lapse(Daemon& daemon, const Client& client, const std::string& name) {
+  static void Expire(Daemon& daemon, const Client& client, const std::string& name) {
     daemon.host->addresses().Follow(client.info.vector.table,
-                                    {false, {{.name = name, .lapsed = true}}});
+                                    {false, {{.name = name, .expired = true}}});
     EXPECT_TRUE(Eventually([&] {
       return std::ranges::none_of(
           Must(daemon.host->addresses().ListEntries(kAdmin, client.vector(), 0, 100)),
@@ -74,14 +74,14 @@ TEST_F(SeveralPorts, EveryAddressOfAMemberIsThatMember) {
   EXPECT_EQ(two.host.Insert(client, server.address()), entry.id);
 }
 
-TEST_F(SeveralPorts, AMemberThatReturnsAndLapsesInOneUpdateGoesWhenItFails) {
+TEST_F(SeveralPorts, AMemberThatReturnsAndExpiresInOneUpdateGoesWhenItFails) {
   Daemon one(fabric_, store_, "one", {{"10.1.0.1"}});
   Client near = one.Open("", true), far = one.Open("far", true);
   const EntryInfo entry = one.Find(near, "far");
   Pass(near, entry.id, far, "before");
-  const MemberChange lapse{.name = "far", .lapsed = true};
+  const MemberChange expire{.name = "far", .expired = true};
   one.host->addresses().Follow(near.info.vector.table,
-                               {false, {lapse, {"far", entry.address}, lapse}});
+                               {false, {expire, {"far", entry.address}, expire}});
   one.host->objects().Destroy(Kind::kProtectionDomain, far.info.domain.handle);
   EXPECT_EQ(near.SendAndWait(entry.id).cause, rings::Cause::kPeerClosed);
   EXPECT_FALSE(one.host.Lookup(near, "far").ok());
@@ -98,12 +98,12 @@ TEST_F(SeveralPorts, ASenderKeepsItsNameThoughASendToItFailedBeforeItLeft) {
   EXPECT_EQ(Must(one.host.Lookup(near, SenderId{sender})).name, "far");
 }
 
-TEST_F(SeveralPorts, ADaemonThatStopsLeavesAndDoesNotLapse) {
+TEST_F(SeveralPorts, ADaemonThatStopsLeavesAndDoesNotExpire) {
   const auto watcher = Must(directory::OpenDirectory(store_, "watcher", std::chrono::minutes(5)));
-  std::atomic<int> joined = 0, left = 0, lapsed = 0;
+  std::atomic<int> joined = 0, left = 0, expired = 0;
   const auto count = [&](const auto& update) {
     for (const directory::Change& change : update->changes) {
-      ++(change.lapsed ? lapsed : change.kind == directory::Change::Kind::kLeft ? left : joined);
+      ++(change.expired ? expired : change.kind == directory::Change::Kind::kLeft ? left : joined);
     }
   };
   const auto nodes = watcher->Subscribe("nodes", count), group = watcher->Subscribe("g", count);
@@ -114,8 +114,8 @@ TEST_F(SeveralPorts, ADaemonThatStopsLeavesAndDoesNotLapse) {
     Must(one.memberships.Join(kOperator, endpoints::kAnAdmin, "g", {&member, 1}).front());
     ASSERT_TRUE(Eventually([&] { return joined == 2; }));
   }
-  ASSERT_TRUE(Eventually([&] { return left + lapsed == 2; }));
-  EXPECT_EQ(lapsed, 0);
+  ASSERT_TRUE(Eventually([&] { return left + expired == 2; }));
+  EXPECT_EQ(expired, 0);
 }
 
 TEST_F(SeveralPorts, DifferentRailsAreRefusedBeforeAnythingIsSent) {
@@ -166,7 +166,7 @@ TEST_F(SeveralPorts, AnotherHostsLoopbackIsNeverSentTo) {
   EXPECT_THAT(Used(one), ElementsAre(false));
 }
 
-TEST_F(SeveralPorts, ALapsedMemberStaysUsableOnlyWhileMessagesPass) {
+TEST_F(SeveralPorts, AnExpiredMemberStaysUsableOnlyWhileMessagesPass) {
   Daemon one(fabric_, store_, "one", {{"10.1.0.1"}});
   Daemon two(fabric_, store_, "two", {{"10.1.0.2"}});
   Client near = one.Open("", true), busy = two.Open("busy", true);
@@ -175,8 +175,8 @@ TEST_F(SeveralPorts, ALapsedMemberStaysUsableOnlyWhileMessagesPass) {
   one.Find(near, "quiet");
   Pass(near, entry.id, busy, "before");
 
-  Lapse(one, near, "busy");
-  Lapse(one, near, "quiet");
+  Expire(one, near, "busy");
+  Expire(one, near, "quiet");
   EXPECT_EQ(Listed(one, near), 0U);
   EXPECT_FALSE(one.host.Lookup(near, "quiet").ok());
   Pass(near, entry.id, busy, "during");
@@ -185,7 +185,7 @@ TEST_F(SeveralPorts, ALapsedMemberStaysUsableOnlyWhileMessagesPass) {
   EXPECT_EQ(Listed(one, near), 1U);
   Pass(near, entry.id, busy, "after");
 
-  Lapse(one, near, "busy");
+  Expire(one, near, "busy");
   two.host->objects().Destroy(Kind::kProtectionDomain, busy.info.domain.handle);
   EXPECT_EQ(near.SendAndWait(entry.id).cause, rings::Cause::kPeerClosed);
   EXPECT_FALSE(one.host.Lookup(near, "busy").ok());

@@ -9,7 +9,7 @@ namespace rdmad::resources {
 namespace {
 
 constexpr uint32_t kMiB = 1 << 20;
-// Holding sends from this size on stops the stripes, and lets packets pass.
+// Holding sends from this size on stops the transfers, and lets packets pass.
 constexpr uint32_t kPieceBytes = 8192;
 
 struct Ends {
@@ -90,10 +90,10 @@ TEST_P(Linked, TheEngineCopiesNoByteOfALargeMessage) {
   EXPECT_EQ(far_.host.Count("rc_bytes_received"), received + 5 * kMiB);
 }
 
-TEST_P(Linked, StripesHaveFlowLabelsOfTheirOwn) {
+TEST_P(Linked, QueuePairsHaveFlowLabelsOfTheirOwn) {
   std::set<uint32_t> labels;
   for (const Route& route : near_.devices[0]->routes()) labels.insert(route.flow_label);
-  EXPECT_GE(labels.size(), engine::kStripesPerLeg + near_.devices[0]->counts().address_handles);
+  EXPECT_GE(labels.size(), engine::kQueuePairsPerRail + near_.devices[0]->counts().address_handles);
 }
 
 TEST_P(Linked, ALinkKilledInMidTransferResumes) {
@@ -303,7 +303,7 @@ TEST_F(RcFabric, BadAndStaleRequestsAreRefusedAndLeakNothing) {
                 .link = 11,
                 .target_qpn = ann.address().qpn,
                 .packet_qpn = 6};
-  good.legs[0] = {
+  good.rails[0] = {
       .gid = gid.bytes, .qpns = {1, 2, 3, 4}, .mtu = 1024, .protocol = Protocol::kRoceV2};
   const std::string channel =
       absl::StrCat("~~rc.00000000000000000000ffffc0000201-", absl::Hex(ann.address().qpn));
@@ -318,9 +318,9 @@ TEST_F(RcFabric, BadAndStaleRequestsAreRefusedAndLeakNothing) {
   const std::vector<std::function<void(RcSignal&)>> faults = {
       [](RcSignal& signal) { ++signal.version; },
       [](RcSignal& signal) { signal.link = 0; },
-      [](RcSignal& signal) { signal.legs[0].mtu = 1000; },
-      [](RcSignal& signal) { signal.legs[0].qpns[2] = 1 << 24; },
-      [](RcSignal& signal) { signal.legs[0] = {}; },
+      [](RcSignal& signal) { signal.rails[0].mtu = 1000; },
+      [](RcSignal& signal) { signal.rails[0].qpns[2] = 1 << 24; },
+      [](RcSignal& signal) { signal.rails[0] = {}; },
       [](RcSignal& signal) { signal.packet_qpn = 0; },
       [](RcSignal& signal) { signal.serial = 9; },
       [](RcSignal& signal) { signal.kind = RcSignal::Kind::kAccept; }};
@@ -349,7 +349,7 @@ TEST_F(RcFabric, AFailedSetUpLeaksNothingAndIsTriedAgain) {
     EXPECT_TRUE(Passes(ann, near.Find(ann, name).id, bob, kMiB));
     EXPECT_TRUE(Eventually([&] {
       return near.devices[0]->counts().queue_pairs + far.devices[0]->counts().queue_pairs ==
-             2 * (engine::kStripesPerLeg + 1);
+             2 * (engine::kQueuePairsPerRail + 1);
     }));
   }
 }

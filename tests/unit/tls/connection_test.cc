@@ -110,8 +110,8 @@ TEST(Connection, AListenerFollowsItsFilesThroughAChangeOfAuthority) {
   const Files new_client = Trusting(new_authority.Issue(Role::kClient), both);
   const Files renewed = new_authority.Issue(Role::kNode);
   TestServer server(old_authority.Issue(Role::kNode));
-  const auto lasting = OpenChannel(server.where(), old_client, Server::kDaemon, {});
-  EXPECT_TRUE(server.Serves(lasting));
+  const auto declared = OpenChannel(server.where(), old_client, Server::kDaemon, {});
+  EXPECT_TRUE(server.Serves(declared));
   EXPECT_THAT(server.Verdict(new_client), HasSubstr("check that the ca.crt there trusts"));
 
   server.directory().Put(kAuthoritiesFile, both);
@@ -121,7 +121,7 @@ TEST(Connection, AListenerFollowsItsFilesThroughAChangeOfAuthority) {
   server.directory().Put(renewed);
   EXPECT_EQ(server.Verdict(Trusting(new_client, new_authority.pem())), "ok");
   EXPECT_THAT(server.Verdict(old_client), HasSubstr("refused our certificate"));
-  EXPECT_TRUE(server.Serves(lasting));
+  EXPECT_TRUE(server.Serves(declared));
 }
 
 TEST(Connection, DiagnoseTellsOfAServerWithoutTlsAndOfNone) {

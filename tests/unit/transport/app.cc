@@ -113,7 +113,7 @@ void App::OnSent(const Message& message, const Verdict& verdict) {
   record.verdict = verdict;
   record.judged_at = world_.now();
   --outstanding_;
-  world_.Check(!machine_.lanes().Touches(record.memory), "a verdict while a device reads there");
+  world_.Check(!machine_.rc().Touches(record.memory), "a verdict while a device reads there");
   Retire(std::move(record.memory));
 
   if (verdict.result == Result::kOk) {
@@ -208,7 +208,7 @@ void App::OnReceived(const Buffer& buffer, const Arrival& arrival, std::byte* ro
   regions_lent_.erase(buffer.region);
   world_.Check(buffer.data == lent.memory.data() && buffer.user_data == ~buffer.region,
                "a buffer came back changed");
-  world_.Check(!machine_.lanes().Touches(lent.memory), "a buffer came back from under a device");
+  world_.Check(!machine_.rc().Touches(lent.memory), "a buffer came back from under a device");
   world_.Check(IsScribble(std::span(lent.memory).last(kGuardBytes)), "a buffer was overrun");
 
   if (arrival.result != Result::kOk) {

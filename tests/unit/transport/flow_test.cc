@@ -154,13 +154,13 @@ TEST_F(FlowTest, AnUnclaimedMessageTakesNoSlotAndKeepsItsPlaceInLine) {
   EXPECT_TRUE(large.succeeded() && small.succeeded());
 }
 
-TEST(Lanes, AMessageMayTakeLongerThanTheTimeOutWithNoPacketFromItsSender) {
+TEST(RcTransfers, AMessageMayTakeLongerThanTheTimeOutWithNoPacketFromItsSender) {
   Cluster cluster;
   cluster.weather.latency = 100ms;
-  App& from = cluster.AddApp({}, {.min_lane_bytes = 1000});
-  App& to = cluster.AddApp({}, {.min_lane_bytes = 1000});
+  App& from = cluster.AddApp({}, {.min_rc_bytes = 1000});
+  App& to = cluster.AddApp({}, {.min_rc_bytes = 1000});
   cluster.intercept = [&](const Packet& packet) {
-    return packet.from == from.machine().index() && to.machine().lanes().bytes_received() != 0;
+    return packet.from == from.machine().index() && to.machine().rc().bytes_received() != 0;
   };
   const Record& record = from.Send(to, kLargestMessage);
   cluster.Settle(100s);

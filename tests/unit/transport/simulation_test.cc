@@ -21,7 +21,7 @@ struct Kind {
   bool huge_messages = false;
   bool partitions = false;
   bool deaths = false;
-  bool lanes = false;
+  bool rc = false;
   bool moves = false;
 };
 
@@ -34,7 +34,7 @@ struct Coverage {
   uint64_t packets_lost = 0;
   uint64_t flow_pool_stalls = 0;
   uint64_t stash_drops = 0;
-  uint64_t lane_bytes = 0;
+  uint64_t rc_bytes = 0;
   uint64_t unclaimed = 0;
 };
 
@@ -88,7 +88,7 @@ class Scenario {
     weather.link_delay = random_.OneOf<Time>({0us, 50us, 10ms, 1s});
     weather.scarce_paths = random_.Chance(0.3);
     weather.poll_delay = random_.OneOf<Time>({1us, 1us, 30us, 1ms});
-    if (kind_.lanes) weather.lane_failures = random_.OneOf({0.0, 0.02, 0.3});
+    if (kind_.rc) weather.rc_failures = random_.OneOf({0.0, 0.02, 0.3});
     horizon_ = random_.OneOf<Time>(
         {10 * weather.latency, 300 * weather.latency, kTimeout / 4, 3 * kTimeout, 15 * kTimeout});
   }
@@ -103,7 +103,7 @@ class Scenario {
           .flow_slots = random_.OneOf({1U, 2U, 32U}),
           .stash_slots = random_.OneOf({1U, 4U, 64U}),
           .receive_queue = random_.OneOf({8U, 256U, 2048U}),
-          .min_lane_bytes = kind_.lanes && random_.Chance(0.9) ? 1000 : Config().min_lane_bytes,
+          .min_rc_bytes = kind_.rc && random_.Chance(0.9) ? 1000 : Config().min_rc_bytes,
           .before_wrap = before_wrap,
       });
       for (uint32_t j = random_.Between(1, 2); j > 0; --j) live_.push_back(&AddApp(machine));
@@ -247,7 +247,7 @@ class Scenario {
       const Statistics& statistics = cluster_.machine(i).statistics();
       coverage.packets_lost += statistics.packets_lost;
       coverage.flow_pool_stalls += statistics.stall_flow_pool;
-      coverage.lane_bytes += cluster_.machine(i).lanes().bytes_received();
+      coverage.rc_bytes += cluster_.machine(i).rc().bytes_received();
       coverage.stash_drops += statistics.drop_stash_full;
       cluster_.Check(statistics.drop_malformed == 0, "a transport sent a malformed packet");
     }
@@ -291,7 +291,7 @@ TEST_P(SimulationTest, EveryMessageArrivesOnceInOrderOrItsSenderIsTold) {
   EXPECT_GT(coverage.flow_pool_stalls, 0);
   EXPECT_GT(coverage.stash_drops, 0);
   EXPECT_GT(coverage.unclaimed, 0);
-  EXPECT_EQ(coverage.lane_bytes > 0, kind.lanes);
+  EXPECT_EQ(coverage.rc_bytes > 0, kind.rc);
 }
 
 INSTANTIATE_TEST_SUITE_P(
@@ -299,13 +299,13 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values(Kind{.name = "BadWeather"}, Kind{.name = "HugeMessages", .huge_messages = true},
                     Kind{.name = "Partitions", .partitions = true},
                     Kind{.name = "ClosesAndRestarts", .deaths = true},
-                    Kind{.name = "Lanes", .huge_messages = true, .lanes = true},
-                    Kind{.name = "MovesAndMtus", .lanes = true, .moves = true},
+                    Kind{.name = "RcTransfers", .huge_messages = true, .rc = true},
+                    Kind{.name = "MovesAndMtus", .rc = true, .moves = true},
                     Kind{.name = "Everything",
                          .huge_messages = true,
                          .partitions = true,
                          .deaths = true,
-                         .lanes = true}),
+                         .rc = true}),
     [](const testing::TestParamInfo<Kind>& info) { return info.param.name; });
 
 }  // namespace

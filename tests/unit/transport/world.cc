@@ -63,10 +63,10 @@ void Machine::Receive(const Host& from, std::span<const std::byte> packet) {
 void Machine::Restart() {
   transport_.reset();
   routes_.clear();
-  lanes_.Restart();
+  rc_.Restart();
   ++restarts_;
   secrets_ = SeededSecrets(world_.random.Next());
-  transport_ = std::make_unique<Transport>(config_, *this, secrets_, &lanes_);
+  transport_ = std::make_unique<Transport>(config_, *this, secrets_, &rc_);
 }
 
 uint32_t Machine::OpenLink(LinkId link, const Host& host) {

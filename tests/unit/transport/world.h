@@ -12,7 +12,7 @@
 
 #include "dataplane/transport/transport.h"
 #include "tests/support/seeded_secrets.h"
-#include "tests/unit/transport/lanes.h"
+#include "tests/unit/transport/simulated_rc.h"
 
 namespace rdmad::transport::sim {
 
@@ -50,8 +50,8 @@ struct Weather {
   double duplicates = 0;
   double stragglers = 0;  // The chance that a packet takes up to `straggle` longer.
   Time straggle{};
-  double no_room = 0;        // The chance that NextPacket has none.
-  double lane_failures = 0;  // The chance for each step of a transfer on RC.
+  double no_room = 0;      // The chance that NextPacket has none.
+  double rc_failures = 0;  // The chance for each step of a transfer on RC.
   Time link_delay = 5us;
   bool scarce_paths = false;  // A link starts with fewer than kPaths.
   Time poll_delay = 1us;
@@ -72,7 +72,7 @@ struct Packet {
 class World;
 
 // A host. It polls only when Transport::deadline() asks, so a missed deadline shows as a hang.
-// It has RC if its Config::min_lane_bytes is not the default.
+// It has RC if its Config::min_rc_bytes is not the default.
 class Machine final : public Network {
  public:
   Machine(World& world, size_t index, const Config& config);
@@ -82,7 +82,7 @@ class Machine final : public Network {
   const Config& config() const { return config_; }
   const Statistics& statistics() const { return transport_->statistics(); }
   Usage usage() const { return transport_->usage(); }
-  SimulatedLanes& lanes() { return lanes_; }
+  SimulatedRc& rc() { return rc_; }
   SeededSecrets& secrets() { return secrets_; }
   bool HoldsNothing() const;
   // All its senders use this one, so it is often another stream's, or stale.
@@ -128,7 +128,7 @@ class Machine final : public Network {
   Time port_free_at_{};
   StreamHint shared_hint_;
   SeededSecrets secrets_{0};
-  SimulatedLanes lanes_{world_, *this};
+  SimulatedRc rc_{world_, *this};
   std::unique_ptr<Transport> transport_;
 };
 

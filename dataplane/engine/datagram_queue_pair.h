@@ -7,10 +7,10 @@
 namespace rdmad::engine {
 
 // A client's rings on a UD queue pair of its own. Engine thread only.
-class DatagramPair final : public QueuePair {
+class DatagramQueuePair final : public QueuePair {
  public:
-  DatagramPair(Context& context, CompletionQueue& completions, PeerTable& peers,
-               QueuePairSpec description);
+  DatagramQueuePair(Context& context, CompletionQueue& completions, PeerTable& peers,
+                    QueuePairSpec description);
 
   ReceiveQueue& receives() noexcept { return receives_; }
   bool ready() const noexcept { return !resetting_ && !failed(); }

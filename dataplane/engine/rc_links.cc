@@ -1,4 +1,4 @@
-#include "dataplane/engine/rc_lanes.h"
+#include "dataplane/engine/rc_links.h"
 
 #include <algorithm>
 
@@ -23,20 +23,20 @@ void EraseLink(Map& map, const Key& key, const RcLink* link) {
 
 }  // namespace
 
-RcLanes::RcLanes(Context& context, transport::Transport& transport, std::deque<Port>& ports)
+RcLinks::RcLinks(Context& context, transport::Transport& transport, std::deque<Port>& ports)
     : context_(context), transport_(transport), ports_(ports), spare_packet_(kRcPacketBytes) {}
 
-void RcLanes::Serve(const Host& self, uint64_t handle, RcEvents& events) {
+void RcLinks::Serve(const Host& self, uint64_t handle, RcEvents& events) {
   served_[self.port] = {handle, &events, &self};
 }
 
 // Not a port's link to itself, whose messages are copied in memory.
-bool RcLanes::Serves(const Host& host) const {
+bool RcLinks::Serves(const Host& host) const {
   const auto found = served_.find(host.port);
   return found != served_.end() && *found->second.self != host;
 }
 
-void RcLanes::Add(RcLinkSpec spec) {
+void RcLinks::Add(RcLinkSpec spec) {
   const Host host = spec.host;
   if (RcLink* old = LinkTo(host)) old->Close();
   const Served& served = served_.at(host.port);
@@ -55,7 +55,7 @@ void RcLanes::Add(RcLinkSpec spec) {
   link->Greet();
 }
 
-void RcLanes::Close(const Host& host, uint64_t id) {
+void RcLinks::Close(const Host& host, uint64_t id) {
   RcLink* link = LinkTo(host);
   if (link == nullptr || link->id() != id) return;
   // The peer may have closed because its last piece was done, and ours would then be lost unread.
@@ -63,11 +63,11 @@ void RcLanes::Close(const Host& host, uint64_t id) {
   link->Close();
 }
 
-void RcLanes::CloseAll() {
+void RcLinks::CloseAll() {
   for (const auto& [handle, link] : links_) link->Close();
 }
 
-void RcLanes::Forget(uint64_t handle) {
+void RcLinks::Forget(uint64_t handle) {
   const auto node = links_.extract(handle);
   if (node.empty()) return;
   RcLink* link = node.mapped().get();
@@ -77,7 +77,7 @@ void RcLanes::Forget(uint64_t handle) {
   link->FailTransfers(TransportNow());
 }
 
-void RcLanes::Trim(uint16_t port, Time idle, size_t room, Time shortest_turn) {
+void RcLinks::Trim(uint16_t port, Time idle, size_t room, Time shortest_turn) {
   const Time now = TransportNow();
   std::vector<RcLink*> candidates;
   for (const auto& [handle, link] : links_) {
@@ -98,18 +98,18 @@ void RcLanes::Trim(uint16_t port, Time idle, size_t room, Time shortest_turn) {
   }
 }
 
-bool RcLanes::draining() const {
+bool RcLinks::draining() const {
   return std::any_of(links_.begin(), links_.end(), [](const auto& entry) {
     return entry.second->closed() && entry.second->has_transfers();
   });
 }
 
-RcLink* RcLanes::LinkTo(const Host& host) const noexcept {
+RcLink* RcLinks::LinkTo(const Host& host) const noexcept {
   const auto found = by_host_.find(host);
   return found != by_host_.end() && !found->second->closed() ? found->second : nullptr;
 }
 
-RcLanes::Want& RcLanes::Ask(const Host& host) {
+RcLinks::Want& RcLinks::RequestLink(const Host& host) {
   Want& want = wants_[host];
   if (const Time now = TransportNow(); now - want.asked_at >= kBetweenAsks) {
     want.asked_at = now;
@@ -119,7 +119,7 @@ RcLanes::Want& RcLanes::Ask(const Host& host) {
   return want;
 }
 
-std::span<std::byte> RcLanes::NextPacket(const Host& host) noexcept {
+std::span<std::byte> RcLinks::NextPacket(const Host& host) noexcept {
   packet_link_ = LinkTo(host);
   if (packet_link_ != nullptr && packet_link_->packets() != nullptr) [[likely]] {
     const std::span<std::byte> packet = packet_link_->packets()->Next();
@@ -132,7 +132,7 @@ std::span<std::byte> RcLanes::NextPacket(const Host& host) noexcept {
   return spare_packet_;
 }
 
-void RcLanes::SendPacket(const Host& host, size_t bytes) noexcept {
+void RcLinks::SendPacket(const Host& host, size_t bytes) noexcept {
   if (packet_link_ != nullptr) [[likely]] {
     // Writing the packet can close the link.
     RcPackets* packets = packet_link_->packets();
@@ -142,13 +142,13 @@ void RcLanes::SendPacket(const Host& host, size_t bytes) noexcept {
   }
   const auto packet = std::span(spare_packet_).first(bytes);
   if (RcLink* link = LinkTo(host); link == nullptr) {
-    Ask(host).packets.Add(packet);
+    RequestLink(host).packets.Add(packet);
   } else if (link->awaits_greeting()) {
     link->waiting().Add(packet);
   }
 }
 
-void RcLanes::Flush() noexcept {
+void RcLinks::Flush() noexcept {
   for (RcLink* link : unflushed_) {
     link->FlushPackets();
     StartPolling(*link);
@@ -156,22 +156,22 @@ void RcLanes::Flush() noexcept {
   unflushed_.clear();
 }
 
-void RcLanes::StartPolling(RcLink& link) noexcept {
+void RcLinks::StartPolling(RcLink& link) noexcept {
   if (link.StartPolling()) polled_.push_back(&link);
 }
 
-void RcLanes::Wake(uint64_t handle) noexcept {
+void RcLinks::Wake(uint64_t handle) noexcept {
   if (const auto found = links_.find(handle); found != links_.end()) StartPolling(*found->second);
 }
 
 // These go by index, since serving one link can start another.
-size_t RcLanes::PollDevices() noexcept {
+size_t RcLinks::PollDevices() noexcept {
   size_t moved = 0;
   for (size_t i = 0; i < polled_.size(); ++i) moved += polled_[i]->PollDevice();
   return moved;
 }
 
-void RcLanes::ArmIdle() noexcept {
+void RcLinks::ArmIdle() noexcept {
   for (size_t i = polled_.size(); i-- > 0;) {
     if (!polled_[i]->idle().Expired() || !polled_[i]->TryArmDevice()) continue;
     polled_[i] = polled_.back();
@@ -179,66 +179,66 @@ void RcLanes::ArmIdle() noexcept {
   }
 }
 
-bool RcLanes::TryArmDevices() noexcept {
+bool RcLinks::TryArmDevices() noexcept {
   for (; !polled_.empty(); polled_.pop_back()) {
     if (!polled_.back()->TryArmDevice()) return false;
   }
   return true;
 }
 
-bool RcLanes::HasKey(uint64_t region, size_t port) {
-  LaneKey* key = context_.regions.FindLaneKey(region, port);
+bool RcLinks::HasKey(uint64_t region, size_t port) {
+  RcKey* key = context_.regions.FindRcKey(region, port);
   if (key == nullptr) return false;
   if (key->registration != nullptr) return true;
-  if (!std::exchange(key->asked, true)) context_.events->LaneKeyWanted(region, port);
+  if (!std::exchange(key->asked, true)) context_.events->RcKeyWanted(region, port);
   return false;
 }
 
-Reach RcLanes::ReachOf(const Host& host, uint64_t region) {
+Reach RcLinks::ReachOf(const Host& host, uint64_t region) {
   if (!HasKey(region, host.port)) return Reach::kNowhere;
   const RcLink* link = LinkTo(host);
   bool everywhere = link != nullptr;
-  for (size_t leg = 1; link != nullptr && leg < link->legs(); ++leg) {
-    everywhere &= HasKey(region, link->port_of(leg));
+  for (size_t rail = 1; link != nullptr && rail < link->rails(); ++rail) {
+    everywhere &= HasKey(region, link->port_of(rail));
   }
   return everywhere ? Reach::kAllPorts : Reach::kOwnPort;
 }
 
-RcLanes::Start RcLanes::Receive(const Host& host, Reach senders, transport::Transfer& transfer,
-                                transport::Lane& lane) {
+RcLinks::Start RcLinks::Receive(const Host& host, Reach senders, transport::Transfer& transfer,
+                                transport::RcTarget& rc_target) {
   const Reach reach = std::min(senders, ReachOf(host, transfer.region));
-  if (reach == Reach::kNowhere) return Start::kNoLane;
+  if (reach == Reach::kNowhere) return Start::kNoLink;
   RcLink* link = LinkTo(host);
   if (link == nullptr) {
-    Ask(host);
-    return Start::kNoLane;
+    RequestLink(host);
+    return Start::kNoLink;
   }
   StartPolling(*link);
-  return link->Receive(reach == Reach::kAllPorts ? link->legs() : 1, transfer, lane);
+  return link->Receive(reach == Reach::kAllPorts ? link->rails() : 1, transfer, rc_target);
 }
 
-bool RcLanes::Send(const Host& host, const transport::Lane& lane,
+bool RcLinks::Send(const Host& host, const transport::RcTarget& rc_target,
                    const transport::Transfer& transfer) {
   // By id, because a port with several GIDs may be known under another than it connected from.
-  const auto found = by_id_.find(lane.link);
+  const auto found = by_id_.find(rc_target.link);
   if (found == by_id_.end() || found->second->closed() || found->second->host().qpn != host.qpn) {
     const Served& served = served_.at(host.port);
-    served.events->RcUnknown(served.handle, host, lane.link);
+    served.events->RcUnknown(served.handle, host, rc_target.link);
     return false;
   }
   StartPolling(*found->second);
-  if (!found->second->Send(lane.stripes, transfer)) return false;
+  if (!found->second->Send(rc_target.queue_pairs, transfer)) return false;
   context_.counters.Add(Counter::kRcBytesSent, transfer.bytes);
   return true;
 }
 
-void RcLanes::Cancel(const transport::TransferId& id) {
+void RcLinks::Cancel(const transport::TransferId& id) {
   for (const auto& [handle, link] : links_) {
     if (link->Carries(id)) link->Close();
   }
 }
 
-void RcLanes::OnSignal(const Host& host, std::span<const std::byte> signal) {
+void RcLinks::OnSignal(const Host& host, std::span<const std::byte> signal) {
   const Served& served = served_.at(host.port);
   served.events->RcSignalled(served.handle, host, signal);
 }

@@ -1,11 +1,11 @@
-#include "dataplane/engine/datagram_pair.h"
+#include "dataplane/engine/datagram_queue_pair.h"
 
 #include "absl/container/flat_hash_set.h"
 
 namespace rdmad::engine {
 
-DatagramPair::DatagramPair(Context& context, CompletionQueue& completions, PeerTable& peers,
-                           QueuePairSpec description)
+DatagramQueuePair::DatagramQueuePair(Context& context, CompletionQueue& completions,
+                                     PeerTable& peers, QueuePairSpec description)
     : QueuePair(context, completions, peers, std::move(description)),
       number_(spec().device->number()),
       sends_(context, *this, spec()),
@@ -16,7 +16,7 @@ DatagramPair::DatagramPair(Context& context, CompletionQueue& completions, PeerT
   spec().device->Start();
 }
 
-size_t DatagramPair::Service() noexcept {
+size_t DatagramQueuePair::Service() noexcept {
   if (!ReadDoorbells()) [[unlikely]]
     return 0;
   size_t work = 0;
@@ -34,7 +34,7 @@ size_t DatagramPair::Service() noexcept {
   return work;
 }
 
-size_t DatagramPair::Complete(std::span<const device::Completion> completions) noexcept {
+size_t DatagramQueuePair::Complete(std::span<const device::Completion> completions) noexcept {
   if (failed()) [[unlikely]]
     return 1;
   const device::Completion& first = completions.front();
@@ -48,18 +48,18 @@ size_t DatagramPair::Complete(std::span<const device::Completion> completions) n
   return taken;
 }
 
-bool DatagramPair::CanMove() noexcept {
+bool DatagramQueuePair::CanMove() noexcept {
   if (receives_.flushing() || sends_.can_retire()) return true;
   if (!ready()) return false;
   if (sends_.can_retry()) return true;
   return (sends_.backlogged() || receives_.backlogged()) && !completions().ring().TryPark();
 }
 
-bool DatagramPair::TryParkRings() noexcept {
+bool DatagramQueuePair::TryParkRings() noexcept {
   return !CanMove() && rings::TryPark(header_, sends_.ring(), receives_.ring());
 }
 
-void DatagramPair::Halt(bool afresh) noexcept {
+void DatagramQueuePair::Halt(bool afresh) noexcept {
   reset_again_ |= afresh && resetting_;
   if (!ready()) return;
   resetting_ = true;
@@ -67,7 +67,7 @@ void DatagramPair::Halt(bool afresh) noexcept {
   context_.events->QueueHalted(spec().handle);
 }
 
-void DatagramPair::FinishReset() noexcept {
+void DatagramQueuePair::FinishReset() noexcept {
   // What the device finished before the reset keeps its own status.
   while (resetting_ && !failed() && completions().PollDevice() == kBudget) {
   }
@@ -84,18 +84,18 @@ void DatagramPair::FinishReset() noexcept {
   Activate();
 }
 
-void DatagramPair::ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const {
+void DatagramQueuePair::ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const {
   sends_.ForEachRegion(visit);
   receives_.ForEachRegion(visit);
 }
 
-std::vector<std::shared_ptr<const void>> DatagramPair::Abandon() {
+std::vector<std::shared_ptr<const void>> DatagramQueuePair::Abandon() {
   spec().device->Stop();
 
   absl::flat_hash_set<uint64_t> used;
   ForEachRegion([&](uint64_t region) { used.insert(region); });
   for (const uint64_t handle : used) {
-    if (const RegionSpec* region = context_.regions.Find(handle)) Keep(region->owner);
+    if (const RegionSpec* region = context_.regions.Find(handle)) KeepRegion(region->owner);
   }
   for (std::optional<HandoffSender>& link : context_.handoffs) {
     if (link) link->Forget(&sends_, kept_regions_);
@@ -109,7 +109,7 @@ std::vector<std::shared_ptr<const void>> DatagramPair::Abandon() {
 }
 
 void Context::Deliver(const LocalDatagram& datagram) noexcept {
-  DatagramPair* target = DatagramPairAt(SlotOf(datagram.target));
+  DatagramQueuePair* target = DatagramPairAt(SlotOf(datagram.target));
   if (target == nullptr || target->spec().handle != datagram.target) [[unlikely]] {
     return counters.Add(Counter::kDropBadQpn);
   }

@@ -14,9 +14,9 @@ class World;
 
 // One machine's RC links: one to each host, with room for the receives of one stream. Each end
 // closes a link by itself, and its transfers end a while later.
-class SimulatedLanes final : public Lanes {
+class SimulatedRc final : public RcTransfers {
  public:
-  SimulatedLanes(World& world, Machine& machine) : world_(world), machine_(machine) {}
+  SimulatedRc(World& world, Machine& machine) : world_(world), machine_(machine) {}
 
   // Whether a transfer that has not ended lies in `memory`.
   bool Touches(std::span<const std::byte> memory) const;
@@ -25,8 +25,8 @@ class SimulatedLanes final : public Lanes {
 
   bool Serves(const Host& host) const override;
   Reach ReachOf(const Host& /*host*/, uint64_t /*region*/) override { return Reach::kOwnPort; }
-  Start Receive(const Host& host, Reach senders, Transfer& transfer, Lane& lane) override;
-  bool Send(const Host& host, const Lane& lane, const Transfer& transfer) override;
+  Start Receive(const Host& host, Reach senders, Transfer& transfer, RcTarget& rc_target) override;
+  bool Send(const Host& host, const RcTarget& rc_target, const Transfer& transfer) override;
   void Cancel(const TransferId& id) override;
   void OnSignal(const Host& /*host*/, std::span<const std::byte> /*signal*/) override {}
 

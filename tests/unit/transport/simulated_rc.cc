@@ -1,4 +1,4 @@
-#include "tests/unit/transport/lanes.h"
+#include "tests/unit/transport/simulated_rc.h"
 
 #include <algorithm>
 #include <functional>
@@ -8,7 +8,7 @@
 
 namespace rdmad::transport::sim {
 
-bool SimulatedLanes::Touches(std::span<const std::byte> memory) const {
+bool SimulatedRc::Touches(std::span<const std::byte> memory) const {
   return std::any_of(posted_.begin(), posted_.end(), [&](const auto& entry) {
     const std::byte* data = entry.second.transfer.data;
     return !std::less<>()(data, memory.data()) &&
@@ -16,39 +16,39 @@ bool SimulatedLanes::Touches(std::span<const std::byte> memory) const {
   });
 }
 
-void SimulatedLanes::Restart() { posted_.clear(); }
+void SimulatedRc::Restart() { posted_.clear(); }
 
-bool SimulatedLanes::Serves(const Host& host) const {
-  return machine_.config().min_lane_bytes != Config().min_lane_bytes &&
+bool SimulatedRc::Serves(const Host& host) const {
+  return machine_.config().min_rc_bytes != Config().min_rc_bytes &&
          World::IndexOf(host) != machine_.index();
 }
 
-Lanes::Start SimulatedLanes::Receive(const Host& host, Reach /*senders*/, Transfer& transfer,
-                                     Lane& lane) {
+RcTransfers::Start SimulatedRc::Receive(const Host& host, Reach /*senders*/, Transfer& transfer,
+                                        RcTarget& rc_target) {
   const size_t peer = World::IndexOf(host);
-  if (world_.random.Chance(world_.weather.lane_failures)) return Start::kNoLane;
+  if (world_.random.Chance(world_.weather.rc_failures)) return Start::kNoLink;
   for (const auto& [number, each] : posted_) {
     if (each.peer != peer || each.transfer.id.sending) continue;
     if (each.transfer.id.stream != transfer.id.stream) return Start::kBusy;
   }
   transfer.bytes = std::min(transfer.bytes, world_.random.OneOf({2000U, 100'000U}));
-  lane = {.link = world_.random.Next(), .stripes = 1};
-  posted_[next_number_++] = {transfer, peer, lane.link};
+  rc_target = {.link = world_.random.Next(), .queue_pairs = 1};
+  posted_[next_number_++] = {transfer, peer, rc_target.link};
   return Start::kStarted;
 }
 
-bool SimulatedLanes::Send(const Host& host, const Lane& lane, const Transfer& transfer) {
-  if (world_.random.Chance(world_.weather.lane_failures)) return false;
+bool SimulatedRc::Send(const Host& host, const RcTarget& rc_target, const Transfer& transfer) {
+  if (world_.random.Chance(world_.weather.rc_failures)) return false;
   const uint64_t number = next_number_++;
-  posted_[number] = {transfer, World::IndexOf(host), lane.link};
+  posted_[number] = {transfer, World::IndexOf(host), rc_target.link};
   world_.After(world_.random.UpTo(4 * world_.weather.latency), [this, number] { Carry(number); });
   return true;
 }
 
-void SimulatedLanes::Carry(uint64_t number) {
+void SimulatedRc::Carry(uint64_t number) {
   const auto send = posted_.find(number);
   if (send == posted_.end() || send->second.ending) return;
-  SimulatedLanes& other = world_.machine(send->second.peer).lanes();
+  SimulatedRc& other = world_.machine(send->second.peer).rc();
   const auto receive = std::find_if(other.posted_.begin(), other.posted_.end(), [&](auto& entry) {
     return entry.second.link == send->second.link && !entry.second.ending;
   });
@@ -56,21 +56,21 @@ void SimulatedLanes::Carry(uint64_t number) {
   const Transfer& from = send->second.transfer;
   const Transfer& to = receive->second.transfer;
   world_.Check(from.bytes == to.bytes && from.id.grant == to.id.grant, "the ends do not agree");
-  const bool whole = !world_.random.Chance(world_.weather.lane_failures);
+  const bool whole = !world_.random.Chance(world_.weather.rc_failures);
   std::copy_n(from.data, whole ? to.bytes : to.bytes / 2, to.data);
   other.bytes_received_ += whole ? to.bytes : 0;
   other.EndLater(receive->first, whole);
   // The last acknowledgement may be lost too.
-  EndLater(number, whole && !world_.random.Chance(world_.weather.lane_failures));
+  EndLater(number, whole && !world_.random.Chance(world_.weather.rc_failures));
 }
 
-void SimulatedLanes::Cancel(const TransferId& id) {
+void SimulatedRc::Cancel(const TransferId& id) {
   for (const auto& [number, each] : posted_) {
     if (each.transfer.id == id) EndLater(number, false);
   }
 }
 
-void SimulatedLanes::EndLater(uint64_t number, bool whole) {
+void SimulatedRc::EndLater(uint64_t number, bool whole) {
   if (std::exchange(posted_.at(number).ending, true)) return;
   world_.After(world_.random.UpTo(8 * world_.weather.latency), [this, number, whole] {
     if (const auto ended = posted_.extract(number)) {

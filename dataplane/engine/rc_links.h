@@ -12,9 +12,9 @@ namespace rdmad::engine {
 
 // An engine's RC links. The control plane makes them; this says when one is wanted, and chooses
 // which to close. Engine thread only.
-class RcLanes final : public transport::Lanes {
+class RcLinks final : public transport::RcTransfers {
  public:
-  RcLanes(Context& context, transport::Transport& transport, std::deque<Port>& ports);
+  RcLinks(Context& context, transport::Transport& transport, std::deque<Port>& ports);
 
   // Both are the message port's, and `self` follows its address.
   void Serve(const transport::Host& self, uint64_t handle, RcEvents& events);
@@ -51,8 +51,8 @@ class RcLanes final : public transport::Lanes {
   }
   transport::Reach ReachOf(const transport::Host& host, uint64_t region) override;
   Start Receive(const transport::Host& host, transport::Reach senders,
-                transport::Transfer& transfer, transport::Lane& lane) override;
-  bool Send(const transport::Host& host, const transport::Lane& lane,
+                transport::Transfer& transfer, transport::RcTarget& rc_target) override;
+  bool Send(const transport::Host& host, const transport::RcTarget& rc_target,
             const transport::Transfer& transfer) override;
   void Cancel(const transport::TransferId& id) override;
   void OnSignal(const transport::Host& host, std::span<const std::byte> signal) override;
@@ -70,7 +70,7 @@ class RcLanes final : public transport::Lanes {
 
   // Null unless it is open.
   RcLink* LinkTo(const transport::Host& host) const noexcept;
-  Want& Ask(const transport::Host& host);
+  Want& RequestLink(const transport::Host& host);
   // If not, it asks for one.
   bool HasKey(uint64_t region, size_t port);
   void StartPolling(RcLink& link) noexcept;

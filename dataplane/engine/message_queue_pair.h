@@ -2,16 +2,16 @@
 
 #include "common/rings/receive_area.h"
 #include "dataplane/engine/queue_pair.h"
-#include "dataplane/engine/rc_lanes.h"
+#include "dataplane/engine/rc_links.h"
 #include "dataplane/transport/containers.h"
 
 namespace rdmad::engine {
 
 // A client's rings as an endpoint of its engine's transport. Engine thread only.
-class MessagePair final : public QueuePair, private transport::Client {
+class MessageQueuePair final : public QueuePair, private transport::Client {
  public:
-  MessagePair(Context& context, CompletionQueue& completions, PeerTable& peers,
-              QueuePairSpec description, transport::Transport& transport, const RcLanes& lanes);
+  MessageQueuePair(Context& context, CompletionQueue& completions, PeerTable& peers,
+                   QueuePairSpec description, transport::Transport& transport, const RcLinks& rc);
 
   Load load() noexcept override {
     return {traffic(), send_ring_.pending() + sends_.outstanding() + unreserved_,
@@ -75,7 +75,7 @@ class MessagePair final : public QueuePair, private transport::Client {
   void RetireQuietly() noexcept;
 
   transport::Transport& transport_;
-  const RcLanes& lanes_;
+  const RcLinks& rc_;
   transport::Endpoint* endpoint_;  // Null once the queue pair has failed.
   rings::SendReader send_ring_;
   rings::ReceiveReader receive_ring_;
@@ -86,7 +86,7 @@ class MessagePair final : public QueuePair, private transport::Client {
   // A managed queue pair's sends hold neither a ring entry nor a completion slot while they wait,
   // so that stuck peers cannot use those up. Completions that find no room wait in the backlog.
   uint32_t unreserved_ = 0;  // Taken from the ring, and not yet in the completion ring.
-  transport::Ring<rings::Completion> backlog_;
+  transport::GrowableQueue<rings::Completion> backlog_;
 };
 
 }  // namespace rdmad::engine

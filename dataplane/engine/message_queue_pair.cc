@@ -1,4 +1,4 @@
-#include "dataplane/engine/message_pair.h"
+#include "dataplane/engine/message_queue_pair.h"
 
 #include <algorithm>
 
@@ -45,12 +45,12 @@ void SetFailure(rings::Completion& completion, transport::Result result) {
 
 }  // namespace
 
-MessagePair::MessagePair(Context& context, CompletionQueue& completions, PeerTable& peers,
-                         QueuePairSpec description, transport::Transport& transport,
-                         const RcLanes& lanes)
+MessageQueuePair::MessageQueuePair(Context& context, CompletionQueue& completions, PeerTable& peers,
+                                   QueuePairSpec description, transport::Transport& transport,
+                                   const RcLinks& rc)
     : QueuePair(context, completions, peers, std::move(description)),
       transport_(transport),
-      lanes_(lanes),
+      rc_(rc),
       endpoint_(&transport.Open(spec().address.incarnation, *this,
                                 {spec().confirms, spec().shape.managed, spec().owner})),
       send_ring_(spec().rings.get(), spec().shape),
@@ -62,15 +62,15 @@ MessagePair::MessagePair(Context& context, CompletionQueue& completions, PeerTab
   transport_.SetGroup(*endpoint_, spec().group);
 }
 
-uint32_t MessagePair::AcceptableSends() const noexcept {
+uint32_t MessageQueuePair::AcceptableSends() const noexcept {
   return std::min(send_ring_.pending(), send_ring_.depth() - sends_.outstanding());
 }
 
-uint32_t MessagePair::AcceptableReceives() const noexcept {
+uint32_t MessageQueuePair::AcceptableReceives() const noexcept {
   return std::min(receive_ring_.pending(), receive_ring_.depth() - receives_.outstanding());
 }
 
-uint32_t MessagePair::Reserve(Tally& tally, uint32_t wanted) noexcept {
+uint32_t MessageQueuePair::Reserve(Tally& tally, uint32_t wanted) noexcept {
   if (wanted == 0 || failed()) return 0;
   const uint32_t count = completions().Reserve(std::min(wanted, kMessageBudget));
   tally.accepted += count;
@@ -78,7 +78,7 @@ uint32_t MessagePair::Reserve(Tally& tally, uint32_t wanted) noexcept {
   return count;
 }
 
-size_t MessagePair::Service() noexcept {
+size_t MessageQueuePair::Service() noexcept {
   if (!Refresh(send_ring_, receive_ring_)) [[unlikely]]
     return 0;
   const uint32_t receives = Reserve(receives_, AcceptableReceives());
@@ -89,7 +89,7 @@ size_t MessagePair::Service() noexcept {
       Fail(rings::Failure::kUnanswered);
     }
   }
-  if (send_ring_.pending() == 0) send_ring_.Prefetch(1);  // See DatagramPair::Service().
+  if (send_ring_.pending() == 0) send_ring_.Prefetch(1);  // See DatagramQueuePair::Service().
   const uint32_t sends =
       spec().shape.managed ? TakeUnreserved() : Reserve(sends_, AcceptableSends());
   if (sends != 0 && !AcceptSends(sends)) [[unlikely]]
@@ -97,7 +97,7 @@ size_t MessagePair::Service() noexcept {
   return receives + sends + (backlog_.empty() ? 0 : FlushBacklog());
 }
 
-uint32_t MessagePair::TakeUnreserved() noexcept {
+uint32_t MessageQueuePair::TakeUnreserved() noexcept {
   if (send_ring_.pending() == 0 || failed()) return 0;
   const uint32_t count = std::min(send_ring_.pending(), kMessageBudget);
   if (unreserved_ + count > kMaxUnreserved + peers().all().size()) {
@@ -110,7 +110,7 @@ uint32_t MessagePair::TakeUnreserved() noexcept {
   return count;
 }
 
-uint32_t MessagePair::FlushBacklog() noexcept {
+uint32_t MessageQueuePair::FlushBacklog() noexcept {
   const uint32_t count = failed() ? 0 : completions().Reserve(backlog_.size());
   for (uint32_t i = 0; i < count; ++i) {
     rings::Completion& completion = backlog_.Pop();
@@ -121,7 +121,7 @@ uint32_t MessagePair::FlushBacklog() noexcept {
   return count;
 }
 
-[[gnu::noinline]] bool MessagePair::AcceptSends(uint32_t count) noexcept {
+[[gnu::noinline]] bool MessageQueuePair::AcceptSends(uint32_t count) noexcept {
   transport::Message* const run = context_.messages.data();
   transport::Message* end = run;
   const auto flush = [&] {
@@ -166,7 +166,7 @@ uint32_t MessagePair::FlushBacklog() noexcept {
   return taken == count;
 }
 
-[[gnu::noinline]] bool MessagePair::Control(const rings::SendEntry& entry) noexcept {
+[[gnu::noinline]] bool MessageQueuePair::Control(const rings::SendEntry& entry) noexcept {
   const bool managed = spec().shape.managed;
   if (managed && entry.opcode == rings::Opcode::kSendUnwritten) return SendUnwritten(entry);
   if (managed && entry.opcode == rings::Opcode::kWritten) {
@@ -189,7 +189,7 @@ uint32_t MessagePair::FlushBacklog() noexcept {
   return true;
 }
 
-bool MessagePair::SendUnwritten(const rings::SendEntry& entry) noexcept {
+bool MessageQueuePair::SendUnwritten(const rings::SendEntry& entry) noexcept {
   const Buffer buffer =
       RegionResolver(context_.regions, spec().domain)(entry.region, entry.offset, entry.length);
   if (buffer.refusal != rings::Cause::kNone || entry.length <= transport::kMaxEagerBytes ||
@@ -205,8 +205,8 @@ bool MessagePair::SendUnwritten(const rings::SendEntry& entry) noexcept {
   return true;
 }
 
-[[gnu::noinline]] void MessagePair::Send(std::span<const transport::Message> messages,
-                                         bool unwritten) noexcept {
+[[gnu::noinline]] void MessageQueuePair::Send(std::span<const transport::Message> messages,
+                                              bool unwritten) noexcept {
   const auto refuse = [&](uint8_t status, rings::Cause cause) {
     for (const transport::Message& message : messages) RefuseSend(message, status, cause);
   };
@@ -223,7 +223,7 @@ bool MessagePair::SendUnwritten(const rings::SendEntry& entry) noexcept {
   }
 }
 
-[[gnu::noinline]] bool MessagePair::AcceptReceives(uint32_t count) noexcept {
+[[gnu::noinline]] bool MessageQueuePair::AcceptReceives(uint32_t count) noexcept {
   transport::Buffer* const run = context_.buffers.data();
   transport::Buffer* end = run;
   const auto flush = [&] { transport_.Post(*endpoint_, {run, std::exchange(end, run)}); };
@@ -252,7 +252,7 @@ bool MessagePair::SendUnwritten(const rings::SendEntry& entry) noexcept {
   return taken == count;
 }
 
-void MessagePair::RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept {
+void MessageQueuePair::RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept {
   context_.counters.Add(Counter::kRequestsRefused);
   Push(rings::Opcode::kReceive, user_data, [&](rings::Completion& completion) {
     completion.status = device::kLocalProtectionError;
@@ -261,7 +261,7 @@ void MessagePair::RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept
 }
 
 template <typename Fill>
-void MessagePair::Push(rings::Opcode opcode, uint64_t user_data, Fill&& fill) noexcept {
+void MessageQueuePair::Push(rings::Opcode opcode, uint64_t user_data, Fill&& fill) noexcept {
   const auto write = [&](rings::Completion& completion, uint32_t retired) {
     completion.user_data = user_data;
     completion.queue = spec().shape.id;
@@ -283,14 +283,14 @@ void MessagePair::Push(rings::Opcode opcode, uint64_t user_data, Fill&& fill) no
   completions().Push([&](rings::Completion& completion) { write(completion, tally.retired); });
 }
 
-void MessagePair::RetireQuietly() noexcept {
+void MessageQueuePair::RetireQuietly() noexcept {
   ++sends_.retired;
   completions().ring().Release(1);
   Activate();
 }
 
-void MessagePair::RefuseSend(const transport::Message& message, uint8_t status, rings::Cause cause,
-                             uint32_t detail) noexcept {
+void MessageQueuePair::RefuseSend(const transport::Message& message, uint8_t status,
+                                  rings::Cause cause, uint32_t detail) noexcept {
   context_.counters.Add(Counter::kRequestsRefused);
   Push(rings::Opcode::kSend, message.user_data, [&](rings::Completion& completion) {
     completion.peer = message.peer;
@@ -301,7 +301,8 @@ void MessagePair::RefuseSend(const transport::Message& message, uint8_t status, 
   });
 }
 
-void MessagePair::OnSent(const transport::Message& message, const transport::Verdict& verdict) {
+void MessageQueuePair::OnSent(const transport::Message& message,
+                              const transport::Verdict& verdict) {
   const bool delivered = verdict.result == transport::Result::kOk;
   context_.counters.Add(delivered ? Counter::kMessagesSent : Counter::kRequestsFailed);
   if (delivered) {
@@ -313,8 +314,8 @@ void MessagePair::OnSent(const transport::Message& message, const transport::Ver
   ReportSend(message, verdict);
 }
 
-[[gnu::noinline]] void MessagePair::ReportSend(const transport::Message& message,
-                                               const transport::Verdict& verdict) noexcept {
+[[gnu::noinline]] void MessageQueuePair::ReportSend(const transport::Message& message,
+                                                    const transport::Verdict& verdict) noexcept {
   if (verdict.result != transport::Result::kOk && verdict.result != transport::Result::kRefused &&
       verdict.result != transport::Result::kCancelled) {
     OnPeerLost(message.peer, verdict.result);
@@ -328,7 +329,7 @@ void MessagePair::OnSent(const transport::Message& message, const transport::Ver
   });
 }
 
-void MessagePair::OnPeerLost(uint64_t id, transport::Result result) noexcept {
+void MessageQueuePair::OnPeerLost(uint64_t id, transport::Result result) noexcept {
   Peer* peer = peers().Find(id);
   if (peer == nullptr) return;
   peer->in_touch = false;
@@ -340,10 +341,10 @@ void MessagePair::OnPeerLost(uint64_t id, transport::Result result) noexcept {
       context_.events->PeerFailed(spec().vector, id, result);
     }
   }
-  if (std::exchange(peer->lapsed, false)) context_.events->LapsedPeerLost(spec().vector, id);
+  if (std::exchange(peer->expired, false)) context_.events->ExpiredPeerLost(spec().vector, id);
 }
 
-rings::Completion MessagePair::ReceiveFrom(const transport::Remote& sender) noexcept {
+rings::Completion MessageQueuePair::ReceiveFrom(const transport::Remote& sender) noexcept {
   const uint64_t peer = peers().HearFromEndpoint(sender.incarnation);
   return {.peer = peer != rings::kNoPeer ? peer : sender.incarnation,
           .source_gid = sender.host.gid,
@@ -354,8 +355,8 @@ rings::Completion MessagePair::ReceiveFrom(const transport::Remote& sender) noex
           .flags = peer == rings::kNoPeer ? rings::kStranger : uint8_t{0}};
 }
 
-void MessagePair::OnDelivered(const transport::Remote& sender, std::string_view name,
-                              std::span<const transport::Delivery> deliveries) {
+void MessageQueuePair::OnDelivered(const transport::Remote& sender, std::string_view name,
+                                   std::span<const transport::Delivery> deliveries) {
   rings::Completion model = ReceiveFrom(sender);
   if (const std::byte* room = deliveries.front().room) {
     model.flags |= rings::kInArea;
@@ -371,8 +372,8 @@ void MessagePair::OnDelivered(const transport::Remote& sender, std::string_view 
   PushDeliveries(model, deliveries);
 }
 
-inline void MessagePair::PushDeliveries(const rings::Completion& model,
-                                        std::span<const transport::Delivery> deliveries) noexcept {
+inline void MessageQueuePair::PushDeliveries(
+    const rings::Completion& model, std::span<const transport::Delivery> deliveries) noexcept {
   const uint32_t count = deliveries.size();
   const uint32_t retired = std::exchange(receives_.retired, receives_.retired + count);
   uint64_t bytes = 0;
@@ -393,7 +394,7 @@ inline void MessagePair::PushDeliveries(const rings::Completion& model,
   traffic().bytes_received += bytes;
 }
 
-void MessagePair::OnEmpty(const transport::Buffer& buffer, const transport::Arrival& arrival) {
+void MessageQueuePair::OnEmpty(const transport::Buffer& buffer, const transport::Arrival& arrival) {
   rings::Completion entry = ReceiveFrom(*arrival.sender);
   entry.user_data = buffer.user_data;
   entry.retired = ++receives_.retired;
@@ -407,12 +408,12 @@ void MessagePair::OnEmpty(const transport::Buffer& buffer, const transport::Arri
   Activate();
 }
 
-void MessagePair::OnUnread(uint64_t incarnation, uint32_t count) {
+void MessageQueuePair::OnUnread(uint64_t incarnation, uint32_t count) {
   Notify({.peer = incarnation, .length = count, .opcode = rings::Opcode::kUnread});
 }
 
 // A client outlives its daemon's stop, and can still read what it has.
-void MessagePair::Notify(const rings::Completion& news) {
+void MessageQueuePair::Notify(const rings::Completion& news) {
   if (!spec().shape.managed || failed() || context_.stopping || backlog_.size() >= kMaxUnreserved)
     return;
   Push(news.opcode, news.user_data, [&](rings::Completion& completion) {
@@ -421,53 +422,53 @@ void MessagePair::Notify(const rings::Completion& news) {
   });
 }
 
-void MessagePair::CountUnread(uint32_t count) {
+void MessageQueuePair::CountUnread(uint32_t count) {
   if (!context_.stopping) transport_.CountUnread(count);
 }
 
-uint32_t MessagePair::MessagesRead() const {
+uint32_t MessageQueuePair::MessagesRead() const {
   // The client's last store comes before its request to close, or its death.
   return spec().shape.managed
              ? spec().shape.messages_read(spec().rings.get()).load(std::memory_order_relaxed)
              : 0;
 }
 
-void MessagePair::OnJoined(std::string_view name) {
+void MessageQueuePair::OnJoined(std::string_view name) {
   if (endpoint_ != nullptr) transport_.SetName(*endpoint_, name);
 }
 
-void MessagePair::OnGroupChanged(const transport::GroupTags& group) {
+void MessageQueuePair::OnGroupChanged(const transport::GroupTags& group) {
   QueuePair::OnGroupChanged(group);
   if (endpoint_ != nullptr) transport_.SetGroup(*endpoint_, group);
 }
 
-void MessagePair::OnPeerReplaced(uint64_t incarnation) {
+void MessageQueuePair::OnPeerReplaced(uint64_t incarnation) {
   if (endpoint_ != nullptr) transport_.Fail(*endpoint_, incarnation, transport::Result::kClosed);
 }
 
-void MessagePair::OnPeerMoved(const Peer& peer) {
+void MessageQueuePair::OnPeerMoved(const Peer& peer) {
   QueuePair::OnPeerMoved(peer);
   if (endpoint_ != nullptr) transport_.Redirect(*endpoint_, peer.remote(), TransportNow());
 }
 
-bool MessagePair::TryParkRings() noexcept {
+bool MessageQueuePair::TryParkRings() noexcept {
   const bool backlogged = AcceptableSends() != 0 || AcceptableReceives() != 0 || !backlog_.empty();
   if (spec().shape.managed && send_ring_.pending() != 0) return false;
   return (!backlogged || completions().ring().TryPark()) &&
          rings::TryPark(header_, send_ring_, receive_ring_);
 }
 
-bool MessagePair::OnFailed() noexcept {
+bool MessageQueuePair::OnFailed() noexcept {
   // A client outlives its daemon's stop, and can still read what it has.
   transport_.Close(*std::exchange(endpoint_, nullptr), /*report_unread=*/!context_.stopping);
-  return !lanes_.draining();
+  return !rc_.draining();
 }
 
-void MessagePair::ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const {
+void MessageQueuePair::ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const {
   if (endpoint_ != nullptr) transport_.ForEachRegion(*endpoint_, visit);
 }
 
-std::vector<std::shared_ptr<const void>> MessagePair::Abandon() {
+std::vector<std::shared_ptr<const void>> MessageQueuePair::Abandon() {
   completions().ring().Release(sends_.outstanding() + receives_.outstanding());
   return {};
 }
