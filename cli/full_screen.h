@@ -1,13 +1,11 @@
 #pragma once
 
-#include <termios.h>
-
 #include <cstddef>
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+struct screen;  // ncurses's. Its header has macros that would clash with our names.
 
 namespace rdmad::cli {
 
@@ -23,23 +21,21 @@ class FullScreen {
     bool inverse = false;
   };
 
-  // Whether standard output is a terminal that can move its cursor.
-  static bool Available();
+  // Null unless standard output is a terminal that can move its cursor.
+  static std::unique_ptr<FullScreen> Open();
 
-  // Writes to the eventfd `redraw` whenever the size changes.
-  explicit FullScreen(int redraw);
+  explicit FullScreen(screen* terminal);
   FullScreen(const FullScreen&) = delete;
   FullScreen& operator=(const FullScreen&) = delete;
   ~FullScreen();
 
   static Size size();
-  static absl::Status Draw(const std::vector<Line>& lines);
-
-  // Where keys arrive, one by one; -1 if standard input is no terminal.
-  int keys() const;
+  static void Draw(const std::vector<Line>& lines);
+  // It does not wait, and also takes up a change of size.
+  static bool QuitWasPressed();
 
  private:
-  std::optional<termios> saved_;
+  screen* const terminal_;
 };
 
 }  // namespace rdmad::cli

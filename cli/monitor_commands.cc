@@ -1,5 +1,4 @@
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <array>
@@ -85,10 +84,8 @@ class SampleFeed {
     absl::Status problem;
   };
 
-  // Writes to the eventfd `changed` when there is news.
-  SampleFeed(const Context& context, const TopOptions& options, int changed)
-      : changed_(changed),
-        thread_([&, this](const std::stop_token& stop) { Run(context, options, stop); }) {}
+  SampleFeed(const Context& context, const TopOptions& options)
+      : thread_([&, this](const std::stop_token& stop) { Run(context, options, stop); }) {}
 
   State state() const {
     const std::lock_guard lock(mutex_);
@@ -100,26 +97,23 @@ class SampleFeed {
     const auto keep = [this](const v1::Activity& activity) {
       const std::lock_guard lock(mutex_);
       state_ = {activity, state_.samples + 1};
-      eventfd_write(changed_, 1);
       return true;
     };
     while (!stop.stop_requested()) {
       const absl::Status problem = ReadActivity(context, stop, options, keep);
       std::unique_lock lock(mutex_);
       state_.problem = problem;
-      eventfd_write(changed_, 1);
       std::condition_variable_any().wait_for(lock, stop, std::chrono::milliseconds(500),
                                              [] { return false; });
     }
   }
 
-  const int changed_;
   mutable std::mutex mutex_;
   State state_;
   std::jthread thread_;
 };
 
-absl::Status DrawSample(const SampleFeed::State& state) {
+void DrawSample(const SampleFeed::State& state) {
   const FullScreen::Size size = FullScreen::size();
   std::vector<std::string> texts;
   if (!state.problem.ok()) {
@@ -134,32 +128,23 @@ absl::Status DrawSample(const SampleFeed::State& state) {
   for (const std::string& text : texts) {
     lines.push_back({FitText(text, size.columns), IsTableHeading(text)});
   }
-  return FullScreen::Draw(lines);
+  FullScreen::Draw(lines);
 }
 
-absl::Status ShowLive(const Context& context, const TopOptions& options) {
-  const os::Descriptor redraw(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  if (!redraw.valid()) return os::LastError("cannot make an eventfd");
-  // The screen is given back first, since the feed may be in the middle of connecting.
+absl::Status ShowLive(const Context& context, const TopOptions& options,
+                      std::unique_ptr<FullScreen> opened) {
+  constexpr int kRedrawMilliseconds = 40;  // ncurses writes only what has changed.
   RDMAD_ASSIGN_OR_RETURN(const auto watcher, StopWatcher::Start(StopWatcher::Watch::kSignals));
-  const SampleFeed feed(context, options, redraw.get());
-  const FullScreen screen(redraw.get());
-  for (;;) {
+  const SampleFeed feed(context, options);
+  // The screen is given back first, since the feed may be in the middle of connecting.
+  const std::unique_ptr<FullScreen> screen = std::move(opened);
+  for (pollfd stop{watcher->descriptor(), POLLIN}; !FullScreen::QuitWasPressed();) {
     const SampleFeed::State state = feed.state();
     if (state.samples == 0) RDMAD_RETURN_IF_ERROR(state.problem);
-    RDMAD_RETURN_IF_ERROR(DrawSample(state));
-    if (state.samples >= options.count) return absl::OkStatus();
-
-    std::array<pollfd, 3> watched{
-        {{watcher->descriptor(), POLLIN}, {screen.keys(), POLLIN}, {redraw.get(), POLLIN}}};
-    TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), -1));
-    if (watched[0].revents != 0) return absl::OkStatus();
-    if (char key = 0; watched[1].revents != 0) {
-      if (read(screen.keys(), &key, 1) != 1 || key == 'q' || key == 'Q') return absl::OkStatus();
-    }
-    eventfd_t ignored = 0;
-    eventfd_read(redraw.get(), &ignored);
+    DrawSample(state);
+    if (state.samples >= options.count || poll(&stop, 1, kRedrawMilliseconds) > 0) break;
   }
+  return absl::OkStatus();
 }
 
 absl::Status PrintEvent(const Context& context, const v1::DaemonEvent& event) {
@@ -205,8 +190,9 @@ void AddMonitorCommands(Command root, const Context& context) {
     if (options->interval < 0.05 || options->interval > 3600) {
       return UsageError("--interval is out of range; choose from 0.05 to 3600 seconds");
     }
-    return context.json() || !FullScreen::Available() ? PrintSamples(context, *options)
-                                                      : ShowLive(context, *options);
+    std::unique_ptr<FullScreen> screen = context.json() ? nullptr : FullScreen::Open();
+    return screen ? ShowLive(context, *options, std::move(screen))
+                  : PrintSamples(context, *options);
   });
 
   const auto no_follow = std::make_shared<bool>(false);

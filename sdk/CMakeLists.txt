@@ -16,7 +16,6 @@ target_include_directories(rdmad_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT
                                                $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/common>)
 target_compile_features(rdmad_client PUBLIC cxx_std_20)
 add_library(rdmad::client ALIAS rdmad_client)
-add_library(rdmad::rdmad ALIAS rdmad_client)
 
 # The static libraries of the C++ SDK, in the order of linking.
 set(archives rdmad_client rdmad_proto rdmad_tls rdmad_address rdmad_os rdmad_rings rdmad_base)

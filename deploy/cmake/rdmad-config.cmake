@@ -1,5 +1,5 @@
-# find_package(rdmad [COMPONENTS c client]) gives rdmad::c and rdmad::client, which is also called
-# rdmad::rdmad. The component c alone needs no other package.
+# find_package(rdmad [COMPONENTS c client]) gives rdmad::c and rdmad::client. The component c alone
+# needs no other package.
 include(CMakeFindDependencyMacro)
 
 include("${CMAKE_CURRENT_LIST_DIR}/c-targets.cmake")
@@ -12,9 +12,6 @@ if(NOT rdmad_FIND_COMPONENTS OR "client" IN_LIST rdmad_FIND_COMPONENTS)
   find_dependency(gRPC)
   find_dependency(OpenSSL 3)
   include("${CMAKE_CURRENT_LIST_DIR}/client-targets.cmake")
-  if(NOT TARGET rdmad::rdmad)
-    add_library(rdmad::rdmad ALIAS rdmad::client)
-  endif()
   set(rdmad_client_FOUND TRUE)
 endif()
 

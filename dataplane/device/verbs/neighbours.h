@@ -1,7 +1,5 @@
 #pragma once
 
-#include <linux/netlink.h>
-
 #include <string>
 #include <utility>
 #include <vector>
@@ -9,7 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "common/address/gid.h"
-#include "common/os/descriptor.h"
+#include "dataplane/device/netlink.h"
 
 namespace rdmad::device::verbs {
 
@@ -22,10 +20,9 @@ class Neighbours {
   std::vector<Gid> TakeMoved();
 
  private:
-  void AskForAll() const;
-  void Read(nlmsghdr& message, std::vector<Gid>& moved);
+  explicit Neighbours(Netlink netlink) : netlink_(std::move(netlink)) {}
 
-  os::Descriptor socket_;
+  Netlink netlink_;
   // By interface and address. The kernel forgets a neighbour that only RDMA traffic uses.
   absl::flat_hash_map<std::pair<int, Gid>, std::string> macs_;
 };
