@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 
-set(RDMAD_VERSION 0.1.0)
+set(RDMAD_VERSION 0.2.0)
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   project(rdmad VERSION ${RDMAD_VERSION} LANGUAGES C CXX)
   option(RDMAD_BUILD_DAEMON "Build rdmad and rdmactl, and not only the SDK" ON)

@@ -64,7 +64,7 @@ void AddList(Command kind, const Context& context,
         listing.Add(Record(Page::GetReflection()->GetRepeatedMessage(page, objects, i)));
       }
     }));
-    return context.Print(objects->name(), listing);
+    return context.Print(std::string(objects->name()), listing);
   });
 }
 

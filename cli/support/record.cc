@@ -123,18 +123,19 @@ void Record::AddField(const Message& message, const FieldDescriptor& field) {
     for (const auto& [key, pair] : sorted) {
       values.AddValue(key, *pair, *field.message_type()->map_value(), kSingular);
     }
-    Add(field.name(), values);
+    Add(std::string(field.name()), values);
   } else if (field.is_repeated()) {
     Record items;
     for (int i = 0; i < reflection.FieldSize(message, &field); ++i) {
       items.AddValue(std::to_string(i), message, field, i);
     }
     const auto json = [](std::string* out, const Field& item) { *out += item.json; };
-    Put({field.name(), "[" + absl::StrJoin(items.fields_, ",", json) + "]", items.Text()});
+    Put({std::string(field.name()), "[" + absl::StrJoin(items.fields_, ",", json) + "]",
+         items.Text()});
   } else if (field.message_type() != nullptr && !reflection.HasField(message, &field)) {
-    AddNull(field.name());
+    AddNull(std::string(field.name()));
   } else {
-    AddValue(field.name(), message, field, kSingular);
+    AddValue(std::string(field.name()), message, field, kSingular);
   }
 }
 
@@ -171,7 +172,7 @@ void Record::AddValue(const std::string& key, const Message& message, const Fiel
       Add(key, RDMAD_GET(Bool));
       break;
     case FieldDescriptor::CPPTYPE_ENUM:
-      Add(key, EnumWord(RDMAD_GET(Enum)->name()));
+      Add(key, EnumWord(std::string(RDMAD_GET(Enum)->name())));
       break;
     case FieldDescriptor::CPPTYPE_STRING:
       Add(key, field.type() == FieldDescriptor::TYPE_BYTES ? absl::Base64Escape(RDMAD_GET(String))

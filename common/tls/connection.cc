@@ -5,6 +5,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
+#include <grpcpp/version_info.h>
 #include <openssl/crypto.h>
 
 #include <atomic>
@@ -18,6 +19,15 @@
 #include "common/base/text.h"
 #include "common/tls/server_check.h"
 #include "common/tls/words.h"
+
+#define RDMAD_GRPC_VERSION (GRPC_CPP_VERSION_MAJOR * 1'000 + GRPC_CPP_VERSION_MINOR)
+#if RDMAD_GRPC_VERSION >= 1'065  // It logs through Abseil.
+#include <grpc/credentials.h>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log_sink_registry.h"
+#endif
 
 namespace rdmad::tls {
 namespace {
@@ -44,16 +54,20 @@ struct ConfigFetcher {
 // gRPC's own file watcher polls, and gives up the last good files when it meets broken ones.
 class ReloadingCredentials final : public grpc::ServerCredentials {
  public:
-  explicit ReloadingCredentials(std::shared_ptr<WatchedFiles> files) : files_(std::move(files)) {}
+#if RDMAD_GRPC_VERSION >= 1'064
+  ReloadingCredentials() : ServerCredentials(nullptr) {}
+#endif
+
+  std::shared_ptr<WatchedFiles> files;
 
   void SetAuthMetadataProcessor(
       const std::shared_ptr<grpc::AuthMetadataProcessor>& /*processor*/) override {
-    GPR_ASSERT(false && "check a call's auth context in its handler");
+    std::abort();  // Handlers check a call's auth context themselves.
   }
 
  private:
   int AddPortToServer(const std::string& address, grpc_server* server) override {
-    auto* fetcher = new ConfigFetcher{files_};
+    auto* fetcher = new ConfigFetcher{files};
     grpc_server_credentials* credentials = grpc_ssl_server_credentials_create_with_options(
         grpc_ssl_server_credentials_create_options_using_config_fetcher(
             GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY, ConfigFetcher::Fetch,
@@ -67,8 +81,6 @@ class ReloadingCredentials final : public grpc::ServerCredentials {
     grpc_server_credentials_release(credentials);
     return port;
   }
-
-  const std::shared_ptr<WatchedFiles> files_;
 };
 
 // Runs within the handshake, after OpenSSL has verified the chain.
@@ -94,7 +106,7 @@ class ServerVerifier final : public grpc::experimental::ExternalCertificateVerif
 
 std::atomic<void (*)(const std::string&)> log_sink;
 
-void OnGrpcLog(gpr_log_func_args* entry) {
+void OnGrpcLog(std::string_view message) {
   static std::mutex mutex;
   static std::chrono::steady_clock::time_point quiet_until;
   static uint64_t dropped = 0;
@@ -103,12 +115,12 @@ void OnGrpcLog(gpr_log_func_args* entry) {
   const std::lock_guard lock(mutex);
   const auto now = std::chrono::steady_clock::now();
   // The reason for an abort must get through.
-  if (now < quiet_until && !std::string_view(entry->message).starts_with("assertion failed")) {
+  if (now < quiet_until && !message.starts_with("assertion failed")) {
     ++dropped;
     return;
   }
   quiet_until = now + std::chrono::seconds(10);
-  sink(absl::StrCat("gRPC: ", Quote(entry->message),
+  sink(absl::StrCat("gRPC: ", Quote(message),
                     dropped > 0 ? absl::StrCat(" (after ", dropped, " lines left out)") : ""));
   dropped = 0;
 }
@@ -146,7 +158,9 @@ std::string ToString(const HostPort& where) {
 }
 
 std::shared_ptr<grpc::ServerCredentials> ListenerCredentials(std::shared_ptr<WatchedFiles> files) {
-  return std::make_shared<ReloadingCredentials>(std::move(files));
+  auto credentials = std::make_shared<ReloadingCredentials>();
+  credentials->files = std::move(files);
+  return credentials;
 }
 
 std::shared_ptr<grpc::Channel> OpenChannel(const HostPort& where, const Files& files, Server server,
@@ -171,7 +185,21 @@ void KeepOpenSslAtExit() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
 void RedirectGrpcLog(void (*sink)(const std::string& line)) {
   log_sink = sink;
-  gpr_set_log_function(OnGrpcLog);
+#if RDMAD_GRPC_VERSION >= 1'065
+  struct Redirection : absl::LogSink {
+    Redirection() {
+      absl::InitializeLog();
+      absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+      absl::AddLogSink(this);
+    }
+    void Send(const absl::LogEntry& entry) override {
+      if (entry.log_severity() == absl::LogSeverity::kError) OnGrpcLog(entry.text_message());
+    }
+  };
+  [[maybe_unused]] static const auto* const redirection = new Redirection;
+#else
+  gpr_set_log_function([](gpr_log_func_args* entry) { OnGrpcLog(entry->message); });
+#endif
 }
 
 }  // namespace rdmad::tls

@@ -1,7 +1,11 @@
 # The C++ SDK's. rdmad-config.cmake and rdmad.pc.in repeat them.
 find_package(Threads REQUIRED)
 find_package(absl REQUIRED)
-find_package(Protobuf REQUIRED)
+# Protobuf's own package knows what it needs of Abseil. Debian's Protobuf has none.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf REQUIRED)
+endif()
 find_package(gRPC REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 

@@ -19,7 +19,7 @@ function(rdmad_install_sdk)
                                ${CMAKE_INSTALL_INCLUDEDIR}/rdmad/internal/common)
   install(EXPORT c-targets NAMESPACE rdmad:: DESTINATION ${package})
   install(EXPORT client-targets NAMESPACE rdmad:: DESTINATION ${package})
-  write_basic_package_version_file(${made}/rdmad-config-version.cmake COMPATIBILITY SameMinorVersion)
+  write_basic_package_version_file(${made}/rdmad-config-version.cmake COMPATIBILITY SameMajorVersion)
   install(FILES ${here}/rdmad-config.cmake ${made}/rdmad-config-version.cmake DESTINATION ${package})
 
   configure_file(${here}/install_headers.cmake.in ${made}/install_headers.cmake @ONLY)

@@ -3,12 +3,13 @@
 #include <cstdlib>
 
 #include "absl/strings/escaping.h"
+#include "server/runtime/random.h"
 
 namespace rdmad::resources {
 
 Session Sessions::Add() {
   std::string secret(16, '\0');
-  arc4random_buf(secret.data(), secret.size());
+  runtime::FillRandomly(secret.data(), secret.size());
   const std::lock_guard lock(mutex_);
   Session session{next_owner_++, absl::BytesToHexString(secret)};
   owners_.emplace(session.token, session.owner);

@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "server/runtime/random.h"
+
 namespace rdmad::resources {
 namespace {
 
@@ -23,7 +25,7 @@ uint64_t ProofOf(const std::string& secret, std::span<const std::byte> bytes) {
   if (HMAC(EVP_sha256(), secret.data(), secret.size(),
            reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(),
            reinterpret_cast<uint8_t*>(digest.data()), nullptr) == nullptr) {
-    arc4random_buf(digest.data(), sizeof digest);  // So that a failure proves nothing.
+    runtime::FillRandomly(digest.data(), sizeof digest);  // So that a failure proves nothing.
   }
   return digest[0];
 }
@@ -32,7 +34,7 @@ uint64_t ProofOf(const std::string& secret, std::span<const std::byte> bytes) {
 
 std::string Keyring::NewSecret() {
   std::string secret(kSecretBytes, '\0');
-  arc4random_buf(secret.data(), secret.size());
+  runtime::FillRandomly(secret.data(), secret.size());
   return secret;
 }
 
@@ -46,7 +48,7 @@ void Keyring::Adopt(const std::string& secret) {
 
 uint64_t Keyring::Random() {
   uint64_t number = 0;
-  arc4random_buf(&number, sizeof number);
+  runtime::FillRandomly(&number, sizeof number);
   return number;
 }
 

@@ -3,6 +3,7 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/server_posix.h>
+#include <grpcpp/version_info.h>
 #include <sys/socket.h>
 
 #include <mutex>
@@ -30,6 +31,9 @@ std::unique_ptr<grpc::ServerBuilder> NewBuilder() {
   builder->AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   return builder;
 }
+
+// Later releases tell a handler nothing about its connection, so there each uid needs a server.
+constexpr bool kPeerNamesDescriptor = GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR <= 51;
 
 // Others must not take the descriptors that admin.sock needs.
 bool IsReserved(const os::Descriptor& connection) {
@@ -78,6 +82,7 @@ GrpcServer::Started GrpcServer::Listen(grpc::ServerBuilder& builder,
     if (open_to_all && IsReserved(connection)) return absl::OkStatus();
     Acceptor::NewConnectionParameters parameters;
     parameters.fd = connection.Release();
+    parameters.listener_fd = parameters.fd;  // Newer gRPC wants a valid one, but only as a label.
     acceptor->HandleNewConnection(&parameters);
     return absl::OkStatus();
   };
@@ -91,14 +96,33 @@ GrpcServer::Started GrpcServer::OnClientSocket(const std::string& path, const Ba
   const auto users = std::make_shared<SocketUsers>(MaxConnections(backends.resources.accounts()));
   RDMAD_ASSIGN_OR_RETURN(
       auto self, Start(*NewBuilder(), std::bind_front(&SocketUsers::Identify, users), backends));
-  const auto accepted = [users, server = self->server_.get()](os::Descriptor connection) {
+  const auto accepted = [users, backends, self = self.get()](os::Descriptor connection) {
     if (IsReserved(connection)) return absl::OkStatus();
     RDMAD_ASSIGN_OR_RETURN(connection, users->Admit(std::move(connection)));
-    if (connection.valid()) grpc::AddInsecureChannelFromFd(server, connection.Release());
+    if (!connection.valid()) return absl::OkStatus();
+    GrpcServer* server = self;
+    if constexpr (!kPeerNamesDescriptor) {
+      RDMAD_ASSIGN_OR_RETURN(server, self->ServerOf(users->UidOf(connection), *users, backends));
+    }
+    grpc::AddInsecureChannelFromFd(server->server_.get(), connection.Release());
     return absl::OkStatus();
   };
   RDMAD_ASSIGN_OR_RETURN(self->listener_, Listener::Start(std::move(sockets), accepted));
   return self;
+}
+
+absl::StatusOr<GrpcServer*> GrpcServer::ServerOf(uid_t uid, SocketUsers& users,
+                                                 const Backends& backends) {
+  if (const auto found = by_uid_.find(uid); found != by_uid_.end()) return found->second.get();
+  for (auto next = by_uid_.begin(); next != by_uid_.end();) {
+    const auto each = next++;
+    if (users.IsConnected(each->first)) continue;
+    retirer_.Post([idle = each->second.release()] { delete idle; });
+    by_uid_.erase(each);
+  }
+  const auto identify = [uid](const auto& /*context*/) { return access::Principal{.uid = uid}; };
+  RDMAD_ASSIGN_OR_RETURN(auto server, Start(*NewBuilder(), identify, backends));
+  return (by_uid_[uid] = std::move(server)).get();
 }
 
 GrpcServer::Started GrpcServer::Start(grpc::ServerBuilder& builder, Identifier identify,

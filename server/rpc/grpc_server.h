@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -8,7 +9,9 @@
 #include "common/tls/connection.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/services.h"
+#include "server/rpc/socket_users.h"
 #include "server/rpc/support/identify.h"
+#include "server/runtime/executor.h"
 
 namespace grpc {
 class Server;
@@ -41,9 +44,13 @@ class GrpcServer {
                         std::shared_ptr<grpc::ServerCredentials> credentials, bool open_to_all,
                         const Backends& backends);
 
+  absl::StatusOr<GrpcServer*> ServerOf(uid_t uid, SocketUsers& users, const Backends& backends);
+
   std::unique_ptr<Authenticator> authenticator_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> server_;
+  std::map<uid_t, std::unique_ptr<GrpcServer>> by_uid_;
+  runtime::Executor retirer_{"rdmad-retirer", 2};  // A server waits for its calls as it ends.
   std::unique_ptr<Listener> listener_;
 };
 

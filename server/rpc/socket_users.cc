@@ -47,6 +47,16 @@ absl::StatusOr<os::Descriptor> SocketUsers::Admit(os::Descriptor connection) {
   return connection;
 }
 
+uid_t SocketUsers::UidOf(const os::Descriptor& connection) {
+  const std::lock_guard lock(mutex_);
+  return by_descriptor_.at(connection.get()).uid;
+}
+
+bool SocketUsers::IsConnected(uid_t uid) {
+  const std::lock_guard lock(mutex_);
+  return open_.contains(uid);
+}
+
 void SocketUsers::NoticeClosed() {
   noticed_at_ = Clock::now();
   open_.clear();

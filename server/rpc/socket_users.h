@@ -21,6 +21,10 @@ class SocketUsers {
   // Gives the descriptor for gRPC, or none if that uid has too many connections.
   absl::StatusOr<os::Descriptor> Admit(os::Descriptor connection);
   absl::StatusOr<access::Principal> Identify(const grpc::ServerContextBase& context);
+  // For a connection that Admit has given.
+  uid_t UidOf(const os::Descriptor& connection);
+  // It may say so for a second after the last connection has closed.
+  bool IsConnected(uid_t uid);
 
  private:
   using Clock = std::chrono::steady_clock;

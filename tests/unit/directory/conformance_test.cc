@@ -250,7 +250,7 @@ TEST_P(Conformance, ARequestThatWasMissedIsRepeatedAndRunsOnce) {
   std::atomic<int> runs = 0;
   const auto service = on_b.Serve("count", [&](const auto&, const auto&) {
     ++runs;
-    Eventually([&] { return heard >= missed + 2; });
+    EXPECT_TRUE(Eventually([&] { return heard >= missed + 2; }));
     return std::to_string(runs);
   });
   EXPECT_EQ(answers.get().at("b").value(), "1");

@@ -19,7 +19,7 @@
 extern "C" {
 #endif
 
-/* The library's release, such as "0.1.0". */
+/* The library's release, such as "0.2.0". */
 const char* rdmad_version(void);
 
 /* Of this thread's last failure: 0 only if the message or messages certainly did not arrive. */
