@@ -34,7 +34,7 @@ class Cluster:
         if etcd:
             self.server, self.address = self._start_etcd()
         else:
-            self.server, self.address = self._start_daemon("holder"), self.listens["holder"]
+            self.server, self.address = self._start_daemon("server"), self.listens["server"]
         self.location = f"etcd:https://{self.address}" if etcd else self.address
 
     def add(self, node: str) -> Daemon:

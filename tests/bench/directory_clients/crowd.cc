@@ -1,9 +1,7 @@
 // Daemons without devices or servers: all that they do with the directory is the real code.
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <condition_variable>
-#include <latch>
 #include <thread>
 
 #include "absl/container/flat_hash_set.h"
@@ -20,15 +18,17 @@ namespace {
 constexpr char kNodePrefix[] = "node-";
 constexpr std::chrono::milliseconds kClaimRetry{250};  // As a daemon's.
 constexpr std::chrono::seconds kColdStartLimit{170};
+// Real daemons would each have a host of their own for their handshakes.
+constexpr size_t kStartingAtOnce = 500;
 
-// Counts the daemons that see all of the crowd now.
+// Counts the daemons that see all of their group now.
 class Agreement {
  public:
-  explicit Agreement(size_t size) : size_(size) {}
+  Agreement(size_t size, size_t group_size) : size_(size), group_size_(group_size) {}
 
   directory::Watcher NewWatcher() {
     return [this, names = absl::flat_hash_set<std::string>()](const auto& update) mutable {
-      const bool was_whole = names.size() == size_;
+      const bool was_whole = names.size() == group_size_;
       if (update->snapshot) names.clear();
       for (const directory::Change& change : update->changes) {
         if (change.kind == directory::Change::Kind::kLeft) {
@@ -37,7 +37,7 @@ class Agreement {
           names.insert(change.member.name);
         }
       }
-      if (was_whole == (names.size() == size_)) return;
+      if (was_whole == (names.size() == group_size_)) return;
       const std::lock_guard lock(mutex_);
       whole_ = was_whole ? whole_ - 1 : whole_ + 1;
       changed_.notify_one();
@@ -57,53 +57,62 @@ class Agreement {
       return failure_;
     }
     return absl::DeadlineExceededError(
-        absl::StrCat("only ", whole_, " daemons see all the others"));
+        absl::StrCat("only ", whole_, " daemons see all of their group"));
   }
 
  private:
   const size_t size_;
+  const size_t group_size_;
   std::mutex mutex_;
   std::condition_variable changed_;
   size_t whole_ = 0;
   absl::Status failure_;
 };
 
-// Returns only on failure.
-absl::Status RunSimulatedDaemon(const std::string& where, const std::string& node,
-                                const std::shared_ptr<tls::WatchedFiles>& files,
-                                Agreement& agreement) {
-  RDMAD_ASSIGN_OR_RETURN(const auto host,
-                         rpc::DirectoryHost::Create(where, node, directory::kDefaultLeasePeriod,
-                                                    {.tls = files, .etcd_tls = files}));
-  const auto watch = host->directory().Subscribe(directory::kNodesGroup, agreement.NewWatcher());
+// The daemon stays until the process ends.
+absl::Status StartSimulatedDaemon(const std::string& where, const std::string& node,
+                                  const std::string& group, std::chrono::seconds lease,
+                                  const std::shared_ptr<tls::WatchedFiles>& files,
+                                  Agreement& agreement) {
+  RDMAD_ASSIGN_OR_RETURN(
+      auto host, rpc::DirectoryHost::Create(where, node, lease, {.tls = files, .etcd_tls = files}));
+  directory::Directory& directory = host.release()->directory();
+  std::ignore = directory.Subscribe(group, agreement.NewWatcher()).release();
   RDMAD_ASSIGN_OR_RETURN(Address address, ParseAddress("198.51.100.1,qpn=17"));
   address.incarnation = NewIncarnation();
-  while (!host->directory().ClaimNode({node, address}).ok())
+  const directory::Member member{node, address};
+  while (!directory.ClaimNode(member).ok()) std::this_thread::sleep_for(kClaimRetry);
+  while (group != directory::kNodesGroup && !directory.Join(group, {&member, 1}).front().ok())
     std::this_thread::sleep_for(kClaimRetry);
-  for (;;) pause();
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<double> ColdStart(const std::string& where, const std::string& certificates,
-                                 size_t count) {
+                                 size_t count, size_t group_size, std::chrono::seconds lease) {
   spdlog::set_level(spdlog::level::err);  // Standard output is for the figure.
   tls::RedirectGrpcLog(nullptr);
   os::RaiseSoftLimits();
 
-  const auto agreement = std::make_shared<Agreement>(count);
-  const auto go = std::make_shared<std::latch>(1);
+  const auto agreement = std::make_shared<Agreement>(count, group_size);
+  std::vector<std::shared_ptr<tls::WatchedFiles>> files;
   for (size_t number = 0; number < count; ++number) {
-    const std::string node = absl::StrCat(kNodePrefix, number);
-    const std::string folder = absl::StrCat(certificates, "/", node);
+    const std::string folder = absl::StrCat(certificates, "/", kNodePrefix, number);
     RDMAD_ASSIGN_OR_RETURN(const tls::Files loaded, tls::LoadFiles(folder));
-    std::thread([=, files = std::make_shared<tls::WatchedFiles>(folder, loaded)] {
-      go->wait();
-      agreement->Fail(RunSimulatedDaemon(where, node, files, *agreement));
-    }).detach();
+    files.push_back(std::make_shared<tls::WatchedFiles>(folder, loaded));
   }
   const auto start = std::chrono::steady_clock::now();
-  go->count_down();
+  for (size_t first = 0; first < kStartingAtOnce; ++first) {
+    std::thread([=] {
+      for (size_t number = first; number < count; number += kStartingAtOnce) {
+        const std::string group = group_size == count ? directory::kNodesGroup
+                                                      : absl::StrCat("job-", number / group_size);
+        agreement->Fail(StartSimulatedDaemon(where, absl::StrCat(kNodePrefix, number), group, lease,
+                                             files[number], *agreement));
+      }
+    }).detach();
+  }
   RDMAD_RETURN_IF_ERROR(agreement->Wait());
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
