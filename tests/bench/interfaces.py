@@ -91,7 +91,8 @@ def lines(rounds: int) -> list[str]:
                     rounds, partial(programs.rate, PYTHON, near, far, size, SECONDS),
                     partial(pyzmq_rate, size))) for size in SIZES]
             allocated = [allocated_row(rounds, near, far, size, both_ends)
-                         for both_ends in (False, True) for size in (300_000, MIB, 16 * MIB, 256 * MIB)]
+                         for both_ends in (False, True)
+                         for size in (300_000, MIB, 16 * MIB, 256 * MIB)]
     header = ["interface", *(f"{show_size(size)}, streamed" for size in SIZES),
               *(f"{show_size(size)}, round trip" for size in SIZES)]
     return [*report.table(header, rows), "", *report.HEADER, *beside_pyzmq, *allocated]

@@ -30,8 +30,8 @@ def test_the_header_is_c99_and_keeps_the_abi(sdk):
 
 
 def test_the_example_needs_no_other_library(sdk, folder, daemon):
-    tool(*C99, ROOT / "sdk/examples/c/echo.c", *pkg_config(sdk, "--cflags", "--libs", "rdmad-c"), "-o",
-         folder / "echo")
+    tool(*C99, ROOT / "sdk/examples/c/echo.c",
+         *pkg_config(sdk, "--cflags", "--libs", "rdmad-c"), "-o", folder / "echo")
     assert as_user(daemon, folder / "echo") == "cache says: hello\n"
 
 

@@ -20,14 +20,12 @@ MAX_BATCH = 10_000
 
 def _generate():
     ours = sorted((ROOT / "proto/rdmad/v1").glob("*.proto"))
-    standard = [Path("/usr/share/grpc-proto/grpc", name)
-                for name in ("health/v1/health.proto", "reflection/v1alpha/reflection.proto")]
+    standard = sorted(Path(__file__).parent.glob("*.proto"))
     names = {path.stem: f"rdmad.v1.{path.stem}" for path in ours}
-    # From their own folders, or they would become part of the package "grpc".
     names |= {path.stem: path.stem for path in standard}
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(
-            ["protoc", f"-I{ROOT / 'proto'}", *(f"-I{path.parent}" for path in standard),
+            ["protoc", f"-I{ROOT / 'proto'}", f"-I{Path(__file__).parent}",
              f"--python_out={folder}", f"--grpc_out={folder}",
              f"--plugin=protoc-gen-grpc={shutil.which('grpc_python_plugin')}", *ours, *standard],
             check=True)
