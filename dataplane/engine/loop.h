@@ -59,7 +59,7 @@ class Loop {
   // A vector's table is made by the first call that names it.
   PeerTable& vector(uint64_t handle);
   template <typename Action>
-  void ForEachQueuePairOf(uint64_t vector, Action action) {
+  void ForEachQueuePairOf(uint64_t vector, const Action& action) {
     for (const auto& [handle, queue] : queue_pairs_) {
       if (queue->spec().vector == vector) action(*queue);
     }

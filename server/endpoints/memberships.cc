@@ -69,7 +69,7 @@ absl::StatusOr<std::shared_ptr<Memberships::Batch>> Memberships::Admit(uint64_t 
                                                                        size_t members) {
   if (const std::lock_guard lock(mutex_); !owners_.contains(owner)) return OwnerGone();
   RDMAD_RETURN_IF_ERROR(ValidateClientGroup(group));
-  const auto batch = std::make_shared<Batch>(Batch{who});
+  auto batch = std::make_shared<Batch>(Batch{who});
   RDMAD_ASSIGN_OR_RETURN(batch->viewer, rules_.Admit(who, group, /*joins=*/true));
   batch->charge = access::Charge(accounts_.Of(who));
   RDMAD_ASSIGN_OR_RETURN(batch->group_hold, batch->charge.account()->HoldGroup(group));

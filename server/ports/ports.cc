@@ -32,7 +32,7 @@ bool Port::Update(const absl::StatusOr<device::PortState>& reading) {
   problem = state.active ? ChooseGid(state.gids, {.netdev = netdev}).chosen.status()
                          : absl::FailedPreconditionError(absl::StrCat(
                                "port ", name(), " is down; check its cable and `ip link`, and on ",
-                               "InfiniBand that a subnet resources is running"));
+                               "InfiniBand that a subnet manager is running"));
   return state != before.state || problem != before.problem;
 }
 

@@ -119,6 +119,9 @@ absl::StatusOr<Entry*> Router::Insert(AddressTable& table, const NewEntry& entry
                     : same_port && held.qpn == entry.address.qpn) &&
       (present->followed || held.qkey == entry.address.qkey) &&
       (entry.name.empty() || entry.name == present->name)) {
+    // Only its users know where an endpoint outside the group is, and the latest knows best.
+    if (for_messages && !present->followed)
+      Renew(table, *present, Paired(table, "", entry.address, {}));
     return present;
   }
   return absl::AlreadyExistsError(
@@ -224,7 +227,7 @@ void Router::FailQueuePairs(uint64_t id, rings::Failure failure) {
 }
 
 void Router::OnQueuePairsOf(const AddressTable& table,
-                            std::function<void(engine::QueuePair&)> action) {
+                            const std::function<void(engine::QueuePair&)>& action) {
   for (const auto& [engine, count] : table.queue_pairs_by_engine) {
     threads_.engines[engine].Post(
         [id = table.id, action](engine::Loop& loop) { loop.ForEachQueuePairOf(id, action); });
@@ -264,7 +267,7 @@ void Router::Renew(AddressTable& table, Entry& entry, const Entry& paired) {
   const bool returned = table.entries.expired().erase(entry.id) != 0;
   const bool moved = entry.address != paired.address || entry.port != paired.port ||
                      entry.no_pair != paired.no_pair;
-  entry.followed = true;
+  entry.followed = paired.followed;
   if (moved) {
     Unroute(table, entry);
     table.entries.SetAddress(entry, paired.address);

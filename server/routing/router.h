@@ -82,7 +82,8 @@ class Router {
   absl::StatusOr<Entry*> Add(AddressTable& table, const Entry& paired);
   void Unroute(const AddressTable& table, Entry& entry);
   void SendChanges(size_t engine, uint64_t table, std::span<const PeerChange> changes);
-  void OnQueuePairsOf(const AddressTable& table, std::function<void(engine::QueuePair&)> action);
+  void OnQueuePairsOf(const AddressTable& table,
+                      const std::function<void(engine::QueuePair&)>& action);
 
   // Unset while the address handle is being made.
   std::optional<engine::PeerRoute> Resolve(const AddressTable& table, Entry& entry);

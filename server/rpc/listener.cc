@@ -51,8 +51,8 @@ absl::StatusOr<std::vector<os::Descriptor>> ListenOnHost(const std::string& host
     if (os::Descriptor made = ListenOn(*address); made.valid()) {
       sockets.push_back(std::move(made));
     } else if (errno == EADDRINUSE) {
-      return absl::AlreadyExistsError(failure + "the port is in use; stop what holds it, or give " +
-                                      flag + " another");
+      return absl::AlreadyExistsError(absl::StrCat(
+          failure, "the port is in use; stop what holds it, or give ", flag, " another"));
     }
   }
   if (sockets.empty()) return absl::UnavailableError(failure + std::strerror(errno) + remedy);

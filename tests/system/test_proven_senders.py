@@ -24,7 +24,7 @@ def test_an_open_can_be_neither_forged_nor_replayed(start_daemon, closing):
     # A real Open, which a sender that is given our address for bob sends to us.
     detour = MESSAGES["directory"].Member(address=bob.address).address
     detour.gid = f"::ffff:{ours}"
-    closing(Call(sending)).open("g", "cyd").send(detour, b"")
+    closing(Call(sending)).open("h", "cyd").send(detour, b"")
     real = port.receive().packet[:-ICRC_BYTES]
     assert b"cyd" in real
     port.remote = far
@@ -39,6 +39,19 @@ def test_an_open_can_be_neither_forged_nor_replayed(start_daemon, closing):
     port.send(port.seal(real))  # Its first arrival.
     dropped_as("drop_duplicate", real)
     assert pass_message(ann, bob, bob.address, b"after").name == "ann"
+
+
+def test_a_wrong_address_that_one_endpoint_was_given_misleads_no_other(start_daemon, closing):
+    sending = start_daemon()
+    bob = closing(Call(start_daemon(directory=sending))).open("g")
+    wrong = MESSAGES["directory"].Member(address=bob.address).address
+    wrong.gid = f"::ffff:{random_loopback()}"
+    closing(Call(sending)).open("g", "cyd").send(wrong, b"same")
+    wait_until(lambda: sending.counters()["packets_sent"], "the Open")
+    ann = closing(Call(sending)).open("g", "ann")
+    bob.request(credit=2)
+    ann.send(bob.address, b"same")
+    ann.outcome()
 
 
 def test_a_daemon_of_another_directory_is_not_believed(start_daemon, closing):
