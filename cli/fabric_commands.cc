@@ -142,9 +142,12 @@ Record FabricRecord(const FabricReport& report) {
 std::string FabricTotals(const FabricReport& report) {
   const auto software = [](const FabricReport::Port& port) { return !port.hardware(); };
   return absl::StrFormat(
-      "%d paths, %d bytes and the full MTU, traffic class %d\n"
+      "%d paths, %d bytes and the full MTU, %s\n"
       "%d probes sent, %d lost; median round trip %.1f us on %s devices%s\n",
-      report.options().paths(), report.options().size(), report.options().traffic_class(),
+      report.options().paths(), report.options().size(),
+      report.options().traffic_class() != 0
+          ? absl::StrCat("traffic class ", report.options().traffic_class())
+          : "the daemons' traffic class",
       report.sent(), report.sent() - report.received(), report.rtt_p50_us(),
       Printable(DeviceKinds(report)),
       std::any_of(report.ports().begin(), report.ports().end(), software) ? " (software)" : "");
@@ -216,7 +219,7 @@ void AddFabricCommands(Command root, const Context& context) {
   command.Size("--size", mesh->sweep.size, "Bytes in the small probes (default: 64)",
                {.min = 8, .max = 4096});
   command.Number("--traffic-class", mesh->sweep.traffic_class,
-                 "The traffic class: DSCP times 4 (default: 0)", {.max = 255});
+                 "The traffic class: DSCP times 4 (default: each daemon's own)", {.max = 255});
   command.Seconds("--timeout", mesh->sweep.timeout,
                   "How long a node may take to respond (default: 5)");
   command.Run([&context, mesh] { return RunMesh(context, *mesh); });

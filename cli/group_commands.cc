@@ -184,7 +184,7 @@ absl::StatusOr<std::vector<NamedAddress>> ReadMembers(const JoinArguments& argum
   if (name.empty() || arguments.address.empty()) {
     return UsageError("give GROUP/NAME with --address TEXT, or GROUP with --file FILE");
   }
-  RDMAD_ASSIGN_OR_RETURN(const Address address, ParseAddress(arguments.address));
+  RDMAD_ASSIGN_OR_RETURN(const Address address, ParseLabelledAddress(arguments.address));
   return std::vector<NamedAddress>{{name, address, 0}};
 }
 

@@ -128,7 +128,7 @@ absl::Status JudgeSavedTables(const Context& context, const std::string& path,
 absl::Status ListDevices(const Context& context, const DevicesArguments& arguments) {
   std::optional<Address> peer;
   if (!arguments.peer.empty()) {
-    RDMAD_ASSIGN_OR_RETURN(peer, ParseAddress(arguments.peer));
+    RDMAD_ASSIGN_OR_RETURN(peer, ParseLabelledAddress(arguments.peer));
   }
   if (!arguments.from.empty()) return JudgeSavedTables(context, arguments.from, peer);
 
@@ -139,7 +139,7 @@ absl::Status ListDevices(const Context& context, const DevicesArguments& argumen
                          client.Call(&v1::Admin::Stub::ListDevices, request));
   Listing devices = context.NewListing(
       {"name", "port", "kind", "hardware", "link_layer", "mtu", "gid", "usable", "problem"},
-      {"link", "rail"});
+      {"link", "rail", "speed_mbps", "traffic_class", "sl"});
   Choices choices(context);
   for (const v1::Device& device : response.devices()) {
     devices.Add(Record(device));
@@ -157,7 +157,7 @@ absl::Status ListDevices(const Context& context, const DevicesArguments& argumen
 }
 
 absl::Status ShowAddress(const Context& context, const std::vector<std::string>& words) {
-  RDMAD_ASSIGN_OR_RETURN(const Address address, ParseAddress(absl::StrJoin(words, " ")));
+  RDMAD_ASSIGN_OR_RETURN(const Address address, ParseLabelledAddress(absl::StrJoin(words, " ")));
   return context.Print(Record(ToMessage(address)).Add("text", ToString(address)));
 }
 

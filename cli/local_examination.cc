@@ -35,7 +35,7 @@ config::Config LoadSettings(std::string path, v1::DoctorReport& report) {
 }
 
 absl::Status ReadSoftPort(const std::string& where, doctor::Port& port) {
-  RDMAD_ASSIGN_OR_RETURN(const auto address, device::soft::FindLocalAddress(where));
+  RDMAD_ASSIGN_OR_RETURN(const auto address, device::soft::FindLocation(where));
   RDMAD_ASSIGN_OR_RETURN(port.state, device::soft::ReadPort(address));
   return absl::OkStatus();
 }

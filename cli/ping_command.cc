@@ -91,7 +91,8 @@ void AddPingCommand(Command root, const Context& context) {
               {.min = 1, .max = 256})
       .Excludes(interval);
   command.Number("--traffic-class", ping->traffic_class,
-                 "With --paths, the traffic class: DSCP times 4 (default: 0)", {.max = 255});
+                 "With --paths, the traffic class: DSCP times 4 (default: the daemon's)",
+                 {.max = 255});
   command.Run([&context, ping] { return Ping(context, *ping); });
 }
 

@@ -80,8 +80,12 @@ absl::StatusOr<Target> FindTarget(const Client& client, const std::string& node,
   const bool messages = use_messages.value_or(path.messages_only() || IsRcOnly(path.peer().qpn()));
   Target target{node, messages, path.peer(), path};
   if (messages) {
+    const v1::Address* port = &path.peer();  // A port is known by its first address.
+    for (const v1::Member::Port& each : member->ports()) {
+      if (std::ranges::count(each.other_gids(), path.peer().gid()) != 0) port = &each.address();
+    }
     const auto responder =
-        probe::MessageResponder::Find(member->blob(), FromMessage(path.peer()).gid.bytes);
+        probe::MessageResponder::Find(member->blob(), FromMessage(*port).gid.bytes);
     if (!responder) return absl::UnavailableError(probe::NoMessageResponder(Quote(node)));
     target.address.set_qpn(responder->qpn);
     target.address.set_qkey(kTransportQkey);

@@ -230,7 +230,7 @@ struct HandleArguments {
     }
     Address address;
     if (!gid.empty()) {
-      RDMAD_ASSIGN_OR_RETURN(address, ParseAddress(gid));
+      RDMAD_ASSIGN_OR_RETURN(address, ParseLabelledAddress(gid));
     }
     address.lid = lid.value_or(address.lid);
     if (protocol == "v1") address.protocol = Protocol::kRoceV1;

@@ -15,7 +15,7 @@
 #include "server/monitor/metrics.h"
 #include "server/monitor/monitor.h"
 #include "server/own_address.h"
-#include "server/port_opening.h"
+#include "server/port_finder.h"
 #include "server/rpc/attach_server.h"
 #include "server/rpc/connection_limit.h"
 #include "server/rpc/directory_host.h"
@@ -59,7 +59,7 @@ absl::Status Announce(endpoints::Node& node, absl::Status& last) {
   return absl::OkStatus();
 }
 
-absl::Status FollowPorts(os::Poller& events, resources::Resources& resources,
+absl::Status FollowPorts(os::Poller& events, PortFinder& finder, resources::Resources& resources,
                          const directory::Directory& directory, endpoints::Node& node,
                          absl::Status& announced, std::vector<CertificateMonitor>& certificates,
                          Supervision& supervision, monitor::Monitor& observer) {
@@ -69,7 +69,8 @@ absl::Status FollowPorts(os::Poller& events, resources::Resources& resources,
       if (event.data.u64 == kStopTag) return absl::OkStatus();
     }
     for (CertificateMonitor& monitor : certificates) monitor.Poll();
-    unsettled = resources.ports().RefreshPorts();
+    unsettled = finder.Poll();
+    unsettled |= resources.ports().RefreshPorts();
     observer.Poll();
     supervision.ShowStatus(directory.health());
     // While the directory is away, only its own back-off tries to reach it.
@@ -80,8 +81,7 @@ absl::Status FollowPorts(os::Poller& events, resources::Resources& resources,
 }  // namespace
 
 absl::Status RunDaemon(const Options& options, int stop_descriptor) {
-  RDMAD_ASSIGN_OR_RETURN(const auto selection,
-                         device::SelectDevices(options.devices, device::ListVerbsPorts()));
+  RDMAD_ASSIGN_OR_RETURN(const auto selection, SelectPresent(options.devices));
   RDMAD_ASSIGN_OR_RETURN(const os::Descriptor lock, LockRunDirectory(options.run_directory));
   umask(0177);  // Sockets start as the owner's alone.
   RDMAD_ASSIGN_OR_RETURN(os::Poller events, os::Poller::Create());
@@ -97,11 +97,11 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
       rpc::DirectoryHost::Create(location, options.node, options.lease,
                                  {options.tls, options.etcd_prefix, options.etcd_tls, rules}));
   directory::Directory& directory = host->directory();
-  const std::vector<int> cpus =
-      options.cpus.empty() ? std::vector{DefaultCpu(selection.front())} : options.cpus;
+  const std::vector<int> cpus = options.cpus.empty() ? DefaultCpus(selection) : options.cpus;
   RDMAD_ASSIGN_OR_RETURN(const auto resources,
                          resources::Resources::Start(cpus, options.spin, options.limits));
-  RDMAD_RETURN_IF_ERROR(OpenPorts(selection, options.link, *resources, events, kPortTag));
+  PortFinder finder(options.devices, options.device, *resources, events, kPortTag);
+  RDMAD_RETURN_IF_ERROR(finder.Start());
   if (options.reaches_other_hosts) WarnIfOnlyLoopback(resources->ports().ListPorts());
 
   const auto secret =
@@ -212,8 +212,8 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
   const absl::Cleanup begin_stop = [&] {
     resources->engines().PostToAll(&engine::Loop::BeginStop);
   };
-  RDMAD_RETURN_IF_ERROR(FollowPorts(events, *resources, directory, node, announced, certificates,
-                                    supervision, observer));
+  RDMAD_RETURN_IF_ERROR(FollowPorts(events, finder, *resources, directory, node, announced,
+                                    certificates, supervision, observer));
   spdlog::info("stopping");
   return absl::OkStatus();
 }

@@ -54,6 +54,11 @@ absl::Status ValidatePort(const Address& address) {
         "the GID is all zeros, which marks an empty slot of a GID table; take an entry that is in "
         "use from `rdmactl devices` or `show_gids` (ibv_ud_pingpong prints one only with -g)");
   }
+  if (address.gid.IsEmptySlot() && !address.gid.IsZero()) {
+    return absl::InvalidArgumentError(
+        "the GID is a prefix with no GUID, which marks an empty slot of a GID table; take an entry "
+        "that is in use from `rdmactl devices` or `ibv_devinfo -v`");
+  }
   constexpr uint8_t kAnyIpv4[4] = {};
   if (address.gid.IsMulticast() || address.gid == Gid::FromIpv4(kAnyIpv4)) {
     return absl::InvalidArgumentError(absl::StrCat(

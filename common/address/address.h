@@ -52,6 +52,10 @@ std::string ToString(const Address& address);
 // Reads our own form and those that other RDMA tools print; docs/addresses.md lists them.
 absl::StatusOr<Address> ParseAddress(std::string_view text);
 
+// The same, but a label may stand before the GID, as in "localGid ::ffff:192.0.2.10". In a list
+// that would be the entry's name.
+absl::StatusOr<Address> ParseLabelledAddress(std::string_view text);
+
 // Checks that `address` names one port: by a unicast GID or, on InfiniBand, by its LID alone.
 absl::Status ValidatePort(const Address& address);
 

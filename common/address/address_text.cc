@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/address/address.h"
@@ -112,7 +113,7 @@ absl::StatusOr<Address> ParsePingpongMessage(const std::string& word) {
 
 // A GID and pairs of key and value. Our own form and those of perftest and the pingpong programs
 // differ only in their punctuation.
-absl::StatusOr<Address> ParseLabelled(const std::string& lower) {
+absl::StatusOr<Address> ParseFields(const std::string& lower) {
   const std::vector<std::string> words =
       SplitFields(absl::StrReplaceAll(lower, {{"=", " "}, {"q_key", "qkey"}, {"p_key", "pkey"}}));
   const bool has_heading =
@@ -164,7 +165,40 @@ absl::StatusOr<Address> ParseAnyForm(const std::string& lower) {
         .gid = row.entry.gid,
         .protocol = LooksLikeInfiniBand(row.entry) ? Protocol::kUnspecified : row.entry.protocol};
   }
-  return ParseLabelled(lower);
+  return ParseFields(lower);
+}
+
+// The GID that ends a word. A label may touch it: one that ends in "gid" or "gids", or in a colon.
+std::optional<std::string> GidEnding(const std::string& word) {
+  const size_t last_letter = word.find_last_not_of("0123456789abcdef:.[]");
+  if (last_letter == std::string::npos)
+    return ParseGid(word).ok() ? std::optional(word) : std::nullopt;
+  size_t start = std::min(word.find(':', last_letter), word.size());
+  if (const size_t name = word.rfind("gid"); name != std::string::npos && name + 3 >= last_letter) {
+    start = std::max(name + 3, last_letter + 1);
+  }
+  for (const size_t at : {start, start + 1}) {
+    if (at < word.size() && (at == start || word[start] == ':') && ParseGid(word.substr(at)).ok())
+      return word.substr(at);
+  }
+  return std::nullopt;
+}
+
+// Drops all that stands before the first GID, apart from the fields that an address has.
+std::optional<std::string> WithoutLabel(const std::string& lower) {
+  const std::vector<std::string> words = SplitFields(absl::StrReplaceAll(lower, {{"=", " "}}));
+  std::string fields;
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (const std::optional<std::string> gid = GidEnding(*word)) {
+      return absl::StrCat(fields, *gid, " ", absl::StrJoin(word + 1, words.end(), " "));
+    }
+    const std::string key = word->substr(0, word->find(':'));
+    if (key == "gid" || !Contains(kKeys, key)) continue;
+    absl::StrAppend(&fields, *word, " ");
+    if (word->size() <= key.size() + 1 && word + 1 != words.end())
+      absl::StrAppend(&fields, *++word, " ");
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -176,8 +210,18 @@ absl::StatusOr<Address> ParseAddress(std::string_view text) {
   }
   RDMAD_ASSIGN_OR_RETURN(const Address address,
                          ParseAnyForm(absl::AsciiStrToLower(Normalize(text))));
-  if (address.gid.IsZero()) RDMAD_RETURN_IF_ERROR(ValidatePort(address));
+  if (address.gid.IsEmptySlot()) RDMAD_RETURN_IF_ERROR(ValidatePort(address));
   return address;
+}
+
+absl::StatusOr<Address> ParseLabelledAddress(std::string_view text) {
+  absl::StatusOr<Address> plain = ParseAddress(text);
+  if (plain.ok() || text.size() > kMaxAddressBytes) return plain;
+  const std::string lower = absl::AsciiStrToLower(Normalize(text));
+  // A damaged row of a table is not a label.
+  if (IsShowGidsRow(SplitFields(lower)) && SplitFields(lower).size() > 4) return plain;
+  const std::optional<std::string> bare = WithoutLabel(lower);
+  return bare ? ParseAddress(*bare) : plain;
 }
 
 }  // namespace rdmad

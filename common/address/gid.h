@@ -31,6 +31,8 @@ struct Gid {
 
   bool IsZero() const { return *this == Gid{}; }
   bool IsIpv4() const { return std::memcmp(bytes.data(), "\0\0\0\0\0\0\0\0\0\0\xff\xff", 12) == 0; }
+  // All zeros or, as InfiniBand shows an unused slot, the default prefix with no GUID.
+  bool IsEmptySlot() const { return IsZero() || *this == Gid{{0xfe, 0x80}}; }
   bool IsLinkLocal() const;  // fe80::/10 or 169.254/16.
   bool IsLoopback() const;   // ::1 or 127/8.
   bool IsMulticast() const;  // ff00::/8, 224/4 or the IPv4 broadcast address.

@@ -55,22 +55,16 @@ std::string Objection(const GidTable& table, const GidEntry& entry, const GidQue
 }
 
 // The preferences in order; the greater rank wins.
-using Rank = std::array<int64_t, 6>;
-constexpr const char* kWhyLost[] = {"is a better match for the peer's subnet",
+using Rank = std::array<int64_t, 9>;
+constexpr const char* kWhyLost[] = {"is where the routing table sends packets for the peer",
+                                    "is a better match for the peer's subnet",
                                     "is not link-local",
                                     "is RoCE v2",
                                     "is IPv4",
+                                    "is a more lasting address",
+                                    "is the routing table's own choice of source",
                                     "is on the port's own interface",
                                     "is as good and has a lower index"};
-
-Rank RankOf(const GidEntry& entry, const GidQuery& query, const std::string& own_netdev) {
-  return {query.peer && InSubnet(entry, *query.peer) ? PrefixLength(entry) : -1,
-          !entry.gid.IsLinkLocal(),
-          entry.protocol == Protocol::kRoceV2,
-          entry.gid.IsIpv4(),
-          entry.netdev == own_netdev,
-          -int64_t{entry.index}};
-}
 
 // The interface of the lowest usable entry. VLANs and tunnels above it come later in the table.
 std::string OwnNetdev(const GidTable& table) {
@@ -82,6 +76,49 @@ std::string OwnNetdev(const GidTable& table) {
   }
   return lowest == nullptr ? "" : lowest->netdev;
 }
+
+// Ranks the entries that have no objection.
+class Ranking {
+ public:
+  Ranking(const GidTable& table, const GidQuery& query)
+      : table_(table), query_(query), own_netdev_(OwnNetdev(table)) {
+    if (table.routes == nullptr || !query.peer || query.peer->IsLinkLocal()) return;
+    const GidEntry* first = nullptr;
+    // With one address to choose from, the kernel need not be asked.
+    for (const GidEntry& entry : table.entries) {
+      if (!Objection(table, entry, query).empty()) continue;
+      if (first == nullptr) first = &entry;
+      if (first->gid == entry.gid && first->netdev == entry.netdev) continue;
+      route_ = table.routes->Find(*query.peer, {});
+      return;
+    }
+  }
+
+  Rank operator()(const GidEntry& entry) const {
+    return {Routing(entry),
+            query_.peer && InSubnet(entry, *query_.peer) ? PrefixLength(entry) : -1,
+            !entry.gid.IsLinkLocal(),
+            entry.protocol == Protocol::kRoceV2,
+            entry.gid.IsIpv4(),
+            static_cast<int64_t>(entry.tenure),
+            route_ && route_->source == entry.gid,
+            entry.netdev == own_netdev_,
+            -int64_t{entry.index}};
+  }
+
+ private:
+  // The kernel prefers temporary IPv6 addresses, so its whole subnet ranks with its choice.
+  int Routing(const GidEntry& entry) const {
+    if (!route_) return 0;
+    if (route_->netdev == entry.netdev && InSubnet(entry, route_->source)) return 2;
+    return IsRoutedByItsInterface(table_, entry, *query_.peer) ? 1 : 0;  // By an `ip rule`.
+  }
+
+  const GidTable& table_;
+  const GidQuery& query_;
+  const std::string own_netdev_;
+  std::optional<RouteTable::Answer> route_;
+};
 
 std::string WhyChosen(const GidEntry& entry, const GidQuery& query) {
   std::vector<std::string> merits;
@@ -205,35 +242,8 @@ GidChoice ChooseOnInfiniBand(const GidTable& table, const GidQuery& query) {
   return choice;
 }
 
-}  // namespace
-
-bool InSubnet(const GidEntry& entry, const Gid& peer) {
-  return SharedBits(entry.gid, peer) >= PrefixLength(entry);
-}
-
-const GidEntry* BestGid(const GidTable& table, const GidQuery& query) {
-  const GidEntry* best = nullptr;
-  if (table.link_layer == LinkLayer::kInfiniBand) {
-    for (const GidEntry& entry : table.entries) {
-      if (entry.index == 0 && !entry.gid.IsZero() && !IsRocePeer(query)) best = &entry;
-    }
-    return best;
-  }
-  const std::string own_netdev = OwnNetdev(table);
-  const auto rank = [&](const GidEntry& entry) { return RankOf(entry, query, own_netdev); };
-  for (const GidEntry& entry : table.entries) {
-    if (Objection(table, entry, query).empty() && (best == nullptr || rank(entry) > rank(*best))) {
-      best = &entry;
-    }
-  }
-  return best;
-}
-
-GidChoice ChooseGid(const GidTable& table, const GidQuery& query) {
-  if (table.link_layer == LinkLayer::kInfiniBand) return ChooseOnInfiniBand(table, query);
-
-  const std::string own_netdev = OwnNetdev(table);
-  const auto rank = [&](const GidEntry& entry) { return RankOf(entry, query, own_netdev); };
+GidChoice ChooseOnEthernet(const GidTable& table, const GidQuery& query) {
+  const Ranking rank(table, query);
   GidChoice choice;
   const GidEntry* best = BestGid(table, query);
   for (const GidEntry& entry : table.entries) {
@@ -256,6 +266,60 @@ GidChoice ChooseGid(const GidTable& table, const GidQuery& query) {
   }
   choice.chosen = *best;
   choice.warnings = Warnings(table, query, *best);
+  return choice;
+}
+
+}  // namespace
+
+bool IsRoutedByItsInterface(const GidTable& table, const GidEntry& entry, const Gid& peer) {
+  if (table.routes == nullptr) return false;
+  const std::optional<RouteTable::Answer> route = table.routes->Find(peer, entry.gid);
+  return route && route->netdev == entry.netdev;
+}
+
+std::vector<Gid> OtherGids(const GidTable& table, const Address& own, const std::string& netdev) {
+  if (table.link_layer == LinkLayer::kInfiniBand) return {};
+  std::vector<GidEntry> entries = table.entries;
+  std::ranges::stable_sort(entries, std::greater<>(), &GidEntry::tenure);
+  const GidQuery query{.peer_protocol = own.protocol, .netdev = netdev};
+  std::vector<Gid> others;
+  for (const GidEntry& entry : entries) {
+    const Gid& gid = entry.gid;
+    if (gid != own.gid && !gid.IsLinkLocal() && gid.IsLoopback() == own.gid.IsLoopback() &&
+        Objection(table, entry, query).empty() && std::ranges::count(others, gid) == 0 &&
+        others.size() < kMaxOtherGids) {
+      others.push_back(gid);
+    }
+  }
+  return others;
+}
+
+bool InSubnet(const GidEntry& entry, const Gid& peer) {
+  return SharedBits(entry.gid, peer) >= PrefixLength(entry);
+}
+
+const GidEntry* BestGid(const GidTable& table, const GidQuery& query) {
+  const GidEntry* best = nullptr;
+  if (table.link_layer == LinkLayer::kInfiniBand) {
+    for (const GidEntry& entry : table.entries) {
+      if (entry.index == 0 && !entry.gid.IsZero() && !IsRocePeer(query)) best = &entry;
+    }
+    return best;
+  }
+  const Ranking rank(table, query);
+  for (const GidEntry& entry : table.entries) {
+    if (Objection(table, entry, query).empty() && (best == nullptr || rank(entry) > rank(*best))) {
+      best = &entry;
+    }
+  }
+  return best;
+}
+
+GidChoice ChooseGid(const GidTable& table, const GidQuery& query) {
+  if (!table.problem.ok()) return {table.problem};
+  GidChoice choice = table.link_layer == LinkLayer::kInfiniBand ? ChooseOnInfiniBand(table, query)
+                                                                : ChooseOnEthernet(table, query);
+  choice.warnings.insert(choice.warnings.begin(), table.warnings.begin(), table.warnings.end());
   return choice;
 }
 

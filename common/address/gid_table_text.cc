@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -29,18 +31,27 @@ class TableReader {
       port.shows_netdevs = true;
       return Add(port, row.entry);
     }
-    return fields.size() == 2 ? ReadHeading(absl::AsciiStrToLower(fields[0]), fields[1])
-                              : absl::OkStatus();
+    const std::string key = absl::AsciiStrToLower(fields[0]);
+    saw_show_gids_ |= key.starts_with("n_gids_found") || (key == "dev" && fields.size() > 3 &&
+                                                          absl::EqualsIgnoreCase(fields[3], "gid"));
+    return fields.size() == 2 || fields.size() == 3 ? ReadHeading(key, fields[1])
+                                                    : absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<GidTable>> Finish() const {
-    if (std::all_of(ports_.begin(), ports_.end(),
-                    [](const Port& port) { return port.entries.empty(); })) {
+    if (ports_.empty() && saw_show_gids_) {
+      return absl::FailedPreconditionError(
+          "show_gids found no GID, so no interface of an adapter is up in that network namespace; "
+          "run it on the host, or give the container the host's network or an interface of its "
+          "own");
+    }
+    if (ports_.empty()) {
       return absl::InvalidArgumentError(
-          ports_.empty()
-              ? "there is no GID table in the text; save the output of `show_gids` or "
-                "`ibv_devinfo -v`"
-              : "this output of ibv_devinfo lists no GIDs; save that of `ibv_devinfo -v`");
+          "there is no GID table in the text; save the output of `show_gids` or `ibv_devinfo -v`");
+    }
+    if (std::ranges::none_of(ports_, &Port::has_something_to_judge)) {
+      return absl::InvalidArgumentError(
+          "this output of ibv_devinfo lists no GIDs; save that of `ibv_devinfo -v`");
     }
     std::vector<GidTable> tables;
     tables.reserve(ports_.size());
@@ -54,6 +65,13 @@ class TableReader {
     std::optional<LinkLayer> link_layer;  // Only ibv_devinfo states it.
     bool shows_netdevs = false;
     std::map<uint32_t, GidEntry> entries;
+    bool iwarp = false;
+    bool verbose = false;  // It would have listed GIDs, had there been any.
+    std::string state = "PORT_ACTIVE";
+
+    bool has_something_to_judge() const {
+      return !entries.empty() || iwarp || verbose || state != "PORT_ACTIVE";
+    }
   };
 
   absl::Status ReadHeading(const std::string& key, const std::string& value) {
@@ -61,6 +79,13 @@ class TableReader {
       RDMAD_RETURN_IF_ERROR(ValidateName("device name", value));
       device_ = value;
       port_number_ = 1;
+      iwarp_ = false;
+    } else if (key == "transport:") {
+      iwarp_ = absl::EqualsIgnoreCase(value, "iwarp");
+    } else if (key == "state:" && absl::StartsWithIgnoreCase(value, "port_")) {
+      DevinfoPort().state = absl::AsciiStrToUpper(value);
+    } else if (key == "gid_tbl_len:") {
+      DevinfoPort().verbose = true;
     } else if (const auto number = ParseDigits(value, 10); key == "port:" && number) {
       port_number_ = *number;
     } else if (key == "link_layer:") {
@@ -70,7 +95,11 @@ class TableReader {
     return absl::OkStatus();
   }
 
-  static absl::Status Add(Port& port, const GidEntry& entry) {
+  static absl::Status Add(Port& port, GidEntry entry) {
+    if (entry.gid.IsEmptySlot()) entry.gid = {};
+    // An iWARP port's GID is its MAC, and then zeros.
+    const auto tail = std::span(entry.gid.bytes).subspan(6);
+    port.iwarp |= !entry.gid.IsZero() && std::ranges::count(tail, 0) == std::ssize(tail);
     GidEntry& slot = port.entries.try_emplace(entry.index, entry).first->second;
     if (slot.gid != entry.gid) {
       return absl::InvalidArgumentError(absl::StrCat(
@@ -95,10 +124,49 @@ class TableReader {
     if (table.link_layer == LinkLayer::kInfiniBand) {
       for (GidEntry& entry : table.entries) entry.protocol = Protocol::kInfiniBand;
     }
+    if (port.iwarp) {
+      table.problem = absl::FailedPreconditionError(absl::StrCat(
+          port.name,
+          " is iWARP, which rdmad does not support, and its GID is only a MAC; switch the ",
+          "adapter to RoCE if it can, or use soft:INTERFACE on its network"));
+    }
+    WarnOfState(port, table);
+    if (table.link_layer == LinkLayer::kEthernet) GuessVersions(table);
     return table;
   }
 
-  Port& DevinfoPort() { return PortNamed(absl::StrCat(device_, ":", port_number_)); }
+  static void WarnOfState(const Port& port, GidTable& table) {
+    if (port.state == "PORT_DOWN") {
+      table.warnings.emplace_back(
+          "the port is down; check its cable and its switch port, and `ip link`");
+    } else if (port.state != "PORT_ACTIVE") {
+      table.warnings.push_back(
+          absl::StrCat("the port is not active but ", Quote(port.state),
+                       "; on InfiniBand, check that a subnet manager is running"));
+    }
+  }
+
+  // The kernel gives each address a RoCE v1 entry, and then its v2 twin.
+  static void GuessVersions(GidTable& table) {
+    std::map<decltype(Gid::bytes), GidEntry*> earlier;
+    for (GidEntry& entry : table.entries) {
+      if (entry.protocol != Protocol::kUnspecified || entry.gid.IsZero()) continue;
+      GidEntry* twin = std::exchange(earlier[entry.gid.bytes], &entry);
+      if (twin == nullptr || twin->protocol != Protocol::kUnspecified) continue;
+      twin->protocol = Protocol::kRoceV1;
+      entry.protocol = Protocol::kRoceV2;
+    }
+    if (earlier.empty()) return;
+    table.warnings.emplace_back(
+        "this table gives no RoCE versions, so of two equal entries the later is taken for v2; "
+        "show_gids gives them");
+  }
+
+  Port& DevinfoPort() {
+    Port& port = PortNamed(absl::StrCat(device_, ":", port_number_));
+    port.iwarp |= iwarp_;
+    return port;
+  }
 
   Port& PortNamed(const std::string& name) {
     const auto [found, is_new] = positions_.try_emplace(name, ports_.size());
@@ -111,6 +179,8 @@ class TableReader {
   // Where ibv_devinfo has got to. These first values serve output that was cut down by grep.
   std::string device_ = "unnamed";
   uint64_t port_number_ = 1;
+  bool iwarp_ = false;
+  bool saw_show_gids_ = false;
 };
 
 }  // namespace

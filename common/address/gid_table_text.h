@@ -10,7 +10,7 @@ namespace rdmad {
 
 // Reads the saved output of `show_gids` or `ibv_devinfo -v`: one table for each port, named
 // "DEV:PORT", in order of appearance. Prompts and titles are passed over. A damaged row, or text
-// with no GID at all, is an error.
+// with nothing to judge, is an error.
 absl::StatusOr<std::vector<GidTable>> ParseGidTables(std::string_view text);
 
 }  // namespace rdmad

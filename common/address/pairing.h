@@ -16,7 +16,9 @@ inline constexpr size_t kMaxPorts = 32;
 // One way to reach a peer.
 struct PortAddress {
   Address address;
-  std::string rail;  // Empty if the port has no label.
+  std::string rail;             // Empty if the port has no label.
+  uint32_t speed_mbps = 0;      // 0 if unknown.
+  std::vector<Gid> other_gids;  // The same queue pair answers at these too.
 
   friend bool operator==(const PortAddress&, const PortAddress&) = default;
 };
@@ -26,6 +28,7 @@ struct LocalPort {
   std::string netdev;  // If set, only this interface's entries count.
   std::string rail;
   bool usable = true;
+  uint32_t speed_mbps = 0;
 };
 
 // From the weakest evidence to the strongest.
@@ -35,10 +38,17 @@ struct Pairing {
   size_t local = 0;
   size_t remote = 0;
   Affinity affinity = Affinity::kNoRoute;
+  Address address;  // The remote port's, with the GID that suits the local one.
 };
 
-// The order of the lists, neither of which may be empty, plays no part. It fails only if every pair
-// is on two different rails.
+inline constexpr size_t kMaxPairings = 8;
+
+// The best pair, and then others to fail over to. Those that share no port with a better one come
+// first. The order of the lists, neither of which may be empty, plays no part. It fails only if
+// every pair is on two different rails.
+absl::StatusOr<std::vector<Pairing>> RankPairs(std::span<const LocalPort> local,
+                                               std::span<const PortAddress> remote);
+// The first of those.
 absl::StatusOr<Pairing> PairPorts(std::span<const LocalPort> local,
                                   std::span<const PortAddress> remote);
 

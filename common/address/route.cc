@@ -44,7 +44,7 @@ absl::StatusOr<GidEntry> ForcedSource(const GidTable& table, const GidQuery& que
 
 // Inside one subnet the LID is enough, and a GRH is sent only if something needs its fields.
 absl::Status AddInfiniBandFields(const Address& destination, const RouteOptions& options,
-                                 Route& route) {
+                                 bool grh_required, Route& route) {
   if (destination.lid == 0) {
     return absl::InvalidArgumentError(
         absl::StrCat("InfiniBand needs the LID of ", ToString(destination.gid),
@@ -52,13 +52,15 @@ absl::Status AddInfiniBandFields(const Address& destination, const RouteOptions&
   }
   const bool other_subnet = !destination.gid.IsZero() &&
                             CommonPrefixBits(destination.gid, route.source) < kSubnetPrefixBits;
-  const bool needs_grh = other_subnet || options.flow_label != 0 || options.traffic_class != 0 ||
-                         options.hop_limit != 0;
+  const bool needs_grh = grh_required || other_subnet || options.flow_label != 0 ||
+                         route.traffic_class != 0 || options.hop_limit != 0;
   route.global = options.global.value_or(needs_grh);
   if (needs_grh && !route.global) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        other_subnet ? "a peer in another subnet" : "a flow label, traffic class or hop limit",
-        " needs a GRH; leave `global` unset"));
+    return absl::InvalidArgumentError(absl::StrCat(grh_required ? "every packet of this port"
+                                                   : other_subnet
+                                                       ? "a peer in another subnet"
+                                                       : "a flow label, traffic class or hop limit",
+                                                   " needs a GRH; leave `global` unset"));
   }
   if (route.global && destination.gid.IsZero()) {
     return absl::InvalidArgumentError("a GRH needs the peer's GID; add it to the address");
@@ -97,7 +99,8 @@ absl::StatusOr<Route> PlanRoute(const GidTable& table, const Address& destinatio
     return absl::InvalidArgumentError(absl::StrCat(
         table.port_name, " is RoCE, where a LID alone reaches nothing; give the peer's GID"));
   }
-  const uint32_t service_level = options.service_level.value_or(destination.service_level);
+  const uint32_t service_level = options.service_level.value_or(
+      destination.service_level != 0 ? destination.service_level : table.defaults.service_level);
   RDMAD_RETURN_IF_ERROR(CheckServiceLevel(service_level, table.link_layer));
 
   const GidQuery query{destination.gid, destination.protocol, netdev};
@@ -111,13 +114,15 @@ absl::StatusOr<Route> PlanRoute(const GidTable& table, const Address& destinatio
   route.netdev = source.netdev;
   route.protocol = source.protocol;
   route.flow_label = options.flow_label;
-  route.traffic_class = options.traffic_class;
+  route.traffic_class =
+      options.traffic_class != 0 ? options.traffic_class : table.defaults.traffic_class;
   route.hop_limit = options.hop_limit != 0 ? options.hop_limit : kDefaultHopLimit;
   route.service_level = service_level;
   route.path_bits = options.path_bits;
   route.static_rate = options.static_rate;
   if (table.link_layer == LinkLayer::kInfiniBand) {
-    RDMAD_RETURN_IF_ERROR(AddInfiniBandFields(destination, options, route));
+    RDMAD_RETURN_IF_ERROR(
+        AddInfiniBandFields(destination, options, table.defaults.grh_required, route));
   }
   if (route.protocol == Protocol::kRoceV2) {
     // Cleared first: ECT(0) on top of ECT(1) would read as "congestion seen".
@@ -132,6 +137,16 @@ Route WithFlowLabel(Route route) {
     route.flow_label = absl::Uniform<uint32_t>(absl::IntervalClosed, random, 1, kMaxFlowLabel);
   }
   return route;
+}
+
+absl::Status CheckRouted(const GidTable& table, const Route& route) {
+  if (table.routes == nullptr || route.destination.IsLinkLocal()) return absl::OkStatus();
+  const std::optional<RouteTable::Answer> found =
+      table.routes->Find(route.destination, route.source);
+  if (!found || !found->netdev.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("this host has no route to ", ToString(route),
+                                                    "; add one with `ip route add`, or give the ",
+                                                    "two hosts addresses in one subnet"));
 }
 
 std::string ToString(const Route& route) {

@@ -14,10 +14,10 @@ inline constexpr uint8_t kDefaultHopLimit = 64;
 
 // What a user may ask of a route. The fields are wide so that a value out of range can be named.
 struct RouteOptions {
-  uint32_t flow_label = 0;  // 0: draw one.
-  uint32_t traffic_class = 0;
+  uint32_t flow_label = 0;                // 0: draw one.
+  uint32_t traffic_class = 0;             // 0: the port's.
   uint32_t hop_limit = 0;                 // 0: kDefaultHopLimit.
-  std::optional<uint32_t> service_level;  // Unset: the destination's.
+  std::optional<uint32_t> service_level;  // Unset: the destination's, or else the port's.
   uint32_t path_bits = 0;
   uint32_t static_rate = 0;           // An ibv_rate; 0 is the port's rate.
   std::optional<uint32_t> gid_index;  // Unset: ChooseGid decides.
@@ -58,6 +58,9 @@ absl::Status ValidateRouteOptions(const RouteOptions& options, LinkLayer link_la
 // `netdev`, if not empty, limits the choice of source to that interface.
 absl::StatusOr<Route> PlanRoute(const GidTable& table, const Address& destination,
                                 const RouteOptions& options, const std::string& netdev = "");
+
+// FAILED_PRECONDITION if the host's routing table has no route for it.
+absl::Status CheckRouted(const GidTable& table, const Route& route);
 
 // Replaces a zero flow label by a uniform, non-zero, 20-bit one.
 Route WithFlowLabel(Route route);

@@ -31,15 +31,25 @@ struct Key {
   Kind kind;
 };
 
-constexpr std::array kSettings = {
-    Key{"node", Kind::kText},          Key{"run_dir", Kind::kPath},
-    Key{"devices", Kind::kTexts},      Key{"cpus", Kind::kNumbers},
-    Key{"directory", Kind::kLocation}, Key{"lease", Kind::kNumber},
-    Key{"spin", Kind::kNumber},        Key{"listen", Kind::kText},
-    Key{"tls_dir", Kind::kPath},       Key{"etcd_prefix", Kind::kText},
-    Key{"etcd_tls_dir", Kind::kPath},  Key{"metrics", Kind::kText},
-    Key{"link", Kind::kText},          Key{"rc_links", Kind::kNumber},
-    Key{"quotas", Kind::kTexts}};
+constexpr std::array kSettings = {Key{"node", Kind::kText},
+                                  Key{"run_dir", Kind::kPath},
+                                  Key{"devices", Kind::kTexts},
+                                  Key{"cpus", Kind::kNumbers},
+                                  Key{"directory", Kind::kLocation},
+                                  Key{"lease", Kind::kNumber},
+                                  Key{"spin", Kind::kNumber},
+                                  Key{"listen", Kind::kText},
+                                  Key{"tls_dir", Kind::kPath},
+                                  Key{"etcd_prefix", Kind::kText},
+                                  Key{"etcd_tls_dir", Kind::kPath},
+                                  Key{"metrics", Kind::kText},
+                                  Key{"link", Kind::kText},
+                                  Key{"rc_links", Kind::kNumber},
+                                  Key{"quotas", Kind::kTexts},
+                                  Key{"traffic_class", Kind::kNumber},
+                                  Key{"service_level", Kind::kNumber},
+                                  Key{"pkey", Kind::kNumber},
+                                  Key{"relaxed_ordering", Kind::kText}};
 
 absl::StatusOr<Setting> ReadSetting(const Entry& entry, Kind kind) {
   const bool list = kind == Kind::kTexts || kind == Kind::kNumbers;

@@ -95,7 +95,7 @@ class ObjectReader {
   static absl::Status FoldDestination(Declaration& object) {
     Address address;
     if (object.values.contains("gid")) {
-      RDMAD_ASSIGN_OR_RETURN(address, ParseAddress(object.Text("gid")));
+      RDMAD_ASSIGN_OR_RETURN(address, ParseLabelledAddress(object.Text("gid")));
     } else if (!object.values.contains("lid")) {
       return absl::InvalidArgumentError(
           "the destination is missing; add `gid`, or on InfiniBand `lid`");

@@ -65,7 +65,7 @@ absl::StatusOr<NamedAddress> ReadEntryTable(const Entry& item) {
       RDMAD_RETURN_IF_ERROR(field.Locate(ValidateName("entry name", text)));
       entry.name = text;
     } else {
-      RDMAD_ASSIGN_OR_RETURN(entry.address, field.Locate(ParseAddress(text)));
+      RDMAD_ASSIGN_OR_RETURN(entry.address, field.Locate(ParseLabelledAddress(text)));
     }
   }
   return entry;
@@ -106,7 +106,7 @@ absl::StatusOr<Value> ReadValue(const Entry& field, const Attribute& attribute) 
   }
   RDMAD_ASSIGN_OR_RETURN(const std::string text, field.Text());
   if (type == kAddress) {
-    RDMAD_ASSIGN_OR_RETURN(const Address address, field.Locate(ParseAddress(text)));
+    RDMAD_ASSIGN_OR_RETURN(const Address address, field.Locate(ParseLabelledAddress(text)));
     RDMAD_RETURN_IF_ERROR(field.Locate(ValidatePort(address)));
     return Value(DestinationText(address));
   }

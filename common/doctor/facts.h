@@ -57,6 +57,8 @@ struct Network {
   std::map<std::string, Interface> interfaces;
   std::vector<device::InterfaceAddress> addresses;
   std::vector<GidEntry> source_rules;  // The subnets that `ip rule` routes by source.
+  // By address: the interface that its packets for its own subnet leave by, if that is another.
+  std::map<std::string, std::string> wrong_exits;
   std::optional<NeighbourTable> ipv4_neighbours;
   std::optional<NeighbourTable> ipv6_neighbours;
 };
@@ -80,7 +82,14 @@ struct Certificate {
 
 struct Engine {
   int cpu = 0;
-  int core = 0;  // The first CPU of its core.
+  int core = 0;                   // The first CPU of its core.
+  std::vector<int> allowed_cpus;  // Where it may run now; empty if it is not running.
+};
+
+// The tightest quota of the process's cgroup and of those above it.
+struct CpuQuota {
+  double cpus = 0;
+  uint64_t throttled_periods = 0;
 };
 
 // What only a running daemon knows.
@@ -112,6 +121,7 @@ struct Facts {
   std::optional<bool> kernel_has_rxe;
   bool has_providers = false;
   Memlock memlock;
+  std::optional<CpuQuota> cpu_quota;
   std::optional<uint64_t> rmem_max;
   Network network;
 };

@@ -10,7 +10,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "common/doctor/adapter_models.h"
 #include "common/doctor/network.h"
 #include "common/os/cpus.h"
 #include "common/tls/files.h"
@@ -43,24 +45,44 @@ std::optional<Value> ReadFirst(const Path& file) {
 }
 
 // Empty if the PCI function is not known to do RDMA.
-std::string RdmaModule(const Path& function) {
+std::string ModuleOf(const Path& function) {
   const auto id = [&](const char* file) {
-    return ReadFirst<std::string>(function / file).value_or("");
+    uint32_t value = 0;
+    std::ifstream(function / file) >> std::hex >> value;
+    return value;
   };
-  const auto is_one_of = [&](const std::set<std::string>& models) {
-    return models.contains(id("device"));
-  };
-  const std::string kind = id("class");
-  if (!kind.starts_with("0x02") && !kind.starts_with("0x0c06")) return "";
-  const std::string vendor = id("vendor");
-  if (vendor == "0x15b3") return is_one_of({"0x1003", "0x1004", "0x1007"}) ? "mlx4_ib" : "mlx5_ib";
-  if (vendor == "0x8086" && is_one_of({"0x1591", "0x1592", "0x1593", "0x1599", "0x159b"})) {
-    return "irdma";
+  const uint32_t kind = id("class");
+  const bool network = kind >> 16 == 0x02 || kind >> 8 == 0x0c06;
+  return network ? RdmaModule(id("vendor"), id("device")) : "";
+}
+
+std::optional<CpuQuota> ReadQuotaOf(const Path& cgroup) {
+  // Version 2 has both numbers in one file, and "max" for no quota; version 1 has -1 for that.
+  double quota = ReadFirst<double>(cgroup / "cpu.cfs_quota_us").value_or(0);
+  double period = ReadFirst<double>(cgroup / "cpu.cfs_period_us").value_or(0);
+  std::ifstream(cgroup / "cpu.max") >> quota >> period;
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  CpuQuota found{quota / period};
+  std::ifstream statistics(cgroup / "cpu.stat");
+  for (std::string word; statistics >> word;) {
+    if (word == "nr_throttled") statistics >> found.throttled_periods;
   }
-  if (vendor == "0x14e4" && is_one_of({"0x16d6", "0x16d7", "0x1750", "0x1751", "0x1760"})) {
-    return "bnxt_re";
+  return found;
+}
+
+std::optional<CpuQuota> ReadCpuQuota() {
+  std::optional<CpuQuota> tightest;
+  std::ifstream memberships("/proc/self/cgroup");
+  for (std::string line; std::getline(memberships, line);) {
+    // As in "0::/system.slice/rdmad.service", or in version 1 "4:cpu,cpuacct:/pod".
+    const std::vector<std::string> parts = absl::StrSplit(line, absl::MaxSplits(':', 2));
+    for (Path group = parts.back();; group = group.parent_path()) {
+      const auto quota = ReadQuotaOf(Path("/sys/fs/cgroup") / parts.at(1) / group.relative_path());
+      if (quota && (!tightest || quota->cpus < tightest->cpus)) tightest = quota;
+      if (!group.has_relative_path()) break;
+    }
   }
-  return "";
+  return tightest;
 }
 
 std::optional<bool> KernelHasRxe(const std::string& release) {
@@ -112,13 +134,14 @@ Facts GatherHost() {
   // Beside a working adapter, a function with no RDMA device is usually the other leg of a bond.
   if (facts.adapters.empty()) {
     for (const Path& function : Children("/sys/bus/pci/devices")) {
-      const std::string module = RdmaModule(function);
+      const std::string module = ModuleOf(function);
       if (!module.empty()) facts.bare_adapters.push_back({function.filename(), module});
     }
     facts.kernel_has_rxe = KernelHasRxe(facts.kernel);
   }
   facts.has_providers = !Children("/etc/libibverbs.d").empty();
   facts.memlock = ReadMemlock();
+  facts.cpu_quota = ReadCpuQuota();
   facts.rmem_max = ReadFirst<uint64_t>("/proc/sys/net/core/rmem_max");
   facts.network = GatherNetwork();
   return facts;
@@ -137,6 +160,12 @@ Port DescribeVerbsPort(const std::string& device, uint32_t number) {
   port.near_cpus = os::CpusOfNumaNode(port.numa_node);
   for (const char* name : {"symbol_error", "port_rcv_errors", "port_xmit_discards"}) {
     if (const auto count = ReadFirst<uint64_t>(counters / name)) port.errors[name] = *count;
+  }
+  // RoCE drivers count missing buffers and retransmissions here, each under its own names.
+  for (const char* name : {"out_of_buffer", "packet_seq_err", "local_ack_timeout_err",
+                           "to_retransmits", "res_oos_drop_count", "rx_drops"}) {
+    if (const auto count = ReadFirst<uint64_t>(counters.parent_path() / "hw_counters" / name))
+      port.errors[name] = *count;
   }
   return port;
 }

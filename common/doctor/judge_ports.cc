@@ -53,9 +53,9 @@ class PortJudge {
       JudgeObstacle();
       return About("port").Skip("it cannot be opened, so its state, GID and MTU are unknown");
     }
-    About("device").Pass(port_.hardware ? absl::StrCat("hardware, ", port_.driver, ", firmware ",
-                                                       port_.firmware, ", with UD")
-                                        : KindOf(port_) + ", which says nothing of hardware");
+    About("device").Pass(
+        port_.hardware ? absl::StrCat("hardware, ", port_.driver, ", firmware ", port_.firmware)
+                       : KindOf(port_) + ", which says nothing of hardware");
     const GidChoice choice = ChooseGid(port_.state.gids, {.netdev = port_.netdev});
     const std::string netdev = choice.chosen.ok() ? choice.chosen->netdev : port_.netdev;
     JudgeState(netdev);
@@ -143,9 +143,9 @@ class PortJudge {
     std::erase_if(risen, [](const auto& counter) { return counter.second == 0; });
     if (risen.empty()) return;
     About("port_errors")
-        .Warn(
-            absl::StrJoin(risen, ", ", absl::PairFormatter(" ")),
-            "if they still rise: errors mean a bad cable or transceiver, and discards congestion");
+        .Warn(absl::StrJoin(risen, ", ", absl::PairFormatter(" ")),
+              "if they still rise: errors mean a bad cable or transceiver, and the others "
+              "congestion or loss, which --traffic-class may avoid");
   }
 
   void JudgeMtu(const GidEntry& source) const {
@@ -212,6 +212,12 @@ class PortJudge {
       remedies.push_back(absl::StrCat("add `ip rule add from ", ToIpString(source.gid),
                                       " table N`, with the subnet's route over ", source.netdev,
                                       " in table N"));
+    } else if (const auto exit = facts_.network.wrong_exits.find(ToIpString(source.gid));
+               exit != facts_.network.wrong_exits.end()) {
+      remedies.push_back(absl::StrCat("put the subnet's route over ", source.netdev,
+                                      " in the table of the rule for ", exit->first,
+                                      ", whose packets now leave by ", exit->second,
+                                      " (a link that goes down empties its table)"));
     }
     const std::string found =
         absl::StrCat(source.netdev, " shares its subnet with ", absl::StrJoin(others, ", "));

@@ -124,6 +124,12 @@ void JudgeEngines(const Facts& facts, v1::DoctorReport& report) {
   std::map<int, int> cpu_by_core;
   std::vector<int> cpus;
   for (const Engine& engine : facts.engines) {
+    if (!engine.allowed_cpus.empty() && engine.allowed_cpus != std::vector{engine.cpu}) {
+      return check.Warn(absl::StrCat("the engine that was pinned to CPU ", engine.cpu,
+                                     " now runs on CPU ", absl::StrJoin(engine.allowed_cpus, ","),
+                                     ", since its cpuset or affinity has changed"),
+                        "give the daemon CPUs of its own, and restart it");
+    }
     const auto [first, added] = cpu_by_core.emplace(engine.core, engine.cpu);
     if (!added) {
       return check.Warn(
@@ -137,6 +143,19 @@ void JudgeEngines(const Facts& facts, v1::DoctorReport& report) {
   }
 }
 
+void JudgeCpuQuota(const Facts& facts, v1::DoctorReport& report) {
+  if (!facts.daemon || !facts.cpu_quota) return;
+  const auto [cpus, throttled] = *facts.cpu_quota;
+  const Check check(report, "cpu_quota");
+  const std::string found = absl::StrCat("the daemon's cgroup has a CPU quota of ", cpus,
+                                         " CPUs, and has been throttled ", throttled, " times");
+  if (throttled == 0 && cpus > static_cast<double>(facts.engines.size())) return check.Pass(found);
+  check.Warn(found + "; all traffic stops each time",
+             absl::StrCat(
+                 "remove the CPU limit (cpu.max, CPUQuota= or a pod's limits.cpu), or raise it to ",
+                 facts.engines.size() + 1));
+}
+
 }  // namespace
 
 void JudgeResources(const Facts& facts, v1::DoctorReport& report) {
@@ -145,6 +164,7 @@ void JudgeResources(const Facts& facts, v1::DoctorReport& report) {
   JudgeNeighbours(facts, /*ipv4=*/false, report);
   JudgeSocketBuffer(facts, report);
   JudgeEngines(facts, report);
+  JudgeCpuQuota(facts, report);
 }
 
 }  // namespace rdmad::doctor

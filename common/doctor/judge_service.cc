@@ -31,6 +31,8 @@ constexpr Symptom kSymptoms[] = {
     {"drop_stray_connection", "something other than rdmad connects to the soft device's TCP port"},
     {"tcp_unreachable", "large messages take UDP and are slower; open the device's TCP port too"},
     {"packets_lost", "find the path that loses them with `rdmactl mesh`"},
+    {"failovers", "a pair of ports has stopped passing packets; the daemon's log names it"},
+    {"paths_narrowed", "a switch port's MTU is below the hosts'; the daemon's log names the path"},
     {"peer_timeouts", "a peer died or cannot be reached; find it with `rdmactl mesh`"},
     {"queue_resets", "the device halted a queue pair; see `rdmactl events` and `dmesg`"},
     {"ring_violations", "a client corrupted its rings; the daemon's log names it"},

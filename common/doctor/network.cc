@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "common/base/status.h"
-#include "dataplane/device/netlink.h"
+#include "dataplane/device/kernel_routes.h"
 
 namespace rdmad::doctor {
 namespace {
@@ -20,13 +20,6 @@ using Attributes = Netlink::Attributes;
 
 std::string AsName(std::string_view bytes) {
   return std::string(bytes.substr(0, bytes.find('\0')));
-}
-
-template <typename Header, typename Visit>
-absl::Status Dump(int request, int answer, Visit visit) {
-  RDMAD_ASSIGN_OR_RETURN(Netlink netlink, Netlink::Open());
-  RDMAD_RETURN_IF_ERROR(Netlink::ToStatus(netlink.RequestAll<Header>(request)));
-  return Netlink::ToStatus(netlink.Receive<Header>(answer, visit));
 }
 
 // The kernel goes by the greater of the two.
@@ -40,13 +33,11 @@ int ArpSetting(const std::string& netdev, const std::string& name) {
 }
 
 std::string InterfaceName(std::string_view index) {
-  std::array<char, IF_NAMESIZE> name{};
-  if (!index.empty()) if_indextoname(Netlink::As<uint32_t>(index), name.data());
-  return name.data();
+  return index.empty() ? "" : Netlink::InterfaceName(Netlink::As<uint32_t>(index));
 }
 
 absl::Status ReadInterfaces(Network& network) {
-  return Dump<ifinfomsg>(
+  return Netlink::Dump<ifinfomsg>(
       RTM_GETLINK, RTM_NEWLINK, [&](const ifinfomsg& link, Attributes attributes) {
         const std::string name = AsName(attributes[IFLA_IFNAME]);
         const bool lower_is_ours = !attributes.contains(IFLA_LINK_NETNSID);
@@ -64,7 +55,7 @@ absl::Status ReadInterfaces(Network& network) {
 }
 
 absl::Status ReadNeighbourTables(Network& network) {
-  return Dump<ndtmsg>(
+  return Netlink::Dump<ndtmsg>(
       RTM_GETNEIGHTBL, RTM_NEWNEIGHTBL, [&](const ndtmsg& table, Attributes attributes) {
         if (!attributes.contains(NDTA_THRESH3)) return;  // One interface's parameters.
         const NeighbourTable read{
@@ -77,20 +68,39 @@ absl::Status ReadNeighbourTables(Network& network) {
 }
 
 absl::Status ReadSourceRules(Network& network) {
-  return Dump<fib_rule_hdr>(
+  return Netlink::Dump<fib_rule_hdr>(
       RTM_GETRULE, RTM_NEWRULE, [&](const fib_rule_hdr& rule, Attributes attributes) {
         if (rule.src_len == 0 || rule.action != FR_ACT_TO_TBL) return;
-        const Gid source = Netlink::As<Gid>(attributes[FRA_SRC]);
         network.source_rules.push_back(
-            {.gid = rule.family == AF_INET ? Gid::FromIpv4(source.bytes.data()) : source,
-             .prefix_length = rule.src_len});
+            {.gid = Netlink::AsGid(attributes[FRA_SRC]), .prefix_length = rule.src_len});
       });
+}
+
+// A rule does nothing once its table is empty, as it is after its interface has been down.
+absl::Status FindWrongExits(Network& network) {
+  RDMAD_ASSIGN_OR_RETURN(const auto routes, device::KernelRoutes::Open());
+  for (const device::InterfaceAddress& address : network.addresses) {
+    const int host_bits = (address.gid.IsIpv4() ? 32 : 128) - address.prefix_length;
+    // Any neighbour will do, but an address of our own has a local route.
+    for (int flip = 1; flip < 1 << std::min(host_bits, 4); ++flip) {
+      Gid neighbour = address.gid;
+      neighbour.bytes.back() ^= flip;
+      const std::optional<RouteTable::Answer> route = routes->Find(neighbour, address.gid);
+      if (!route || route->netdev.empty() || route->netdev == "lo") continue;
+      if (route->netdev != address.netdev)
+        network.wrong_exits[ToIpString(address.gid)] = route->netdev;
+      if (route->netdev != address.netdev || flip >= 3)
+        break;  // One of those may be a broadcast address.
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ReadNetwork(Network& network) {
   RDMAD_ASSIGN_OR_RETURN(network.addresses, device::ListInterfaceAddresses());
   RDMAD_RETURN_IF_ERROR(ReadInterfaces(network));
   ReadSourceRules(network).IgnoreError();  // A kernel without policy routing has none.
+  if (!network.source_rules.empty()) RDMAD_RETURN_IF_ERROR(FindWrongExits(network));
   return ReadNeighbourTables(network);
 }
 

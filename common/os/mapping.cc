@@ -1,7 +1,12 @@
 #include "common/os/mapping.h"
 
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
@@ -28,6 +33,15 @@ absl::StatusOr<SharedMemory> SharedMemory::Create(const char* label, size_t byte
   }
   RDMAD_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Create(file, std::min(bytes, mapped_bytes)));
   return SharedMemory{std::move(file), std::move(mapping)};
+}
+
+void PlaceForDevice(std::span<std::byte> memory, int numa_node) {
+  madvise(memory.data(), memory.size(), MADV_HUGEPAGE);
+  constexpr int kMaxNodes = 1024;
+  if (numa_node < 0 || numa_node >= kMaxNodes) return;
+  std::array<uint64_t, kMaxNodes / 64> nodes{};
+  nodes[numa_node / 64] = uint64_t{1} << numa_node % 64;
+  syscall(SYS_mbind, memory.data(), memory.size(), MPOL_PREFERRED, nodes.data(), kMaxNodes + 1, 0);
 }
 
 }  // namespace rdmad::os

@@ -43,4 +43,8 @@ struct SharedMemory {
   Mapping mapping;
 };
 
+// For memory that is about to be pinned. Pages that it has yet to get come from that NUMA node, if
+// it is not negative, and are huge if the host allows that. These are wishes, so nothing can fail.
+void PlaceForDevice(std::span<std::byte> memory, int numa_node);
+
 }  // namespace rdmad::os

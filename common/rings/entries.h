@@ -99,6 +99,7 @@ enum class Cause : uint8_t {
   kTimedOut = 12,       // Nothing moved for `detail` milliseconds.
   kOverloaded = 13,     // The engine has reached its limit of peers.
   kCancelled = 14,
+  kDaemonPaused = 15,  // Our own daemon did not run for `detail` milliseconds.
 };
 
 struct alignas(64) Completion {

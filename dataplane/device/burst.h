@@ -103,8 +103,8 @@ class QueuePair {
 
   // UD only. A worker thread, once the queue pair has halted; the engine posts nothing meanwhile,
   // but goes on polling. Discards all posted work, with or without completions, and makes the queue
-  // pair ready again, under the same number unless its device has been reopened. Then Stop and
-  // Start it.
+  // pair ready again, under a new number if it had to be made anew. Then Stop and Start it. After
+  // a failure it may be called again.
   virtual absl::Status Reset() = 0;
 };
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,16 @@ namespace rdmad::device {
 
 // Which kinds of queue pair a port is opened for. kAuto takes all that it has.
 enum class LinkMode : uint8_t { kAuto, kUd, kRc };
+
+// What an operator can set for all ports.
+struct Options {
+  LinkMode link = LinkMode::kAuto;
+  // Unset: these follow the port's own settings.
+  std::optional<uint8_t> traffic_class;
+  std::optional<uint16_t> pkey;
+  uint8_t service_level = 0;
+  bool relaxed_ordering = false;  // PCIe writes to registered memory may overtake each other.
+};
 
 // What never changes while a device is open.
 struct Info {
@@ -37,7 +48,8 @@ struct Info {
   bool rc_over_tcp = false;  // Its RC reaches only others that say so too.
   // These two are EFA's ways. Every send must be signalled, and speaks for itself alone.
   bool unordered_sends = false;
-  bool hides_senders = false;  // A receive has neither a GRH nor a LID.
+  bool hides_senders = false;    // A receive has neither a GRH nor a LID.
+  bool garbles_qpn_top = false;  // Only the low 16 bits of a receive's source QPN are right.
 
   bool can_answer_datagrams() const { return has_ud && !hides_senders; }
 };
@@ -48,6 +60,9 @@ struct PortState {
   uint16_t lid = 0;
   uint16_t pkey = kDefaultPkey;
   GidTable gids;
+  uint32_t speed_mbps = 0;  // 0 if unknown.
+  uint16_t pkey_index = 0;
+  std::string mac;  // Only where the kernel, and not an address handle, finds the neighbours.
 
   friend bool operator==(const PortState&, const PortState&) = default;
 };
@@ -75,6 +90,7 @@ struct Connection {
   // These two are for a device that must find the other end and know it for the right one.
   uint64_t secret = 0;  // The same at both ends.
   bool other_end_has_connected = false;
+  bool narrow = false;  // `mtu` is below our port's own.
 };
 
 class ProtectionDomain {

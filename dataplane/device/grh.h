@@ -26,6 +26,12 @@ inline bool IsIpv4(const uint8_t* grh) noexcept {
   return grh[kGrhIpv4Offset] == 0x45 && HasGoodIpv4Header(grh);
 }
 
+// Whether a switch has set both ECN bits. Only RoCE v2, which is UDP, has them.
+inline bool HasCongestionMark(const uint8_t* grh, bool ipv4) noexcept {
+  constexpr uint8_t kUdp = 17;
+  return ipv4 ? (grh[kGrhIpv4Offset + 1] & 3) == 3 : (grh[1] & 0x30) == 0x30 && grh[6] == kUdp;
+}
+
 // Whether ParseGrh gives the same for `grh` as for a `known` one that is IPv4, or that is not.
 inline bool SameIpv4Addresses(const uint8_t* grh, const uint8_t* known) noexcept {
   return std::memcmp(grh + 32, known + 32, 8) == 0 && IsIpv4(grh);

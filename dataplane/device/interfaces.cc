@@ -1,41 +1,59 @@
 #include "dataplane/device/interfaces.h"
 
-#include <ifaddrs.h>
-#include <netinet/in.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
 
-#include <bit>
-#include <cerrno>
-#include <cstring>
-#include <memory>
+#include "common/base/status.h"
+#include "common/os/descriptor.h"
+#include "dataplane/device/netlink.h"
 
 namespace rdmad::device {
+namespace {
+
+Tenure TenureOf(const ifaddrmsg& address, bool has_peer) {
+  const bool ipv4 = address.ifa_family == AF_INET;
+  if ((address.ifa_flags & IFA_F_DEPRECATED) != 0) return Tenure::kDeprecated;
+  // One bit has both meanings.
+  if ((address.ifa_flags & IFA_F_SECONDARY) != 0)
+    return ipv4 ? Tenure::kFloating : Tenure::kTemporary;
+  if (address.ifa_prefixlen == (ipv4 ? 32 : 128) && !has_peer) return Tenure::kFloating;
+  return (address.ifa_flags & IFA_F_PERMANENT) != 0 ? Tenure::kPermanent : Tenure::kLeased;
+}
+
+}  // namespace
 
 absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses() {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return absl::ErrnoToStatus(errno, "cannot list the IP addresses");
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
-
   std::vector<InterfaceAddress> addresses;
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr || entry->ifa_netmask == nullptr) continue;
-    // An IPv4 address may carry a label, "eth0:1", in place of its interface's name.
-    InterfaceAddress address{.netdev = {entry->ifa_name, std::strcspn(entry->ifa_name, ":")}};
-    if (entry->ifa_addr->sa_family == AF_INET) {
-      const in_addr& ip = reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)->sin_addr;
-      const in_addr& mask = reinterpret_cast<const sockaddr_in*>(entry->ifa_netmask)->sin_addr;
-      address.gid = Gid::FromIpv4(reinterpret_cast<const uint8_t*>(&ip));
-      address.prefix_length = std::popcount(mask.s_addr);
-    } else if (entry->ifa_addr->sa_family == AF_INET6) {
-      const in6_addr& ip = reinterpret_cast<const sockaddr_in6*>(entry->ifa_addr)->sin6_addr;
-      const in6_addr& mask = reinterpret_cast<const sockaddr_in6*>(entry->ifa_netmask)->sin6_addr;
-      std::memcpy(address.gid.bytes.data(), &ip, sizeof ip);
-      for (const uint8_t byte : mask.s6_addr) address.prefix_length += std::popcount(byte);
-    } else {
-      continue;
+  std::map<uint32_t, std::string> names;
+  const auto add = [&](const ifaddrmsg& address, Netlink::Attributes attributes) {
+    if ((address.ifa_family != AF_INET && address.ifa_family != AF_INET6) ||
+        (address.ifa_flags & (IFA_F_TENTATIVE | IFA_F_DADFAILED)) != 0) {
+      return;
     }
-    addresses.push_back(std::move(address));
-  }
+    // On a point-to-point link, IFA_ADDRESS is the other end's.
+    const std::string_view own =
+        attributes[attributes.contains(IFA_LOCAL) ? IFA_LOCAL : IFA_ADDRESS];
+    std::string& name = names[address.ifa_index];
+    if (name.empty()) name = Netlink::InterfaceName(address.ifa_index);
+    addresses.push_back({name, Netlink::AsGid(own), address.ifa_prefixlen,
+                         TenureOf(address, own != attributes[IFA_ADDRESS])});
+  };
+  RDMAD_RETURN_IF_ERROR(Netlink::Dump<ifaddrmsg>(RTM_GETADDR, RTM_NEWADDR, add));
   return addresses;
+}
+
+// Not from sysfs, which may be that of another network namespace.
+uint32_t InterfaceSpeedMbps(const std::string& netdev) {
+  const os::Descriptor handle(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  ethtool_cmd settings{.cmd = ETHTOOL_GSET};
+  ifreq request{};
+  netdev.copy(request.ifr_name, IFNAMSIZ - 1);
+  request.ifr_data = reinterpret_cast<char*>(&settings);
+  if (ioctl(handle.get(), SIOCETHTOOL, &request) != 0) return 0;
+  const uint32_t speed = ethtool_cmd_speed(&settings);
+  return speed == static_cast<uint32_t>(SPEED_UNKNOWN) ? 0 : speed;
 }
 
 }  // namespace rdmad::device

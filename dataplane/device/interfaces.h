@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/address/gid.h"
+#include "common/address/gid_choice.h"
 
 namespace rdmad::device {
 
@@ -13,8 +13,13 @@ struct InterfaceAddress {
   std::string netdev;
   Gid gid;
   int prefix_length = 0;  // In bits of the address's own family.
+  Tenure tenure = Tenure::kPermanent;
 };
 
+// It leaves out those that the kernel is still checking for duplicates, or has found to be such.
 absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses();
+
+// 0 if the interface does not say.
+uint32_t InterfaceSpeedMbps(const std::string& netdev);
 
 }  // namespace rdmad::device

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "common/address/gid.h"
 
 namespace rdmad::device {
 
@@ -18,8 +19,12 @@ class Netlink {
  public:
   using Attributes = std::map<int, std::string_view>;
 
-  // With a `group`, such as RTNLGRP_NEIGH, it also hears of changes, and Receive never waits.
-  static absl::StatusOr<Netlink> Open(int group = RTNLGRP_NONE);
+  // With `groups`, such as RTNLGRP_NEIGH, it also hears of changes, and Receive never waits.
+  static absl::StatusOr<Netlink> Open(std::initializer_list<int> groups = {});
+
+  int descriptor() const { return nl_socket_get_fd(socket_.get()); }
+  // Throws away the changes that it has heard of.
+  void Drain();
 
   // Reads an attribute. What `bytes` lacks is zero.
   template <typename Value>
@@ -29,12 +34,35 @@ class Netlink {
     return value;
   }
   static Attributes Parse(std::string_view bytes);
+  // An IP address in an attribute, and the other way round. The second points into `gid`.
+  static Gid AsGid(std::string_view bytes);
+  static std::string_view BytesOf(const Gid& gid);
+  // Empty if there is no such interface.
+  static std::string InterfaceName(uint32_t index);
 
-  // These two give a negative error number of libnl's if they fail.
+  // Reads a whole table, as Receive does.
+  template <typename Header, typename Visit>
+  static absl::Status Dump(int request, int answer, Visit visit) {
+    absl::StatusOr<Netlink> netlink = Open();
+    if (!netlink.ok()) return netlink.status();
+    const int sent = netlink->RequestAll<Header>(request);
+    return ToStatus(sent < 0 ? sent : netlink->Receive<Header>(answer, visit));
+  }
+
+  // These three give a negative error number of libnl's if they fail.
   template <typename Header>
   int RequestAll(int type) {
     Header all{};
     return nl_send_simple(socket_.get(), type, NLM_F_DUMP, &all, sizeof all);
+  }
+  template <typename Header>
+  int Request(int type, int flags, Header header, const Attributes& attributes) {
+    const std::unique_ptr<nl_msg, decltype(&nlmsg_free)> message(nlmsg_alloc_simple(type, flags),
+                                                                 nlmsg_free);
+    nlmsg_append(message.get(), &header, sizeof header, NLMSG_ALIGNTO);
+    for (const auto& [key, bytes] : attributes)
+      nla_put(message.get(), key, static_cast<int>(bytes.size()), bytes.data());
+    return nl_send_auto(socket_.get(), message.get());
   }
   // Calls `visit` with the header and the attributes of each message of that type.
   template <typename Header, typename Visit>

@@ -193,8 +193,18 @@ absl::Status Loop::SetPort(size_t port, PortSpec spec) {
     RDMAD_RETURN_IF_ERROR(alarm_.poller.Add(spec.channel->descriptor(), port));
     ports_.emplace_back();
   }
-  ports_[port].spec = std::move(spec);
-  if (messenger_ != nullptr) messenger_->RefreshMtus();
+  const PortSpec before = std::exchange(ports_[port].spec, std::move(spec));
+  if (messenger_ == nullptr) return absl::OkStatus();
+  const PortSpec& now = ports_[port].spec;
+  messenger_->RefreshMtus();
+  if (!now.usable) {
+    messenger_->rc().CloseOn(port);
+  } else if (before.channel == nullptr || !before.usable) {
+    messenger_->rc().RetireAll();  // Their successors can have a rail there.
+  }
+  // Any packet makes the kernel look for its neighbour again, which tells that one of our new MAC.
+  if (before.channel != nullptr && before.mac != now.mac)
+    messenger_->transport().OnMoved(TransportNow());
   return absl::OkStatus();
 }
 
@@ -290,12 +300,10 @@ void Loop::FinishReset(uint64_t handle, bool succeeded) {
 
 void Loop::AddMessagePort(MessagePortSpec spec) {
   if (messenger_ == nullptr) {
-    messenger_ = std::make_unique<Messenger>(
-        context_, ports_,
-        transport::Config{.receive_queue = spec.queue != nullptr
-                                               ? spec.receive_depth
-                                               : transport::Config().receive_queue},
-        *spec.secrets);
+    transport::Config config;
+    if (spec.queue != nullptr) config.receive_queue = spec.receive_depth;
+    if (ports_[spec.port].spec.hardware) config.SuitHardware();
+    messenger_ = std::make_unique<Messenger>(context_, ports_, config, *spec.secrets);
   }
   Port& port = ports_[spec.port];
   messenger_->AddPort(context_, port, std::move(spec));

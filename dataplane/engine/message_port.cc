@@ -4,11 +4,13 @@
 #include <cstring>
 
 #include "dataplane/device/grh.h"
+#include "dataplane/transport/wire.h"
 
 namespace rdmad::engine {
 namespace {
 
 constexpr size_t kLocalPackets = 16;  // Few enough to stay in the processor's cache.
+constexpr size_t kQpnTopOffset = offsetof(transport::wire::Header, qpn_top);
 
 }  // namespace
 
@@ -98,6 +100,7 @@ void MessagePort::SendPacket(const MessageLink& link, uint8_t path, size_t bytes
   std::byte* packet = Slot((sends_posted_ - first_slot_send_) & (spec_.send_depth - 1));
   if (prefix_bytes_ != 0) [[unlikely]]
     std::memcpy(packet, &self_.gid, sizeof self_.gid);
+  packet[prefix_bytes_ + kQpnTopOffset] = static_cast<std::byte>(self_.qpn >> 16);
   batch_.push_back({.id = 2 * sends_posted_,
                     .data = packet,
                     .length = static_cast<uint32_t>(prefix_bytes_ + bytes),
@@ -147,6 +150,7 @@ size_t MessagePort::PollDevice() noexcept {
 void MessagePort::Deliver(const device::Completion& completion, transport::Time now) noexcept {
   transport::Host from{
       .qpn = completion.source_qpn, .lid = completion.source_lid, .port = self_.port};
+  bool marked = false;
   if (completion.grh != nullptr) {
     const device::GrhAddresses addresses = device::ParseGrh(completion.grh);
     if (addresses.destination != spec_.address.gid && !port_.spec.Has(addresses.destination))
@@ -154,12 +158,17 @@ void MessagePort::Deliver(const device::Completion& completion, transport::Time 
       return context_.counters.Add(Counter::kDropWrongDestination);
     }
     from.gid = addresses.source.bytes;
+    marked = device::HasCongestionMark(completion.grh, addresses.source.IsIpv4());
   }
   const std::byte* packet =
       Slot(spec_.send_depth + (receives_retired_ & (spec_.receive_depth - 1)));
   if (prefix_bytes_ != 0) [[unlikely]]
     std::memcpy(&from.gid, packet, sizeof from.gid);
   const uint32_t bytes = completion.length - std::min(completion.length, prefix_bytes_);
+  if (port_.spec.garbles_qpn_top) [[unlikely]]
+    from.qpn = (from.qpn & 0xffff) | std::to_integer<uint32_t>(packet[kQpnTopOffset]) << 16;
+  if (marked) [[unlikely]]
+    return transport_.ReceiveMarked(from, {packet + prefix_bytes_, bytes}, now);
   transport_.Receive(from, {packet + prefix_bytes_, bytes}, now);
 }
 

@@ -45,6 +45,10 @@ class MessagePort final {
   // As in transport::Network. Packets leave at Flush.
   void WantLink(transport::LinkId id, const transport::Host& host);
   void OnSilence(transport::LinkId id) { spec_.events->LinkSilent(spec_.handle, id); }
+  void OnFailover(transport::LinkId id) { spec_.events->LinkFailedOver(spec_.handle, id); }
+  void OnNarrowPath(transport::LinkId id, uint32_t mtu) {
+    spec_.events->LinkNarrow(spec_.handle, id, mtu);
+  }
   void CloseLink(transport::LinkId id, LinkHandles handles);
   // Drops them once the sends that may name them have completed.
   void Retire(LinkHandles handles);

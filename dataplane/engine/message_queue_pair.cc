@@ -38,6 +38,8 @@ void SetFailure(rings::Completion& completion, transport::Result result) {
       return set(device::kGeneralError, rings::Cause::kUnreachable);
     case transport::Result::kOverloaded:
       return set(device::kGeneralError, rings::Cause::kOverloaded);
+    case transport::Result::kPaused:
+      return set(device::kGeneralError, rings::Cause::kDaemonPaused);
     case transport::Result::kCancelled:
       return set(device::kFlushed, rings::Cause::kCancelled);
   }

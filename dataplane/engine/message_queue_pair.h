@@ -71,6 +71,9 @@ class MessageQueuePair final : public QueuePair, private transport::Client {
                   uint32_t detail = 0) noexcept;
   template <typename Fill>
   void Push(rings::Opcode opcode, uint64_t user_data, Fill&& fill) noexcept;
+  std::span<const transport::Host> HostsOf(uint64_t incarnation) override {
+    return peers().HostsOf(incarnation);
+  }
   void OnPeerLost(uint64_t id, transport::Result result) noexcept;
   void RetireQuietly() noexcept;
 

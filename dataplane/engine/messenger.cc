@@ -22,8 +22,10 @@ std::vector<std::shared_ptr<const void>> Messenger::Detach() {
 
 size_t Messenger::RunTransport() noexcept {
   const transport::Time now = TransportNow();
-  for (; !new_links_.empty(); new_links_.pop_back()) {
-    transport_.SetLinkPaths(new_links_.back().first, new_links_.back().second);
+  while (!new_links_.empty()) {
+    const auto [link, paths] = new_links_.back();
+    new_links_.pop_back();  // First, since a stream that fails over can add another.
+    transport_.SetLinkPaths(link, paths, now);
   }
   const size_t sent = transport_.Poll(now);
   for (const auto& port : ports_) port->Flush(now);
@@ -61,11 +63,21 @@ void Messenger::OnSilence(transport::LinkId id) {
   if (!link.local && !link.over_rc) link.port->OnSilence(id);
 }
 
+void Messenger::OnFailover(transport::LinkId id) {
+  const MessageLink& link = LinkOf(id);
+  if (!link.local && !link.over_rc) link.port->OnFailover(id);
+}
+
+void Messenger::OnNarrowPath(transport::LinkId id, uint32_t mtu) {
+  const MessageLink& link = LinkOf(id);
+  if (!link.local && !link.over_rc) link.port->OnNarrowPath(id, mtu);
+}
+
 void Messenger::SetLink(transport::LinkId link, LinkHandles handles) {
   const auto found = links_.find(link);
   if (found == links_.end()) return;
   found->second.port->Retire(std::exchange(found->second.handles, std::move(handles)));
-  transport_.SetLinkPaths(link, found->second.handles.size());
+  transport_.SetLinkPaths(link, found->second.handles.size(), TransportNow());
 }
 
 void Messenger::CloseLink(transport::LinkId id) {

@@ -45,6 +45,8 @@ class Messenger final : private transport::Network {
  private:
   uint32_t OpenLink(transport::LinkId id, const transport::Host& host) override;
   void OnSilence(transport::LinkId id) override;
+  void OnFailover(transport::LinkId id) override;
+  void OnNarrowPath(transport::LinkId id, uint32_t mtu) override;
   void CloseLink(transport::LinkId id) override;
   std::span<std::byte> NextPacket(transport::LinkId id) override;
   void SendPacket(transport::LinkId id, uint8_t path, size_t bytes) override;

@@ -39,6 +39,7 @@ void PeerTable::Add(const PeerSpec& spec) {
   }
   if (address.qkey == kTransportQkey) {
     by_incarnation_[address.incarnation] = spec.id;
+    if (!spec.hosts.empty()) hosts_[address.incarnation] = spec.hosts;
     return;
   }
   by_gid_[{address.gid, address.qpn}] = spec.id;
@@ -49,6 +50,7 @@ void PeerTable::Add(const PeerSpec& spec) {
 void PeerTable::Remove(uint64_t id) {
   Peer* peer = Find(id);
   if (peer == nullptr) return;
+  hosts_.erase(peer->incarnation);
   EraseIfMapsTo(by_incarnation_, peer->incarnation, id);
   EraseIfMapsTo(by_gid_, {peer->gid, peer->qpn}, id);
   EraseIfMapsTo(by_lid_, {peer->lid, peer->qpn}, id);

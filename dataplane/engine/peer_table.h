@@ -94,6 +94,11 @@ class PeerTable {
     return found->second;
   }
 
+  std::span<const transport::Host> HostsOf(uint64_t incarnation) const noexcept {
+    const auto found = hosts_.find(incarnation);
+    return found != hosts_.end() ? found->second : std::span<const transport::Host>();
+  }
+
   // The device has finished a send on `path`.
   void Release(Path* path) noexcept {
     if (--path->in_flight == 0 && path->abandoned) [[unlikely]]
@@ -113,6 +118,7 @@ class PeerTable {
   absl::flat_hash_map<GidKey, uint64_t> by_gid_;
   absl::flat_hash_map<LidKey, uint64_t> by_lid_;
   absl::flat_hash_map<uint64_t, uint64_t> by_incarnation_;  // Message endpoints, and only here.
+  absl::flat_hash_map<uint64_t, std::vector<transport::Host>> hosts_;  // Of those with several.
   std::pair<GidKey, uint64_t> last_{};  // Datagrams come in runs from one sender.
   absl::flat_hash_map<Path*, std::unique_ptr<Path>> abandoned_;
   WaitList waiters_;

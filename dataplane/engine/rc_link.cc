@@ -12,6 +12,9 @@ using Start = transport::RcTransfers::Start;
 constexpr uint32_t kMinPieceBytes = 256 << 10;
 constexpr uint32_t kMaxPieceBytes = 1 << 20;
 constexpr int kQueuePairBits = 8;  // A piece's id is its transfer's slot, above its queue pair.
+// The id of a rail's trial is this, above the rail.
+constexpr uint64_t kTrialSlot = 1 << 20;
+constexpr transport::Time kBetweenTrials = std::chrono::seconds(10);
 constexpr transport::Time kLongestTurn = std::chrono::seconds(1);
 
 // Reported when the fault is seen here, and not by the device.
@@ -28,9 +31,63 @@ RcLink::RcLink(Owner owner, RcLinkSpec spec, std::deque<Port>& ports, transport:
     for (const auto& queue : rail.queue_pairs) queue->Start();
   }
   active_.reserve(2 * kQueuePairReceives * queue_pairs());
+  if (std::ranges::count(spec_.rails, 0U, &RcRailSpec::speed) != 0) {
+    for (RcRailSpec& rail : spec_.rails) rail.speed = 1;
+  }
+  TryRails();
   if (spec_.packets.queue == nullptr) return;
   awaits_greeting_ = spec_.accepted;
   if (!packets_.emplace(std::move(spec_.packets)).Start()) Close(kRefusedWork);
+}
+
+// A further rail is granted only once an empty send has crossed it, from the end that connected
+// last.
+void RcLink::TryRails() noexcept {
+  for (size_t rail = 1; rail < rails(); ++rail) {
+    if (!spec_.rails[rail].connected) continue;
+    device::QueuePair& queue = *spec_.rails[rail].queue_pairs.front();
+    const uint64_t id = kTrialSlot << kQueuePairBits | rail;
+    if (spec_.accepted) {
+      const device::ReceiveRequest receive{.id = id};
+      queue.PostReceives({&receive, 1});
+    } else {
+      const device::SendRequest send{.id = id, .signalled = true};
+      queue.PostSends({&send, 1});
+      ++queue_pairs_[rail].sends;
+    }
+  }
+}
+
+bool RcLink::ShouldRetryRails(transport::Time now) const noexcept {
+  // A link that carries the transport's packets too is not worth the gap.
+  return std::cmp_less(std::popcount(proven_rails_), rails()) && !packets_ &&
+         now - usable_at_ >= kBetweenTrials;
+}
+
+RcLink::Spread RcLink::SpreadOf(uint64_t queue_pairs) const noexcept {
+  Spread spread;
+  for (uint64_t rest = queue_pairs; rest != 0; rest &= rest - 1) {
+    const size_t rail = std::countr_zero(rest) % rails();
+    if (spread.pieces[rail]++ == 0) spread.total_speed += spec_.rails[rail].speed;
+  }
+  return spread;
+}
+
+void RcLink::Choose(uint32_t rail_bits, uint64_t stream, int wanted,
+                    uint64_t& chosen) const noexcept {
+  int missing = wanted - std::popcount(chosen);
+  for (uint32_t receives = 0; receives < kQueuePairReceives; ++receives) {
+    for (size_t qp = 0; qp < queue_pairs(); ++qp) {
+      if (missing == 0) return;
+      const QueuePairUse& state = queue_pairs_[qp];
+      if (state.receives != receives || (receives != 0 && state.stream != stream) ||
+          (rail_bits >> qp % rails() & 1) == 0 || (chosen >> qp & 1) != 0) {
+        continue;
+      }
+      chosen |= uint64_t{1} << qp;
+      --missing;
+    }
+  }
 }
 
 bool RcLink::Carries(const transport::TransferId& id) const noexcept {
@@ -41,23 +98,27 @@ bool RcLink::Carries(const transport::TransferId& id) const noexcept {
 Start RcLink::Receive(size_t rails, transport::Transfer& transfer,
                       transport::RcTarget& rc_target) noexcept {
   if (closed_ || retiring_) return Start::kNoLink;
-  const uint32_t wanted = std::max(transfer.bytes / kMinPieceBytes, 1U);
-  uint32_t pieces = 0;
-  rc_target = {spec_.id, 0};
-  // The least busy first.
-  for (uint32_t receives = 0; receives < kQueuePairReceives; ++receives) {
-    for (size_t qp = 0; qp < queue_pairs() && pieces < wanted; ++qp) {
-      const QueuePairUse& state = queue_pairs_[qp];
-      if (qp % this->rails() >= rails || state.receives != receives ||
-          (receives != 0 && state.stream != transfer.id.stream)) {
-        continue;
-      }
-      rc_target.queue_pairs |= uint64_t{1} << qp;
-      ++pieces;
-    }
+  const uint32_t usable = proven_rails_ & ((1U << rails) - 1);
+  uint32_t top_speed = 0;
+  uint32_t fastest = 0;
+  for (size_t rail = 0; rail < rails; ++rail) {
+    const uint32_t speed = spec_.rails[rail].speed;
+    if ((usable >> rail & 1) == 0 || speed < top_speed) continue;
+    fastest = (std::exchange(top_speed, speed) == speed ? fastest : 0) | 1U << rail;
   }
-  if (pieces == 0) return Start::kBusy;
-  transfer.bytes = std::min(transfer.bytes, pieces * kMaxPieceBytes);
+  rc_target = {spec_.id, 0};
+  // With a fastest rail among them, slower ones can only shorten the transfer.
+  Choose(fastest, transfer.id.stream, 1, rc_target.queue_pairs);
+  if (rc_target.queue_pairs == 0) return Start::kBusy;
+  Choose(usable, transfer.id.stream, std::max<int>(transfer.bytes / kMinPieceBytes, 1),
+         rc_target.queue_pairs);
+  const Spread spread = SpreadOf(rc_target.queue_pairs);
+  for (size_t rail = 0; rail < rails; ++rail) {
+    if (spread.pieces[rail] == 0) continue;
+    transfer.bytes =
+        std::min<uint64_t>(transfer.bytes, spread.total_speed * spread.pieces[rail] *
+                                               kMaxPieceBytes / spec_.rails[rail].speed);
+  }
   return Post(rc_target.queue_pairs, transfer) ? Start::kStarted : Start::kNoLink;
 }
 
@@ -67,7 +128,8 @@ bool RcLink::Send(uint64_t queue_pairs, const transport::Transfer& transfer) noe
   bool possible = queue_pairs >> this->queue_pairs() == 0 && transfer.bytes >= pieces &&
                   transfer.bytes <= pieces * kMaxPieceBytes;
   for (uint64_t rest = queue_pairs; possible && rest != 0; rest &= rest - 1) {
-    possible = queue_pairs_[std::countr_zero(rest)].sends < kQueuePairSends;
+    const size_t qp = std::countr_zero(rest);
+    possible = queue_pairs_[qp].sends < kQueuePairSends && spec_.rails[qp % rails()].connected;
   }
   if (possible && Post(queue_pairs, transfer)) return true;
   Close();  // Receives wait at the other end, and nothing else takes them back.
@@ -76,16 +138,22 @@ bool RcLink::Send(uint64_t queue_pairs, const transport::Transfer& transfer) noe
 
 // Once this gives true the transfer is active, even if the device has refused a piece.
 bool RcLink::Post(uint64_t queue_pairs, const transport::Transfer& transfer) noexcept {
-  Active active{transfer.id, static_cast<uint32_t>(std::popcount(queue_pairs)), queue_pairs,
-                transfer.bytes};
+  Active active{.id = transfer.id,
+                .pieces = static_cast<uint32_t>(std::popcount(queue_pairs)),
+                .last_queue_pair = static_cast<size_t>(63 - std::countl_zero(queue_pairs)),
+                .remainder = transfer.bytes};
+  const Spread spread = SpreadOf(queue_pairs);
   std::array<uint32_t, kMaxRails> keys{};
-  for (uint64_t rest = queue_pairs; rest != 0; rest &= rest - 1) {
-    const size_t rail = std::countr_zero(rest) % rails();
-    if (active.registrations[rail] != nullptr) continue;
+  for (size_t rail = 0; rail < rails(); ++rail) {
+    const uint32_t pieces = spread.pieces[rail];
+    if (pieces == 0) continue;
     const RcKey* key = owner_.context.regions.FindRcKey(transfer.region, port_of(rail));
     if (key == nullptr || key->registration == nullptr) return false;
     keys[rail] = key->key;
     active.registrations[rail] = key->registration;
+    active.piece_bytes[rail] =
+        uint64_t{transfer.bytes} * spec_.rails[rail].speed / (spread.total_speed * pieces);
+    active.remainder -= active.piece_bytes[rail] * pieces;
   }
   const size_t slot = std::ranges::find(active_, 0U, &Active::pieces) - active_.begin();
   if (slot == active_.size()) active_.emplace_back();
@@ -95,7 +163,7 @@ bool RcLink::Post(uint64_t queue_pairs, const transport::Transfer& transfer) noe
   std::byte* next = transfer.data;
   for (uint64_t rest = queue_pairs; rest != 0; rest &= rest - 1) {
     const size_t qp = std::countr_zero(rest);
-    const uint32_t bytes = active_[slot].BytesOn(qp);
+    const uint32_t bytes = BytesOn(active_[slot], qp);
     std::byte* const data = std::exchange(next, next + bytes);
     const uint64_t id = slot << kQueuePairBits | qp;
     const uint32_t key = keys[qp % rails()];
@@ -177,6 +245,12 @@ size_t RcLink::PollDevice() noexcept {
 }
 
 void RcLink::OnCompletion(const device::Completion& completion, transport::Time now) noexcept {
+  if (completion.id >> kQueuePairBits == kTrialSlot) [[unlikely]] {
+    const size_t rail = completion.id & ((1 << kQueuePairBits) - 1);
+    if (completion.status == device::kSuccess) proven_rails_ |= 1U << rail;
+    if (!spec_.accepted) --queue_pairs_[rail].sends;
+    return;
+  }
   if (completion.status != device::kSuccess) return Close(completion);
   if ((completion.id & RcPackets::kSendBit) != 0) return packets_->OnSent(completion.id);
   if ((completion.id & RcPackets::kReceiveBit) == 0) return OnPiece(completion, now);
@@ -191,7 +265,7 @@ void RcLink::OnPiece(const device::Completion& completion, transport::Time now) 
   QueuePairUse& qp = queue_pairs_[index];
   if (active.id.sending) {
     --qp.sends;
-  } else if (completion.length == active.BytesOn(index) && completion.has_immediate &&
+  } else if (completion.length == BytesOn(active, index) && completion.has_immediate &&
              completion.immediate == active.id.grant) {
     --qp.receives;
     owner_.context.counters.Add(Counter::kRcBytesReceived, completion.length);

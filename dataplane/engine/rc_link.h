@@ -13,8 +13,8 @@
 namespace rdmad::engine {
 
 // The RC queue pairs between this engine and one other. A transfer is cut into pieces, one for each
-// of its queue pairs. Any fault closes the whole link for good, so a stale send can never meet a
-// newer receive. Engine thread only.
+// of its queue pairs, and each rail's share follows its speed. Any fault closes the whole link for
+// good, so a stale send can never meet a newer receive. Engine thread only.
 class RcLink {
  public:
   // What a link needs of its owner.
@@ -56,6 +56,9 @@ class RcLink {
   // A turn starts when both ends can use the link, and is longer for one that was slow to make.
   bool HadItsTurn(transport::Time now, transport::Time shortest) const noexcept;
 
+  // One of its rails has never carried anything, and may have healed by now.
+  bool ShouldRetryRails(transport::Time now) const noexcept;
+
   // It takes no more receives, and closes when its transfers have ended.
   void Retire() noexcept;
   void Close(std::optional<device::Completion> failure = std::nullopt) noexcept;
@@ -81,17 +84,24 @@ class RcLink {
   struct Active {
     transport::TransferId id;
     uint32_t pieces = 0;  // Outstanding; 0 if the slot is free.
-    uint64_t queue_pairs = 0;
-    uint32_t bytes = 0;
+    std::array<uint32_t, kMaxRails> piece_bytes{};
+    size_t last_queue_pair = 0;  // Its piece takes the remainder too.
+    uint32_t remainder = 0;
     std::array<std::shared_ptr<void>, kMaxRails> registrations;
-
-    // The last piece takes the remainder.
-    uint32_t BytesOn(size_t qp) const noexcept {
-      const uint32_t count = std::popcount(queue_pairs);
-      return bytes / count + (queue_pairs >> qp == 1 ? bytes % count : 0);
-    }
+  };
+  // How a set of queue pairs is spread over the rails.
+  struct Spread {
+    std::array<uint32_t, kMaxRails> pieces{};
+    uint64_t total_speed = 0;
   };
 
+  Spread SpreadOf(uint64_t queue_pairs) const noexcept;
+  uint32_t BytesOn(const Active& active, size_t qp) const noexcept {
+    return active.piece_bytes[qp % rails()] + (qp == active.last_queue_pair ? active.remainder : 0);
+  }
+  // Adds to `chosen` the least busy queue pairs of these rails, until it has `wanted`.
+  void Choose(uint32_t rail_bits, uint64_t stream, int wanted, uint64_t& chosen) const noexcept;
+  void TryRails() noexcept;
   size_t queue_pairs() const noexcept { return rails() * kQueuePairsPerRail; }
   bool Post(uint64_t queue_pairs, const transport::Transfer& transfer) noexcept;
   void OnCompletion(const device::Completion& completion, transport::Time now) noexcept;
@@ -107,6 +117,7 @@ class RcLink {
   WaitingPackets waiting_;
   std::array<QueuePairUse, kMaxQueuePairsPerLink> queue_pairs_{};
   std::vector<Active> active_;
+  uint32_t proven_rails_ = 1;  // A bit for each. The first has carried the set-up.
   size_t transfers_ = 0;
   transport::Time usable_at_;
   transport::Time used_at_;

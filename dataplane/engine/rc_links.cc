@@ -67,6 +67,18 @@ void RcLinks::CloseAll() {
   for (const auto& [handle, link] : links_) link->Close();
 }
 
+void RcLinks::CloseOn(size_t port) {
+  for (const auto& [handle, link] : links_) {
+    for (size_t rail = 0; rail < link->rails(); ++rail) {
+      if (link->port_of(rail) == port) link->Close();
+    }
+  }
+}
+
+void RcLinks::RetireAll() {
+  for (const auto& [handle, link] : links_) link->Retire();
+}
+
 void RcLinks::Forget(uint64_t handle) {
   const auto node = links_.extract(handle);
   if (node.empty()) return;
@@ -83,7 +95,8 @@ void RcLinks::Trim(uint16_t port, Time idle, size_t room, Time shortest_turn) {
   for (const auto& [handle, link] : links_) {
     if (link->host().port != port) continue;
     const Time unused = now - link->used_at();
-    if (unused >= idle || (link->awaits_greeting() && unused >= kLongestWaitForGreeting)) {
+    if (unused >= idle || (link->awaits_greeting() && unused >= kLongestWaitForGreeting) ||
+        link->ShouldRetryRails(now)) {
       link->Retire();
     }
     if (link->closed() || link->retiring()) {

@@ -28,6 +28,9 @@ class RcLinks final : public transport::RcTransfers {
   // Closes the port's links that have been unused for `idle`. Then it sees to it that `room` are on
   // their way out, taking the least recently used of those that have had their turn.
   void Trim(uint16_t port, transport::Time idle, size_t room, transport::Time shortest_turn);
+  // Closes the links that have a rail on that port.
+  void CloseOn(size_t port);
+  void RetireAll();
   // A device may still touch memory of a transfer that has been cancelled.
   bool draining() const;
   size_t size() const { return links_.size(); }

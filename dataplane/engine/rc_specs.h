@@ -32,6 +32,8 @@ struct RcRailSpec {
   size_t port = 0;
   std::shared_ptr<device::CompletionQueue> completions;
   std::array<std::shared_ptr<device::QueuePair>, kQueuePairsPerRail> queue_pairs;
+  uint32_t speed = 0;     // The slower end's, in any unit; 0 if unknown.
+  bool connected = true;  // False: it only keeps the two ends' rails in step.
 };
 
 // For the transport's packets, where one end has no UD. It uses the first rail's completion queue.

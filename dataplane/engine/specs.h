@@ -28,6 +28,10 @@ struct PortSpec {
   bool unordered_sends = false;  // As in device::Info.
   bool hides_senders = false;
   bool rc_over_tcp = false;
+  bool garbles_qpn_top = false;
+  bool hardware = false;
+  bool usable = true;
+  std::string mac;  // As in device::PortState.
 
   bool Has(const Gid& gid) const { return std::find(gids.begin(), gids.end(), gid) != gids.end(); }
 };
@@ -83,6 +87,9 @@ class MessagePortEvents {
   virtual void LinkWanted(uint64_t port, transport::LinkId link, const Address& peer) = 0;
   // Its address handles may be out of date; it takes Loop::SetLink again.
   virtual void LinkSilent(uint64_t /*port*/, transport::LinkId /*link*/) {}
+  // As in transport::Network.
+  virtual void LinkFailedOver(uint64_t /*port*/, transport::LinkId /*link*/) {}
+  virtual void LinkNarrow(uint64_t /*port*/, transport::LinkId /*link*/, uint32_t /*mtu*/) {}
   virtual void LinkClosed(uint64_t port, transport::LinkId link) = 0;
   // Reset the device's queue pair, then call Loop::FinishReset.
   virtual void PortHalted(uint64_t port) = 0;
@@ -114,8 +121,9 @@ struct PeerSpec {
   Address address;
   uint16_t port = 0;  // Ours, for messages to it.
   bool reachable = true;
-  bool moved = false;  // The id is known already, at another address.
+  bool moved = false;  // The id is known already, with other addresses.
   std::string name;
+  std::vector<transport::Host> hosts;  // As in transport::Client::HostsOf.
 };
 
 // How to reach a peer.

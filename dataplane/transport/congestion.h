@@ -32,17 +32,14 @@ class RoundTrip {
   }
 
   // How long silence can last before it means a loss.
-  Time timeout() const { return std::max(smoothed_ + 4 * variation_, kMinTimeout); }
+  Time timeout(Time least) const { return std::max(smoothed_ + 4 * variation_, least); }
   // How long a packet can be outstanding once a later one has been acknowledged.
   Time reorder_limit() const { return std::max(smoothed_, latest_) * 5 / 4 + variation_; }
   Time least() const { return least_; }
   Time least_ever() const { return least_ever_; }
-  bool queueing() const { return !first_ && smoothed_ > 2 * least_ + kHarmlessQueue; }
+  bool queueing(Time harmless) const { return !first_ && smoothed_ > 2 * least_ + harmless; }
 
  private:
-  static constexpr Time kMinTimeout = std::chrono::milliseconds(1);
-  static constexpr Time kHarmlessQueue = std::chrono::microseconds(500);
-
   bool first_ = true;
   Time smoothed_ = std::chrono::milliseconds(10);
   Time variation_ = std::chrono::milliseconds(5);
@@ -106,7 +103,8 @@ class QueueShares {
 };
 
 // How many packets a link may have in flight. A loss halves it only when there are other signs of
-// congestion, a queue or many losses; a stray one, from a bad cable, takes an eighth.
+// congestion, a queue or many losses; a stray one, from a bad cable, takes an eighth. Congestion
+// marks cut it in proportion to the share of packets that have them, as in DCTCP.
 class CongestionWindow {
  public:
   uint32_t packets() const { return static_cast<uint32_t>(packets_); }
@@ -115,17 +113,27 @@ class CongestionWindow {
 
   // It can fill the path twice over, which is how it finds more bandwidth, and its share of the
   // receiver's queue.
-  void SetLimit(uint32_t path_packets, uint64_t queue_share) {
+  void SetLimit(uint32_t path_packets, uint32_t queue_share) {
     limit_ =
         std::min<double>(2.0 * path_packets + std::max<double>(queue_share, kLeastShare), kMax);
   }
 
-  void OnAcked(bool queueing) {
-    loss_rate_ -= loss_rate_ * kLossWeight;
-    const bool congested = queueing || loss_rate_ > kHeavyLoss;
+  void OnAcked(uint32_t count, bool queueing) {
+    loss_rate_ -= loss_rate_ * std::min(count * kLossWeight, 1.0);
+    const bool congested = queueing || loss_rate_ > kHeavyLoss || mark_rate_ > kFewMarks;
     const double growth = congested ? 0.5 : std::max(4.0, packets_ / 48);  // In each round trip.
-    packets_ = std::min(packets_ + (starting_ && !queueing ? 1 : growth / packets_), limit_);
+    packets_ =
+        std::min(packets_ + count * (starting_ && !queueing ? 1 : growth / packets_), limit_);
   }
+
+  // A round trip has ended, in which so many packets were marked.
+  void OnRound(uint32_t marks) {
+    const double share = std::min(1.0, marks / packets_);
+    // The first marks of a link that is still doubling its window call for a full cut.
+    mark_rate_ = starting_ && marks != 0 ? 1 : mark_rate_ + (share - mark_rate_) * kMarkWeight;
+    if (marks != 0) Cut(1 - mark_rate_ / 2);
+  }
+  bool remembers_marks() const { return mark_rate_ > kFewMarks; }
 
   // `fresh`: the packet was sent after the last cut, so one burst of losses makes one cut.
   void OnLost(bool fresh, bool queueing) {
@@ -140,6 +148,8 @@ class CongestionWindow {
   static constexpr double kLeastShare = 8;
   static constexpr double kLossWeight = 1.0 / 256;
   static constexpr double kHeavyLoss = 0.12;
+  static constexpr double kMarkWeight = 1.0 / 16;
+  static constexpr double kFewMarks = 1.0 / 64;
 
   void Cut(double factor) {
     starting_ = false;
@@ -149,6 +159,7 @@ class CongestionWindow {
   double packets_ = 16;
   double limit_ = packets_;
   double loss_rate_ = 0;
+  double mark_rate_ = 0;
   bool starting_ = true;
 };
 

@@ -102,6 +102,9 @@ struct Core {
   void WakeAt(Time time) { next_timer = std::min(next_timer, time); }
   Time sweep_interval() const { return config.timeout / 20; }
 
+  // A stream whose questions get no answer for so long tries the other pairs of ports.
+  Time failover_patience() const { return config.timeout / 200; }
+
   // Null at the owner's limit.
   Link* LinkTo(const Host& host, Owner owner);
   void RemoveLink(Link& link);
@@ -123,7 +126,8 @@ struct Core {
   uint64_t opens_sent = 0;
   ReplayFilter opens_received;
   Statistics statistics;
-  Time now{};  // Of the present call of Receive or Poll; stale in any other.
+  Time now{};          // Of the present call of Receive or Poll; stale in any other.
+  uint32_t marks = 0;  // 1 while a packet with a congestion mark is being read.
 
   FlowPool flows;
   Stash stash;
@@ -146,6 +150,7 @@ struct Core {
   Timers timed_senders;
   Time next_timer = kNever;
   Time next_sweep = kNever;
+  Time swept_at = kNever;  // kNever if nothing was left, so that no sweep was due.
   bool has_moved = false;
   // Until then, others may not know of the move, and our new address may be their name for another.
   Time settles_at = Time::min();

@@ -3,7 +3,8 @@
 namespace rdmad::transport {
 namespace {
 
-// Anybody can make us owe a Reset, and so need a link. Together they count as one more owner.
+// Anybody can make us owe a Reset or an EchoReply, and so need a link. Together they count as one
+// more owner.
 constexpr Owner kStrangers = UINT32_MAX;
 
 // Frames find their link through a ticket or the link's name rather than by the packet's source,
@@ -21,6 +22,7 @@ class Dispatcher {
       if (!reader_.Get(type)) return false;
       if (type == Type::kChunk) return Read<wire::Chunk>();
       if (type == Type::kSignal) return ReadSignal();
+      if (type == Type::kEcho) return Read<wire::Echo>();
       if (!ReadFrame(type)) return false;
     } while (!reader_.rest().empty());
     if (answering_ != nullptr) answering_->Acknowledge(header_);
@@ -44,6 +46,8 @@ class Dispatcher {
         return Read<wire::Reset>();
       case wire::Type::kClose:
         return Read<wire::Close>();
+      case wire::Type::kEchoReply:
+        return Read<wire::EchoReply>();
       default:
         return false;
     }
@@ -115,9 +119,23 @@ class Dispatcher {
     return stream;
   }
 
+  Link* LinkNamed(uint32_t name) {
+    Link* link = core_.links.At(name & ((1U << Core::kLinkSlotBits) - 1));
+    return link != nullptr && link->name() == name ? link : nullptr;
+  }
+
   void On(const wire::Ack& ack) {
-    Link* link = core_.links.At(ack.link & ((1U << Core::kLinkSlotBits) - 1));
-    if (link != nullptr && link->name() == ack.link) link->OnAck(ack);
+    if (Link* link = LinkNamed(ack.link)) link->OnAck(ack);
+  }
+
+  void On(const wire::Echo& echo) {
+    if (echo.destination != 0 && !core_.endpoints.contains(echo.destination)) return;
+    Reply({wire::Type::kEchoReply, echo.token,
+           sizeof header_ + wire::kFrameBytes<wire::Echo> + reader_.rest().size()});
+  }
+
+  void On(const wire::EchoReply& reply) {
+    if (Link* link = LinkNamed(static_cast<uint32_t>(reply.token))) link->OnEchoReply(reply);
   }
 
   void On(const wire::Open& open, std::string_view name) {
@@ -186,16 +204,22 @@ class Dispatcher {
     if (stream->OnChunk(frame, reader_.rest())) stream->link().Acknowledge(header_);
   }
 
+  // A sender asks at once on each path that it moves to, and again until it hears from us.
   void Answer(Receiver& stream) {
+    stream.MoveTo(from_);
     stream.OnPacket(header_, from_);
     stream.Report();
   }
 
   void Reset(Ticket sender, Ticket receiver) {
-    Link* link = core_.now >= core_.settles_at ? core_.LinkTo(from_, kStrangers) : nullptr;
+    if (core_.now >= core_.settles_at) Reply({wire::Type::kReset, receiver, sender});
+  }
+
+  void Reply(const Control& control) {
+    Link* link = core_.LinkTo(from_, kStrangers);
     if (link == nullptr) return;
     link->OnPacket(header_);
-    link->Queue({wire::Type::kReset, receiver, sender});
+    link->Queue(control);
   }
 
   Core& core_;

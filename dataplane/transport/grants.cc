@@ -208,14 +208,16 @@ void Grants::Withdraw() {
   awaits_ = Awaits::kSender;
 }
 
+void Grants::CancelTransfers() {
+  for (const Window& window : windows_) {
+    if (window.over_rc()) core_.rc->Cancel(TransferOf(window.grant.name));
+  }
+}
+
 void Grants::Sweep() {
   const Time still = core_.now - moved_at_;
   // A device shows no progress within a transfer, so this must allow for a whole window.
-  for (const Window& window : windows_) {
-    if (window.over_rc() && still >= core_.config.timeout / 2) {
-      core_.rc->Cancel(TransferOf(window.grant.name));
-    }
-  }
+  if (still >= core_.config.timeout / 2) CancelTransfers();
   if (std::ranges::none_of(windows_, &Window::in_chunks) ||
       still < core_.sweep_interval() * (1 << stalls_)) {
     return;

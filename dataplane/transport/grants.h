@@ -39,7 +39,9 @@ class Grants {
 
   // Takes back the windows that come in chunks, until the sender speaks again.
   void Withdraw();
-  // Does so, or cancels the transfers, if nothing has moved for long.
+  // Their windows are granted again once they have ended.
+  void CancelTransfers();
+  // Withdraws, or cancels the transfers, if nothing has moved for long.
   void Sweep();
   // Before it is destroyed. Gives the grants whose transfers have yet to end.
   std::vector<uint32_t> Cancel();

@@ -1,6 +1,7 @@
 #include "dataplane/transport/link.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "dataplane/transport/core.h"
 
@@ -10,8 +11,9 @@ namespace {
 // One path may be this much slower than another, through the queues of its switches.
 constexpr Time kPathSkew = std::chrono::microseconds(100);
 constexpr uint32_t kPacketsPerStreamTurn = 15;
-// Anybody can make us owe a Reset.
-constexpr uint32_t kMaxQueuedResets = 1024;
+constexpr uint32_t kSmallEchoBytes = sizeof(wire::Header) + wire::kFrameBytes<wire::Echo>;
+// Anybody can make us owe a Reset or an EchoReply.
+constexpr uint32_t kMaxQueuedReplies = 1024;
 
 uint8_t RcFlag(const RcTransfers* rc, const Host& host) {
   if (rc == nullptr || !rc->Serves(host)) return 0;
@@ -36,7 +38,8 @@ Link::Link(Ticket ticket, Core& core, const Host& host, Owner creator)
       sent_(core.FirstNumber()),
       oldest_in_flight_(sent_.tail()),
       acked_end_(sent_.tail()),
-      recovery_end_(sent_.tail()) {
+      recovery_end_(sent_.tail()),
+      round_end_(sent_.tail()) {
   acked_end_by_path_.fill(sent_.tail());
 }
 
@@ -46,14 +49,69 @@ void Link::SetPaths(uint8_t count) {
 }
 
 void Link::Queue(const Control& control) {
-  if (control.type == wire::Type::kReset && controls_.size() >= kMaxQueuedResets) return;
+  const bool reply = control.type == wire::Type::kReset || control.type == wire::Type::kEchoReply;
+  if (reply && controls_.size() >= kMaxQueuedReplies) return;
   controls_.Push(control);
   MarkReady();
 }
 
 void Link::Signal(std::span<const std::byte> signal) {
-  signal_.assign(signal.begin(), signal.end());
+  std::vector<std::byte> frame(sizeof(wire::Type) + signal.size());
+  wire::Writer writer(frame.data());
+  writer.Put(wire::Type::kSignal);
+  writer.Bytes(signal.data(), signal.size());
+  QueueAlone(std::move(frame));
+}
+
+// It replaces one of its kind, so that few can wait.
+void Link::QueueAlone(std::vector<std::byte> frame) {
+  std::erase_if(alone_, [&](const auto& older) {
+    return older.front() == frame.front() && older.size() == frame.size();
+  });
+  alone_.push_back(std::move(frame));
   MarkReady();
+}
+
+void Link::QueueEcho(uint64_t destination, uint32_t packet_bytes) {
+  if (echo_token_ == 0) echo_token_ = core_.Random() << 32 | name_;
+  std::vector<std::byte> frame(packet_bytes - sizeof(wire::Header));
+  wire::Writer(frame.data()).PutFrame(wire::Echo{echo_token_, destination});
+  QueueAlone(std::move(frame));
+}
+
+void Link::Echo(uint64_t destination) {
+  if (core_.now - echo_sent_at_ < core_.failover_patience()) return;
+  if (echoed_at_ < echo_sent_at_) echoes_ = 0;
+  echo_sent_at_ = core_.now;
+  ++echo_path_;
+  QueueEcho(destination, kSmallEchoBytes);
+}
+
+void Link::QueueMtuRound() {
+  ++echo_path_;
+  for (uint32_t bytes = mtu_search_.suspect(); bytes > kMinMtu; bytes = std::bit_floor(bytes - 1))
+    QueueEcho(0, bytes);
+  QueueEcho(0, kMinMtu);
+}
+
+void Link::OnEchoReply(const wire::EchoReply& reply) {
+  if (reply.token != echo_token_ || reply.bytes > own_mtu_) return;
+  if (reply.bytes == kSmallEchoBytes) {
+    ++echoes_;
+    echoed_at_ = core_.now;
+    failed_ = false;
+    return core_.WakeAt(core_.now);  // For the streams that wait to fail over.
+  }
+  if (mtu_search_.OnReply(reply.bytes)) return QueueMtuRound();
+  if (const std::optional<uint32_t> found = mtu_search_.TakeResult()) {
+    SetOwnMtu(path_mtu_ = *found);
+    ++core_.statistics.paths_narrowed;
+    core_.network.OnNarrowPath(ticket_, *found);
+  }
+}
+
+void Link::MarkFailed() {
+  if (!std::exchange(failed_, true)) core_.network.OnFailover(ticket_);
 }
 
 void Link::Wake(Owner owner, Ticket stream) {
@@ -82,7 +140,7 @@ size_t Link::Transmit(size_t budget) {
   ready_ = false;
   used_at_ = kNever;
   size_t count = 0;
-  while (acks_.due() || !controls_.empty() || !signal_.empty() ||
+  while (acks_.due() || !controls_.empty() || !alone_.empty() ||
          (!senders_.empty() && WindowOpen())) {
     const std::span<std::byte> packet =
         count < budget ? core_.network.NextPacket(ticket_) : std::span<std::byte>();
@@ -100,19 +158,25 @@ bool Link::SendOne(std::byte* packet) {
   wire::Header header{.flags = rc_flag_, .link = name_};
   if (core_.has_moved) header.flags |= wire::Header::kMoved;
   writer.Put(header);
-  if (signal_.empty()) [[likely]] {
+  if (alone_.empty()) [[likely]] {
     WriteFrames(writer, header);
   } else {
-    header.path = reply_path_ % paths_.count();
-    writer.Put(wire::Type::kSignal);
-    writer.Bytes(signal_.data(), signal_.size());
-    signal_ = {};
+    WriteAlone(writer, header);
   }
   if (writer.size() == sizeof header) return false;
   writer.Patch(0, header);
   core_.network.SendPacket(ticket_, header.path, writer.size());
   ++core_.statistics.packets_sent;
   return true;
+}
+
+[[gnu::noinline]] void Link::WriteAlone(wire::Writer& writer, wire::Header& header) {
+  const std::vector<std::byte> frame = std::move(alone_.front());
+  alone_.erase(alone_.begin());
+  const bool echo = static_cast<wire::Type>(frame.front()) == wire::Type::kEcho;
+  header.path = (echo ? echo_path_ : reply_path_) % paths_.count();
+  // The MTU may have fallen since it was queued.
+  if (sizeof header + frame.size() <= own_mtu_) writer.Bytes(frame.data(), frame.size());
 }
 
 void Link::WriteFrames(wire::Writer& writer, wire::Header& header) {
@@ -130,6 +194,7 @@ void Link::WriteControls(wire::Writer& writer, uint32_t room) {
   if (acks_.due() || (acks_.owed() && !controls_.empty())) {
     wire::Ack ack = acks_.Take();
     ack.queue_share = core_.queue_shares.share();
+    ack.marks = std::exchange(marks_, 0);
     writer.PutFrame(ack);
   }
   while (!controls_.empty()) {
@@ -144,6 +209,8 @@ void Link::WriteControl(const Control& control, wire::Writer& writer) {
     writer.PutFrame(wire::Reset{control.theirs, control.own});
   } else if (control.type == wire::Type::kClose) {
     writer.PutFrame(wire::Close{control.theirs});
+  } else if (control.type == wire::Type::kEchoReply) {
+    writer.PutFrame(wire::EchoReply{control.own, control.theirs});
   } else if (control.type == wire::Type::kStatus) {
     Receiver* stream = core_.receivers.Find(control.own);
     if (stream != nullptr && &stream->link() == this) stream->WriteStatus(writer);
@@ -169,7 +236,8 @@ bool Link::WritePayload(wire::Writer& writer, wire::Header& header) {
     header.flags |= wire::Header::kAckNow;
     since_ack_request_ = 0;
   }
-  sent_.Push({first_payload, payloads_.tail(), core_.now, header.path, true, ack_now});
+  sent_.Push({first_payload, payloads_.tail(), core_.now, static_cast<uint16_t>(writer.size()),
+              header.path, true, ack_now});
   paths_.OnSent(core_.now);
   if (!std::exchange(timed_, true)) core_.timed_links.tickets.push_back(ticket_);
   core_.WakeAt(Deadline());
@@ -214,6 +282,7 @@ void Link::OnPacket(const wire::Header& header) {
 
 void Link::Acknowledge(const wire::Header& header) {
   core_.queue_shares.OnPacket(queue_use_, core_.now);
+  marks_ += core_.marks;
   acks_.OnPacket(header);
   if (acks_.due()) MarkReady();
 }
@@ -230,7 +299,6 @@ void Link::OnAck(const wire::Ack& ack) {
     silences_ = 0;
     quiet_since_ = acked_at_ = core_.now;
   }
-  const bool queueing = round_trip_.queueing();
   const uint32_t in_flight_before = in_flight_;
   window_.SetLimit(capacity_.packets(), ack.queue_share);
   uint32_t number = ack.largest - (wire::kAckSpan - 1);
@@ -242,13 +310,25 @@ void Link::OnAck(const wire::Ack& ack) {
     --in_flight_;
     if (Before(acked_end_by_path_[sent.path], number + 1))
       acked_end_by_path_[sent.path] = number + 1;
-    window_.OnAcked(queueing);
+    mtu_search_.OnDelivered(sent.bytes);
     paths_.OnAcked(sent.path);
     ForEachStream(sent, [](Sender& stream, const Payload&) { stream.OnProgress(); });
   }
-  capacity_.OnAcked(in_flight_before - in_flight_, round_trip_.least_ever(), core_.now);
+  const uint32_t acked = in_flight_before - in_flight_;
+  window_.OnAcked(acked, round_trip_.queueing(core_.config.harmless_delay));
+  capacity_.OnAcked(acked, round_trip_.least_ever(), core_.now);
+  if (ack.marks != 0 || round_marks_ != 0 || window_.remembers_marks()) [[unlikely]]
+    CountMarks(ack);
   DetectLosses(&ack);
   core_.WakeAt(Deadline());
+}
+
+void Link::CountMarks(const wire::Ack& ack) {
+  core_.statistics.congestion_marks += ack.marks;
+  round_marks_ += ack.marks;
+  if (round_end_ - ack.largest - 1 < CongestionWindow::kMax) return;  // The round goes on.
+  window_.OnRound(std::exchange(round_marks_, 0));
+  round_end_ = sent_.tail();
 }
 
 void Link::DetectLosses(const wire::Ack* ack) {
@@ -273,10 +353,13 @@ void Link::Lose(uint32_t number, bool cuts_window) {
   ++core_.statistics.packets_lost;
   if (cuts_window) {
     const bool fresh = !Before(number, recovery_end_);
-    window_.OnLost(fresh, round_trip_.queueing());
+    window_.OnLost(fresh, round_trip_.queueing(core_.config.harmless_delay));
     if (fresh) recovery_end_ = sent_.tail();
   }
   if (paths_.OnLost(sent.path, core_.now)) ++core_.statistics.paths_avoided;
+  if (sent.bytes <= own_mtu_ &&
+      mtu_search_.OnLost(sent.bytes, core_.now, core_.failover_patience()))
+    QueueMtuRound();
   ForEachStream(sent, [](Sender& stream, const Payload& payload) { stream.OnLost(payload); });
 }
 
@@ -300,7 +383,8 @@ Time Link::LongestWait() const {
 }
 
 Time Link::Backoff(uint32_t silences) const {
-  return std::min(round_trip_.timeout() * (1 << std::min(silences, 10U)), LongestWait());
+  return std::min(round_trip_.timeout(core_.config.min_retry) * (1 << std::min(silences, 10U)),
+                  LongestWait());
 }
 
 Time Link::LostAt(uint32_t number) const {

@@ -8,6 +8,7 @@
 #include "dataplane/transport/acknowledger.h"
 #include "dataplane/transport/congestion.h"
 #include "dataplane/transport/containers.h"
+#include "dataplane/transport/mtu_search.h"
 #include "dataplane/transport/paths.h"
 #include "dataplane/transport/shares.h"
 #include "dataplane/transport/wire.h"
@@ -29,7 +30,7 @@ struct Payload {
 // A frame that waits for a packet. Those of a live stream are written from its state at that time.
 struct Control {
   wire::Type type{};
-  Ticket own = 0;
+  Ticket own = 0;  // An EchoReply has its two fields in these.
   Ticket theirs = 0;
 };
 
@@ -55,10 +56,13 @@ class Link {
   void RemoveStream() { --streams_; }
   void SetPaths(uint8_t count);
   void SetOwnMtu(uint32_t mtu) {
-    own_mtu_ = mtu;
+    own_mtu_ = std::min(mtu, path_mtu_);
     SetMtu(mtu_);
   }
-  void SetMtu(uint32_t mtu) { mtu_ = std::min(mtu, own_mtu_); }
+  void SetMtu(uint32_t mtu) {
+    if (std::exchange(mtu_, std::min(mtu, own_mtu_)) > mtu_)
+      mtu_search_ = {};  // That explains the losses.
+  }
   void GuessRoundTrip(Time at_most) {
     round_trip_.Guess(at_most);
     first_retry_ = Backoff(0);
@@ -72,6 +76,15 @@ class Link {
   void TryAnotherPath();
   // Nothing has come back for long.
   void ReportSilence();
+
+  // Asks whether the link reaches that endpoint's host, unless it has just done so.
+  void Echo(uint64_t destination);
+  void OnEchoReply(const wire::EchoReply& reply);
+  // Whether so many Echoes in a row have been answered, the last of them since then.
+  bool Echoed(uint32_t count, Time since) const { return echoes_ >= count && echoed_at_ >= since; }
+  // A stream has left it for its silence. New ones pass it over until an Echo is answered.
+  void MarkFailed();
+  bool failed() const { return failed_; }
 
   // Sends up to `budget` packets and returns how many. If the budget or the network's room ran out,
   // the link is on the core's ready list again.
@@ -96,6 +109,7 @@ class Link {
     uint32_t first_payload;
     uint32_t payloads_end;
     Time at;
+    uint16_t bytes;
     uint8_t path;
     bool in_flight;
     bool timed;  // Its acknowledgement was asked for at once, so it measures the round trip.
@@ -104,6 +118,11 @@ class Link {
   void MarkReady();
   bool WindowOpen() const;
   bool SendOne(std::byte* packet);
+  void QueueAlone(std::vector<std::byte> frame);
+  void QueueEcho(uint64_t destination, uint32_t packet_bytes);
+  void QueueMtuRound();
+  void WriteAlone(wire::Writer& writer, wire::Header& header);
+  void CountMarks(const wire::Ack& ack);
   void WriteFrames(wire::Writer& writer, wire::Header& header);
   void WriteControls(wire::Writer& writer, uint32_t room);
   void WriteControl(const Control& control, wire::Writer& writer);
@@ -127,8 +146,9 @@ class Link {
   Host host_;
   Owner creator_;  // It counts against that one's share.
   uint32_t name_;
-  uint32_t own_mtu_ = kMinMtu;
-  uint32_t mtu_ = kMinMtu;  // The smaller of the two ends', once that is known.
+  uint32_t path_mtu_ = UINT32_MAX;
+  uint32_t own_mtu_ = kMinMtu;  // Our port's, or the path's if that is less.
+  uint32_t mtu_ = kMinMtu;      // The smaller of the two ends', once that is known.
   uint32_t streams_ = 0;
   Time used_at_ = kNever;     // kNever: since the last sweep.
   bool ready_ = false;        // It is on the core's list of links with something to send.
@@ -136,7 +156,7 @@ class Link {
   uint8_t rc_flag_;           // Of wire::Header, for our kind; 0 if we have none.
   bool peer_has_rc_ = false;  // Of the same kind.
   GrowableQueue<Ticket> rc_waiters_;
-  std::vector<std::byte> signal_;
+  std::vector<std::vector<std::byte>> alone_;  // Frames that each need a packet of their own.
   GrowableQueue<Control> controls_;
   Turns senders_;
   uint32_t turn_packets_ = 0;  // Counts packets, to end a stream's turn.
@@ -158,11 +178,23 @@ class Link {
   Time first_retry_ = Backoff(0);  // Kept, since every stream needs it for every message.
   PathCapacity capacity_;
   CongestionWindow window_;
+  // The window hears of congestion marks once for each round trip, which ends with this packet.
+  uint32_t round_end_;
+  uint32_t round_marks_ = 0;
   Paths paths_;
+  MtuSearch mtu_search_;
+
+  uint64_t echo_token_ = 0;
+  uint32_t echoes_ = 0;  // Answered in a row.
+  uint8_t echo_path_ = 0;
+  bool failed_ = false;
+  Time echo_sent_at_{};
+  Time echoed_at_{};
 
   // Packets that we received.
   Acknowledger acks_;
   QueueShares::Member queue_use_;
+  uint32_t marks_ = 0;      // For the next Ack.
   uint8_t reply_path_ = 0;  // That of the last packet, which Acks take back.
 };
 

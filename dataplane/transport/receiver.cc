@@ -55,9 +55,12 @@ void Receiver::MoveTo(const Host& host) {
   link_->AddStream();
   reporting_ = false;
   LowerMtu(link_->own_mtu());
+  if (grants_ != nullptr) grants_->CancelTransfers();
   OnRcFree();
   Report();
 }
+
+void Receiver::OnPause(Time pause) { heard_at_ = std::min(heard_at_ + pause, core_.now); }
 
 void Receiver::LowerMtu(uint32_t mtu) {
   if (mtu >= mtu_) return;

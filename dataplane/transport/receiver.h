@@ -36,6 +36,9 @@ class Receiver {
   void OnPacket(const wire::Header& header, const Host& from);
   // For a while, this outweighs where packets come from: they may be late ones.
   void Redirect(const Host& host);
+  void MoveTo(const Host& host);
+  // Our own pause is not the sender's silence.
+  void OnPause(Time pause);
   void LowerMtu(uint32_t mtu);
   // Owes the sender a Status.
   void Report();
@@ -120,8 +123,6 @@ class Receiver {
     return received_ + (&message - pending_.data());
   }
   Arrival Describe(const wire::Record& record) const;
-
-  void MoveTo(const Host& host);
 
   Ticket ticket_;
   Ticket sender_;

@@ -64,6 +64,7 @@ void Sender::ReportUnread(uint32_t count) {
 
 void Sender::Start() {
   progress_at_ = asked_at_ = core_.now;
+  silent_since_ = kNever;
   silences_ = 0;
   shrunk_ = false;
   if (!std::exchange(timed_, true)) core_.timed_senders.tickets.push_back(ticket_);
@@ -84,10 +85,78 @@ void Sender::MoveTo(const Host& host) {
   // The old link may never say what it has lost.
   Rewind();
   for (Window& window : windows_) window.next = 0;
+  for (const RcSend& each : transfers_) core_.rc->Cancel(TransferOf(each.grant));
   awake_ = asking_ = false;
   silences_ = 0;
+  asked_at_ = silent_since_ = core_.now;
+  if (timed_) core_.WakeAt(core_.now + link_->RetryInterval(0));
   RequestStatus();
   Wake();
+}
+
+std::span<const Host> Sender::Hosts() const {
+  if (endpoint_.client == nullptr) return {};
+  return endpoint_.client->HostsOf(remote_.incarnation);
+}
+
+bool Sender::TryHosts(std::span<const Host> hosts, uint32_t echoes, Time since) {
+  for (const Host& host : hosts) {
+    Link* link = host == link_->host() ? nullptr : core_.LinkTo(host, owner());
+    if (link == nullptr) continue;
+    if (link->Echoed(echoes, since)) {
+      Redirect(host);
+      return true;
+    }
+    link->Echo(remote_.incarnation);
+  }
+  return false;
+}
+
+// A peer that is only slow answers on this path as soon as on any other, and the stream stays.
+Time Sender::FailOverIfSilent() {
+  if (silent_since_ == kNever) return kNever;
+  const Time patience = std::max(core_.failover_patience(), 2 * link_->RetryInterval(0));
+  const Time overdue = silent_since_ + patience;
+  if (core_.now < overdue) return overdue;
+  const std::span<const Host> hosts = Hosts();
+  if (hosts.empty()) return kNever;
+  Link& silent = *link_;
+  if (TryHosts(hosts, 1, overdue)) {
+    silent.MarkFailed();
+    ++core_.statistics.failovers;
+    detoured_ = true;
+  }
+  // A dead peer is asked ever less often.
+  return core_.now + std::max(patience, (core_.now - overdue) / 4);
+}
+
+void Sender::ReturnToBetterPath() {
+  // The question that went with the last move may have been lost.
+  if (core_.now < pinned_until_) RequestStatus();
+  const std::span<const Host> hosts = Hosts();
+  const auto own = std::ranges::find_if(hosts, [&](const Host& host) {
+    return host.port == link_->host().port && host.qpn == link_->host().qpn;
+  });
+  detoured_ = own != hosts.begin() || core_.now < pinned_until_;
+  // Two answers, a sweep apart, keep it off a link that flaps.
+  TryHosts({hosts.begin(), own}, 2, core_.now - 2 * core_.sweep_interval());
+}
+
+void Sender::OnUnreachable() {
+  const std::span<const Host> hosts = Hosts();
+  const Link* const dead = link_;
+  auto next = std::ranges::find(hosts, dead->host());
+  next = next == hosts.end() ? hosts.begin() : next + 1;
+  if (next != hosts.end() && !ending_) Redirect(*next);
+  if (link_ == dead) return Destroy(Result::kUnreachable);
+  detoured_ = true;
+}
+
+void Sender::OnPause(Time pause) {
+  if (pause >= core_.config.timeout / 2) paused_ms_ = pause / std::chrono::milliseconds(1);
+  silent_since_ = kNever;
+  if (!queue_.empty() && progress_at_ != kNever)
+    progress_at_ = std::min(progress_at_ + pause, core_.now);
 }
 
 void Sender::RequestStatus() {
@@ -288,6 +357,7 @@ void Sender::WriteChunk(wire::Writer& writer, const Window& window, uint32_t ind
 }
 
 void Sender::OnProgress() {
+  silent_since_ = kNever;
   if (progress_at_ != kNever) progress_at_ = asked_at_ = core_.now;
   if (std::exchange(silences_, 0) != 0) core_.WakeAt(core_.now + link_->RetryInterval(0));
 }
@@ -336,6 +406,8 @@ void Sender::OnStatus(const wire::Status& status, std::span<const wire::Grant> g
   if ((header.flags & wire::Header::kMoved) != 0 && core_.now >= pinned_until_) [[unlikely]]
     MoveTo(from);
   link_->OnPacket(header);
+  silent_since_ = kNever;
+  paused_ms_ = 0;
   const bool blocked = (status.flags & wire::Status::kBlocked) != 0;
   if (receiver_ == 0 || status.received != received_ || status.confirmed != confirmed_ ||
       status.round != round_ || blocked != blocked_) {
@@ -419,13 +491,15 @@ inline void Sender::CompleteConfirmed() {
   while (queue_.head() != end) Complete(kDelivered);
 }
 
-// During a transfer the device does the retrying, and questions only keep the stream alive.
+// During a transfer the device does the retrying, and questions only show that the path is alive.
 Time Sender::AskInterval() const {
-  return transfers_.empty() ? link_->RetryInterval(silences_) : core_.sweep_interval();
+  if (transfers_.empty() || silent_since_ != kNever) return link_->RetryInterval(silences_);
+  return 4 * core_.failover_patience();
 }
 
 void Sender::OnReset(const wire::Reset& reset) {
-  if (reset.receiver == receiver_ && !ending_) Destroy(Result::kClosed);
+  if (reset.receiver != receiver_ || ending_) return;
+  Destroy(paused_ms_ != 0 && receiver_ != 0 ? Result::kPaused : Result::kClosed);
 }
 
 inline void Sender::Complete(const Verdict& verdict) {
@@ -451,14 +525,18 @@ Time Sender::RunTimers() {
       progress_at_ = std::min(progress_at_ + (core_.now - asked_at_), core_.now);
     }
     asked_at_ = core_.now;
-    if (transfers_.empty() && silences_++ != 0) link_->TryAnotherPath();
+    if ((transfers_.empty() || silent_since_ != kNever) && silences_++ != 0)
+      link_->TryAnotherPath();
+    silent_since_ = std::min(silent_since_, core_.now);
     if (core_.now - progress_at_ >= core_.config.timeout / 10) link_->ReportSilence();
     RequestStatus();
   }
-  return std::min(asked_at_ + AskInterval(), progress_at_ + core_.config.timeout);
+  const Time next_try = FailOverIfSilent();
+  return std::min({next_try, asked_at_ + AskInterval(), progress_at_ + core_.config.timeout});
 }
 
 void Sender::Sweep() {
+  if (detoured_ && !ending_) ReturnToBetterPath();
   if (!queue_.empty() || progress_at_ == kNever) return;
   const Time idle = core_.now - progress_at_;
   if (idle >= 2 * core_.config.timeout) return Destroy(std::nullopt);
@@ -478,11 +556,9 @@ void Sender::Destroy(std::optional<Result> result) {
     if (!ending_) ending_ = result;
     return;
   }
-  const auto timeout = std::chrono::duration_cast<std::chrono::milliseconds>(core_.config.timeout);
-  while (result && !queue_.empty()) {
-    Complete({*result, Before(queue_.head(), sent_end_),
-              result == Result::kTimedOut ? static_cast<uint32_t>(timeout.count()) : 0});
-  }
+  uint32_t detail = result == Result::kPaused ? paused_ms_ : 0;
+  if (result == Result::kTimedOut) detail = core_.config.timeout / std::chrono::milliseconds(1);
+  while (result && !queue_.empty()) Complete({*result, Before(queue_.head(), sent_end_), detail});
   if (receiver_ != 0) link_->Queue({wire::Type::kClose, 0, receiver_});
   link_->RemoveStream();
   core_.stream_shares.Remove(owner());

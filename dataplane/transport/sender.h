@@ -35,6 +35,12 @@ class Sender {
 
   // For a while, this outweighs where packets come from: they may be late ones.
   void Redirect(const Host& host);
+  // It may not be on the best pair of ports, and looks for a better at each sweep.
+  void SeekBetterPath() { detoured_ = true; }
+  // Its link has no path. It takes the next pair of ports, or else destroys itself.
+  void OnUnreachable();
+  // The transport was not polled for so long, which is not the receiver's silence.
+  void OnPause(Time pause);
 
   // For the link. A stream that no longer stays awake is dropped from the link's queue.
   bool StayAwake() {
@@ -116,6 +122,12 @@ class Sender {
   void WriteChunk(wire::Writer& writer, const Window& window, uint32_t index);
 
   void MoveTo(const Host& host);
+  std::span<const Host> Hosts() const;
+  // Moves to the first of these whose link has had so many Echoes answered; or else sends more.
+  bool TryHosts(std::span<const Host> hosts, uint32_t echoes, Time since);
+  // Returns when it is next needed.
+  Time FailOverIfSilent();
+  void ReturnToBetterPath();
 
   Ticket ticket_;
   Ticket receiver_ = 0;  // 0 until the Open has been answered.
@@ -148,17 +160,20 @@ class Sender {
   std::vector<RcSend> transfers_;     // Granted, and being sent by the device.
   GrowableQueue<Payload> lost_;       // To be sent again.
 
-  Time progress_at_ = kNever;  // The time-out counts from here. kNever: Start has yet to run.
-  Time asked_at_{};            // The last request for a Status.
-  Time served_at_{};           // Its last Open, or turn on the link.
-  uint32_t silences_ = 0;  // Requests in a row that got no answer. Each lengthens the next wait.
-  uint32_t unread_ = 0;    // See ReportUnread.
+  Time progress_at_ = kNever;   // The time-out counts from here. kNever: Start has yet to run.
+  Time asked_at_{};             // The last request for a Status.
+  Time silent_since_ = kNever;  // The first such request that has had no answer.
+  Time served_at_{};            // Its last Open, or turn on the link.
+  uint32_t silences_ = 0;   // Requests in a row that got no answer. Each lengthens the next wait.
+  uint32_t unread_ = 0;     // See ReportUnread.
+  uint32_t paused_ms_ = 0;  // See OnPause. It counts until the receiver answers.
   std::optional<Result> ending_;  // It has ended so, and only waits for its transfers.
   bool writing_ = false;          // The application is still writing the last message.
   bool blocked_ = false;          // The receiver has no buffer for the oldest message.
   bool awake_ = false;            // It is in the link's queue of streams with something to send.
   bool asking_ = false;           // A request for a Status waits for a packet.
   bool timed_ = false;            // It is on the core's list of streams with a timer.
+  bool detoured_ = false;         // See SeekBetterPath.
   bool shrunk_ = false;           // It has given back its spare memory since it became idle.
 };
 

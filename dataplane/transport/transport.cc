@@ -29,6 +29,12 @@ void RunTimers(Core& core, const Slab<Object>& objects, Timers& timers, Time gra
 }
 
 void Sweep(Core& core) {
+  // A sweep that is this late means that the process was stopped, or its machine.
+  if (core.swept_at != kNever && core.now - core.swept_at >= 3 * core.sweep_interval()) {
+    const Time pause = core.now - core.swept_at;
+    core.senders.ForEach([&](Sender& stream) { stream.OnPause(pause); });
+    core.receivers.ForEach([&](Receiver& stream) { stream.OnPause(pause); });
+  }
   core.senders.ForEach([](Sender& stream) { stream.Sweep(); });
   core.receivers.ForEach([](Receiver& stream) { stream.Sweep(); });
   std::erase_if(core.closed_endpoints, [&](uint64_t incarnation) {
@@ -38,6 +44,7 @@ void Sweep(Core& core) {
     if (link.Sweep()) core.RemoveLink(link);
   });
   core.next_sweep = core.links.size() != 0 ? core.now + core.sweep_interval() : kNever;
+  core.swept_at = core.links.size() != 0 ? core.now : kNever;
 }
 
 // Null at a limit.
@@ -52,10 +59,20 @@ Sender* StreamTo(Core& core, Endpoint& endpoint, Remote to) {
       heard->second->remote().host.SameQueuePair(to.host)) {
     to.host = heard->second->link().host();
   }
+  const std::span<const Host> hosts = endpoint.client != nullptr
+                                          ? endpoint.client->HostsOf(to.incarnation)
+                                          : std::span<const Host>();
+  const auto not_failed = std::ranges::find_if(hosts, [&](const Host& host) {
+    const auto link = core.links_by_host.find(host);
+    return link == core.links_by_host.end() || !link->second->failed();
+  });
+  if (not_failed != hosts.end() && not_failed != hosts.begin()) to.host = *not_failed;
   const Owner owner = endpoint.options.owner;
   Link* link = core.stream_shares.HasRoom(owner) ? core.LinkTo(to.host, owner) : nullptr;
   if (link == nullptr) return nullptr;
-  return endpoint.senders[to.incarnation] = &core.senders.Add(core, endpoint, *link, to);
+  Sender& stream = core.senders.Add(core, endpoint, *link, to);
+  if (!hosts.empty()) stream.SeekBetterPath();
+  return endpoint.senders[to.incarnation] = &stream;
 }
 
 }  // namespace
@@ -187,12 +204,13 @@ void Transport::ForEachRegion(const Endpoint& endpoint,
   core_->ForEachReceiverOf(endpoint, [&](const Receiver& stream) { stream.ForEachRegion(visit); });
 }
 
-void Transport::SetLinkPaths(LinkId id, uint8_t paths) {
+void Transport::SetLinkPaths(LinkId id, uint8_t paths, Time now) {
+  core_->now = now;
   Link* link = core_->links.Find(id);
   if (link == nullptr) return;
   if (paths != 0) return link->SetPaths(std::min(paths, kPaths));
   core_->senders.ForEach([&](Sender& stream) {
-    if (&stream.link() == link) stream.Destroy(Result::kUnreachable);
+    if (&stream.link() == link) stream.OnUnreachable();
   });
   core_->receivers.ForEach([&](Receiver& stream) {
     if (&stream.link() == link) stream.Destroy(Result::kTimedOut);
@@ -201,9 +219,9 @@ void Transport::SetLinkPaths(LinkId id, uint8_t paths) {
   if (!link->has_streams()) core_->RemoveLink(*link);
 }
 
-void Transport::FailHost(const Host& host) {
+void Transport::FailHost(const Host& host, Time now) {
   const auto found = core_->links_by_host.find(host);
-  if (found != core_->links_by_host.end()) SetLinkPaths(found->second->ticket(), 0);
+  if (found != core_->links_by_host.end()) SetLinkPaths(found->second->ticket(), 0, now);
 }
 
 void Transport::OnMoved(Time now) {
@@ -214,10 +232,16 @@ void Transport::OnMoved(Time now) {
 
 void Transport::Redirect(Endpoint& endpoint, const Remote& to, Time now) {
   core_->now = now;
-  const auto found = endpoint.senders.find(to.incarnation);
-  if (found != endpoint.senders.end()) found->second->Redirect(to.host);
+  const std::span<const Host> hosts = endpoint.client->HostsOf(to.incarnation);
+  const auto redirect = [&](auto& stream) {
+    if (std::ranges::count(hosts, stream.link().host()) == 0) stream.Redirect(to.host);
+  };
+  if (const auto found = endpoint.senders.find(to.incarnation); found != endpoint.senders.end()) {
+    redirect(*found->second);
+    found->second->SeekBetterPath();
+  }
   const auto heard = core_->receivers_by_pair.find({endpoint.incarnation, to.incarnation});
-  if (heard != core_->receivers_by_pair.end()) heard->second->Redirect(to.host);
+  if (heard != core_->receivers_by_pair.end()) redirect(*heard->second);
 }
 
 void Transport::SetMtus(const std::function<uint32_t(const Host&)>& mtu_towards) {
@@ -262,6 +286,12 @@ void Transport::Receive(const Host& from, std::span<const std::byte> packet, Tim
   Dispatch(*core_, from, packet);
 }
 
+void Transport::ReceiveMarked(const Host& from, std::span<const std::byte> packet, Time now) {
+  core_->marks = 1;
+  Receive(from, packet, now);
+  core_->marks = 0;
+}
+
 size_t Transport::Poll(Time now) {
   Core& core = *core_;
   core.now = now;
@@ -269,12 +299,12 @@ size_t Transport::Poll(Time now) {
     if (Sender* stream = core.senders.Find(ticket)) stream->Start();
   }
   core.started_senders.clear();
+  if (now >= core.next_sweep) Sweep(core);
   if (now >= core.next_timer) {
     core.next_timer = kNever;
     RunTimers(core, core.links, core.timed_links, kGrainPerLink);
     RunTimers(core, core.senders, core.timed_senders, kGrainPerStream);
   }
-  if (now >= core.next_sweep) Sweep(core);
   while (core.flows.can_grant()) {
     const auto [stream, grant] = core.flows.Grant();
     core.receivers.Find(stream)->OnGrant(grant);

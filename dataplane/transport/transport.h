@@ -53,13 +53,15 @@ class Transport {
   // Calls `visit` with the region of each message and buffer that it holds for the endpoint.
   void ForEachRegion(const Endpoint& endpoint, const std::function<void(uint64_t)>& visit) const;
 
-  // How many paths, up to kPaths, the link has from now on. With none, its messages fail.
-  void SetLinkPaths(LinkId link, uint8_t paths);
+  // How many paths, up to kPaths, the link has from now on. With none, its streams fail over or
+  // fail.
+  void SetLinkPaths(LinkId link, uint8_t paths, Time now);
   // The link to `host`, if there is one, has no path.
-  void FailHost(const Host& host);
+  void FailHost(const Host& host, Time now);
   // One of our ports has a new address. Streams carry on, and tell their other ends.
   void OnMoved(Time now);
-  // The streams to and from that incarnation carry on with its new host.
+  // That incarnation has new addresses. Its streams carry on with `to.host`, unless they are on one
+  // of Client::HostsOf.
   void Redirect(Endpoint& endpoint, const Remote& to, Time now);
   // In place of what Network::OpenLink gave. A stream's MTU falls with it, and never rises again.
   void SetMtus(const std::function<uint32_t(const Host&)>& mtu_towards);
@@ -67,6 +69,8 @@ class Transport {
   void Signal(const Host& to, std::span<const std::byte> signal, Time now);
   void EndTransfer(const TransferId& id, bool whole, Time now);
   void Receive(const Host& from, std::span<const std::byte> packet, Time now);
+  // For a packet that a switch has marked as having met congestion.
+  void ReceiveMarked(const Host& from, std::span<const std::byte> packet, Time now);
 
   // Runs timers and sends a bounded number of packets. Returns how many.
   size_t Poll(Time now);

@@ -88,6 +88,7 @@ enum class Result : uint8_t {
   kUnreachable,  // The network has no path to that host.
   kOverloaded,   // Config::max_streams or max_links has been reached.
   kCancelled,    // By Transport::Fail.
+  kPaused,       // We were not polled for `detail` ms, and the receiver gave the stream up.
 };
 
 struct Verdict {
@@ -132,6 +133,10 @@ class Client {
   // For EndpointOptions::tracks_reads: how many delivered messages the application has read, modulo
   // 2^32. Untrusted.
   virtual uint32_t MessagesRead() const { return 0; }
+
+  // The pairs of ports that may reach that endpoint, best first. With fewer than two, a stream has
+  // nowhere to fail over to.
+  virtual std::span<const Host> HostsOf(uint64_t /*incarnation*/) { return {}; }
 
   // The receive area, for an eager message that would otherwise be announced. Null if it has no
   // room. The room comes back with its message, or else through ReturnRoom.
@@ -183,6 +188,10 @@ class Network {
   virtual void CloseLink(LinkId link) = 0;
   // Nothing has come back for a while, so its paths may be out of date.
   virtual void OnSilence(LinkId /*link*/) {}
+  // Streams have begun to leave it for a link that answers.
+  virtual void OnFailover(LinkId /*link*/) {}
+  // Its path loses all packets above that size, so none is sent any more.
+  virtual void OnNarrowPath(LinkId /*link*/, uint32_t /*mtu*/) {}
   // That many bytes for the next packet on `link`; empty if there is no room now. The transport
   // may ask again without sending.
   virtual std::span<std::byte> NextPacket(LinkId link) = 0;
@@ -249,9 +258,12 @@ struct Config {
   // A sender gives up after this long without progress, and a receiver on a silent sender. Idle
   // state is forgotten after twice as long by a sender, and six times by a receiver.
   Time timeout = std::chrono::seconds(10);
-  uint32_t eager_bytes = kMaxEagerBytes;  // At most that.
-  uint32_t flow_slots = 64;               // Windows of large messages that can be arriving at once.
-  uint32_t stash_slots = 4096;            // Packets that can wait for an earlier one.
+  // These two allow for hosts whose kernel moves the packets.
+  Time harmless_delay = std::chrono::microseconds(500);  // Beyond twice the least round trip.
+  Time min_retry = std::chrono::milliseconds(1);         // No shorter silence is taken for a loss.
+  uint32_t eager_bytes = kMaxEagerBytes;                 // At most that.
+  uint32_t flow_slots = 64;          // Windows of large messages that can be arriving at once.
+  uint32_t stash_slots = 4096;       // Packets that can wait for an earlier one.
   uint32_t receive_queue = 256;      // Packets that the device holds for us. Busy links share it.
   uint32_t min_rc_bytes = 64 << 10;  // Below it a copy costs less than a transfer over RC.
   // Of each of these, one owner gets a quarter, and the last eighth is for kAdmins.
@@ -259,6 +271,11 @@ struct Config {
   uint32_t max_links = 1U << 16;
   // If not zero, sequence numbers, packet numbers and generations start this far before they wrap.
   uint32_t before_wrap = 0;
+
+  void SuitHardware() {
+    harmless_delay = std::chrono::microseconds(20);
+    min_retry = std::chrono::microseconds(200);
+  }
 };
 
 // docs/daemon.md says what each one means.
@@ -279,6 +296,9 @@ struct Statistics {
   uint64_t flows_granted = 0;
   uint64_t flows_recovered = 0;
   uint64_t paths_avoided = 0;
+  uint64_t paths_narrowed = 0;
+  uint64_t failovers = 0;
+  uint64_t congestion_marks = 0;
   uint64_t peer_timeouts = 0;
   uint64_t bytes_copied = 0;
   uint64_t messages_unread = 0;

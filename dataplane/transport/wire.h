@@ -19,7 +19,7 @@ namespace rdmad::transport::wire {
 
 static_assert(std::endian::native == std::endian::little);
 
-inline constexpr uint8_t kVersion = 2;
+inline constexpr uint8_t kVersion = 3;
 
 struct Header {
   static constexpr uint8_t kAckNow = 1;
@@ -30,7 +30,7 @@ struct Header {
   uint8_t version = kVersion;
   uint8_t flags = 0;
   uint8_t path = 0;
-  uint8_t reserved = 0;
+  uint8_t qpn_top = 0;  // The network fills it in, for adapters that misreport a source QPN.
   uint32_t link = 0;    // The sender's name for its link; acknowledgements give it back.
   uint32_t number = 0;  // Only for a packet that has Messages or a Chunk. Never sent twice.
 };
@@ -45,7 +45,9 @@ enum class Type : uint8_t {
   kClose,
   kMessages,
   kChunk,
-  kSignal
+  kSignal,
+  kEcho,
+  kEchoReply
 };
 
 inline constexpr uint32_t kAckSpan = 256;
@@ -54,7 +56,8 @@ struct Ack {
   static constexpr Type kType = Type::kAck;
   uint32_t link;
   uint32_t largest;
-  uint64_t queue_share;  // How many packets of this link may wait in the receiver's queue.
+  uint32_t queue_share;  // How many packets of this link may wait in the receiver's queue.
+  uint32_t marks;        // How many have come with a congestion mark since the last Ack.
   std::array<uint64_t, kAckSpan / 64> bits;  // Bit n % 256 is packet n, up to `largest`.
 };
 
@@ -81,9 +84,10 @@ inline constexpr uint32_t kInvalidGeneration = (1U << kGenerationBits) - 1;
 inline constexpr uint32_t kNoGrant = kInvalidGeneration;
 inline constexpr uint32_t kWindowChunks = 1024;
 
-// How many large messages a stream may have offered, and how many windows may be granted.
-inline constexpr uint32_t kMaxOffers = 8;
-inline constexpr uint32_t kMaxGrants = 4;
+// How many large messages a stream may have offered, and how many windows may be granted. They
+// keep 400 Gbit/s busy for a round trip of 5 us with the smallest such messages.
+inline constexpr uint32_t kMaxOffers = 12;
+inline constexpr uint32_t kMaxGrants = 6;
 
 // Lets one window of a large message come.
 struct Grant {
@@ -152,6 +156,19 @@ struct Close {
   uint64_t receiver;
 };
 
+// Tries a path, and leaves every stream where it is. Padding follows, up to the end of the packet.
+struct Echo {
+  static constexpr Type kType = Type::kEcho;
+  uint64_t token;        // The asking link's name, below 32 random bits.
+  uint64_t destination;  // If not zero, only the host of that incarnation answers.
+};
+
+struct EchoReply {
+  static constexpr Type kType = Type::kEchoReply;
+  uint64_t token;
+  uint64_t bytes;  // Of the Echo's whole packet.
+};
+
 // So many records follow: a kind byte, the message's 32-bit length, and the immediate if the kind
 // says so. An inline record then has the whole message. A part has a 16-bit offset, a 16-bit size
 // and that many bytes. Only the first part of a frame can start, and only the last can end, in
@@ -192,7 +209,7 @@ constexpr uint32_t PagesIn(uint32_t bytes) { return (bytes + kPageBytes - 1) / k
 inline constexpr size_t kMaxOpenBytes = kFrameBytes<Open> + kMaxNameBytes + sizeof(uint64_t);
 inline constexpr size_t kMaxStatusBytes = kFrameBytes<Status> + kMaxGrants * sizeof(Grant);
 static_assert(sizeof(Header) + kMaxOpenBytes <= kMinMtu);
-static_assert(sizeof(Header) + kFrameBytes<Ack> + kMaxStatusBytes <= kMinMtu);
+static_assert(sizeof(Header) + kMaxStatusBytes <= kMinMtu);
 static_assert(sizeof(Header) + kFrameBytes<Chunk> <= 32);
 static_assert(sizeof(Header) + sizeof(Type) + kMaxSignalBytes <= kMinMtu);
 

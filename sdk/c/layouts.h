@@ -51,6 +51,7 @@ static_assert(RDMAD_SIGNALLED == rings::kSignalled && RDMAD_HAS_IMMEDIATE == rin
               RDMAD_ANNOUNCEMENT == rings::kAnnouncement &&
               RDMAD_MAYBE_DELIVERED == rings::kMaybeDelivered &&
               RDMAD_STRANGER == rings::kStranger);
+static_assert(RDMAD_CAUSE_DAEMON_PAUSED == static_cast<int>(rings::Cause::kDaemonPaused));
 static_assert(RDMAD_CAUSE_OVERLOADED == static_cast<int>(rings::Cause::kOverloaded));
 
 }  // namespace rdmad::c

@@ -87,6 +87,10 @@ Error ExplainCause(const rings::Completion& completion, bool of_messages, const 
               who + " timed out: its daemon did not answer for " + detail +
                   " ms; check that daemon, that it shares our directory, and the path to it with "
                   "`rdmactl ping`"};
+    case Cause::kDaemonPaused:
+      return {RDMAD_PEER_UNREACHABLE,
+              "this host's own daemon did not run for " + detail + " ms, so " + who +
+                  " gave its messages up; send again, and find what stopped or froze the daemon"};
     case Cause::kOverloaded:
       return {RDMAD_NO_RESOURCES,
               "the engine has reached its limit of peers; try again once idle ones have been "

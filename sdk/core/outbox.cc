@@ -447,18 +447,21 @@ void Outbox::BeginLoss(Route& route, const Error& error) {
   const bool may_have_restarted = error.cause == Cause::kUnknownPeer ||
                                   error.cause == Cause::kPeerClosed ||
                                   error.cause == Cause::kTimedOut;
-  if (error.cause == Cause::kUnreachable) {
-    backend_->AskProblem(route.destination.id, [=](const std::string& problem) {
-      explain(UnreachableError(who, problem));
+  // A path that is known to be missing is a better reason than the peer's silence.
+  const auto explain_by_path = [=, this, route = route.shared_from_this(), epoch = route.epoch,
+                                cause = error.cause] {
+    if (route->epoch != epoch || route->state != State::kLosing) return;
+    if (cause != Cause::kUnreachable && cause != Cause::kTimedOut) return explain({});
+    backend_->AskProblem(route->destination.id, [=](const std::string& problem) {
+      explain(problem.empty() ? Error() : UnreachableError(who, problem));
     });
-  } else if (may_have_restarted && !peer.name.empty()) {
-    backend_->FindPeer(peer, [=, lost = peer.address.incarnation](const Error& failure,
-                                                                  const Destination& now) {
-      explain(!failure && now.peer.address.incarnation != lost ? PeerRestartedError(who) : Error());
-    });
-  } else {
-    explain({});
-  }
+  };
+  if (!may_have_restarted || peer.name.empty()) return explain_by_path();
+  backend_->FindPeer(
+      peer, [=, lost = peer.address.incarnation](const Error& failure, const Destination& now) {
+        if (failure || now.peer.address.incarnation == lost) return explain_by_path();
+        explain(PeerRestartedError(who));
+      });
 }
 
 void Outbox::Explain(Route& route, const Error& reason) {

@@ -15,6 +15,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "common/address/gid.h"
+#include "common/address/pasted_text.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/config/config.h"
@@ -24,6 +25,7 @@
 #include "server/certificates.h"
 #include "server/directory/etcd/urls.h"
 #include "server/logging.h"
+#include "server/port_finder.h"
 #include "server/ports/ports.h"
 #include "server/rpc/directory_host.h"
 #include "server/rpc/directory_location.h"
@@ -130,6 +132,53 @@ bool IsThisHost(const tls::HostPort& where) {
   return address.ok() ? address->IsLoopback() : absl::EqualsIgnoreCase(where.host, "localhost");
 }
 
+// Decimal, or hex after 0x. Unset if the key is.
+absl::StatusOr<std::optional<uint32_t>> ReadNumber(const Settings& settings, const std::string& key,
+                                                   uint32_t max) {
+  if (!settings.Has(key)) return std::nullopt;
+  const std::string text = absl::AsciiStrToLower(absl::StripAsciiWhitespace(settings.Text(key)));
+  const std::optional<uint64_t> number =
+      text.starts_with("0x") ? ParseDigits(text.substr(2), 16) : ParseDigits(text, 10);
+  if (number && *number <= max) return *number;
+  return settings.Blame(
+      key, absl::InvalidArgumentError(absl::StrCat("--", absl::StrReplaceAll(key, {{"_", "-"}}),
+                                                   " ", Quote(text), " is out of range; give 0 to ",
+                                                   max, ", or that in hex after 0x")));
+}
+
+absl::StatusOr<bool> ParseRelaxedOrdering(const std::string& text) {
+  const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  if (word == "on" || word == "off") return word == "on";
+  if (word != "auto")
+    return absl::InvalidArgumentError("--relaxed-ordering " + Quote(text) +
+                                      " is unknown; give auto, on or off");
+    // It is known to help on AMD's processors, and has been reported to hurt on others.
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd") != 0;
+#else
+  return false;
+#endif
+}
+
+absl::Status ReadDeviceSettings(const Settings& settings, device::Options& options) {
+  RDMAD_ASSIGN_OR_RETURN(options.link,
+                         settings.Blame("link", ParseLink(settings.Text("link", "auto"))));
+  RDMAD_ASSIGN_OR_RETURN(options.traffic_class, ReadNumber(settings, "traffic_class", UINT8_MAX));
+  RDMAD_ASSIGN_OR_RETURN(const auto level, ReadNumber(settings, "service_level", kMaxServiceLevel));
+  options.service_level = level.value_or(0);
+  RDMAD_ASSIGN_OR_RETURN(options.pkey, ReadNumber(settings, "pkey", UINT16_MAX));
+  if ((options.pkey.value_or(kDefaultPkey) & 0x7fff) == 0) {
+    return settings.Blame("pkey",
+                          absl::InvalidArgumentError(
+                              "--pkey " + Quote(settings.Text("pkey")) +
+                              " names no partition; give a key such as 0x8001, or leave it out"));
+  }
+  RDMAD_ASSIGN_OR_RETURN(options.relaxed_ordering,
+                         settings.Blame("relaxed_ordering", ParseRelaxedOrdering(settings.Text(
+                                                                "relaxed_ordering", "auto"))));
+  return absl::OkStatus();
+}
+
 absl::Status ReadEngineSettings(const Settings& settings, Options& options) {
   options.run_directory = settings.Text("run_dir", os::DaemonRunDirectory());
   options.devices = settings.Texts("devices");
@@ -137,8 +186,7 @@ absl::Status ReadEngineSettings(const Settings& settings, Options& options) {
     RDMAD_ASSIGN_OR_RETURN(options.cpus,
                            settings.Blame("cpus", os::ParseCpuList(settings.Text("cpus"))));
   }
-  RDMAD_ASSIGN_OR_RETURN(options.link,
-                         settings.Blame("link", ParseLink(settings.Text("link", "auto"))));
+  RDMAD_RETURN_IF_ERROR(ReadDeviceSettings(settings, options.device));
   const std::string links = settings.Text("rc_links", std::to_string(resources::Limits().rc_links));
   RDMAD_ASSIGN_OR_RETURN(options.limits.rc_links, settings.Blame("rc_links", ParseRcLinks(links)));
   RDMAD_ASSIGN_OR_RETURN(options.limits.quotas,
@@ -166,12 +214,12 @@ absl::Status CheckRails(const config::Declarations& objects,
 }
 
 absl::Status CheckDevices(const Settings& settings, const Options& options) {
-  const auto selection = device::SelectDevices(options.devices, device::ListVerbsPorts());
+  const auto selection = SelectPresent(options.devices);
   if (!selection.ok()) {
     return settings.Blame("devices", absl::FailedPreconditionError(selection.status().message()));
   }
   for (const device::SelectedDevice& each : *selection) {
-    if (each.soft.empty() || options.link != device::LinkMode::kRc) continue;
+    if (each.soft.empty() || options.device.link != device::LinkMode::kRc) continue;
     return settings.Blame("link",
                           absl::InvalidArgumentError("--link rc needs an RDMA device, and " +
                                                      Quote("soft:" + each.soft) +
@@ -295,7 +343,11 @@ std::string KeyThatNeedsRestart(const Options& a, const Options& b) {
       {"cpus", a.cpus == b.cpus},
       {"directory", a.directory == b.directory},
       {"lease", a.lease == b.lease},
-      {"link", a.link == b.link},
+      {"link", a.device.link == b.device.link},
+      {"traffic_class", a.device.traffic_class == b.device.traffic_class},
+      {"service_level", a.device.service_level == b.device.service_level},
+      {"pkey", a.device.pkey == b.device.pkey},
+      {"relaxed_ordering", a.device.relaxed_ordering == b.device.relaxed_ordering},
       {"rc_links", a.limits.rc_links == b.limits.rc_links},
       {"quotas", a.limits.quotas == b.limits.quotas},
       {"spin", a.spin == b.spin},
@@ -335,6 +387,13 @@ void AddFlags(CLI::App& app, Settings& settings) {
       "Default: every RDMA port, or soft:127.0.0.1 if the host has no RDMA device");
   settings.AddFlag(app, "link", "auto|ud|rc",
                    "The kinds of queue pair to use. Default: auto, all that a port has");
+  settings.AddFlag(app, "traffic_class", "N",
+                   "For all its traffic; four times the DSCP. Default: each port's own, or 0");
+  settings.AddFlag(app, "service_level", "N", "For all its traffic. Default: 0");
+  settings.AddFlag(app, "pkey", "N",
+                   "The partition, as in 0x8001. Default: the first with full membership");
+  settings.AddFlag(app, "relaxed_ordering", "auto|on|off",
+                   "For an adapter's writes to memory. Default: auto, on with AMD's processors");
   settings.AddFlag(app, "rc_links", "N",
                    "The most RC links of an engine on a port. Default: " +
                        std::to_string(resources::Limits().rc_links));
@@ -343,7 +402,8 @@ void AddFlags(CLI::App& app, Settings& settings) {
                          "address_handles, sessions, objects, groups, members, watches or\n"
                          "descriptors; repeatable");
   settings.AddFlag(app, "cpus", "LIST",
-                   "One pinned engine for each, as in 2,4-5. Default: one, near the device");
+                   "One pinned engine for each, as in 2,4-5.\n"
+                   "Default: one on each NUMA node that has a port");
   settings.AddFlag(app, "listen", "HOST:PORT",
                    "Also serve TCP there, with mutual TLS. Default: Unix sockets only");
   settings.AddFlag(app, "metrics", "HOST:PORT",

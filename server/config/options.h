@@ -25,11 +25,11 @@ struct Options {
   std::string node;
   std::string run_directory;
   std::vector<std::string> devices;  // Empty: every RDMA port, or else the soft device on loopback.
-  std::vector<int> cpus;             // Empty: one, near the first device.
+  std::vector<int> cpus;             // Empty: one on each NUMA node that has a port.
   std::string directory;             // Empty: this daemon holds it.
   std::chrono::milliseconds lease{};
   os::Clock::duration spin{};
-  device::LinkMode link = device::LinkMode::kAuto;
+  device::Options device;
   resources::Limits limits;
   std::optional<tls::HostPort> listen;
   std::optional<tls::HostPort> metrics;

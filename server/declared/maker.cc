@@ -42,7 +42,7 @@ absl::StatusOr<uint64_t> Maker::Make(config::ObjectKind kind, const std::string&
       return HandleOf(resources_.queues().CreateCompletionQueue(
           kAsOperator, {name, port, number("depth"), object.Number("completion_vector")}));
     case kAh: {
-      RDMAD_ASSIGN_OR_RETURN(const Address destination, ParseAddress(object.Text("gid")));
+      RDMAD_ASSIGN_OR_RETURN(const Address destination, ParseLabelledAddress(object.Text("gid")));
       return HandleOf(resources_.addresses().CreateAddressHandle(kAsOperator, name, part[kPd],
                                                                  destination, object.route()));
     }

@@ -122,7 +122,8 @@ class LeasedDirectory final : public Directory, private Relay {
     member.node = node_;
     member.host = HasLoopback(member) ? host_ : 0;
     member.problem.clear();
-    if (member.ports.size() == 1 && member.ports.front().rail.empty()) member.ports = {};
+    if (member.ports.size() == 1 && member.ports.front() == PortAddress{member.address})
+      member.ports = {};
     return member;
   }
 

@@ -20,12 +20,11 @@ absl::Status ExplainFailure(resources::Resources& resources, const ProbeEndpoint
   const resources::EntryKey key = failure.peer;
   const auto entries =
       resources.addresses().Lookup(ProbeEndpoint::kCaller, endpoint.vector(), {&key, 1});
-  if (entries.ok() && entries->front().ok() && !entries->front()->problem.empty()) {
-    return absl::UnavailableError(entries->front()->problem);
-  }
+  const bool known = entries.ok() && entries->front().ok();
   return absl::UnavailableError(
-      absl::StrCat("a request failed with verbs status ", failure.status, " and detail ",
-                   failure.detail, "; check that node, and the port with `rdmactl devices`"));
+      absl::StrCat("cannot reach that node: ",
+                   WhyNotSent(failure, known ? *entries->front() : resources::EntryInfo(),
+                              endpoint.info().domain.device)));
 }
 
 }  // namespace
@@ -69,7 +68,7 @@ absl::StatusOr<BenchmarkOutcome> Benchmarks::Generate(const ProbeTarget& target,
   }
   Address responder = path.peer;
   if (messages) {
-    const auto other = probe::MessageResponder::Find(member.blob, responder.gid.bytes);
+    const auto other = probe::MessageResponder::Find(member.blob, path.peer_port.bytes);
     if (!other) return absl::UnavailableError(probe::NoMessageResponder(node));
     responder.qpn = other->qpn;
     responder.qkey = kTransportQkey;

@@ -241,12 +241,12 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
   RDMAD_ASSIGN_OR_RETURN(
       parts.completion_queue,
       resources_.queues().CreateCompletionQueue(
-          caller, {name, resources::PortName(device), completions, request.completion_vector}));
+          caller, {name, resources::PortName(device), completions, request.completion_vector,
+                   request.messages, any_port && request.messages}));
   RDMAD_ASSIGN_OR_RETURN(parts.vector, resources_.addresses().CreateVector(
                                            caller, name, domain, request.group, request.options));
   if (any_port && request.messages) {
-    parts.ports =
-        resources_.addresses().AddMessagePorts(parts.vector.handle, parts.completion_queue.engine);
+    resources_.addresses().AddMessagePorts(parts.vector.handle, parts.completion_queue.engine);
   }
   // Datagrams need address handles of the endpoint's own domain, and a client that manages its
   // rings itself may give its entries any names.
@@ -266,8 +266,6 @@ absl::StatusOr<EndpointInfo> Endpoints::Build(const Caller& caller, const Endpoi
                                                         request.confirm_receives,
                                                         request.managed}));
   const Address& address = parts.queue_pair.address;
-  parts.ports.insert(parts.ports.begin(), {address, parts.domain.rail});
-  for (PortAddress& each : parts.ports) each.address.incarnation = address.incarnation;
   const uint64_t bytes =
       request.memory_size != 0 ? request.memory_size : uint64_t{sends + receives} * address.mtu;
   RDMAD_ASSIGN_OR_RETURN(parts.region,

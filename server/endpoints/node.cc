@@ -53,7 +53,6 @@ absl::Status Node::OpenResponders() {
     auto responder = has_ud ? open(resources::PortName(ports[i].info), false) : nullptr;
     if (has_ud && responder == nullptr) continue;
     datagrams_[i] = std::move(responder);
-    messages_ = nullptr;  // An endpoint has only the ports that were usable when it opened.
   }
   if (messages_ == nullptr) messages_ = open("", true);
   return first_problem;

@@ -1,5 +1,9 @@
 #include "server/endpoints/probe_endpoint.h"
 
+#include <system_error>
+
+#include "dataplane/device/vendor_errors.h"
+
 namespace rdmad::endpoints {
 
 absl::StatusOr<std::unique_ptr<ProbeEndpoint>> ProbeEndpoint::Open(
@@ -45,6 +49,21 @@ void ProbeEndpoint::Start(engine::InlineClient client) {
 
 void ProbeEndpoint::Stop() {
   engine().Run([this](engine::Loop& loop) { loop.RemoveInlineClient(&client_); });
+}
+
+std::string WhyNotSent(const rings::Completion& failure, const resources::EntryInfo& entry,
+                       const device::Info& device) {
+  using rings::Cause;
+  if (!entry.problem.empty()) return entry.problem;
+  if (failure.cause == Cause::kDevice && device.kind == "soft") {
+    return std::generic_category().message(static_cast<int>(failure.detail));
+  }
+  if (failure.cause == Cause::kTimedOut) return "the peer did not answer";
+  if (failure.cause == Cause::kPeerClosed) return "the peer's daemon has restarted";
+  if (failure.cause == Cause::kDaemonPaused) return "this host's own daemon was paused";
+  if (failure.cause == Cause::kUnreachable) return "no path leads to the peer";
+  if (failure.cause == Cause::kFlushed) return "this host's port was reset meanwhile";
+  return device::DescribeFailure(device, failure.status, failure.detail);
 }
 
 }  // namespace rdmad::endpoints

@@ -57,4 +57,8 @@ class ProbeEndpoint {
   engine::InlineClient client_;
 };
 
+// In words, for a probe to that entry which has failed.
+std::string WhyNotSent(const rings::Completion& failure, const resources::EntryInfo& entry,
+                       const device::Info& device);
+
 }  // namespace rdmad::endpoints

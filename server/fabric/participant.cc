@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
-#include "dataplane/device/vendor_errors.h"
 #include "dataplane/probe/limits.h"
 #include "server/endpoints/member_path.h"
 #include "server/fabric/measurements.h"
@@ -23,16 +22,6 @@ constexpr std::chrono::milliseconds kLongestPause{500};
 absl::Status BadTask() {
   return absl::InvalidArgumentError(
       "the task of probing is not valid; run the same release of rdmad on all nodes");
-}
-
-std::string WhyNotSent(const rings::Completion& failure, const resources::EntryInfo& entry,
-                       const device::Info& device) {
-  if (!entry.problem.empty()) return entry.problem;
-  if (failure.cause == rings::Cause::kDevice && device.kind == "soft") {
-    return std::generic_category().message(static_cast<int>(failure.detail));
-  }
-  if (failure.cause == rings::Cause::kTimedOut) return "the peer did not answer";
-  return device::DescribeFailure(device, failure.status, failure.detail);
 }
 
 // An adapter does not say, but follows the label. Soft-RoCE does neither.
@@ -120,7 +109,7 @@ absl::Status Participant::OpenPort(const resources::PortReport& report, const Gi
                                    uint32_t traffic_class) {
   if (messages_ && traffic_class != 0) {
     return absl::InvalidArgumentError(
-        "a port has no UD, and messages have no traffic class; leave that out");
+        "a port has no UD, and messages have the daemon's traffic class; leave that out");
   }
   RDMAD_ASSIGN_OR_RETURN(const resources::Path path, host_.resources.ports().SelectPath(
                                                          resources::PortName(report.info), {}, {}));
@@ -203,7 +192,9 @@ absl::Status Participant::AddLink(const v1::ProbeTask::Link& link,
     return absl::AbortedError(
         absl::StrCat("it does not see that port of ", Quote(link.peer()), "; try again"));
   }
-  std::vector<resources::NewEntry> entries(options.paths(), {.address = found->address});
+  const LocalPort local{&port.report.state.gids, port.report.netdev};
+  RDMAD_ASSIGN_OR_RETURN(const Pairing pairing, PairPorts({&local, 1}, {&*found, 1}));
+  std::vector<resources::NewEntry> entries(options.paths(), {.address = pairing.address});
   for (size_t path = 0; path < entries.size(); ++path) {
     entries[path].address.qpn = link.peer_qpn();
     entries[path].address.mtu = link.full_size();
@@ -280,7 +271,7 @@ absl::StatusOr<v1::ProbeAnswer> Participant::Collect(const std::stop_token& stop
       RDMAD_RETURN_IF_ERROR(entry.status());
       link.add_udp_source_ports(SourcePortOf(*entry, port->report.info));
       if (outcome.failure && outcome.failure->peer == entry->id) {
-        link.set_problem(WhyNotSent(*outcome.failure, *entry, port->report.info));
+        link.set_problem(endpoints::WhyNotSent(*outcome.failure, *entry, port->report.info));
       }
     }
   }

@@ -63,7 +63,7 @@ absl::StatusOr<v1::FabricReport> PingPaths(resources::Resources& resources,
                          endpoints::SelectPathTo(resources, request.device(), member));
   const std::string port = resources::PortName(path.device);
   if (!path.device.can_answer_datagrams() || IsRcOnly(path.peer.qpn)) UseMessages(plan);
-  plan.only_ports = {port, path.peer.gid};
+  plan.only_ports = {port, path.peer_port};
   RDMAD_ASSIGN_OR_RETURN(const Measurements found, Survey(peers, plan, cancelled));
   v1::FabricReport report = ReportPing(found, directory.node(), port);
   if (report.links().empty() && report.faults().empty()) {

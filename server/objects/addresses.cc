@@ -110,31 +110,68 @@ absl::StatusOr<VectorInfo> Addresses::CreateVector(const Caller& caller, const s
   });
 }
 
-std::vector<PortAddress> Addresses::AddMessagePorts(uint64_t vector, size_t engine) {
-  std::vector<std::pair<const Port*, Address>> others;
-  threads_.Call([&] {
-    const auto* found = table_.At<Vector>(vector);
-    for (const Port* port : ports_.usable()) {
-      if (found == nullptr || port == found->table->ports.front()) continue;
-      const absl::StatusOr<Path> path = port->SelectPath(std::nullopt, {});
-      if (path.ok() && others.size() + 1 < kMaxPorts) others.emplace_back(port, path->address);
-    }
-  });
-  std::vector<PortAddress> addresses;
-  for (const auto& other : others) {
-    const Port* port = other.first;
-    const auto shared = message_ports_.Open(*port, engine, other.second);
-    if (!shared.ok()) {
-      spdlog::warn("an endpoint does without port {}: {}", port->name(),
-                   std::string(shared.status().message()));
+Addresses::LackedPorts Addresses::LackedBy(const AddressTable& table) const {
+  LackedPorts lacked;
+  if (!table.takes_all_ports) return lacked;
+  for (const Port* port : ports_.usable()) {
+    if (std::ranges::count(table.ports, port) != 0 ||
+        table.ports.size() + lacked.size() == kMaxPorts)
       continue;
-    }
-    addresses.push_back({shared->address, port->rail});
-    threads_.Call([&] {
-      if (auto* found = table_.At<Vector>(vector)) found->table->ports.push_back(port);
+    if (const absl::StatusOr<Path> path = port->SelectPath(std::nullopt, {}); path.ok())
+      lacked[port->index] = {port, path->address};
+  }
+  return lacked;
+}
+
+bool Addresses::OpenMessagePort(const Port& port, const Address& address, size_t engine) {
+  const absl::Status opened = message_ports_.Open(port, engine, address).status();
+  if (!opened.ok() && threads_.Call([&] { return unopened_.insert(&port).second; })) {
+    spdlog::warn("endpoints do without port {} for now: {}", port.name(),
+                 std::string(opened.message()));
+  }
+  return opened.ok();
+}
+
+void Addresses::AddMessagePorts(uint64_t vector, size_t engine) {
+  const auto lacked = threads_.Call([&] {
+    auto* found = table_.At<Vector>(vector);
+    if (found != nullptr) found->table->takes_all_ports = true;
+    return found != nullptr ? LackedBy(*found->table) : LackedPorts();
+  });
+  for (const auto& [index, each] : lacked) {
+    if (!OpenMessagePort(*each.first, each.second, engine)) continue;
+    threads_.Call([&, port = each.first] {
+      auto* found = table_.At<Vector>(vector);
+      if (found != nullptr && std::ranges::count(found->table->ports, port) == 0)
+        found->table->ports.push_back(port);
     });
   }
-  return addresses;
+}
+
+bool Addresses::TakeUpPorts() {
+  LackedPorts lacked;
+  threads_.Call([&] {
+    // One with no queue pair is still being set up, and will have its turn next time.
+    router_.ForEachTable([&](AddressTable& table) {
+      if (!table.queue_pairs_by_engine.empty()) lacked.merge(LackedBy(table));
+    });
+  });
+  bool any = false;
+  for (const auto& [index, each] : lacked) {
+    // On every engine, since a table can gain an endpoint on any.
+    bool opened = true;
+    for (size_t engine = 0; engine < threads_.engines.size(); ++engine)
+      opened = opened && OpenMessagePort(*each.first, each.second, engine);
+    if (!opened) continue;
+    any = true;
+    threads_.Call([this, port = each.first] {
+      router_.ForEachTable([&](AddressTable& table) {
+        if (LackedBy(table).contains(port->index)) table.ports.push_back(port);
+      });
+      router_.PairAgain(*port);
+    });
+  }
+  return any;
 }
 
 EntryResults Addresses::Insert(const Caller& caller, const Ref& vector,
@@ -196,7 +233,10 @@ EntryResults Addresses::Lookup(const Caller& caller, const Ref& vector,
     for (const EntryKey& key : keys) {
       absl::StatusOr<EntryInfo>& entry = results.emplace_back(FindEntry(*found, key));
       if (entry.ok() && entry->problem.empty()) {
-        entry->problem = std::string(connector_.ProblemWith(entry->address).message());
+        absl::Status problem = connector_.ProblemWith(entry->address);
+        if (entry->address.qkey == kTransportQkey)
+          problem.Update(message_ports_.ProblemWith(entry->port, entry->address));
+        entry->problem = std::string(problem.message());
       }
     }
     return results;
@@ -233,8 +273,8 @@ std::shared_ptr<GroupSource> Addresses::FollowGroup(
     if (found == nullptr) return nullptr;
     // The engines already know the table of a vector that has users.
     if (viewer && found->users.empty()) {
-      Share(*found,
-            {found->info.group, found->charge.account().get(), *viewer, found->table->ports});
+      Share(*found, {found->info.group, found->charge.account().get(), *viewer, found->table->ports,
+                     found->table->takes_all_ports});
     }
     if (found->table->source == nullptr) found->table->source = make(found->table->id);
     return found->table->source;

@@ -28,8 +28,9 @@ class Addresses {
                                           const Ref& domain, const std::string& group,
                                           const RouteOptions& options);
   // Lets messages through `vector`, which must still be empty, use the other usable ports too.
-  // Gives the addresses of `engine` there.
-  std::vector<PortAddress> AddMessagePorts(uint64_t vector, size_t engine);
+  void AddMessagePorts(uint64_t vector, size_t engine);
+  // Gives such vectors the ports that have become usable since. True if there were any.
+  bool TakeUpPorts();
 
   EntryResults Insert(const Caller& caller, const Ref& vector, std::span<const NewEntry> entries);
   EntryResults Remove(const Caller& caller, const Ref& vector, std::span<const EntryKey> keys);
@@ -58,12 +59,16 @@ class Addresses {
 
  private:
   using SharingKey =
-      std::tuple<std::string, const access::Account*, std::string, std::vector<const Port*>>;
+      std::tuple<std::string, const access::Account*, std::string, std::vector<const Port*>, bool>;
+  using LackedPorts = std::map<size_t, std::pair<const Port*, Address>>;  // By index.
   struct SharedTable {
     std::weak_ptr<AddressTable> table;
     std::shared_ptr<Vector::Insertions> insertions = std::make_shared<Vector::Insertions>();
   };
 
+  // The usable ports that such a table lacks, with their addresses.
+  LackedPorts LackedBy(const AddressTable& table) const;
+  bool OpenMessagePort(const Port& port, const Address& address, size_t engine);
   void Share(Vector& vector, const SharingKey& key);
   void RemoveInserted(Vector& vector, uint64_t id);
 
@@ -74,6 +79,7 @@ class Addresses {
   MessagePorts& message_ports_;
   const RcConnector& connector_;
   std::map<SharingKey, SharedTable> shared_;
+  std::set<const Port*> unopened_;  // The log has said so.
 };
 
 }  // namespace rdmad::resources

@@ -11,9 +11,9 @@ absl::StatusOr<DomainInfo> Memory::CreateDomain(const Caller& caller, const std:
   auto domain = std::make_unique<Domain>();
   RDMAD_ASSIGN_OR_RETURN(domain->port, threads_.Call([&]() -> absl::StatusOr<Port*> {
     RDMAD_RETURN_IF_ERROR(table_.CheckNew(caller.owner, Domain::kKind, name));
-    return ports_.Find(device);
+    return for_messages && device.empty() ? ports_.Fastest() : ports_.Find(device);
   }));
-  domain->for_rc = for_messages && domain->port->info.has_rc;
+  domain->for_rc = for_messages;  // Also with no RC, since EFA has few domains.
   if (domain->for_rc) {
     RDMAD_ASSIGN_OR_RETURN(domain->device, rc_domains_.Of(*domain->port));
   } else {
@@ -86,9 +86,7 @@ void Memory::RcKeyWanted(uint64_t handle, size_t port_index) {
       return spdlog::warn("a region's messages do without RC on a port: {}",
                           std::string(room.message()));
     }
-    const Port& port = *std::find_if(ports_.begin(), ports_.end(), [&](const Port& each) {
-      return each.device != nullptr && each.index == port_index;
-    });
+    const Port& port = ports_.begin()[static_cast<ptrdiff_t>(port_index)];
     threads_.workers.Post([this, handle, &port, memory = region->memory] {
       const absl::StatusOr<engine::RcKey> key = RegisterForRc(port, memory);
       if (!key.ok()) {

@@ -23,6 +23,13 @@ std::shared_ptr<std::byte> BytesOf(const std::shared_ptr<os::SharedMemory>& memo
   return {memory, memory->mapping.data()};
 }
 
+// Messages complete in the engine, and some adapters have few completion queues.
+class EmptyQueue final : public device::CompletionQueue {
+ public:
+  int Poll(std::span<device::Completion> /*completions*/) noexcept override { return 0; }
+  bool Arm() noexcept override { return true; }
+};
+
 Router::QueuePairSite SiteOf(const QueuePair& queue) {
   return {queue.info.handle, queue.completions->port, queue.completions->info.engine,
           &queue.info.address, queue.vector != nullptr ? queue.vector->table.get() : nullptr};
@@ -46,11 +53,19 @@ absl::StatusOr<uint32_t> RingDepth(const std::string& what, uint32_t requested, 
                                                  limit, " on this device; choose a smaller one"));
 }
 
-size_t Queues::ChooseEngine(std::optional<uint32_t> completion_vector) {
+size_t Queues::ChooseEngine(const CompletionQueueRequest& request, const Port& port) {
   queues_by_engine_.resize(threads_.engines.size());
-  if (completion_vector) return *completion_vector % threads_.engines.size();
-  return std::min_element(queues_by_engine_.begin(), queues_by_engine_.end()) -
-         queues_by_engine_.begin();
+  if (request.completion_vector) return *request.completion_vector % threads_.engines.size();
+  const auto rank = [&](size_t engine) {
+    const bool near =
+        request.any_port || std::ranges::count(port.near_cpus, threads_.engines[engine].cpu()) != 0;
+    return std::pair(!near, queues_by_engine_[engine]);
+  };
+  size_t best = 0;
+  for (size_t engine = 1; engine < threads_.engines.size(); ++engine) {
+    if (rank(engine) < rank(best)) best = engine;
+  }
+  return best;
 }
 
 absl::StatusOr<CompletionQueueInfo> Queues::CreateCompletionQueue(
@@ -60,8 +75,9 @@ absl::StatusOr<CompletionQueueInfo> Queues::CreateCompletionQueue(
   RDMAD_ASSIGN_OR_RETURN(queue->port, threads_.Call([&]() -> absl::StatusOr<Port*> {
     RDMAD_RETURN_IF_ERROR(table_.CheckNew(caller.owner, CompletionQueue::kKind, request.name));
     queue->charge = table_.NewCharge(caller.owner);
-    info.engine = ChooseEngine(request.completion_vector);
-    return ports_.Find(request.device);
+    RDMAD_ASSIGN_OR_RETURN(Port * port, ports_.Find(request.device));
+    info.engine = ChooseEngine(request, *port);
+    return port;
   }));
   info.device = queue->port->info;
   RDMAD_ASSIGN_OR_RETURN(info.shape.depth,
@@ -73,8 +89,12 @@ absl::StatusOr<CompletionQueueInfo> Queues::CreateCompletionQueue(
   RDMAD_ASSIGN_OR_RETURN(queue->ring, MakeRing("rdmad-completions", info.shape.bytes()));
   RDMAD_ASSIGN_OR_RETURN(std::tie(*queue->engine_socket, queue->client_socket),
                          os::MakeWakeSockets());
-  RDMAD_ASSIGN_OR_RETURN(auto made, queue->port->device->CreateCompletionQueue(
-                                        info.engine, info.shape.depth, queue->cookie));
+  queue->only_messages = request.only_messages;
+  std::unique_ptr<device::CompletionQueue> made = std::make_unique<EmptyQueue>();
+  if (!request.only_messages) {
+    RDMAD_ASSIGN_OR_RETURN(made, queue->port->device->CreateCompletionQueue(
+                                     info.engine, info.shape.depth, queue->cookie));
+  }
   RDMAD_RETURN_IF_ERROR(
       threads_.engines[info.engine].Watch(queue->engine_socket->get(), queue->cookie));
   queue->device = threads_.reaper.Adopt(std::move(made));
@@ -123,6 +143,11 @@ absl::StatusOr<Queues::QueuePairPlan> Queues::PlanQueuePair(const Caller& caller
     return absl::InvalidArgumentError(absl::StrCat(
         Describe(*plan.completions), " is on ", plan.completions->port->name(), " but ",
         Describe(*plan.domain), " is on ", port.name(), "; create both on one device"));
+  }
+  if (plan.completions->only_messages && !request.messages) {
+    return absl::InvalidArgumentError(
+        Describe(*plan.completions) +
+        " belongs to a message endpoint; create another for datagrams");
   }
   if (!request.vector.empty()) {
     RDMAD_ASSIGN_OR_RETURN(plan.vector, table_.FindOwn<Vector>(caller, request.vector));
@@ -358,12 +383,13 @@ void Queues::Readdress(QueuePair& queue) {
   }
   for (const auto& [handle, user] : queue.users) {
     EndpointInfo& info = static_cast<Endpoint*>(user)->info;
-    const std::vector<PortAddress> before = info.ports;
-    info.queue_pair.address = info.ports.front().address = address;
-    for (size_t i = 1; i < info.ports.size(); ++i) {
-      info.ports[i].address = for_messages(*queue.vector->table->ports[i]);
+    info.queue_pair.address = address;
+    const std::vector<PortAddress> before = std::exchange(info.ports, {port.Publish(address)});
+    if (queue.vector != nullptr) {
+      for (const Port* other : std::span(queue.vector->table->ports).subspan(1))
+        info.ports.push_back(other->Publish(for_messages(*other)));
     }
-    if (info.ports == before || !endpoint_events_) continue;
+    if (before.empty() || info.ports == before || !endpoint_events_) continue;
     reporter_.Post([moved = endpoint_events_->moved, info] { moved(info); });
   }
 }

@@ -55,7 +55,7 @@ class Queues {
   struct QueuePairPlan;
 
   // These are for the control thread.
-  size_t ChooseEngine(std::optional<uint32_t> completion_vector);
+  size_t ChooseEngine(const CompletionQueueRequest& request, const Port& port);
   absl::StatusOr<QueuePairPlan> PlanQueuePair(const Caller& caller,
                                               const QueuePairRequest& request);
   void Readdress(QueuePair& queue);

@@ -53,6 +53,7 @@ struct CompletionQueue : ObjectOf<Kind::kCompletionQueue, CompletionQueueInfo> {
   Port* port = nullptr;
   uint64_t cookie = 0;  // The engine's and the device's name for it, which predates its handle.
   std::shared_ptr<device::CompletionQueue> device;
+  bool only_messages = false;
   std::shared_ptr<os::SharedMemory> ring;
   std::shared_ptr<os::Descriptor> engine_socket = std::make_shared<os::Descriptor>();
   os::Descriptor client_socket;  // Until a client takes it.

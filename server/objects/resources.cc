@@ -9,10 +9,17 @@ Resources::Resources(const Limits& limits)
                      [this] { queues_.ReaddressAll(); }),
       port_monitor_(threads_, ports_,
                     {.routes_changed = std::bind_front(&Addresses::RebuildRoutes, &addresses_),
-                     .addresses_changed = [this](const Port& port) {
-                       message_ports_.Readdress(port);
-                       queues_.ReaddressAll();
-                     }}) {}
+                     .addresses_changed =
+                         [this](const Port& port) {
+                           message_ports_.Readdress(port);
+                           router_.PairAgain(port);
+                           queues_.ReaddressAll();
+                         },
+                     .refreshed =
+                         [this] {
+                           if (addresses_.TakeUpPorts())
+                             threads_.Call([this] { queues_.ReaddressAll(); });
+                         }}) {}
 
 absl::StatusOr<std::unique_ptr<Resources>> Resources::Start(const std::vector<int>& cpus,
                                                             os::Clock::duration spin,

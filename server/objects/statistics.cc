@@ -1,6 +1,7 @@
 #include "server/objects/statistics.h"
 
 #include "absl/strings/str_replace.h"
+#include "common/os/cpus.h"
 
 namespace rdmad::resources {
 
@@ -24,6 +25,9 @@ void AddTo(std::map<std::string, uint64_t>& counters, const transport::Statistic
   RDMAD_ADD(flows_granted);
   RDMAD_ADD(flows_recovered);
   RDMAD_ADD(paths_avoided);
+  RDMAD_ADD(paths_narrowed);
+  RDMAD_ADD(failovers);
+  RDMAD_ADD(congestion_marks);
   RDMAD_ADD(peer_timeouts);
   RDMAD_ADD(bytes_copied);
   RDMAD_ADD(messages_unread);
@@ -35,6 +39,7 @@ void AddEngine(engine::Engine& engine, Report& report) {
   const auto [statistics, usage] = engine.Run([&](engine::Loop& loop) {
     own.queue_pairs = loop.queue_pairs();
     own.active_queue_pairs = loop.active_queue_pairs();
+    own.allowed_cpus = os::AllowedCpus();
     own.time = loop.timesheet().spent();
     return loop.transport_report();
   });

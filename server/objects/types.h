@@ -120,6 +120,8 @@ struct CompletionQueueRequest {
   std::string device;
   uint32_t depth = 0;
   std::optional<uint32_t> completion_vector;
+  bool only_messages = false;  // It then takes none of the device's own queues.
+  bool any_port = false;       // Its engine need not be near `device`.
 };
 
 struct QueuePairRequest {
@@ -141,6 +143,7 @@ struct EngineReport {
   size_t active_queue_pairs = 0;
   std::map<std::string, uint64_t> counters;
   engine::TimeSpent time;
+  std::vector<int> allowed_cpus;  // Just `cpu`, unless somebody has moved it.
 };
 
 struct EndpointLoad {

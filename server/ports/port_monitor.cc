@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/base/status.h"
+#include "common/os/cpus.h"
 
 namespace rdmad::resources {
 
@@ -16,19 +17,21 @@ absl::Status PortMonitor::AddPort(std::unique_ptr<device::Device> device, const 
     PortReport report{.info = device->info(), .netdev = netdev, .rail = rail};
     Port& port = ports_.Add(std::move(report), std::move(device));
     port.filter = std::move(filter);
+    port.near_cpus = os::CpusOfNumaNode(port.info.numa_node);
     port.Update(reading);
     PublishPort(port, &results);
   });
   for (const absl::Status& result : results) RDMAD_RETURN_IF_ERROR(result);
+  listener_.refreshed();
   return absl::OkStatus();
 }
 
-void PortMonitor::AddUnusablePort(device::Info info, absl::Status problem) {
-  threads_.Call([&] { ports_.Add({.info = info, .problem = problem}, nullptr); });
+void PortMonitor::SetMissing(std::vector<PortReport> missing) {
+  threads_.Call([&] { ports_.SetMissing(std::move(missing)); });
 }
 
 std::vector<PortReport> PortMonitor::ListPorts() {
-  return threads_.Call([this] { return std::vector<PortReport>(ports_.begin(), ports_.end()); });
+  return threads_.Call([this] { return ports_.Reports(); });
 }
 
 absl::StatusOr<Path> PortMonitor::SelectPath(const std::string& device,
@@ -52,7 +55,11 @@ void PortMonitor::PublishPort(const Port& port, std::vector<absl::Status>* resul
                           .max_sends_per_peer = port.info.max_sends_per_peer,
                           .unordered_sends = port.info.unordered_sends,
                           .hides_senders = port.info.hides_senders,
-                          .rc_over_tcp = port.info.rc_over_tcp};
+                          .rc_over_tcp = port.info.rc_over_tcp,
+                          .garbles_qpn_top = port.info.garbles_qpn_top,
+                          .hardware = port.info.hardware,
+                          .usable = port.problem.ok(),
+                          .mac = port.state.mac};
     for (const GidEntry& entry : port.state.gids.entries) spec.gids.push_back(entry.gid);
     threads_.engines[i].Post([=, index = port.index](engine::Loop& loop) {
       const absl::Status status = loop.SetPort(index, spec);
@@ -65,13 +72,12 @@ bool PortMonitor::RefreshPorts() {
   const std::lock_guard lock(refreshing_);
   const std::vector<Port*> open = threads_.Call([this] {
     std::vector<Port*> ports;
-    for (Port& port : ports_) {
-      if (port.device != nullptr) ports.push_back(&port);
-    }
+    for (Port& port : ports_) ports.push_back(&port);
     return ports;
   });
   bool unread = false;
   for (Port* port : open) unread |= !RefreshPort(*port);
+  listener_.refreshed();
   return unread || threads_.Call([&] {
     return std::any_of(open.begin(), open.end(),
                        [](const Port* port) { return port->unsettled(); });
@@ -103,7 +109,9 @@ bool PortMonitor::RefreshPort(Port& port) {
     if (!reopened && !absl::IsNotFound(status)) reading = status;
   }
   const std::vector<Gid> moved = device.TakeMovedNeighbours();
+  bool new_pkey = false;
   threads_.Call([&] {
+    new_pkey = reading.ok() && reading->pkey_index != port.state.pkey_index;
     UpdatePort(port, reading, reopened);
     if (moved.empty()) return;
     // One that is not a destination may be the router to one.
@@ -112,7 +120,8 @@ bool PortMonitor::RefreshPort(Port& port) {
              !port.IsOnLink(route.destination);
     });
   });
-  if (reopened) halt_all(true);
+  // A queue pair takes its P_Key when it is reset.
+  if (reopened || new_pkey) halt_all(true);
   return true;
 }
 

@@ -11,10 +11,12 @@ namespace rdmad::resources {
 // from any thread that may block.
 class PortMonitor {
  public:
-  // Both run on the control thread.
   struct Listener {
+    // These two run on the control thread.
     std::function<void(const Port&, RouteFilter stale)> routes_changed;
     std::function<void(const Port&)> addresses_changed;
+    // This runs on the caller's, whenever a port may have become usable.
+    std::function<void()> refreshed;
   };
 
   PortMonitor(runtime::Threads& threads, Ports& ports, Listener listener)
@@ -24,7 +26,8 @@ class PortMonitor {
   // the GIDs that pass `filter`, if there is one.
   absl::Status AddPort(std::unique_ptr<device::Device> device, const std::string& netdev = "",
                        const std::string& rail = "", GidFilter filter = nullptr);
-  void AddUnusablePort(device::Info info, absl::Status problem);
+  // As in Ports.
+  void SetMissing(std::vector<PortReport> missing);
   // True if one has changed lately, and so may well again.
   bool RefreshPorts();
   std::vector<PortReport> ListPorts();

@@ -9,7 +9,8 @@
 namespace rdmad::resources {
 
 std::string PortName(const device::Info& info) {
-  return info.kind == "soft" ? info.name : absl::StrCat(info.name, ":", info.port);
+  return info.kind == "soft" || info.port == 0 ? info.name
+                                               : absl::StrCat(info.name, ":", info.port);
 }
 
 bool NamesRail(const std::string& device, const std::string& rail) {
@@ -96,7 +97,7 @@ absl::StatusOr<Path> Port::SelectPath(const std::optional<Address>& peer,
 Port& Ports::Add(PortReport report, std::unique_ptr<device::Device> device) {
   Port& port = ports_.emplace_back();
   static_cast<PortReport&>(port) = std::move(report);
-  if (device != nullptr) port.index = open_++;
+  port.index = ports_.size() - 1;
   port.device = std::move(device);
   return port;
 }
@@ -110,9 +111,27 @@ absl::StatusOr<Port*> Ports::Find(const std::string& name) {
     if (port.problem.ok()) return &port;
     problem.Update(port.problem);
   }
+  for (const PortReport& port : missing_) {
+    names.push_back(PortName(port.info));
+    if (name.empty() || NamesPort(name, port)) problem.Update(port.problem);
+  }
   RDMAD_RETURN_IF_ERROR(problem);
   return absl::NotFoundError(absl::StrCat("this daemon has no device or port ", Quote(name),
                                           "; choose from ", absl::StrJoin(names, ", ")));
+}
+
+std::vector<PortReport> Ports::Reports() const {
+  std::vector<PortReport> reports(ports_.begin(), ports_.end());
+  reports.insert(reports.end(), missing_.begin(), missing_.end());
+  return reports;
+}
+
+absl::StatusOr<Port*> Ports::Fastest() {
+  RDMAD_ASSIGN_OR_RETURN(Port * fastest, Find(""));
+  for (Port& port : ports_) {
+    if (port.problem.ok() && port.state.speed_mbps > fastest->state.speed_mbps) fastest = &port;
+  }
+  return fastest;
 }
 
 absl::StatusOr<Path> Ports::SelectPath(const std::string& name, std::span<const PortAddress> peer,
@@ -122,10 +141,13 @@ absl::StatusOr<Path> Ports::SelectPath(const std::string& name, std::span<const 
   // Ports that are down take part too, so that an error blames the right one.
   std::vector<const Port*> candidates{first};
   for (const Port& port : ports_) {
-    if (name.empty() && &port != first && port.device != nullptr) candidates.push_back(&port);
+    if (name.empty() && &port != first) candidates.push_back(&port);
   }
   RDMAD_ASSIGN_OR_RETURN(const Pairing pairing, PairPorts(ForPairing(candidates), peer));
-  return candidates[pairing.local]->SelectPath(peer[pairing.remote].address, options);
+  RDMAD_ASSIGN_OR_RETURN(Path path,
+                         candidates[pairing.local]->SelectPath(pairing.address, options));
+  path.peer_port = peer[pairing.remote].address.gid;
+  return path;
 }
 
 std::vector<const Port*> Ports::usable() const {

@@ -34,7 +34,8 @@ struct Path {
   uint32_t gid_index = 0;
   Address address;  // The port's; no queue pair yet.
   std::optional<Route> route;
-  Address peer;  // Where the route leads.
+  Address peer;   // Where the route leads.
+  Gid peer_port;  // The first address of that port, by which it is known.
   std::string rail;
 };
 
@@ -47,16 +48,23 @@ bool NamesRail(const std::string& device, const std::string& rail);
 bool NamesPort(const std::string& device, const PortReport& port);
 
 struct Port : PortReport {
-  size_t index = 0;                        // Among those that are open; the engines' number for it.
-  std::unique_ptr<device::Device> device;  // Null if it could not be opened.
-  GidFilter filter;                        // If set, `state` has only the GIDs that pass.
-  bool released =
-      false;  // Its device waits to be opened again. Only the refreshing thread uses it.
+  size_t index = 0;  // The engines' number for it.
+  std::unique_ptr<device::Device> device;
+  std::vector<int> near_cpus;  // Those of its NUMA node.
+  GidFilter filter;            // If set, `state` has only the GIDs that pass.
+  // Its device waits to be opened again. Only the refreshing thread uses it.
+  bool released = false;
   os::Clock::time_point changed_at = os::Clock::time_point::min();
 
   std::string name() const { return PortName(info); }
 
-  LocalPort for_pairing() const { return {&state.gids, netdev, rail, problem.ok()}; }
+  LocalPort for_pairing() const {
+    return {&state.gids, netdev, rail, problem.ok(), state.speed_mbps};
+  }
+  // What peers are told of a queue pair that has this address here.
+  PortAddress Publish(const Address& address) const {
+    return {address, rail, state.speed_mbps, OtherGids(state.gids, address, netdev)};
+  }
 
   // Takes in a fresh reading, and says whether anything changed.
   bool Update(const absl::StatusOr<device::PortState>& reading);
@@ -81,9 +89,16 @@ std::vector<LocalPort> ForPairing(std::span<const Port* const> ports);
 class Ports {
  public:
   Port& Add(PortReport report, std::unique_ptr<device::Device> device);
+  // Those that are absent, or could not be opened.
+  void SetMissing(std::vector<PortReport> missing) { missing_ = std::move(missing); }
+  // The open ones, and then the missing.
+  std::vector<PortReport> Reports() const;
 
   // A usable port: the one named, or the first if `name` is empty.
   absl::StatusOr<Port*> Find(const std::string& name);
+
+  // The first of the fastest that are usable.
+  absl::StatusOr<Port*> Fastest();
 
   // Pairs the named port, or any, with one of the peer's. With no peer it is as Find.
   absl::StatusOr<Path> SelectPath(const std::string& name, std::span<const PortAddress> peer,
@@ -97,7 +112,7 @@ class Ports {
 
  private:
   std::deque<Port> ports_;
-  size_t open_ = 0;
+  std::vector<PortReport> missing_;
 };
 
 }  // namespace rdmad::resources

@@ -2,6 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+#include <bit>
+
 #include "absl/strings/str_cat.h"
 #include "dataplane/device/vendor_errors.h"
 #include "dataplane/engine/messenger.h"
@@ -59,6 +62,17 @@ void RcConnector::SetAddress(uint64_t handle, const Address& address) {
   Pool& pool = pools_.at(handle);
   pool.address = address;
   Listen(pool);
+}
+
+void RcConnector::SetPathMtu(uint64_t handle, const Host& host, uint32_t mtu) {
+  Pool& pool = pools_.at(handle);
+  Peer& peer = pool.peers[host];
+  if (peer.attempt)
+    Send(pool, host, Blank(pool, host, SignalKind::kClose, peer.attempt->ours.link));
+  Abandon(pool, host);
+  peer.path_mtu = std::bit_floor(mtu);
+  peer.failures = 0;
+  timer_.RunWithin(kQuietTick);
 }
 
 RcConnector::Attempt* RcConnector::Pool::Find(const Host& host, uint64_t id) {
@@ -156,7 +170,7 @@ void RcConnector::StartQueued(Pool& pool) {
 }
 
 std::shared_ptr<RcDraft> RcConnector::NewDraft(Pool& pool, const Host& host, uint64_t id) {
-  std::vector<RcDraft::Site> sites{{pool.port, pool.port->state}};
+  std::vector<RcDraft::Site> sites{{pool.port, pool.port->state, pool.peers.at(host).path_mtu}};
   for (const Port* port : ports_.usable()) {
     if (port != pool.port && port->info.has_rc &&
         port->info.rc_over_tcp == pool.port->info.rc_over_tcp &&
@@ -164,6 +178,9 @@ std::shared_ptr<RcDraft> RcConnector::NewDraft(Pool& pool, const Host& host, uin
       sites.push_back({port, port->state});
     }
   }
+  // Only a few get a rail.
+  std::ranges::stable_sort(std::span(sites).subspan(1), std::greater<>(),
+                           [](const RcDraft::Site& site) { return site.state.speed_mbps; });
   engine::RcLinkSpec spec{
       .handle = engine::MakeHandle(runtime::NextGeneration(), 0), .id = id, .host = host};
   const auto on_destroyed = [this, port = pool.handle,
@@ -253,8 +270,9 @@ void RcConnector::Fail(Pool& pool, const Host& host, absl::Status problem, bool 
       pool.NeedsPackets(host)) {
     peer.failures = 0;
     peer.failing_since.reset();
-    threads_.engines[pool.engine].Post(
-        [host](engine::Loop& loop) { loop.messenger()->transport().FailHost(host); });
+    threads_.engines[pool.engine].Post([host](engine::Loop& loop) {
+      loop.messenger()->transport().FailHost(host, engine::TransportNow());
+    });
   }
 }
 

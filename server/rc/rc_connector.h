@@ -31,6 +31,8 @@ class RcConnector final : public engine::RcEvents {
   // A message port. One with no RC is added too, so that it can say so.
   void AddPort(uint64_t handle, const Port& port, size_t engine, const Address& address);
   void SetAddress(uint64_t handle, const Address& address);
+  // Links to that host use no larger packets from now on.
+  void SetPathMtu(uint64_t handle, const transport::Host& host, uint32_t mtu);
   void Stop() { pools_.clear(); }
 
   // Why the last link to a message endpoint that needs one could not be made.
@@ -58,6 +60,7 @@ class RcConnector final : public engine::RcEvents {
     uint64_t incarnation = 0;
     uint64_t serial = 0;  // Its requests up to this one are stale.
     uint32_t failures = 0;
+    uint32_t path_mtu = UINT32_MAX;
     Time changed_at;
     std::optional<Time> failing_since;  // With no link open in between.
     absl::Status problem;

@@ -17,12 +17,17 @@ uint32_t HashOfRail(const std::string& rail) {
 
 std::string LabelOf(uint32_t hash) { return hash == 0 ? "" : absl::StrCat(hash); }
 
+uint16_t SpeedOf(const RcDraft::Site& site) {
+  return std::min<uint32_t>(site.state.speed_mbps / 100, UINT16_MAX);
+}
+
 RcSignal::Rail EndOf(const RcDraft::Site& site, const engine::RcRailSpec& rail, const Gid& gid,
                      Protocol protocol) {
   RcSignal::Rail end{.gid = gid.bytes,
                      .label = HashOfRail(site.port->rail),
                      .lid = site.state.lid,
-                     .mtu = static_cast<uint16_t>(site.state.mtu),
+                     .mtu = static_cast<uint16_t>(site.mtu()),
+                     .speed = SpeedOf(site),
                      .protocol = protocol};
   for (size_t i = 0; i < end.qpns.size(); ++i) end.qpns[i] = rail.queue_pairs[i]->number();
   return end;
@@ -70,7 +75,9 @@ absl::Status RcDraft::Finish(const RcSignal& answer) {
     const auto& [site, source] = offered_[place];
     RDMAD_ASSIGN_OR_RETURN(const Route route, PlanRoute(site->state.gids, theirs.address(),
                                                         {.gid_index = source}, site->port->netdev));
-    RDMAD_RETURN_IF_ERROR(Connect(*site, rails[place], route, theirs, answer.packet_qpn));
+    const absl::Status connected = Connect(*site, rails[place], route, theirs, answer.packet_qpn);
+    if (place == 0) RDMAD_RETURN_IF_ERROR(connected);
+    rails[place].connected = connected.ok();
     spec_.rails.push_back(std::move(rails[place]));
   }
   return absl::OkStatus();
@@ -103,7 +110,7 @@ const RcDraft::Site* RcDraft::SiteFor(const RcSignal::Rail& theirs) const {
   if (!theirs.used()) return nullptr;
   const PortAddress remote{theirs.address(), LabelOf(theirs.label)};
   const Site* best = nullptr;
-  Affinity closest = Affinity::kRouted;  // No route need join two rails.
+  Affinity closest = Affinity::kNoRoute;
   for (const Site& site : sites_) {
     const auto here = [&](const engine::RcRailSpec& rail) { return rail.port == site.port->index; };
     if (std::any_of(spec_.rails.begin(), spec_.rails.end(), here)) continue;
@@ -111,6 +118,12 @@ const RcDraft::Site* RcDraft::SiteFor(const RcSignal::Rail& theirs) const {
                           LabelOf(HashOfRail(site.port->rail))};
     const absl::StatusOr<Pairing> pairing = PairPorts({&local, 1}, {&remote, 1});
     if (!pairing.ok() || pairing->affinity <= closest) continue;
+    // No route need join two rails.
+    const Gid& peer = remote.address.gid;
+    const GidEntry* source = BestGid(site.state.gids, {peer, theirs.protocol, site.port->netdev});
+    if (pairing->affinity == Affinity::kRouted &&
+        !IsRoutedByItsInterface(site.state.gids, *source, peer))
+      continue;
     closest = pairing->affinity;
     best = &site;
   }
@@ -159,13 +172,16 @@ absl::Status RcDraft::MakePackets(const Site& site, const engine::RcRailSpec& ra
   return absl::OkStatus();
 }
 
-absl::Status RcDraft::Connect(const Site& site, const engine::RcRailSpec& rail, const Route& route,
+absl::Status RcDraft::Connect(const Site& site, engine::RcRailSpec& rail, const Route& route,
                               const RcSignal::Rail& theirs, uint32_t packet_qpn) const {
+  rail.speed = std::min(SpeedOf(site), theirs.speed);
+  const uint32_t mtu = std::min<uint32_t>(site.mtu(), theirs.mtu);
   device::Connection connection{.route = WithFlowLabel(route),
-                                .mtu = std::min<uint32_t>(site.state.mtu, theirs.mtu),
+                                .mtu = mtu,
                                 .first_packet = static_cast<uint32_t>(spec_.id & 0xffffff),
                                 .secret = spec_.id,
-                                .other_end_has_connected = !offered_.empty()};
+                                .other_end_has_connected = !offered_.empty(),
+                                .narrow = mtu < site.state.mtu};
   for (size_t i = 0; i < rail.queue_pairs.size(); ++i) {
     // Neighbouring labels give different UDP source ports.
     connection.route.flow_label = connection.route.flow_label % 0xfffff + 1;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -16,6 +17,9 @@ class RcDraft {
   struct Site {
     const Port* port = nullptr;
     device::PortState state;
+    uint32_t path_mtu = UINT32_MAX;  // Set if the path to the peer is known to be narrow.
+
+    uint32_t mtu() const { return std::min(state.mtu, path_mtu); }
   };
 
   // `spec` has its handle, id, host and remains. The first site is the port of that host.
@@ -33,12 +37,12 @@ class RcDraft {
   absl::Status OfferRail(const Site& site, RcSignal& request);
   absl::Status AcceptRail(const Site& site, const RcSignal& request, size_t place,
                           RcSignal& answer);
-  // Null if none of the unused sites shares a rail or subnet with `theirs`.
+  // Null if none of the unused sites shares a rail, a subnet or a route with `theirs`.
   const Site* SiteFor(const RcSignal::Rail& theirs) const;
   absl::StatusOr<engine::RcRailSpec> MakeRail(const Site& site);
   absl::Status MakePackets(const Site& site, const engine::RcRailSpec& rail);
   // `packet_qpn` counts only on the first rail.
-  absl::Status Connect(const Site& site, const engine::RcRailSpec& rail, const Route& route,
+  absl::Status Connect(const Site& site, engine::RcRailSpec& rail, const Route& route,
                        const RcSignal::Rail& theirs, uint32_t packet_qpn) const;
 
   engine::RcLinkSpec spec_;

@@ -13,7 +13,7 @@
 namespace rdmad::resources {
 
 struct RcSignal {
-  static constexpr uint8_t kVersion = 2;
+  static constexpr uint8_t kVersion = 3;
   enum class Kind : uint8_t {
     kRequest = 1,
     kAccept,
@@ -30,8 +30,9 @@ struct RcSignal {
     uint32_t label = 0;  // A hash of the rail's label; 0 if there is none.
     uint16_t lid = 0;
     uint16_t mtu = 0;
+    uint16_t speed = 0;  // In 100 Mbit/s; 0 if unknown.
     Protocol protocol = Protocol::kUnspecified;
-    std::array<uint8_t, 3> zeros{};
+    uint8_t zero = 0;
 
     bool used() const { return mtu != 0; }
     Address address() const { return {.gid = {gid}, .protocol = protocol, .lid = lid}; }

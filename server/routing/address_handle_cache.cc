@@ -120,7 +120,8 @@ void AddressHandleCache::StartCreations(const Port& port) {
       continue;
     }
     ++handles.creating;
-    workers_.Post([this, &entry, &port, evicted, domain = entry.domain_, route = entry.route] {
+    workers_.Post([this, &entry, &port, evicted, domain = entry.domain_, route = entry.route,
+                   routes = port.state.gids.routes] {
       if (evicted) {  // The engines let go of that handle first.
         threads_.engines.Flush();
         threads_.reaper.Wait();
@@ -130,7 +131,9 @@ void AddressHandleCache::StartCreations(const Port& port) {
       if (made.ok()) {
         result = threads_.reaper.Adopt(*std::move(made), domain);
       } else {
-        result = made.status();
+        // An adapter reports a missing route as a neighbour that is silent.
+        const absl::Status routed = CheckRouted({.routes = routes}, route);
+        result = routed.ok() ? made.status() : routed;
       }
       threads_.control.Post([this, &entry, &port, result = std::move(result)]() mutable {
         --ports_[&port].creating;

@@ -31,6 +31,7 @@ struct AddressTable {
   std::string owner;                                 // As in Account::Identity.
   std::shared_ptr<device::ProtectionDomain> domain;  // For datagrams' address handles.
   std::vector<const Port*> ports;  // The domain's first; only messages have others.
+  bool takes_all_ports = false;    // Also those that come later.
   RouteOptions options;
   Entries entries;
   transport::GroupTags group_tags;

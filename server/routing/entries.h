@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
+#include "dataplane/transport/types.h"
 #include "server/access/quotas.h"
 #include "server/routing/entry_types.h"
 #include "server/runtime/slots.h"
@@ -24,9 +25,12 @@ struct Entry {
   std::string name;
   Address address;
   bool followed = false;
-  uint16_t port = 0;        // Ours, by its index.
-  uint32_t flow_label = 0;  // 0: the vector's.
-  absl::Status no_pair;     // Why no port of ours may ever send to it.
+  uint16_t port = 0;               // Ours, by its index.
+  uint32_t flow_label = 0;         // 0: the vector's.
+  absl::Status no_pair;            // Why no port of ours may ever send to it.
+  std::vector<PortAddress> ports;  // All that it has published; empty if that is only `address`.
+  std::vector<transport::Host> hosts;  // As in transport::Client::HostsOf.
+  bool withheld = false;               // The directory has given `no_pair`.
 
   // At most one of these is set, once the entry has been sent to.
   CachedHandle* cached = nullptr;

@@ -23,6 +23,7 @@ struct EntryInfo {
   std::string problem;
   std::optional<Route> route;
   uint16_t udp_source_port = 0;  // As the address handle reports it.
+  uint16_t port = 0;             // Ours, by its index.
 };
 
 struct NewEntry {

@@ -11,6 +11,14 @@
 #include "server/runtime/slots.h"
 
 namespace rdmad::resources {
+namespace {
+
+constexpr std::chrono::milliseconds kBetweenAttempts{100};
+// As long as a message can take to time out on it, and then some.
+constexpr std::chrono::seconds kProblemMemory{15};
+constexpr size_t kMaxProblems = 4096;
+
+}  // namespace
 
 absl::StatusOr<MessagePorts::Identity> MessagePorts::Open(const Port& port, size_t engine,
                                                           const Address& address) {
@@ -152,9 +160,51 @@ void MessagePorts::LinkSilent(uint64_t port, transport::LinkId id) {
   Later(port, [this, port, id](Record& record) {
     const Link& link = record.links.at(id);
     if (link.waiting || link.unsettled != 0) return;
+    if (const auto& routes = record.port->state.gids.routes;
+        routes != nullptr && !link.handles.empty()) {
+      threads_.workers.Post([routes, route = link.handles.front()->route] {
+        routes->ProbeNextHop(route.destination, route.source);
+      });
+    }
     for (CachedHandle* handle : link.handles) cache_.Drop(*handle);
     StartResolving(port, record, id);
   });
+}
+
+void MessagePorts::LinkFailedOver(uint64_t port, transport::LinkId id) {
+  Later(port, [id](Record& record) {
+    spdlog::warn(
+        "{} does not answer on {}, so its messages take another pair of ports until it does",
+        ToIpString(record.links.at(id).peer.gid), record.port->name());
+  });
+}
+
+void MessagePorts::LinkNarrow(uint64_t port, transport::LinkId id, uint32_t mtu) {
+  Later(port, [this, port, id, mtu](Record& record) {
+    const Address& peer = record.links.at(id).peer;
+    spdlog::warn(
+        "the path from {} to {} has an MTU of {}, below that of its ends; messages carry on in "
+        "smaller packets until the MTU of the switch ports between them is raised",
+        record.port->name(), ToIpString(peer.gid), mtu);
+    connector_.SetPathMtu(
+        port, {peer.gid.bytes, peer.qpn, peer.lid, static_cast<uint16_t>(record.port->index)}, mtu);
+  });
+}
+
+bool MessagePorts::NoteProblem(const Record& record, const Link& link,
+                               const absl::Status& problem) {
+  const Destination key(record.port->index, link.peer.gid.bytes, link.peer.lid);
+  const bool news = problem != ProblemWith(record.port->index, link.peer);
+  if (problems_.size() == kMaxProblems) problems_.erase(problems_.begin());
+  problems_[key] = {problem, os::Clock::now() + kProblemMemory};
+  if (problem.ok()) problems_.erase(key);
+  return news;
+}
+
+absl::Status MessagePorts::ProblemWith(size_t port, const Address& peer) const {
+  const auto found = problems_.find({port, peer.gid.bytes, peer.lid});
+  return found != problems_.end() && os::Clock::now() < found->second.second ? found->second.first
+                                                                             : absl::OkStatus();
 }
 
 void MessagePorts::StartResolving(uint64_t port, Record& record, transport::LinkId id) {
@@ -162,17 +212,17 @@ void MessagePorts::StartResolving(uint64_t port, Record& record, transport::Link
   Resolve(port, record, id);
 }
 
-void MessagePorts::Resolve(uint64_t port, Record& record, transport::LinkId id) {
+void MessagePorts::Resolve(uint64_t port, Record& record, transport::LinkId id, size_t paths) {
   Link& link = record.links.at(id);
   const Port& source = *record.port;
   const std::vector<CachedHandle*> old = std::exchange(link.handles, {});
-  for (const uint32_t label : record.flow_labels) {
+  for (const uint32_t label : std::span(record.flow_labels).first(paths)) {
     const absl::StatusOr<Route> route =
         source.problem.ok()
             ? PlanRoute(source.state.gids, link.peer, {.flow_label = label}, source.netdev)
             : source.problem;
     if (!route.ok()) {
-      if (link.attempt == 0) {
+      if (NoteProblem(record, link, route.status())) {
         spdlog::warn("cannot send messages to {}: {}", ToString(link.peer),
                      std::string(route.status().message()));
       }
@@ -183,7 +233,7 @@ void MessagePorts::Resolve(uint64_t port, Record& record, transport::LinkId id) 
     link.handles.back()->for_link = true;
   }
   const auto settled = [this, port, id, attempt = ++link.attempt] {
-    Later(port, [this, id, attempt](Record& later) { OnSettled(later, id, attempt); });
+    Later(port, [this, port, id, attempt](Record& later) { OnSettled(port, later, id, attempt); });
   };
   link.waiting = false;
   link.unsettled = link.handles.size() + 1;
@@ -194,13 +244,15 @@ void MessagePorts::Resolve(uint64_t port, Record& record, transport::LinkId id) 
 
 void MessagePorts::RetryWaiting() {
   for (auto& [port, record] : records_) {
+    if (std::exchange(record.reset_failed, false)) PortHalted(port);
     for (const auto& [id, link] : record.links) {
       if (link.waiting) Resolve(port, record, id);
     }
   }
 }
 
-void MessagePorts::OnSettled(Record& record, transport::LinkId id, uint32_t attempt) {
+void MessagePorts::OnSettled(uint64_t port, Record& record, transport::LinkId id,
+                             uint32_t attempt) {
   const auto found = record.links.find(id);
   if (found == record.links.end() || found->second.attempt != attempt) return;
   Link& link = found->second;
@@ -209,14 +261,25 @@ void MessagePorts::OnSettled(Record& record, transport::LinkId id, uint32_t atte
   for (const CachedHandle* cached : link.handles) {
     if (cached->handle != nullptr) handles.push_back(cached->handle);
   }
+  if (!link.handles.empty()) {
+    const absl::Status problem = handles.empty() ? link.handles.front()->problem : absl::OkStatus();
+    NoteProblem(record, link, problem);
+    // A route does not come by waiting, unless the port is still being set up.
+    if (absl::IsFailedPrecondition(problem) && !record.port->unsettled())
+      link.give_up_at = os::Clock::now();
+  }
   if (handles.empty()) {
     link.waiting = os::Clock::now() < link.give_up_at;
-    if (link.waiting) return retries_.RunWithin(std::chrono::milliseconds(100));
+    if (link.waiting) return retries_.RunWithin(kBetweenAttempts);
     if (link.has_worked) return;  // Its messages time out by themselves.
   }
   link.has_worked = !handles.empty();
   threads_.engines[record.engine].Post(
       [id, handles](engine::Loop& loop) { loop.SetLink(id, handles); });
+  // The other paths wait for the first, because bnxt_re makes one handle at a time, and a dead peer
+  // holds up each for a second. EFA has few handles, and no flow labels.
+  if (link.has_worked && link.handles.size() == 1 && !record.port->info.hides_senders)
+    Resolve(port, record, id, transport::kPaths);
 }
 
 void MessagePorts::LinkClosed(uint64_t port, transport::LinkId link) {
@@ -230,9 +293,14 @@ void MessagePorts::PortHalted(uint64_t port) {
   Later(port, [this, port](Record& record) {
     threads_.workers.Post([this, port, queue = record.queue, engine = record.engine] {
       const absl::Status status = queue->Reset();
-      if (!status.ok()) spdlog::error("{}", std::string(status.message()));
-      threads_.engines[engine].Run(
-          [&](engine::Loop& loop) { loop.FinishReset(port, status.ok()); });
+      if (!status.ok()) {
+        spdlog::error("{}; trying again", std::string(status.message()));
+        return Later(port, [this](Record& halted) {
+          halted.reset_failed = true;
+          retries_.RunWithin(std::chrono::seconds(1));
+        });
+      }
+      threads_.engines[engine].Run([&](engine::Loop& loop) { loop.FinishReset(port, true); });
       Later(port, [this, port](Record& reset) {
         if (Readdress(port, reset)) renumbered_();
       });

@@ -42,6 +42,8 @@ class MessagePorts : private engine::MessagePortEvents {
   void Readdress(const Port& port);
   // The links keep their old handles until they have new ones.
   void RebuildLinks(const Port& port, RouteFilter stale);
+  // Why that port has lately had no path to the peer.
+  absl::Status ProblemWith(size_t port, const Address& peer) const;
   // Once no queue pair is left.
   void CloseAll();
 
@@ -65,10 +67,16 @@ class MessagePorts : private engine::MessagePortEvents {
     std::shared_ptr<device::QueuePair> queue;
     std::shared_ptr<engine::KeepAlive> keep_alive;
     std::map<transport::LinkId, Link> links;
+    bool reset_failed = false;
   };
+
+  using Destination =
+      std::tuple<size_t, decltype(Gid::bytes), uint16_t>;  // Our port, its GID and LID.
 
   void LinkWanted(uint64_t port, transport::LinkId link, const Address& peer) override;
   void LinkSilent(uint64_t port, transport::LinkId link) override;
+  void LinkFailedOver(uint64_t port, transport::LinkId link) override;
+  void LinkNarrow(uint64_t port, transport::LinkId link, uint32_t mtu) override;
   void LinkClosed(uint64_t port, transport::LinkId link) override;
   void PortHalted(uint64_t port) override;
 
@@ -79,9 +87,12 @@ class MessagePorts : private engine::MessagePortEvents {
   // True if it has changed.
   bool Readdress(uint64_t port, Record& record);
   void StartResolving(uint64_t port, Record& record, transport::LinkId id);
-  void Resolve(uint64_t port, Record& record, transport::LinkId id);
+  // Makes handles for so many of its paths.
+  void Resolve(uint64_t port, Record& record, transport::LinkId id, size_t paths = 1);
+  // True if it is news.
+  bool NoteProblem(const Record& record, const Link& link, const absl::Status& problem);
   void RetryWaiting();
-  void OnSettled(Record& record, transport::LinkId id, uint32_t attempt);
+  void OnSettled(uint64_t port, Record& record, transport::LinkId id, uint32_t attempt);
 
   runtime::Threads& threads_;
   const os::Clock::duration patience_;
@@ -92,6 +103,7 @@ class MessagePorts : private engine::MessagePortEvents {
   std::mutex opening_;
   std::map<std::pair<const Port*, size_t>, Identity> open_;  // Under `opening_`.
   std::map<uint64_t, Record> records_;                       // Control thread only.
+  std::map<Destination, std::pair<absl::Status, os::Clock::time_point>> problems_;
   runtime::Event retries_{threads_.control, [this] { RetryWaiting(); }};
 };
 

@@ -25,24 +25,8 @@ engine::PeerRoute RouteOf(const CachedHandle& cached) {
 }
 
 engine::PeerSpec SpecOf(const Entry& entry) {
-  return {entry.id, entry.address, entry.port, entry.no_pair.ok(), /*moved=*/false, entry.name};
-}
-
-Entry OnBestPorts(const AddressTable& table, const std::string& name, const Address& address,
-                  std::span<const PortAddress> ports) {
-  Entry entry{.name = name, .address = address};
-  entry.port = table.ports.front()->index;
-  if (ports.empty() && table.ports.size() == 1) return entry;
-
-  const PortAddress only{address};
-  if (ports.empty()) ports = {&only, 1};
-  const absl::StatusOr<Pairing> pairing = PairPorts(ForPairing(table.ports), ports);
-  entry.no_pair = pairing.status();
-  if (pairing.ok()) {
-    entry.address = ports[pairing->remote].address;
-    entry.port = table.ports[pairing->local]->index;
-  }
-  return entry;
+  return {entry.id,        entry.address, entry.port, entry.no_pair.ok(),
+          /*moved=*/false, entry.name,    entry.hosts};
 }
 
 // That our port has only RC and the peer's only UD shows when a link is asked for.
@@ -62,10 +46,31 @@ absl::Status CheckCommonLink(const Port& port, const Address& peer) {
 // An entry, as yet without an id, for the best pair of the table's ports and the peer's.
 Entry Paired(const AddressTable& table, const std::string& name, const Address& address,
              std::span<const PortAddress> ports) {
-  Entry entry = OnBestPorts(table, name, address, ports);
-  for (const Port* port : table.ports) {
-    if (port->index == entry.port) entry.no_pair.Update(CheckCommonLink(*port, entry.address));
+  Entry entry{.name = name, .address = address, .ports = {ports.begin(), ports.end()}};
+  entry.port = table.ports.front()->index;
+  if (ports.empty() && table.ports.size() == 1) {
+    entry.no_pair = CheckCommonLink(*table.ports.front(), address);
+    return entry;
   }
+  const PortAddress only{address};
+  const auto pairs =
+      RankPairs(ForPairing(table.ports), ports.empty() ? std::span(&only, 1) : ports);
+  entry.no_pair = pairs.status();
+  if (!pairs.ok()) return entry;
+  for (const Pairing& pair : *pairs) {
+    const Port& port = *table.ports[pair.local];
+    const absl::Status common = CheckCommonLink(port, pair.address);
+    if (&pair == &pairs->front() || (common.ok() && entry.hosts.empty())) {
+      entry.address = pair.address;
+      entry.port = port.index;
+      entry.no_pair = common;
+    }
+    if (!common.ok()) continue;
+    entry.hosts.push_back({pair.address.gid.bytes, pair.address.qpn, pair.address.lid,
+                           static_cast<uint16_t>(port.index)});
+  }
+  if (entry.hosts.size() < 2 || address.qkey != kTransportQkey)
+    entry.hosts = std::vector<transport::Host>();
   return entry;
 }
 
@@ -237,7 +242,8 @@ void Router::OnQueuePairsOf(const AddressTable& table,
 absl::Status Router::Admit(AddressTable& table, const MemberChange& member) {
   Entry paired = Paired(table, member.name, *member.address, member.ports);
   paired.followed = true;
-  if (!member.problem.empty()) paired.no_pair = absl::FailedPreconditionError(member.problem);
+  paired.withheld = !member.problem.empty();
+  if (paired.withheld) paired.no_pair = absl::FailedPreconditionError(member.problem);
   if (Entry* present = table.entries.Find(member.name)) {
     if (present->address.incarnation == paired.address.incarnation &&
         present->address.qkey == paired.address.qkey) {
@@ -265,18 +271,43 @@ void Router::CutOff(AddressTable& table, const Address& replaced) {
 // The same member is back, or has moved. It keeps its peer id.
 void Router::Renew(AddressTable& table, Entry& entry, const Entry& paired) {
   const bool returned = table.entries.expired().erase(entry.id) != 0;
-  const bool moved = entry.address != paired.address || entry.port != paired.port ||
-                     entry.no_pair != paired.no_pair;
   entry.followed = paired.followed;
-  if (moved) {
-    Unroute(table, entry);
-    table.entries.SetAddress(entry, paired.address);
-    entry.port = paired.port;
-    entry.no_pair = paired.no_pair;
+  entry.ports = paired.ports;
+  entry.withheld = paired.withheld;
+  if (!Move(table, entry, paired) && returned) unpublished_.push_back({SpecOf(entry)});
+}
+
+bool Router::Move(AddressTable& table, Entry& entry, const Entry& paired) {
+  if (entry.address == paired.address && entry.port == paired.port && entry.hosts == paired.hosts &&
+      entry.no_pair == paired.no_pair) {
+    return false;
   }
-  if (!returned && !moved) return;
+  Unroute(table, entry);
+  table.entries.SetAddress(entry, paired.address);
+  entry.port = paired.port;
+  entry.hosts = paired.hosts;
+  entry.no_pair = paired.no_pair;
   unpublished_.push_back({SpecOf(entry)});
-  unpublished_.back().peer.moved = moved;
+  unpublished_.back().peer.moved = true;
+  return true;
+}
+
+void Router::PairAgain(const Port& port) {
+  ForEachTable([&](AddressTable& table) {
+    if (std::ranges::count(table.ports, &port) == 0) return;
+    for (auto& [id, entry] : table.entries.all()) {
+      if (!entry.withheld && Move(table, entry, Paired(table, "", entry.address, entry.ports)) &&
+          table.entries.expired().contains(id)) {
+        unpublished_.push_back({{id}, PeerChange::Kind::kExpired});
+      }
+    }
+    Publish(table);
+  });
+}
+
+void Router::ForEachTable(absl::FunctionRef<void(AddressTable&)> visit) {
+  threads_.AssertOnControl();
+  for (const auto& [id, table] : tables_) visit(*table);
 }
 
 // A message endpoint that was heard keeps its name for the messages that have arrived. One in touch
@@ -318,6 +349,7 @@ void Router::Report(const AddressTable& table, const Entry& entry, PeerEvent::Ki
 
 EntryInfo Router::InfoOf(const Entry& entry) {
   EntryInfo info{entry.id, entry.name, entry.address, entry.followed};
+  info.port = entry.port;
   const State state = entry.cached != nullptr ? entry.cached->state : State::kAbsent;
   absl::Status problem = entry.no_pair;
   problem.Update(state == State::kFailed ? entry.cached->problem : entry.no_route);

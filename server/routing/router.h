@@ -36,6 +36,10 @@ class Router {
   absl::StatusOr<Entry*> Insert(AddressTable& table, const NewEntry& entry);
   void Erase(AddressTable& table, Entry& entry);
   void Publish(const AddressTable& table);
+  // Chooses the pairs of ports anew, in each table that has this one.
+  void PairAgain(const Port& port);
+  // Calls `visit` with each table.
+  void ForEachTable(absl::FunctionRef<void(AddressTable&)> visit);
   static EntryInfo InfoOf(const Entry& entry);
 
   // These do nothing if the table has gone.
@@ -75,6 +79,8 @@ class Router {
   absl::Status Admit(AddressTable& table, const MemberChange& member);
   void CutOff(AddressTable& table, const Address& replaced);
   void Renew(AddressTable& table, Entry& entry, const Entry& paired);
+  // False if the entry is paired like that already.
+  bool Move(AddressTable& table, Entry& entry, const Entry& paired);
   void Depart(AddressTable& table, Entry& entry, bool expired, const Contacts& contacts);
   void RefillIncomplete();
   void Report(const AddressTable& table, const Entry& entry, PeerEvent::Kind kind) const;

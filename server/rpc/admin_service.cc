@@ -31,6 +31,10 @@ void Describe(const resources::PortReport& port, GidQuery query, v1::Device& dev
   device.set_link_layer(ethernet ? "Ethernet" : "InfiniBand");
   device.set_mtu(port.state.mtu);
   device.set_lid(port.state.lid);
+  device.set_speed_mbps(port.state.speed_mbps);
+  device.set_traffic_class(port.state.gids.defaults.traffic_class);
+  device.set_sl(port.state.gids.defaults.service_level);
+  device.set_pkey(port.state.pkey);
   query.netdev = port.netdev;
   const GidChoice choice = ChooseGid(port.state.gids, query);
   if (choice.chosen.ok()) {

@@ -21,8 +21,9 @@ doctor::Port ExaminePort(const resources::PortReport& report) {
                          BestGid(report.state.gids, {.netdev = report.netdev}) == nullptr;
   const bool open = report.state.mtu != 0 && explained;
   doctor::Port port;
-  if (soft) {
-    port = {.name = info.name, .soft = true};
+  const bool absent = info.port == 0;
+  if (soft || absent) {
+    port = {.name = info.name, .soft = soft};
   } else {
     port = open ? doctor::DescribeVerbsPort(info.name, info.port)
                 : doctor::TryVerbsPort(info.name, info.port);
@@ -32,10 +33,10 @@ doctor::Port ExaminePort(const resources::PortReport& report) {
   port.state = report.state;
   if (open || port.obstacle != device::Obstacle::kNone) return port;
   port.obstacle = device::Obstacle::kOther;
-  port.problem = soft ? report.problem
-                      : absl::FailedPreconditionError(
-                            "the port can be opened now, but the daemon does not hold it; restart "
-                            "the daemon");
+  port.problem = soft || absent ? report.problem
+                                : absl::FailedPreconditionError(absl::StrCat(
+                                      "the daemon could not open the port, and will try again: ",
+                                      report.problem.message()));
   return port;
 }
 
@@ -123,6 +124,8 @@ v1::DoctorReport Examiner::Examine(bool for_admin, std::optional<uint64_t> nodes
   cpus.reserve(status.engines.size());
   for (const resources::EngineReport& engine : status.engines) cpus.push_back(engine.cpu);
   facts.engines = doctor::DescribeEngines(cpus);
+  for (size_t i = 0; i < cpus.size(); ++i)
+    facts.engines[i].allowed_cpus = status.engines[i].allowed_cpus;
   facts.daemon = DescribeDaemon(nodes);
   facts.daemon->config_problem = setup_.config_problem(for_admin);
   facts.daemon->counters = status.counters;

@@ -32,8 +32,8 @@ std::string FillPage(const std::vector<Info>& found, size_t size, Items& items, 
 }
 
 absl::StatusOr<resources::NewEntry> ReadItem(const v1::InsertAddressesRequest::Item& item) {
-  RDMAD_ASSIGN_OR_RETURN(const Address address,
-                         item.has_text() ? ParseAddress(item.text()) : FromProto(item.address()));
+  RDMAD_ASSIGN_OR_RETURN(const Address address, item.has_text() ? ParseLabelledAddress(item.text())
+                                                                : FromProto(item.address()));
   return resources::NewEntry{item.name(), address};
 }
 

@@ -40,7 +40,7 @@ class End final : public transport::Network, public transport::Client {
   }
   void Poll(transport::Time now) {
     for (const transport::LinkId link : std::exchange(new_links_, {}))
-      transport.SetLinkPaths(link, 2);
+      transport.SetLinkPaths(link, 2, now);
     transport.Poll(now);
   }
 

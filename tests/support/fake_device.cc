@@ -14,7 +14,9 @@ device::PortState FirstState(const FakeOptions& options) {
   device::PortState state{.active = true,
                           .mtu = options.mtu,
                           .gids = {.port_name = absl::StrCat(options.name, ":", options.port),
-                                   .link_layer = options.link_layer}};
+                                   .link_layer = options.link_layer,
+                                   .defaults = options.defaults},
+                          .speed_mbps = options.speed_mbps};
   if (options.link_layer == LinkLayer::kInfiniBand) {
     state.lid = options.lid;
     state.gids.entries = {{0, options.gid, Protocol::kInfiniBand}};
@@ -42,6 +44,11 @@ std::vector<std::string> FakeFabric::violations() const {
   return state_->violations;
 }
 
+void FakeFabric::SkipToQpn(uint32_t qpn) {
+  const Lock lock(state_->mutex);
+  state_->next_qpn = qpn;
+}
+
 FakeDevice::FakeDevice(FakeFabric& fabric, const FakeOptions& options, size_t engines)
     : port_(new fake::Port{.fabric = fabric.state_,
                            .memlock_bytes = options.memlock_bytes,
@@ -57,9 +64,11 @@ FakeDevice::FakeDevice(FakeFabric& fabric, const FakeOptions& options, size_t en
                                     .returns_receives = options.returns_receives,
                                     .has_ud = options.profile != Profile::kMana,
                                     .has_rc = options.profile == Profile::kMana ||
-                                              options.profile == Profile::kUdAndRc,
+                                              options.profile == Profile::kUdAndRc ||
+                                              options.profile == Profile::kBnxt,
                                     .unordered_sends = options.profile == Profile::kEfa,
-                                    .hides_senders = options.profile == Profile::kEfa},
+                                    .hides_senders = options.profile == Profile::kEfa,
+                                    .garbles_qpn_top = options.profile == Profile::kBnxt},
                            .state = FirstState(options)}) {
   const Lock lock(port_->fabric->mutex);
   for (size_t i = 0; i < engines; ++i) port_->channels.emplace_back(port_->fabric->mutex);
@@ -170,6 +179,16 @@ void FakeDevice::InjectCompletion(uint32_t qpn, const device::Completion& comple
 void FakeDevice::InjectPacket(const FakePacket& packet) {
   const Lock lock(port_->fabric->mutex);
   port_->pairs.at(packet.qpn)->Receive(packet);
+}
+
+void FakeDevice::SetWireMtu(uint32_t bytes) {
+  const Lock lock(port_->fabric->mutex);
+  port_->wire_mtu = bytes;
+}
+
+void FakeDevice::MarkPackets() {
+  const Lock lock(port_->fabric->mutex);
+  port_->marks = true;
 }
 
 void FakeDevice::SetNeighbour(const Gid& gid, Neighbour state) {

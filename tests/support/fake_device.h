@@ -8,7 +8,8 @@
 //    GRH after the next PostReceives.
 //  - Completions stay in their queue after Reset() and after the queue pair is destroyed.
 //  - A completion queue that overflows is broken for good.
-//  - Address handles and pinned memory are limited, and RoCE refuses a route without a GRH.
+//  - Address handles and pinned memory are limited, and RoCE refuses a route without a GRH, as does
+//    an InfiniBand port that requires one.
 //  - An RC send waits for a receive, and fails at once if the other end is gone or out of reach.
 //
 // Packets move inside PostSends, and undeliverable ones vanish. Every call is thread-safe.
@@ -42,6 +43,8 @@ enum class Profile : uint8_t {
   // UD alone. Every send must be signalled and frees only its own slot, they complete in reverse,
   // and a receive does not say who sent it.
   kEfa,
+  // UD and RC. It masks the top byte of a source QPN with 0x18.
+  kBnxt,
 };
 
 struct FakeOptions {
@@ -60,6 +63,8 @@ struct FakeOptions {
   size_t memlock_bytes = std::numeric_limits<size_t>::max();
   bool returns_receives = false;
   Profile profile = Profile::kUd;
+  uint32_t speed_mbps = 0;
+  RouteDefaults defaults;
 };
 
 struct FakeCounts {
@@ -98,6 +103,7 @@ struct FakePacket {
   uint16_t source_lid = 0;
   uint8_t service_level = 0;
   bool global = true;  // False: the completion has no GRH.
+  bool marked = false;
 };
 
 enum class FakeCall : uint8_t {
@@ -128,6 +134,7 @@ class FakeFabric {
   // different domains mixed, an unsignalled last send, an overfull queue or burst, a post outside
   // Start() and Stop(). A test should expect none.
   std::vector<std::string> violations() const;
+  void SkipToQpn(uint32_t qpn);
 
  private:
   friend class FakeDevice;
@@ -171,6 +178,10 @@ class FakeDevice final : public device::Device {
   // Delivers `packet` whatever its destination GID, as a flooding switch does.
   void InjectPacket(const FakePacket& packet);
 
+  // Larger packets to or from the port vanish, though it stays active. With 0, all do.
+  void SetWireMtu(uint32_t bytes);
+  // Its packets arrive with a congestion mark.
+  void MarkPackets();
   void SetNeighbour(const Gid& gid, Neighbour state);
   // Raises a port event. A port that is not active neither sends nor receives.
   void SetPort(const device::PortState& state);

@@ -34,8 +34,9 @@ struct Parents {
 
 absl::Status CheckRoute(const GidTable& table, const Route& route) {
   if (!route.global) {
-    if (table.link_layer == LinkLayer::kInfiniBand) return absl::OkStatus();
-    return absl::InvalidArgumentError("RoCE needs a GRH");
+    if (table.link_layer == LinkLayer::kInfiniBand && !table.defaults.grh_required)
+      return absl::OkStatus();
+    return absl::InvalidArgumentError("RoCE and this port need a GRH");
   }
   const auto entry = std::ranges::find(table.entries, route.source_index, &GidEntry::index);
   if (entry == table.entries.end() || entry->gid != route.source ||

@@ -29,6 +29,7 @@ std::shared_ptr<Grh> MakeGrh(const FakePacket& packet, LinkLayer link_layer) {
   std::memset(grh->data(), kJunk, 20);
   uint8_t* ipv4 = &(*grh)[20];
   ipv4[0] = 0x45;
+  ipv4[1] = packet.marked ? 3 : 2;
   ipv4[8] = kDefaultHopLimit;
   ipv4[9] = 17;
   std::memcpy(ipv4 + 12, &packet.source.bytes[12], 4);
@@ -50,8 +51,8 @@ auto FirstNotDone(Queue& queue) {
 
 bool Reaches(const Route& route, const Port& from, const Port& to) {
   const GidTable& table = to.state.gids;
-  if (!from.state.active || !to.state.active || from.removed || to.removed ||
-      table.link_layer != from.state.gids.link_layer) {
+  if (!from.state.active || !to.state.active || from.removed || to.removed || from.wire_mtu == 0 ||
+      to.wire_mtu == 0 || table.link_layer != from.state.gids.link_layer) {
     return false;
   }
   if (table.link_layer == LinkLayer::kInfiniBand) return route.destination_lid == to.state.lid;
@@ -267,6 +268,8 @@ std::optional<uint8_t> Pair::TransmitReliably(const device::SendRequest& request
     if (found == port->pairs.end() || !Reaches(connection_->route, port_, *port)) continue;
     Pair& other = *found->second;
     if (!other.connection_) break;  // A device retries only briefly.
+    if (std::min(request.length, connection_->mtu) > std::min(port_.wire_mtu, port->wire_mtu))
+      break;
     const device::Connection& back = *other.connection_;
     if (other.halted_ || other.released_ || back.qpn != number_ || back.mtu != connection_->mtu ||
         back.first_packet != connection_->first_packet) {
@@ -314,14 +317,15 @@ void Pair::Receive(const FakePacket& packet) {
   auto grh = packet.global && !port_.info.hides_senders
                  ? MakeGrh(packet, port_.state.gids.link_layer)
                  : nullptr;
-  const device::Completion completion{.id = request.id,
-                                      .has_immediate = packet.immediate.has_value(),
-                                      .service_level = packet.service_level,
-                                      .source_lid = packet.source_lid,
-                                      .source_qpn = packet.source_qpn,
-                                      .length = static_cast<uint32_t>(packet.payload.size()),
-                                      .immediate = packet.immediate.value_or(0xbad0bad0),
-                                      .grh = grh ? grh->data() : nullptr};
+  const device::Completion completion{
+      .id = request.id,
+      .has_immediate = packet.immediate.has_value(),
+      .service_level = packet.service_level,
+      .source_lid = packet.source_lid,
+      .source_qpn = packet.source_qpn & (port_.profile == Profile::kBnxt ? 0x18ffff : UINT32_MAX),
+      .length = static_cast<uint32_t>(packet.payload.size()),
+      .immediate = packet.immediate.value_or(0xbad0bad0),
+      .grh = grh ? grh->data() : nullptr};
   queue_->Add({completion, shared_from_this(), work->serial, std::move(grh)});
 }
 
@@ -390,10 +394,12 @@ void Pair::Transmit(const device::SendRequest& request) {
       .immediate = request.has_immediate ? std::optional(request.immediate) : std::nullopt,
       .source_lid = port_.state.lid,
       .service_level = route.service_level,
-      .global = route.global};
+      .global = route.global,
+      .marked = port_.marks};
   for (Port* port : port_.fabric->ports) {
     const auto pair = port->pairs.find(packet.qpn);
     if (pair != port->pairs.end() && Reaches(route, port_, *port) &&
+        request.length <= std::min(port_.wire_mtu, port->wire_mtu) &&
         port->mac == port_.handles.at(request.destination).mac) {
       pair->second->Receive(packet);
     }

@@ -182,6 +182,8 @@ struct Port {
   bool removed = false;
   bool broken = false;
   bool suspended = false;
+  uint32_t wire_mtu = UINT32_MAX;
+  bool marks = false;
   uint32_t mac = 0;
   std::vector<Gid> moved_neighbours;
   std::optional<uint32_t> held_from_bytes;

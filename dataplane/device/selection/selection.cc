@@ -159,9 +159,12 @@ bool IsPattern(const std::string& spec) {
 
 }  // namespace
 
+std::string SelectedDevice::name() const { return soft.empty() ? NameOf(verbs) : "soft:" + soft; }
+
 absl::StatusOr<std::vector<SelectedDevice>> SelectDevices(const std::vector<std::string>& specs,
                                                           const std::vector<VerbsPort>& ports,
-                                                          const std::filesystem::path& sysfs) {
+                                                          const std::filesystem::path& sysfs,
+                                                          AbsentDevices* absent) {
   Selection selected;
   if (specs.empty()) {
     for (const VerbsPort& port : ports) selected.push_back({.verbs = port});
@@ -173,13 +176,19 @@ absl::StatusOr<std::vector<SelectedDevice>> SelectDevices(const std::vector<std:
   for (const std::string& typed : specs) {
     std::string spec(absl::StripAsciiWhitespace(typed));
     RDMAD_ASSIGN_OR_RETURN(const std::string rail, TakeRail(spec));
-    RDMAD_ASSIGN_OR_RETURN(Selection matches, MatchSpec(spec, ports, sysfs));
-    if (matches.empty()) return NoMatch(spec, ports);
+    absl::StatusOr<Selection> found = MatchSpec(spec, ports, sysfs);
+    if (found.ok() && found->empty()) found = NoMatch(spec, ports);
+    if (absent != nullptr && absl::IsNotFound(found.status())) {
+      absent->emplace_back(spec, found.status());
+      continue;
+    }
+    RDMAD_ASSIGN_OR_RETURN(Selection matches, std::move(found));
     const bool takes_the_rest = IsPattern(spec) && seen.insert(spec).second;
     for (SelectedDevice& match : matches) {
-      const std::string name = match.soft.empty() ? NameOf(match.verbs) : "soft:" + match.soft;
+      const std::string name = match.name();
       match.named = matches.size() == 1 && !takes_the_rest;
       match.rail = rail;
+      match.spec = spec;
       if (taken.insert(name).second) {
         selected.push_back(match);
       } else if (!takes_the_rest) {

@@ -25,13 +25,20 @@ struct SelectedDevice {
   bool named = false;  // The operator asked for this very one, so it must open.
   std::string rail;
   std::optional<Subnet> subnet;  // If set, only the GIDs in it may be used.
+  std::string spec;              // The value that matched it.
+
+  std::string name() const;
 };
+
+inline constexpr char kRdmaDevices[] = "/sys/class/infiniband";
+using AbsentDevices = std::vector<std::pair<std::string, absl::Status>>;
 
 // Matches --device values against the host's `ports`. With none, takes them all; only a host that
 // has no RDMA device gets the soft one, so that it never hides a broken adapter. A glob or a subnet
-// takes the ports that no earlier value has.
+// takes the ports that no earlier value has. With `absent`, a value that matches nothing goes there
+// with its error, and is no failure.
 absl::StatusOr<std::vector<SelectedDevice>> SelectDevices(
     const std::vector<std::string>& specs, const std::vector<VerbsPort>& ports,
-    const std::filesystem::path& sysfs = "/sys/class/infiniband");
+    const std::filesystem::path& sysfs = kRdmaDevices, AbsentDevices* absent = nullptr);
 
 }  // namespace rdmad::device

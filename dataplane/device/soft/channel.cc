@@ -32,40 +32,61 @@ bool Watch(const os::Descriptor& epoll, int descriptor, uint32_t events) {
 
 }  // namespace
 
-absl::Status SoftChannel::AddTo(ChannelGroup& group, os::Descriptor socket, Counters& counters) {
+absl::Status SoftChannel::AddTo(ChannelGroup& group, Counters& counters) {
   RDMAD_ASSIGN_OR_RETURN(std::unique_ptr<RcScheduler> rc_scheduler, RcScheduler::Create());
   os::Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
   os::Descriptor report_event(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
   os::Descriptor inbox_event(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
   if (!epoll.valid() || !report_event.valid() || !inbox_event.valid() ||
-      !Watch(epoll, socket.get(), EPOLLIN) || !Watch(epoll, report_event.get(), EPOLLIN) ||
-      !Watch(epoll, inbox_event.get(), EPOLLIN) ||
+      !Watch(epoll, report_event.get(), EPOLLIN) || !Watch(epoll, inbox_event.get(), EPOLLIN) ||
       !Watch(epoll, rc_scheduler->descriptor(), EPOLLIN)) {
     return absl::ErrnoToStatus(errno, "cannot make a soft device's event descriptors");
   }
-  group.channels.emplace_back(new SoftChannel(group, counters, std::move(socket), std::move(epoll),
+  group.channels.emplace_back(new SoftChannel(group, counters, std::move(epoll),
                                               std::move(report_event), std::move(inbox_event),
                                               std::move(rc_scheduler)));
   return absl::OkStatus();
 }
 
-SoftChannel::SoftChannel(ChannelGroup& group, Counters& counters, os::Descriptor socket,
-                         os::Descriptor epoll, os::Descriptor report_event,
-                         os::Descriptor inbox_event, std::unique_ptr<RcScheduler> rc_scheduler)
+SoftChannel::SoftChannel(ChannelGroup& group, Counters& counters, os::Descriptor epoll,
+                         os::Descriptor report_event, os::Descriptor inbox_event,
+                         std::unique_ptr<RcScheduler> rc_scheduler)
     : group_(group),
       engine_(group.channels.size()),
       counters_(counters),
-      socket_(std::move(socket)),
       epoll_(std::move(epoll)),
       report_event_(std::move(report_event)),
       rc_scheduler_(std::move(rc_scheduler)),
       inbox_(std::move(inbox_event)),
-      transmitter_(counters) {}
+      transmitter_(counters, group.pkey) {}
+
+void SoftChannel::SetSockets(ReceiveSockets sockets) {
+  const std::lock_guard lock(next_sockets_mutex_);
+  next_sockets_ = std::move(sockets);
+  // Relaxed: the mutex orders the list, and the event prompts another look.
+  has_next_sockets_.store(true, std::memory_order_relaxed);
+  eventfd_write(report_event_.get(), 1);
+}
+
+void SoftChannel::AdoptSockets() noexcept {
+  const std::lock_guard lock(next_sockets_mutex_);
+  if (!has_next_sockets_.exchange(false, std::memory_order_relaxed)) return;
+  eventfd_t ignored;
+  eventfd_read(report_event_.get(), &ignored);
+  for (const auto& socket : std::exchange(sockets_, std::move(next_sockets_))) {
+    epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket->descriptor.get(), nullptr);
+  }
+  for (const auto& socket : sockets_) Watch(epoll_, socket->descriptor.get(), EPOLLIN);
+  if (busy_polled_) SetBusyPolled(true);
+}
 
 void SoftChannel::Progress(bool readable, absl::FunctionRef<void(uint64_t)> wake) noexcept {
   in_progress_ = true;
   if (inbox_.pending()) ReadInbox();
-  ReadSocket();
+  if (has_next_sockets_.load(std::memory_order_relaxed)) [[unlikely]]
+    AdoptSockets();
+  if (!sockets_.empty()) ReadSocket(*sockets_.front());
+  if (sockets_.size() > 1) ReadOtherSockets(readable);
   rc_scheduler_->Progress(readable);
   if (!stalls_.empty()) ResumeOneStall();
   while (!reports_.empty()) {
@@ -82,8 +103,11 @@ void SoftChannel::Progress(bool readable, absl::FunctionRef<void(uint64_t)> wake
 
 // A socket that is in an epoll set makes the kernel run two wake-up callbacks for every packet.
 bool SoftChannel::SetBusyPolled(bool promised) noexcept {
-  if (!promised) return Watch(epoll_, socket_.get(), EPOLLIN);
-  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket_.get(), nullptr);
+  busy_polled_ = promised;
+  if (sockets_.empty()) return true;
+  const int first = sockets_.front()->descriptor.get();
+  if (!promised) return Watch(epoll_, first, EPOLLIN);
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, first, nullptr);
   return true;
 }
 
@@ -105,25 +129,36 @@ void SoftChannel::Report(uint64_t cookie) noexcept {
   }
 }
 
-void SoftChannel::ReadSocket() noexcept {
+// An address that nobody sends to must not cost a system call on every turn.
+void SoftChannel::ReadOtherSockets(bool readable) noexcept {
+  constexpr uint32_t kTurnsAfterAPacket = 4096;
+  for (const auto& socket : std::span(sockets_).subspan(1)) {
+    if (!readable && socket->turns_left == 0) continue;
+    ReadSocket(*socket);
+    socket->turns_left =
+        socket->reads_since_empty != 0 ? kTurnsAfterAPacket : std::max(socket->turns_left, 1U) - 1;
+  }
+}
+
+void SoftChannel::ReadSocket(ReceiveSocket& socket) noexcept {
   size_t packets = 0;
   do {
-    const size_t count = ReadDatagram();
+    const size_t count = ReadDatagram(socket);
     if (count == 0) {
       // Only a socket that had a backlog can have overflowed.
-      if (std::exchange(reads_since_empty_, 0) >= kBacklogReads) CountOverflow();
+      if (std::exchange(socket.reads_since_empty, 0) >= kBacklogReads) CountOverflow(socket);
       return;
     }
     packets += count;
-    if (++reads_since_empty_ % kReadsPerOverflowCheck == 0) CountOverflow();
+    if (++socket.reads_since_empty % kReadsPerOverflowCheck == 0) CountOverflow(socket);
     // A lone packet goes to the engine at once, without waiting for a read that will find nothing.
-  } while (reads_since_empty_ > kBacklogReads && packets < kPacketsPerTurn);
+  } while (socket.reads_since_empty > kBacklogReads && packets < kPacketsPerTurn);
 }
 
-size_t SoftChannel::ReadDatagram() noexcept {
+size_t SoftChannel::ReadDatagram(ReceiveSocket& socket) noexcept {
   SocketAddress sender;
   iovec data{buffer_.data(), buffer_.size()};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control;
+  alignas(cmsghdr) std::array<char, 2 * CMSG_SPACE(sizeof(int))> control;
   msghdr message{.msg_name = &sender,
                  .msg_namelen = sizeof sender,
                  .msg_iov = &data,
@@ -131,7 +166,7 @@ size_t SoftChannel::ReadDatagram() noexcept {
                  .msg_control = control.data(),
                  .msg_controllen = control.size()};
   // The C library's wrapper adds two atomic operations, for thread cancellation.
-  const ssize_t size = syscall(SYS_recvmsg, socket_.get(), &message, 0);
+  const ssize_t size = syscall(SYS_recvmsg, socket.descriptor.get(), &message, 0);
   if (size < 0) return 0;
   if (size == 0) {
     counters_.Add(Counter::kDropBadLength);
@@ -139,21 +174,30 @@ size_t SoftChannel::ReadDatagram() noexcept {
   }
 
   const std::span<const uint8_t> bytes(buffer_.data(), size);
-  const Flow flow{sender.gid(), group_.gid, sender.port()};
-  // UDP_GRO is the only control message asked for, and only a merged datagram has it.
-  const cmsghdr* merged = CMSG_FIRSTHDR(&message);
-  if (merged == nullptr) return CheckAndDeliver(flow, bytes, bytes.size(), 0);
+  const Flow flow{sender.gid(), socket.gid, sender.port()};
+  int segment_bytes = 0;  // Only a merged datagram has it.
+  int traffic_class = 0;  // One byte on IPv4.
+  for (cmsghdr* each = CMSG_FIRSTHDR(&message); each != nullptr;
+       each = CMSG_NXTHDR(&message, each)) {
+    if (each->cmsg_level == SOL_IP) {
+      traffic_class = *CMSG_DATA(each);
+    } else {
+      std::memcpy(each->cmsg_level == SOL_UDP ? &segment_bytes : &traffic_class, CMSG_DATA(each),
+                  sizeof(int));
+    }
+  }
+  if (segment_bytes == 0) return CheckAndDeliver(flow, traffic_class, bytes, bytes.size(), 0);
 
-  int segment_bytes;
-  std::memcpy(&segment_bytes, CMSG_DATA(merged), sizeof segment_bytes);
   const size_t tail = bytes.size() % segment_bytes;
-  size_t count = CheckAndDeliver(flow, bytes.first(bytes.size() - tail), segment_bytes, 0);
-  if (tail != 0) count += CheckAndDeliver(flow, bytes.last(tail), tail, count);
+  size_t count =
+      CheckAndDeliver(flow, traffic_class, bytes.first(bytes.size() - tail), segment_bytes, 0);
+  if (tail != 0) count += CheckAndDeliver(flow, traffic_class, bytes.last(tail), tail, count);
   return count;
 }
 
-size_t SoftChannel::CheckAndDeliver(const Flow& flow, std::span<const uint8_t> packets,
-                                    size_t packet_bytes, uint8_t first_id) noexcept {
+size_t SoftChannel::CheckAndDeliver(const Flow& flow, uint8_t traffic_class,
+                                    std::span<const uint8_t> packets, size_t packet_bytes,
+                                    uint8_t first_id) noexcept {
   const size_t count = packets.size() / packet_bytes;
   if (packet_bytes < kBthBytes + kIcrcBytes || packet_bytes > kMaxPacketBytes ||
       packet_bytes % 4 != 0) {
@@ -161,7 +205,7 @@ size_t SoftChannel::CheckAndDeliver(const Flow& flow, std::span<const uint8_t> p
     return count;
   }
   const Icrc& icrc = icrcs_.For(flow, packet_bytes);
-  const Grh grh = MakeGrh(flow, packet_bytes);
+  const Grh grh = MakeGrh(flow, packet_bytes, traffic_class);
   for (size_t i = 0; i < count; ++i) {
     const auto packet = packets.subspan(i * packet_bytes, packet_bytes);
     const uint32_t first_word = LoadBig32(packet.data());
@@ -170,7 +214,8 @@ size_t SoftChannel::CheckAndDeliver(const Flow& flow, std::span<const uint8_t> p
       counters_.Add(Counter::kDropBadIcrc);
     } else if ((packet[0] != kSendOnly && packet[0] != kSendOnlyWithImmediate) || version != 0) {
       counters_.Add(Counter::kDropBadOpcode);
-    } else if ((first_word & 0x7fff) != 0x7fff) {  // The top bit only tells the kind of membership.
+    } else if (((first_word ^ group_.pkey) & 0x7fff) !=
+               0) {  // The top bit only tells the kind of membership.
       counters_.Add(Counter::kDropBadPkey);
     } else {
       Deliver(grh, packet);
@@ -202,12 +247,13 @@ void SoftChannel::ReadInbox() noexcept {
 }
 
 // SO_RXQ_OVFL would tell of a drop only with the next packet, which may never come.
-void SoftChannel::CountOverflow() noexcept {
+void SoftChannel::CountOverflow(ReceiveSocket& socket) noexcept {
   std::array<uint32_t, SK_MEMINFO_VARS> memory{};
   socklen_t size = sizeof memory;
-  if (getsockopt(socket_.get(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size) != 0) return;
+  if (getsockopt(socket.descriptor.get(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size) != 0)
+    return;
   const uint32_t drops = memory[SK_MEMINFO_DROPS];
-  counters_.Add(Counter::kDropSocketOverflow, drops - std::exchange(socket_drops_, drops));
+  counters_.Add(Counter::kDropSocketOverflow, drops - std::exchange(socket.drops, drops));
 }
 
 void SoftChannel::ResumeWhenWritable(SoftQueuePair& queue_pair, int socket) noexcept {

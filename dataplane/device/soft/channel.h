@@ -18,17 +18,30 @@ class SoftQueuePair;
 
 // What the channels of one device share. Only `mtu` changes while engines run.
 struct ChannelGroup {
-  Gid gid;
+  uint16_t pkey = kDefaultPkey;
   std::atomic<uint32_t> mtu{0};
   std::vector<std::unique_ptr<SoftChannel>> channels;
 };
 
-// One engine's share of a soft device: a receive socket, and the queue pairs that it feeds. Only
+// Receives for one engine at one address. Only that engine touches its counts.
+struct ReceiveSocket {
+  os::Descriptor descriptor;
+  Gid gid;
+  uint64_t reads_since_empty = 0;
+  uint32_t drops = 0;
+  uint32_t turns_left = 0;  // For which it is read unprompted.
+};
+using ReceiveSockets = std::vector<std::shared_ptr<ReceiveSocket>>;
+
+// One engine's share of a soft device: receive sockets, and the queue pairs that they feed. Only
 // that engine calls it.
 class SoftChannel final : public Channel {
  public:
-  // Appends a channel that reads `socket` to `group`.
-  static absl::Status AddTo(ChannelGroup& group, os::Descriptor socket, Counters& counters);
+  static absl::Status AddTo(ChannelGroup& group, Counters& counters);
+
+  // Any thread. It reads these from its next Progress on. The first is likely to be the busiest.
+  void SetSockets(ReceiveSockets sockets);
+  void AdoptSockets() noexcept;
 
   int descriptor() const noexcept override { return epoll_.get(); }
   void Progress(bool readable, absl::FunctionRef<void(uint64_t)> wake) noexcept override;
@@ -56,26 +69,26 @@ class SoftChannel final : public Channel {
     int socket;
   };
 
-  SoftChannel(ChannelGroup& group, Counters& counters, os::Descriptor socket, os::Descriptor epoll,
+  SoftChannel(ChannelGroup& group, Counters& counters, os::Descriptor epoll,
               os::Descriptor report_event, os::Descriptor inbox_event,
               std::unique_ptr<RcScheduler> rc_scheduler);
 
-  void ReadSocket() noexcept;
+  void ReadOtherSockets(bool readable) noexcept;
+  void ReadSocket(ReceiveSocket& socket) noexcept;
   // Returns the number of packets in the datagram, or 0 if there was none.
-  size_t ReadDatagram() noexcept;
+  size_t ReadDatagram(ReceiveSocket& socket) noexcept;
   // `packets` holds whole packets of `packet_bytes` each. Returns how many.
-  size_t CheckAndDeliver(const Flow& flow, std::span<const uint8_t> packets, size_t packet_bytes,
-                         uint8_t first_id) noexcept;
+  size_t CheckAndDeliver(const Flow& flow, uint8_t traffic_class, std::span<const uint8_t> packets,
+                         size_t packet_bytes, uint8_t first_id) noexcept;
   void Deliver(const Grh& grh, std::span<const uint8_t> packet) noexcept;
   void ReadInbox() noexcept;
-  void CountOverflow() noexcept;
+  void CountOverflow(ReceiveSocket& socket) noexcept;
   void ResumeOneStall() noexcept;
 
   ChannelGroup& group_;
   const uint32_t engine_;
   Counters& counters_;
-  const os::Descriptor socket_;
-  const os::Descriptor epoll_;  // Of the socket, both eventfds, the scheduler, and `stalls_`.
+  const os::Descriptor epoll_;  // Of the sockets, both eventfds, the scheduler, and `stalls_`.
   const os::Descriptor report_event_;
   const std::unique_ptr<RcScheduler> rc_scheduler_;
 
@@ -87,8 +100,11 @@ class SoftChannel final : public Channel {
   size_t next_stall_ = 0;
   bool in_progress_ = false;
   bool report_event_set_ = false;
-  uint64_t reads_since_empty_ = 0;
-  uint32_t socket_drops_ = 0;
+  bool busy_polled_ = false;
+  ReceiveSockets sockets_;
+  std::mutex next_sockets_mutex_;
+  ReceiveSockets next_sockets_;
+  std::atomic<bool> has_next_sockets_ = false;  // Written under that mutex.
   IcrcCache icrcs_;
 
   alignas(64) Inbox inbox_;

@@ -15,6 +15,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/os/descriptor.h"
+#include "dataplane/device/interfaces.h"
 #include "dataplane/device/soft/wire.h"
 
 namespace rdmad::device::soft {
@@ -41,11 +42,7 @@ bool Holds(const InterfaceAddress& address, const Gid& gid) {
          (gid.IsIpv4() && gid.IsLoopback() && address.gid.IsIpv4() && address.gid.IsLoopback());
 }
 
-GidEntry ToEntry(uint32_t index, const InterfaceAddress& address) {
-  return {index, address.gid, Protocol::kRoceV2, address.netdev, address.prefix_length};
-}
-
-absl::StatusOr<InterfaceAddress> FindByIp(const Addresses& addresses, const Gid& gid) {
+absl::StatusOr<Location> FindByIp(const Addresses& addresses, const Gid& gid) {
   const bool ipv4 = gid.IsIpv4();
   const uint32_t low_word = LoadBig32(&gid.bytes[12]);
   if (gid.IsZero() || gid.IsMulticast() || (ipv4 && (low_word == 0 || low_word == 0x7fffffff))) {
@@ -55,15 +52,14 @@ absl::StatusOr<InterfaceAddress> FindByIp(const Addresses& addresses, const Gid&
                      "to, or an interface name"));
   }
   for (const InterfaceAddress& address : addresses) {
-    if (Holds(address, gid)) return InterfaceAddress{address.netdev, gid, address.prefix_length};
+    if (Holds(address, gid)) return Location{"soft:" + ToIpString(gid), address.netdev, gid};
   }
   return absl::NotFoundError(absl::StrCat(
       ToIpString(gid),
       " is not an address of this host; give the soft device one that `ip address` lists"));
 }
 
-absl::StatusOr<InterfaceAddress> FindByInterface(const Addresses& addresses,
-                                                 const std::string& netdev) {
+absl::StatusOr<Location> FindByInterface(const Addresses& addresses, const std::string& netdev) {
   if (netdev.size() >= IFNAMSIZ || if_nametoindex(netdev.c_str()) == 0) {
     std::set<std::string> names;
     for (const InterfaceAddress& address : addresses) names.insert(address.netdev);
@@ -73,53 +69,64 @@ absl::StatusOr<InterfaceAddress> FindByInterface(const Addresses& addresses,
                      "soft device a local address or one of: ",
                      absl::StrJoin(names, ", ")));
   }
-  GidTable table{.port_name = "soft:" + netdev};
+  return Location{"soft:" + netdev, netdev};
+}
+
+GidTable TableOf(const Location& location, const Addresses& addresses) {
+  GidTable table{.port_name = location.device_name};
+  std::vector<GidEntry>& entries = table.entries;
   for (const InterfaceAddress& address : addresses) {
-    if (address.netdev == netdev) table.entries.push_back(ToEntry(table.entries.size(), address));
+    if (location.only ? !entries.empty() || !Holds(address, *location.only)
+                      : address.netdev != location.netdev)
+      continue;
+    entries.push_back({static_cast<uint32_t>(entries.size()), location.only.value_or(address.gid),
+                       Protocol::kRoceV2, address.netdev, address.prefix_length, address.tenure});
   }
-  if (table.entries.empty()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "interface ", Quote(netdev), " has no IP address; add one with `ip address add`"));
-  }
-  RDMAD_ASSIGN_OR_RETURN(const GidEntry entry, ChooseGid(table, {}).chosen);
-  return InterfaceAddress{netdev, entry.gid, entry.prefix_length.value_or(0)};
+  if (entries.empty()) return table;
+  std::swap(entries.front(), entries[BestGid(table, {})->index]);
+  entries.erase(std::remove_if(entries.begin() + 1, entries.end(),
+                               [](const GidEntry& entry) { return entry.gid.IsLinkLocal(); }),
+                entries.end());
+  entries.resize(std::min(entries.size(), 1 + kMaxOtherGids));
+  for (uint32_t index = 0; index < entries.size(); ++index) entries[index].index = index;
+  return table;
 }
 
 }  // namespace
 
-absl::StatusOr<LocalAddress> FindLocalAddress(const std::string& where) {
+absl::StatusOr<Location> FindLocation(const std::string& where) {
   RDMAD_ASSIGN_OR_RETURN(const Addresses addresses, ListInterfaceAddresses());
   const bool bracketed = where.starts_with('[') && where.ends_with(']');
   const std::optional<Gid> ip = ParseIp(bracketed ? where.substr(1, where.size() - 2) : where);
-  RDMAD_ASSIGN_OR_RETURN(const InterfaceAddress address,
-                         ip ? FindByIp(addresses, *ip) : FindByInterface(addresses, where));
-  return LocalAddress{address, "soft:" + (ip ? ToIpString(*ip) : where),
-                      if_nametoindex(address.netdev.c_str())};
+  return ip ? FindByIp(addresses, *ip) : FindByInterface(addresses, where);
 }
 
-absl::StatusOr<PortState> ReadPort(const LocalAddress& local) {
+absl::StatusOr<PortState> ReadPort(const Location& location) {
+  RDMAD_ASSIGN_OR_RETURN(const Addresses addresses, ListInterfaceAddresses());
+  PortState state{.gids = TableOf(location, addresses)};
+  const bool has_address = !state.gids.entries.empty();
+  const std::string& netdev = has_address ? state.gids.entries.front().netdev : location.netdev;
+
   const os::Descriptor handle(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   ifreq flags{};
-  local.netdev.copy(flags.ifr_name, IFNAMSIZ - 1);
+  netdev.copy(flags.ifr_name, IFNAMSIZ - 1);
   ifreq link = flags;
+  ifreq hardware = flags;
   if (!handle.valid() || ioctl(handle.get(), SIOCGIFFLAGS, &flags) != 0 ||
-      ioctl(handle.get(), SIOCGIFMTU, &link) != 0) {
+      ioctl(handle.get(), SIOCGIFMTU, &link) != 0 ||
+      ioctl(handle.get(), SIOCGIFHWADDR, &hardware) != 0) {
     const int error = errno;
     const std::string what =
-        absl::StrCat("cannot read interface ", local.netdev, " of ", local.device_name);
+        absl::StrCat("cannot read interface ", netdev, " of ", location.device_name);
     if (error != ENODEV) return absl::ErrnoToStatus(error, what);
     return absl::NotFoundError(what + ": it has been removed; restore it");
   }
 
-  PortState state{.gids = {.port_name = local.device_name}};
-  RDMAD_ASSIGN_OR_RETURN(const Addresses addresses, ListInterfaceAddresses());
-  const bool has_address = std::ranges::any_of(addresses, [&](const InterfaceAddress& address) {
-    return address.netdev == local.netdev && Holds(address, local.gid);
-  });
-  if (has_address) state.gids.entries.push_back(ToEntry(0, local));
+  state.speed_mbps = InterfaceSpeedMbps(netdev);
+  state.mac.assign(hardware.ifr_hwaddr.sa_data, sizeof hardware.ifr_hwaddr.sa_data);
   const int room = link.ifr_mtu - kHeaderAllowance;
   state.mtu = std::bit_floor<uint32_t>(std::clamp<int>(room, kMinMtu, kMaxMtu));
-  state.active = has_address && room >= kMinMtu && (flags.ifr_flags & IFF_RUNNING) != 0;
+  state.active = room >= kMinMtu && (flags.ifr_flags & IFF_RUNNING) != 0;
   return state;
 }
 

@@ -1,5 +1,6 @@
 #include "dataplane/device/soft/rc_dialler.h"
 
+#include <net/if.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -23,9 +24,9 @@ constexpr auto kPatience = 1000ms;
 // About as long as an adapter tries before it fails a send.
 constexpr auto kLongestSilence = 1500ms;
 
-os::Descriptor NewTcpSocket(const LocalAddress& local) {
-  return os::Descriptor(socket(local.gid.IsIpv4() ? AF_INET : AF_INET6,
-                               SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+os::Descriptor NewTcpSocket(const Gid& local) {
+  return os::Descriptor(
+      socket(local.IsIpv4() ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 bool SetNumber(const os::Descriptor& socket, int level, int name, int value) {
@@ -38,6 +39,12 @@ bool SetTcpOptions(const os::Descriptor& socket) {
          SetNumber(socket, SOL_TCP, TCP_USER_TIMEOUT, kLongestSilence.count());
 }
 
+// TCP keeps the two ECN bits for itself.
+bool SetTrafficClass(const os::Descriptor& socket, const Route& route) {
+  return route.source.IsIpv4() ? SetNumber(socket, SOL_IP, IP_TOS, route.traffic_class)
+                               : SetNumber(socket, SOL_IPV6, IPV6_TCLASS, route.traffic_class);
+}
+
 bool AwaitEvent(const os::Descriptor& socket, int16_t event, os::Clock::time_point give_up) {
   pollfd watched{socket.get(), event};
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(give_up - os::Clock::now());
@@ -47,10 +54,16 @@ bool AwaitEvent(const os::Descriptor& socket, int16_t event, os::Clock::time_poi
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RcDialler>> RcDialler::Start(const LocalAddress& local,
-                                                            Counters& counters) {
-  std::unique_ptr<RcDialler> self(new RcDialler(local, counters));
-  const os::Descriptor& listener = self->listener_ = NewTcpSocket(local);
+absl::StatusOr<std::unique_ptr<RcDialler>> RcDialler::Start(Counters& counters) {
+  std::unique_ptr<RcDialler> self(new RcDialler(counters));
+  RDMAD_ASSIGN_OR_RETURN(self->poller_, os::Poller::Create());
+  self->thread_ = std::thread(&RcDialler::Listen, self.get());
+  pthread_setname_np(self->thread_.native_handle(), "rdmad-tcp");
+  return self;
+}
+
+absl::Status RcDialler::ListenOn(const LocalAddress& local) {
+  os::Descriptor listener = NewTcpSocket(local.gid);
   const auto address = SocketAddress::From(local.gid, kRocePort, local.interface_index);
   // With that low mark, a caller's socket is readable only once its whole hello is there.
   if (!listener.valid() || !SetTcpOptions(listener) ||
@@ -61,11 +74,15 @@ absl::StatusOr<std::unique_ptr<RcDialler>> RcDialler::Start(const LocalAddress& 
     return os::LastError(
         absl::StrCat("cannot listen on TCP port ", kRocePort, " of ", ToIpString(local.gid)));
   }
-  RDMAD_ASSIGN_OR_RETURN(self->poller_, os::Poller::Create());
-  RDMAD_RETURN_IF_ERROR(self->poller_.Add(listener.get(), listener.get()));
-  self->thread_ = std::thread(&RcDialler::Listen, self.get());
-  pthread_setname_np(self->thread_.native_handle(), "rdmad-tcp");
-  return self;
+  const std::lock_guard lock(mutex_);
+  RDMAD_RETURN_IF_ERROR(poller_.Add(listener.get(), listener.get()));
+  listeners_[local.gid.bytes] = std::move(listener);
+  return absl::OkStatus();
+}
+
+void RcDialler::StopListeningOn(const Gid& gid) {
+  const std::lock_guard lock(mutex_);
+  listeners_.erase(gid.bytes);
 }
 
 RcDialler::~RcDialler() {
@@ -86,15 +103,18 @@ void RcDialler::Forget(uint32_t qpn) {
 }
 
 absl::StatusOr<os::Descriptor> RcDialler::Dial(uint32_t qpn, const Connection& connection) {
-  os::Descriptor socket = NewTcpSocket(local_);
-  const auto from = SocketAddress::From(local_.gid, 0, local_.interface_index);
-  if (!socket.valid() || !SetTcpOptions(socket) ||
+  const Route& route = connection.route;
+  const uint32_t interface_index = if_nametoindex(route.netdev.c_str());
+  os::Descriptor socket = NewTcpSocket(route.source);
+  const auto from = SocketAddress::From(route.source, 0, interface_index);
+  if (!socket.valid() || !SetTcpOptions(socket) || !SetTrafficClass(socket, route) ||
+      (connection.narrow &&
+       !SetNumber(socket, SOL_TCP, TCP_MAXSEG, static_cast<int>(connection.mtu))) ||
       !SetNumber(socket, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1) ||
       bind(socket.get(), &from.any, from.size()) != 0) {
     return os::LastError("cannot open a TCP socket");
   }
-  const auto to =
-      SocketAddress::From(connection.route.destination, kRocePort, local_.interface_index);
+  const auto to = SocketAddress::From(route.destination, kRocePort, interface_index);
   const Hello hello{qpn, connection.qpn, connection.secret};
   const auto give_up = os::Clock::now() + kPatience;
   const bool heard = (connect(socket.get(), &to.any, to.size()) == 0 || errno == EINPROGRESS) &&
@@ -122,8 +142,8 @@ void RcDialler::Listen() {
       };
       if (const auto caller = std::ranges::find_if(callers_, is_ready); caller != callers_.end()) {
         Screen(caller);
-      } else if (std::cmp_equal(listener_.get(), event.data.u64)) {
-        Accept();
+      } else {
+        Accept(event.data.u64);
       }
     }
     while (callers_.size() > kMostCallers ||
@@ -133,11 +153,17 @@ void RcDialler::Listen() {
   }
 }
 
-void RcDialler::Accept() {
+void RcDialler::Accept(uint64_t listener) {
+  std::unique_lock lock(mutex_);
+  // It may have closed since its event.
+  const auto found = std::ranges::find_if(
+      listeners_, [&](const auto& each) { return std::cmp_equal(each.second.get(), listener); });
+  if (found == listeners_.end()) return;
   SocketAddress address{};
   socklen_t size = sizeof address;
   os::Descriptor socket(
-      accept4(listener_.get(), &address.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      accept4(found->second.get(), &address.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  lock.unlock();
   if (socket.valid() && poller_.Add(socket.get(), socket.get()).ok()) {
     callers_.push_back({std::move(socket), address.gid(), os::Clock::now() + kPatience});
   } else if (errno != EAGAIN && errno != ECONNABORTED) {
@@ -158,6 +184,7 @@ void RcDialler::Screen(std::list<Caller>::iterator place) {
   if (wanted == nullptr || wanted->secret != hello.secret || wanted->qpn != hello.from_qpn ||
       wanted->route.destination != caller.address ||
       !SetNumber(caller.socket, SOL_SOCKET, SO_RCVLOWAT, 1) ||
+      !SetTrafficClass(caller.socket, wanted->route) ||
       send(caller.socket.get(), "", 1, MSG_NOSIGNAL) != 1) {
     return counters_.Add(Counter::kDropStrayConnection);
   }

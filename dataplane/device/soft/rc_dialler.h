@@ -14,15 +14,17 @@
 namespace rdmad::device::soft {
 
 // Makes the TCP connections that carry a soft device's RC queue pairs. It listens on the device's
-// address, on a thread of its own, and keeps only those that a queue pair expects. Thread-safe.
+// addresses, on a thread of its own, and keeps only those that a queue pair expects. Thread-safe.
 class RcDialler {
  public:
   using Adopt = std::function<void(os::Descriptor)>;
 
   // It alone adds to two of the counters.
-  static absl::StatusOr<std::unique_ptr<RcDialler>> Start(const LocalAddress& local,
-                                                          Counters& counters);
+  static absl::StatusOr<std::unique_ptr<RcDialler>> Start(Counters& counters);
   ~RcDialler();
+
+  absl::Status ListenOn(const LocalAddress& local);
+  void StopListeningOn(const Gid& gid);
 
   // For the end that connects first. `adopt` runs at most once, and never after Forget.
   void Expect(uint32_t qpn, const Connection& connection, Adopt adopt);
@@ -48,16 +50,13 @@ class RcDialler {
     os::Clock::time_point give_up;
   };
 
-  RcDialler(LocalAddress local, Counters& counters)
-      : local_(std::move(local)), counters_(counters) {}
+  explicit RcDialler(Counters& counters) : counters_(counters) {}
 
   void Listen();
-  void Accept();
+  void Accept(uint64_t listener);
   // With or without a hello, it is no longer a caller afterwards.
   void Screen(std::list<Caller>::iterator caller);
 
-  const LocalAddress local_;
-  os::Descriptor listener_;
   os::Poller poller_;
   std::list<Caller> callers_;  // Oldest first. The thread's own.
   std::atomic<bool> stopping_ = false;
@@ -65,6 +64,7 @@ class RcDialler {
 
   std::mutex mutex_;
   Counters& counters_;
+  std::map<decltype(Gid::bytes), os::Descriptor> listeners_;
   std::map<uint32_t, Expected> expected_;  // By QPN.
 };
 

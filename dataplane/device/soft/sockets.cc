@@ -48,9 +48,8 @@ absl::Status Bind(const os::Descriptor& socket, const LocalAddress& local, uint1
         "` names it) or give this device another local address"));
   }
   if (error == EADDRNOTAVAIL) {
-    return absl::UnavailableError(absl::StrCat(what, " is not ready; bring ", local.netdev,
-                                               " up and wait until `ip address` no longer shows "
-                                               "the address as tentative"));
+    return absl::UnavailableError(
+        what + " is not ready; wait until `ip address` lists it, and not as tentative");
   }
   return absl::ErrnoToStatus(error, what);
 }
@@ -123,7 +122,10 @@ absl::StatusOr<std::vector<os::Descriptor>> OpenReceiveSockets(const LocalAddres
     RDMAD_ASSIGN_OR_RETURN(os::Descriptor socket, OpenSocket(local));
     RDMAD_RETURN_IF_ERROR(SetOption(socket, SOL_SOCKET, SO_RCVBUF, kReceiveBufferBytes));
     RDMAD_RETURN_IF_ERROR(SetOption(socket, SOL_UDP, UDP_GRO, 1));
-    if (!local.gid.IsIpv4()) {
+    if (local.gid.IsIpv4()) {
+      RDMAD_RETURN_IF_ERROR(SetOption(socket, SOL_IP, IP_RECVTOS, 1));
+    } else {
+      RDMAD_RETURN_IF_ERROR(SetOption(socket, SOL_IPV6, IPV6_RECVTCLASS, 1));
       // RoCEv2 senders leave the UDP checksum zero, which IPv6 otherwise drops.
       RDMAD_RETURN_IF_ERROR(SetOption(socket, SOL_UDP, UDP_NO_CHECK6_RX, 1));
     }

@@ -2,7 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "dataplane/device/kernel_routes.h"
 #include "dataplane/device/queue_limits.h"
+#include "dataplane/device/soft/bindings.h"
 #include "dataplane/device/soft/queues.h"
 #include "dataplane/device/soft/rc_queue_pair.h"
 
@@ -12,10 +14,11 @@ namespace {
 
 class SoftDevice final : public Device {
  public:
-  SoftDevice(LocalAddress local, std::unique_ptr<SendSocketPool> send_sockets,
+  SoftDevice(Location location, const Options& options, std::shared_ptr<const RouteTable> routes,
              std::unique_ptr<RcDialler> dialler, size_t engines)
-      : local_(std::move(local)),
-        info_{.name = local_.device_name,
+      : location_(std::move(location)),
+        options_(options),
+        info_{.name = location_.device_name,
               .kind = "soft",
               .driver = "udp",
               .max_address_handles = 1 << 20,
@@ -23,18 +26,30 @@ class SoftDevice final : public Device {
               .max_completion_depth = 1 << 20,
               .max_sends_per_peer = 256,
               .returns_receives = true,
-              .has_rc = dialler != nullptr,
               .rc_over_tcp = true},
-        send_sockets_(std::move(send_sockets)),
+        routes_(std::move(routes)),
         numbers_(engines),
-        group_{.gid = local_.gid},
+        group_{.pkey = options.pkey.value_or(kDefaultPkey)},
         dialler_(std::move(dialler)) {}
+
+  absl::Status Start(const EngineCounters& counters) {
+    for (Counters* each : counters) RDMAD_RETURN_IF_ERROR(SoftChannel::AddTo(group_, *each));
+    RDMAD_RETURN_IF_ERROR(QueryPort().status());
+    for (const auto& channel : group_.channels) channel->AdoptSockets();
+    // Without it, large messages take UDP, and `rdmactl devices` shows the link as UD alone.
+    info_.has_rc = bindings_.listens();
+    return absl::OkStatus();
+  }
 
   const Info& info() const override { return info_; }
   Channel& channel(size_t engine) override { return *group_.channels[engine]; }
 
   absl::StatusOr<PortState> QueryPort() override {
-    RDMAD_ASSIGN_OR_RETURN(PortState state, ReadPort(local_));
+    RDMAD_ASSIGN_OR_RETURN(PortState state, ReadPort(location_));
+    RDMAD_RETURN_IF_ERROR(ApplyOptions(options_, state.gids));
+    RDMAD_RETURN_IF_ERROR(bindings_.Follow(state.gids));
+    state.gids.routes = routes_;
+    state.pkey = group_.pkey;
     group_.mtu.store(state.mtu, std::memory_order_relaxed);
     return state;
   }
@@ -48,19 +63,17 @@ class SoftDevice final : public Device {
     return std::make_unique<SoftCompletionQueue>(*group_.channels[engine], depth, cookie);
   }
 
-  absl::Status AddChannel(os::Descriptor socket, Counters& counters) {
-    return SoftChannel::AddTo(group_, std::move(socket), counters);
-  }
-
  private:
   friend class SoftProtectionDomain;
 
-  const LocalAddress local_;
-  const Info info_;
-  const std::unique_ptr<SendSocketPool> send_sockets_;
+  const Location location_;
+  const Options options_;
+  Info info_;
+  const std::shared_ptr<const RouteTable> routes_;
   QpnAllocator numbers_;
   ChannelGroup group_;
   const std::unique_ptr<RcDialler> dialler_;
+  Bindings bindings_{group_, dialler_.get()};
 };
 
 // The engine has checked every buffer, and the CPU does the copying: nothing needs a key or a pin.
@@ -78,18 +91,18 @@ class SoftProtectionDomain final : public ProtectionDomain {
   }
 
   absl::StatusOr<std::unique_ptr<AddressHandle>> CreateAddressHandle(const Route& route) override {
-    const LocalAddress& local = device_.local_;
     const auto refuse = [&](const std::string& reason) {
-      return absl::InvalidArgumentError(absl::StrCat(local.device_name, " cannot send to ",
+      return absl::InvalidArgumentError(absl::StrCat(device_.info_.name, " cannot send to ",
                                                      ToIpString(route.destination), ": ", reason));
     };
     if (route.protocol != Protocol::kRoceV2 || !route.global) {
       return refuse("it speaks only RoCE v2, which needs a GRH; use the peer's RoCE v2 address");
     }
-    if (route.destination.IsIpv4() != local.gid.IsIpv4()) {
+    if (route.destination.IsIpv4() != route.source.IsIpv4()) {
       return refuse("the IP versions differ; open a soft device on an address of the peer's kind");
     }
-    return std::make_unique<SoftAddressHandle>(route, local, device_.send_sockets_->Acquire(route));
+    RDMAD_RETURN_IF_ERROR(CheckRouted({.routes = device_.routes_}, route));
+    return device_.bindings_.CreateAddressHandle(route);
   }
 
   absl::StatusOr<std::unique_ptr<QueuePair>> CreateQueuePair(
@@ -120,22 +133,16 @@ absl::StatusOr<std::unique_ptr<ProtectionDomain>> SoftDevice::CreateProtectionDo
 
 absl::StatusOr<std::unique_ptr<Device>> OpenSoftDevice(const std::string& where,
                                                        const EngineCounters& counters,
-                                                       LinkMode mode) {
-  RDMAD_ASSIGN_OR_RETURN(const soft::LocalAddress local, soft::FindLocalAddress(where));
-  RDMAD_ASSIGN_OR_RETURN(auto sockets, soft::OpenReceiveSockets(local, counters.size()));
-  RDMAD_ASSIGN_OR_RETURN(auto send_sockets, soft::SendSocketPool::Open(local));
+                                                       const Options& options) {
+  RDMAD_ASSIGN_OR_RETURN(const soft::Location location, soft::FindLocation(where));
+  RDMAD_ASSIGN_OR_RETURN(auto routes, KernelRoutes::Open());
   std::unique_ptr<soft::RcDialler> dialler;
-  if (mode != LinkMode::kUd) {
-    // Without it, large messages take UDP, and `rdmactl devices` shows the link as UD alone.
-    if (auto started = soft::RcDialler::Start(local, *counters.front()); started.ok())
-      dialler = *std::move(started);
+  if (options.link != LinkMode::kUd) {
+    RDMAD_ASSIGN_OR_RETURN(dialler, soft::RcDialler::Start(*counters.front()));
   }
-  auto device = std::make_unique<soft::SoftDevice>(local, std::move(send_sockets),
+  auto device = std::make_unique<soft::SoftDevice>(location, options, std::move(routes),
                                                    std::move(dialler), counters.size());
-  for (size_t engine = 0; engine < counters.size(); ++engine) {
-    RDMAD_RETURN_IF_ERROR(device->AddChannel(std::move(sockets[engine]), *counters[engine]));
-  }
-  RDMAD_RETURN_IF_ERROR(device->QueryPort().status());
+  RDMAD_RETURN_IF_ERROR(device->Start(counters));
   return device;
 }
 

@@ -20,10 +20,11 @@ size_t PacketBytesOf(const SendRequest& request) {
 }
 
 // Writes all but the ICRC, and returns the end of the packet.
-uint8_t* WritePacket(const SendRequest& request, uint32_t source_qpn, uint32_t psn, uint8_t* out) {
+uint8_t* WritePacket(const SendRequest& request, uint32_t source_qpn, uint32_t psn, uint16_t pkey,
+                     uint8_t* out) {
   const uint32_t opcode = request.has_immediate ? kSendOnlyWithImmediate : kSendOnly;
   const uint32_t pad = -request.length & 3;
-  StoreBig32(out, (opcode << 24) | (pad << 20) | kDefaultPkey);
+  StoreBig32(out, (opcode << 24) | (pad << 20) | pkey);
   StoreBig32(out + kQpnWordOffset, request.qpn & kLow24Bits);
   StoreBig32(out + 8, psn & kLow24Bits);
   StoreBig32(out + kBthBytes, request.qkey);
@@ -123,7 +124,8 @@ size_t Transmitter::TrainLength(std::span<const SendRequest> requests, uint32_t 
 int Transmitter::SendTrain(std::span<const SendRequest> train, uint32_t source_qpn,
                            uint32_t psn) noexcept {
   uint8_t* end = buffer_.data();
-  for (const SendRequest& request : train) end = WritePacket(request, source_qpn, psn++, end);
+  for (const SendRequest& request : train)
+    end = WritePacket(request, source_qpn, psn++, pkey_, end);
 
   // A second pass, so that the CRC's wide loads do not wait for the narrow stores above. The kernel
   // numbers the segments of each call from IPv4 ID 0.

@@ -39,7 +39,7 @@ class Transmitter {
     int error;     // An errno. EAGAIN: the socket is full, and they should be tried again.
   };
 
-  explicit Transmitter(Counters& counters) : counters_(counters) {}
+  Transmitter(Counters& counters, uint16_t pkey) : counters_(counters), pkey_(pkey) {}
 
   // Sends as many of `requests` as one system call can carry, which is at least one.
   Result Send(std::span<const SendRequest> requests, uint32_t mtu, uint32_t source_qpn,
@@ -53,6 +53,7 @@ class Transmitter {
   int SendTrain(std::span<const SendRequest> train, uint32_t source_qpn, uint32_t psn) noexcept;
 
   Counters& counters_;
+  const uint16_t pkey_;
   IcrcCache icrcs_;
   alignas(64) std::array<uint8_t, kMaxTrainBytes> buffer_;
 };

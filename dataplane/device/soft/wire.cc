@@ -21,11 +21,16 @@ size_t WriteMaskedIpHeader(const Flow& flow, size_t packet_bytes, uint8_t* heade
   return 40;
 }
 
-Grh MakeGrh(const Flow& flow, size_t packet_bytes) noexcept {
+Grh MakeGrh(const Flow& flow, size_t packet_bytes, uint8_t traffic_class) noexcept {
   Grh grh;
   // Hardware leaves junk before an IPv4 header. So do we, so that code which reads it fails early.
   grh.fill(0xa5);
   WriteMaskedIpHeader(flow, packet_bytes, grh.data() + (flow.source.IsIpv4() ? 20 : 0));
+  if (flow.source.IsIpv4()) {
+    grh[kGrhIpv4Offset + 1] = traffic_class;
+  } else {
+    StoreBig32(grh.data(), 0x600fffff | traffic_class << 20);
+  }
   return grh;
 }
 

@@ -61,8 +61,8 @@ constexpr size_t PacketBytes(size_t payload_bytes, bool has_immediate) {
 size_t WriteMaskedIpHeader(const Flow& flow, size_t packet_bytes, uint8_t* header) noexcept;
 
 // What a receive shows as its network header. A UDP socket hides the other fields, so only the
-// version, lengths and addresses are real.
+// version, traffic class, lengths and addresses are real.
 using Grh = std::array<uint8_t, kGrhBytes>;
-Grh MakeGrh(const Flow& flow, size_t packet_bytes) noexcept;
+Grh MakeGrh(const Flow& flow, size_t packet_bytes, uint8_t traffic_class) noexcept;
 
 }  // namespace rdmad::device::soft

@@ -11,8 +11,10 @@ void Part::Leave() {
   if (place_) adapter_.parts_.erase(*place_);
 }
 
-Adapter::Adapter(Owned<ibv_context> context)
-    : name_(ibv_get_device_name(context->device)), context_(std::move(context)) {}
+Adapter::Adapter(Owned<ibv_context> context, const Options& options)
+    : name_(ibv_get_device_name(context->device)),
+      options_(options),
+      context_(std::move(context)) {}
 
 absl::Status Adapter::With(absl::FunctionRef<absl::Status(ibv_context&)> call) {
   const std::shared_lock open(opening_);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "dataplane/device/device.h"
 #include "dataplane/device/verbs/handles.h"
 
 namespace rdmad::device::verbs {
@@ -45,9 +46,13 @@ class Part {
 // three steps are those of Device. Any thread.
 class Adapter {
  public:
-  explicit Adapter(Owned<ibv_context> context);
+  Adapter(Owned<ibv_context> context, const Options& options);
 
   const std::string& name() const { return name_; }
+  const Options& options() const { return options_; }
+  // What queue pairs get from their next reset on.
+  uint16_t pkey_index() const { return pkey_index_; }
+  void set_pkey_index(uint16_t index) { pkey_index_ = index; }
 
   // While it is true, an engine must not look inside any part. Pairs with Reopen.
   bool away() const noexcept { return away_.load(std::memory_order_acquire); }
@@ -81,6 +86,8 @@ class Adapter {
   void DropAll();
 
   const std::string name_;
+  const Options options_;
+  std::atomic<uint16_t> pkey_index_ = 0;
   std::atomic<bool> away_ = false;
   std::atomic<bool> broken_ = false;
   std::shared_mutex opening_;

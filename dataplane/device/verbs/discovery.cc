@@ -11,10 +11,12 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/os/descriptor.h"
 #include "dataplane/device/verbs/port_state.h"
+#include "dataplane/device/verbs/quirks.h"
 #include "dataplane/device/verbs/verbs_device.h"
 
 namespace rdmad::device {
@@ -173,6 +175,9 @@ absl::StatusOr<Owned<ibv_context>> OpenInSteps(const std::string& name, uint32_t
 
   obstacle = Obstacle::kNoProvider;
   RDMAD_ASSIGN_OR_RETURN(Owned<ibv_context> context, OpenWithProvider(name, *interface));
+  if (ibv_device_attr model{}; ibv_query_device(context.get(), &model) == 0) {
+    RDMAD_RETURN_IF_ERROR(CheckProvider(name, model.vendor_id, model.vendor_part_id));
+  }
 
   const absl::Status pairs = CheckQueuePairs(*context, name);
   obstacle = absl::IsUnimplemented(pairs) ? Obstacle::kNoQueuePairs : Obstacle::kOther;
@@ -224,6 +229,28 @@ int NumaNode(const std::string& name) {
   return absl::SimpleAtoi(ReadLine(DeviceFolder(name) / "device/numa_node"), &node) ? node : -1;
 }
 
+uint8_t PortTrafficClass(const std::string& name, uint32_t port) {
+  // NVIDIA's driver forces the first on all traffic. The second is what rdma_cm users get.
+  const std::string forced =
+      ReadLine(DeviceFolder(name) / absl::StrCat("tc/", port, "/traffic_class"));
+  const std::string usual = ReadLine(Path("/sys/kernel/config/rdma_cm") / name /
+                                     absl::StrCat("ports/", port, "/default_roce_tos"));
+  for (absl::string_view text : {forced, usual}) {
+    absl::ConsumePrefix(&text, "Global tclass=");
+    if (uint32_t value = 0; absl::SimpleAtoi(text, &value) && value <= UINT8_MAX) return value;
+  }
+  return 0;
+}
+
+uint32_t PortSpeedMbps(const std::string& name, uint32_t port) {
+  // As in "400 Gb/sec (4X NDR)". The kernel knows speeds that our libibverbs may not.
+  const std::string rate = ReadLine(DeviceFolder(name) / absl::StrCat("ports/", port, "/rate"));
+  double gigabits = 0;
+  return absl::SimpleAtod(rate.substr(0, rate.find(' ')), &gigabits) && gigabits > 0
+             ? static_cast<uint32_t>(gigabits * 1000)
+             : 0;
+}
+
 std::string AdapterDriver(const std::string& name) {
   // Soft-RoCE names its netdev here. On some kernels its `device` is that netdev's adapter.
   if (!ReadLine(DeviceFolder(name) / "parent").empty()) return "";
@@ -233,9 +260,11 @@ std::string AdapterDriver(const std::string& name) {
 
 }  // namespace verbs
 
+std::set<std::string> ListVerbsDevices() { return verbs::ListFolder(verbs::DeviceFolder()); }
+
 std::vector<VerbsPort> ListVerbsPorts() {
   std::vector<VerbsPort> ports;
-  for (const std::string& name : verbs::ListFolder(verbs::DeviceFolder())) {
+  for (const std::string& name : ListVerbsDevices()) {
     std::set<uint32_t> numbers = verbs::ListPorts(name);
     if (numbers.empty()) numbers.insert(1);  // Listed as unusable, so that it is not overlooked.
     for (const uint32_t port : numbers) {

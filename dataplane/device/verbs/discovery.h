@@ -23,6 +23,9 @@ absl::StatusOr<PortState> TryPort(const std::string& name, uint32_t port, Obstac
 bool IsBeingRemoved(const std::string& name);
 
 int NumaNode(const std::string& name);
+// These two give 0 if the port does not say.
+uint8_t PortTrafficClass(const std::string& name, uint32_t port);
+uint32_t PortSpeedMbps(const std::string& name, uint32_t port);
 
 // The kernel driver of the adapter; empty for a software device, which has no adapter.
 std::string AdapterDriver(const std::string& name);

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "common/os/mapping.h"
 #include "dataplane/device/queue_limits.h"
 #include "dataplane/device/verbs/queues.h"
 
@@ -22,7 +23,8 @@ class VerbsMemoryRegion final : public MemoryRegion, public Part {
 
  private:
   absl::Status Make(ibv_context& /*context*/) override {
-    RDMAD_ASSIGN_OR_RETURN(region_, RegisterMemory(domain_.get(), memory_.data(), memory_.size()));
+    RDMAD_ASSIGN_OR_RETURN(region_, RegisterMemory(domain_.get(), memory_.data(), memory_.size(),
+                                                   adapter_.options().relaxed_ordering));
     adapter_.DeviceKey(key_) = region_->lkey;
     return absl::OkStatus();
   }
@@ -44,6 +46,7 @@ absl::Status VerbsProtectionDomain::Make(ibv_context& context) {
 
 absl::StatusOr<std::unique_ptr<MemoryRegion>> VerbsProtectionDomain::Register(
     std::span<std::byte> memory) {
+  os::PlaceForDevice(memory, info_.numa_node);
   RDMAD_ASSIGN_OR_RETURN(const uint32_t key, adapter_.TakeKey());
   return adapter_.Add(std::make_unique<VerbsMemoryRegion>(adapter_, *this, memory, key));
 }

@@ -41,9 +41,13 @@ absl::Status MakeNonBlocking(int descriptor) {
   return absl::ErrnoToStatus(errno, "cannot make a verbs descriptor non-blocking");
 }
 
-absl::StatusOr<Owned<ibv_mr>> RegisterMemory(ibv_pd& pd, void* data, size_t bytes) {
-  // The parentheses get past the macro of the same name.
-  auto [region, error] = Create((ibv_reg_mr), &pd, data, bytes, int{IBV_ACCESS_LOCAL_WRITE});
+absl::StatusOr<Owned<ibv_mr>> RegisterMemory(ibv_pd& pd, void* data, size_t bytes,
+                                             bool relaxed_ordering) {
+  // A device that lacks relaxed ordering ignores the flag.
+  const unsigned access =
+      IBV_ACCESS_LOCAL_WRITE | (relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0);
+  auto [region, error] =
+      Create(ibv_reg_mr_iova2, &pd, data, bytes, reinterpret_cast<uintptr_t>(data), access);
   if (error == 0) return std::move(region);
   return PinningError(
       error, absl::StrCat("cannot register memory with ", ibv_get_device_name(pd.context->device)),

@@ -47,6 +47,7 @@ absl::Status PinningError(int error, const std::string& what, size_t bytes = 0);
 absl::Status MakeNonBlocking(int descriptor);
 
 // For local access only.
-absl::StatusOr<Owned<ibv_mr>> RegisterMemory(ibv_pd& pd, void* data, size_t bytes);
+absl::StatusOr<Owned<ibv_mr>> RegisterMemory(ibv_pd& pd, void* data, size_t bytes,
+                                             bool relaxed_ordering = false);
 
 }  // namespace rdmad::device::verbs

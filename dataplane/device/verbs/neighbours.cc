@@ -5,7 +5,7 @@
 namespace rdmad::device::verbs {
 
 absl::StatusOr<Neighbours> Neighbours::Open() {
-  RDMAD_ASSIGN_OR_RETURN(Netlink netlink, Netlink::Open(RTNLGRP_NEIGH));
+  RDMAD_ASSIGN_OR_RETURN(Netlink netlink, Netlink::Open({RTNLGRP_NEIGH}));
   RDMAD_RETURN_IF_ERROR(Netlink::ToStatus(netlink.RequestAll<ndmsg>(RTM_GETNEIGH)));
   Neighbours neighbours(std::move(netlink));
   neighbours.TakeMoved();
@@ -16,8 +16,7 @@ std::vector<Gid> Neighbours::TakeMoved() {
   constexpr size_t kMaxNeighbours = 1 << 16;
   std::vector<Gid> moved;
   const auto read = [&](const ndmsg& entry, Netlink::Attributes attributes) {
-    Gid gid = Netlink::As<Gid>(attributes[NDA_DST]);
-    if (entry.ndm_family == AF_INET) gid = Gid::FromIpv4(gid.bytes.data());
+    const Gid gid = Netlink::AsGid(attributes[NDA_DST]);
     const std::string mac(attributes[NDA_LLADDR]);
     if (gid.IsZero() || mac.empty()) return;
     if (macs_.size() == kMaxNeighbours) macs_.clear();

@@ -10,6 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "dataplane/device/interfaces.h"
+#include "dataplane/device/queue_limits.h"
+#include "dataplane/device/verbs/discovery.h"
 
 namespace rdmad::device::verbs {
 namespace {
@@ -51,6 +53,7 @@ void AddNetdev(GidEntry& entry, uint32_t interface_index,
   if (held != addresses.end()) {
     entry.netdev = name.data();
     entry.prefix_length = held->prefix_length;
+    entry.tenure = held->tenure;
   } else if (entry.gid.IsLinkLocal() && !entry.gid.IsIpv4()) {
     entry.netdev = name.data();
     entry.prefix_length = 64;
@@ -64,7 +67,22 @@ absl::Status RemovedError(const std::string& name) {
       name, " has been removed or has failed; the daemon opens it again when it is back"));
 }
 
-absl::StatusOr<PortState> ReadPortState(ibv_context& context, uint32_t port) {
+std::optional<uint16_t> ChoosePkey(uint16_t length, absl::FunctionRef<uint16_t(uint16_t)> key_at,
+                                   std::optional<uint16_t> wanted) {
+  constexpr uint16_t kFullMember = 0x8000;
+  std::optional<uint16_t> limited;
+  for (uint16_t index = 0; index < length; ++index) {
+    const uint16_t key = key_at(index);
+    const int partition = key & ~kFullMember;
+    if (partition == 0 || (wanted && partition != (*wanted & ~kFullMember))) continue;
+    if ((key & kFullMember) != 0) return index;
+    if (!limited) limited = index;
+  }
+  return limited;
+}
+
+absl::StatusOr<PortState> ReadPortState(ibv_context& context, uint32_t port,
+                                        const Options& options) {
   const std::string name = absl::StrCat(ibv_get_device_name(context.device), ":", port);
   ibv_port_attr attributes{};
   if (const int error = std::abs(ibv_query_port(&context, port, &attributes)); error != 0) {
@@ -78,7 +96,23 @@ absl::StatusOr<PortState> ReadPortState(ibv_context& context, uint32_t port) {
                   .mtu = 128u << std::clamp(attributes.active_mtu, IBV_MTU_256, IBV_MTU_4096),
                   .lid = attributes.lid,
                   .gids = {.port_name = name, .link_layer = link_layer}};
-  if (__be16 pkey = 0; ibv_query_pkey(&context, port, 0, &pkey) == 0) state.pkey = be16toh(pkey);
+  const auto key_at = [&](uint16_t index) -> uint16_t {
+    __be16 key = 0;
+    return ibv_query_pkey(&context, port, index, &key) == 0 ? be16toh(key) : 0;
+  };
+  if (const auto index = ChoosePkey(attributes.pkey_tbl_len, key_at, options.pkey)) {
+    state.pkey_index = *index;
+    state.pkey = key_at(*index);
+  } else if (options.pkey && state.active) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(name, " is not in the partition of --pkey 0x", absl::Hex(*options.pkey),
+                     "; have the subnet manager add it, or leave --pkey out"));
+  }
+  const std::string device = ibv_get_device_name(context.device);
+  state.speed_mbps = PortSpeedMbps(device, port);
+  state.gids.defaults = {.traffic_class = PortTrafficClass(device, port),
+                         .grh_required = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0};
+  RDMAD_RETURN_IF_ERROR(ApplyOptions(options, state.gids));
 
   RDMAD_ASSIGN_OR_RETURN(const auto addresses, ListInterfaceAddresses());
   for (const ibv_gid_entry& slot : ReadSlots(context, port, attributes.gid_tbl_len)) {

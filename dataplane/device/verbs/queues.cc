@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "dataplane/device/grh.h"
+#include "dataplane/device/verbs/discovery.h"
 #include "dataplane/device/verbs/port_state.h"
 
 namespace rdmad::device::verbs {
@@ -69,17 +70,37 @@ int VerbsCompletionQueue::Poll(std::span<Completion> completions) noexcept {
   while (filled < limit) {
     const int wanted = limit - filled;
     const int count = ibv_poll_cq(cq_.get(), wanted, entries.data());
-    if (count < 0 || count > wanted) {  // One provider returns a positive errno.
+    if (count < 0 || count > wanted) [[unlikely]] {  // One provider returns a positive errno.
+      // EFA fails once for each entry that a destroyed queue pair has left behind.
+      if (++failed_polls_ <= depth_) continue;
       adapter_.MarkBroken();
       break;
     }
+    failed_polls_ = 0;
     for (const ibv_wc& wc : std::span(entries).first(count)) {
       VerbsQueuePair* queue_pair = Find(wc.qp_num);
-      if (queue_pair != nullptr && queue_pair->Translate(wc, completions[filled])) ++filled;
+      if (queue_pair == nullptr) continue;
+      if (queue_pair->Hold(wc)) [[unlikely]] {
+        holding_ = true;
+      } else if (queue_pair->Translate(wc, completions[filled])) {
+        ++filled;
+      }
     }
     if (count < wanted) break;
   }
-  return filled;
+  return holding_ ? filled + TakeHeld(completions.first(limit).subspan(filled)) : filled;
+}
+
+int VerbsCompletionQueue::TakeHeld(std::span<Completion> completions) noexcept {
+  size_t filled = 0;
+  for (const auto& [qpn, queue_pair] : queue_pairs_) {
+    while (filled < completions.size()) {
+      const std::optional<ibv_wc> wc = queue_pair->TakeHeld();
+      if (!wc) break;
+      if (queue_pair->Translate(*wc, completions[filled])) ++filled;
+    }
+  }
+  return static_cast<int>(filled);
 }
 
 bool VerbsCompletionQueue::Arm() noexcept {
@@ -119,7 +140,8 @@ VerbsQueuePair::VerbsQueuePair(Adapter& adapter, const VerbsProtectionDomain& do
       receives_(options.receive_depth),
       headers_(options.reliable ? 0 : receives_.ids.size() * kGrhBytes) {}
 
-absl::Status VerbsQueuePair::Make(ibv_context& /*context*/) {
+absl::Status VerbsQueuePair::Make(ibv_context& context) {
+  if (IsEfa(context) && early_.empty()) early_.resize(receives_.ids.size());
   RDMAD_RETURN_IF_ERROR(CreateQp(domain_.get()));
   if (options_.reliable) return absl::OkStatus();
   RDMAD_ASSIGN_OR_RETURN(header_region_,
@@ -135,7 +157,7 @@ void VerbsQueuePair::Drop() {
 absl::Status VerbsQueuePair::CreateQp(ibv_pd& pd) {
   int last_error = 0;
   // No attribute gives the limit on inline data, and more of it widens every slot of the queue.
-  for (const uint32_t inline_bytes : {128, 64, 0}) {
+  for (const uint32_t inline_bytes : {128, 64, 32, 0}) {
     ibv_qp_init_attr attributes{.send_cq = completions_.get(),
                                 .recv_cq = completions_.get(),
                                 .cap = {.max_send_wr = options_.send_depth,
@@ -159,9 +181,11 @@ absl::Status VerbsQueuePair::CreateQp(ibv_pd& pd) {
 }
 
 absl::Status VerbsQueuePair::MakeReady() {
-  RDMAD_RETURN_IF_ERROR(Modify(
-      {.qp_state = IBV_QPS_INIT, .qkey = options_.qkey, .pkey_index = 0, .port_num = port_.number},
-      IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
+  RDMAD_RETURN_IF_ERROR(Modify({.qp_state = IBV_QPS_INIT,
+                                .qkey = options_.qkey,
+                                .pkey_index = adapter_.pkey_index(),
+                                .port_num = port_.number},
+                               IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
   RDMAD_RETURN_IF_ERROR(Modify({.qp_state = IBV_QPS_RTR}, 0));
   return Modify({.qp_state = IBV_QPS_RTS, .sq_psn = 0}, IBV_QP_SQ_PSN);
 }
@@ -177,8 +201,9 @@ absl::Status VerbsQueuePair::MoveToSending(const Connection& connection) {
   RDMAD_ASSIGN_OR_RETURN(const ibv_ah_attr route,
                          RouteAttributes(*qp_->context, port_, connection.route, what));
   // With no access flags, the peer can do nothing but fill a posted receive.
-  RDMAD_RETURN_IF_ERROR(Modify({.qp_state = IBV_QPS_INIT, .port_num = port_.number},
-                               IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+  RDMAD_RETURN_IF_ERROR(Modify(
+      {.qp_state = IBV_QPS_INIT, .pkey_index = adapter_.pkey_index(), .port_num = port_.number},
+      IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
   constexpr uint8_t kNoReceivePause = 12;  // 0.64 ms.
   ibv_qp_attr ready{.qp_state = IBV_QPS_RTR,
                     .path_mtu = static_cast<ibv_mtu>(std::countr_zero(connection.mtu / 128)),
@@ -216,22 +241,50 @@ absl::Status VerbsQueuePair::Modify(ibv_qp_attr attributes, int mask) {
 
 // From SQE a step straight to RTS would do, but would keep the receives that the caller takes back.
 // RESET can be reached from every state and discards everything.
-// If that fails, the queue pair does nothing until its device has been opened again.
+// irdma cannot leave it again, and EFA's provider leaves stale request ids, so those get a new one.
 absl::Status VerbsQueuePair::Reset() {
+  absl::Status status;
   const auto reset = [&](ibv_context& context) {
-    const bool existed = qp_ != nullptr;
-    absl::Status status = existed ? Modify({.qp_state = IBV_QPS_RESET}, 0) : Make(context);
-    if (status.ok() && existed) status = MakeReady();
-    if (status.ok()) return status;
+    if (qp_ != nullptr && !IsEfa(context) && Modify({.qp_state = IBV_QPS_RESET}, 0).ok() &&
+        MakeReady().ok()) {
+      return absl::OkStatus();
+    }
     Drop();
-    adapter_.MarkBroken();
-    return status;
+    absl::Status made = Make(context);
+    if (made.ok()) return made;
+    Drop();
+    // If the whole device has gone, the queue pair waits to be reset once that has been reopened.
+    ibv_port_attr port{};
+    if (ibv_query_port(&context, port_.number, &port) != 0 || IsBeingRemoved(adapter_.name()))
+      adapter_.MarkBroken();
+    if (!adapter_.broken()) status = made;
+    return made;
   };
   adapter_.With(reset).IgnoreError();
   // Relaxed: whatever tells the engine that it may post again orders these before its posts.
   sends_.first_live_serial.store(sends_.next_serial, std::memory_order_relaxed);
   receives_.first_live_serial.store(receives_.next_serial, std::memory_order_relaxed);
-  return absl::OkStatus();
+  return status;
+}
+
+bool VerbsQueuePair::HoldIfEarly(const ibv_wc& wc) noexcept {
+  if ((wc.wr_id & kReceiveBit) == 0) return false;
+  const uint64_t serial = wc.wr_id & ~kReceiveBit;
+  next_receive_ =
+      std::max(next_receive_, receives_.first_live_serial.load(std::memory_order_relaxed));
+  if (serial > next_receive_) {
+    early_[receives_.Slot(serial)] = wc;
+    return true;
+  }
+  if (serial == next_receive_) ++next_receive_;
+  return false;
+}
+
+std::optional<ibv_wc> VerbsQueuePair::TakeHeld() noexcept {
+  if (early_.empty() ||
+      early_[receives_.Slot(next_receive_)].wr_id != (next_receive_ | kReceiveBit))
+    return std::nullopt;
+  return early_[receives_.Slot(next_receive_++)];
 }
 
 size_t VerbsQueuePair::PostSends(std::span<const SendRequest> requests) noexcept {

@@ -50,6 +50,7 @@ class VerbsCompletionQueue final : public CompletionQueue, public Part {
   absl::Status Make(ibv_context& context) override;
   void Drop() override { cq_ = nullptr; }
   VerbsQueuePair* Find(uint32_t qpn) noexcept;
+  int TakeHeld(std::span<Completion> completions) noexcept;
 
   const VerbsChannel& channel_;
   const size_t engine_;
@@ -57,6 +58,8 @@ class VerbsCompletionQueue final : public CompletionQueue, public Part {
   const uint64_t cookie_;
   absl::flat_hash_map<uint32_t, VerbsQueuePair*> queue_pairs_;
   std::pair<uint32_t, VerbsQueuePair*> last_used_{};
+  uint32_t failed_polls_ = 0;  // In a row.
+  bool holding_ = false;       // A receive has completed before its turn, so others may too.
   Owned<ibv_cq> cq_;
 };
 
@@ -76,6 +79,11 @@ class VerbsQueuePair final : public QueuePair, public Part {
 
   // False if `wc` is for work that a Reset has discarded.
   bool Translate(const ibv_wc& wc, Completion& completion) noexcept;
+  // EFA does not promise the order of receives. True if `wc` has overtaken one, and is kept for
+  // now.
+  bool Hold(const ibv_wc& wc) noexcept { return !early_.empty() && HoldIfEarly(wc); }
+  // The one that was kept and whose turn it is, if any.
+  std::optional<ibv_wc> TakeHeld() noexcept;
 
  private:
   // A failed completion does not tell a send from a receive, and a receive must lead to its GRH. So
@@ -93,6 +101,7 @@ class VerbsQueuePair final : public QueuePair, public Part {
   void Drop() override;
   bool is_remade_at_reopening() const override { return false; }
   bool exists() const noexcept { return !adapter_.away() && qp_ != nullptr; }
+  bool HoldIfEarly(const ibv_wc& wc) noexcept;
   absl::Status CreateQp(ibv_pd& pd);
   absl::Status MoveToSending(const Connection& connection);
   absl::Status MakeReady();
@@ -104,6 +113,8 @@ class VerbsQueuePair final : public QueuePair, public Part {
   VerbsCompletionQueue& completions_;
   Ledger sends_;
   Ledger receives_;
+  std::vector<ibv_wc> early_;  // By slot of `receives_`; empty where none can be early.
+  uint64_t next_receive_ = 0;
   uint32_t max_inline_bytes_ = 0;
   std::vector<uint8_t> headers_;  // On UD, a GRH for each slot of `receives_`.
   Owned<ibv_mr> header_region_;

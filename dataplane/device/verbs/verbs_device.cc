@@ -7,11 +7,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "dataplane/device/kernel_routes.h"
 #include "dataplane/device/queue_limits.h"
 #include "dataplane/device/verbs/discovery.h"
 #include "dataplane/device/verbs/neighbours.h"
 #include "dataplane/device/verbs/port_state.h"
 #include "dataplane/device/verbs/queues.h"
+#include "dataplane/device/verbs/quirks.h"
 
 namespace rdmad::device {
 namespace verbs {
@@ -23,20 +25,24 @@ constexpr uint32_t kSoftRoceSendsPerPeer = 32;
 
 class VerbsDevice final : public Device {
  public:
-  VerbsDevice(Owned<ibv_context> context, Info info, LinkLayer link_layer, Neighbours neighbours)
-      : adapter_(std::move(context)),
+  VerbsDevice(Owned<ibv_context> context, Info info, const Options& options, LinkLayer link_layer,
+              Neighbours neighbours)
+      : adapter_(std::move(context), options),
         info_(std::move(info)),
         port_{static_cast<uint8_t>(info_.port), link_layer},
         neighbours_(std::move(neighbours)) {}
 
-  absl::Status Start(size_t engines) {
+  absl::Status Start(size_t engines, bool routed) {
+    if (routed) {
+      RDMAD_ASSIGN_OR_RETURN(routes_, KernelRoutes::Open());
+    }
     RDMAD_RETURN_IF_ERROR(
         adapter_.With([&](ibv_context& context) { return WatchEvents(context); }));
     while (channels_.size() < engines) {
       RDMAD_ASSIGN_OR_RETURN(auto channel, adapter_.Add(std::make_unique<VerbsChannel>(adapter_)));
       channels_.push_back(std::move(channel));
     }
-    return absl::OkStatus();
+    return QueryPort().status();
   }
 
   const Info& info() const override { return info_; }
@@ -48,9 +54,11 @@ class VerbsDevice final : public Device {
     RDMAD_RETURN_IF_ERROR(adapter_.With([&](ibv_context& context) -> absl::Status {
       DrainEvents(context);
       if (adapter_.broken() || IsBeingRemoved(info_.name)) return RemovedError(info_.name);
-      RDMAD_ASSIGN_OR_RETURN(state, ReadPortState(context, info_.port));
+      RDMAD_ASSIGN_OR_RETURN(state, ReadPortState(context, info_.port, adapter_.options()));
       return absl::OkStatus();
     }));
+    adapter_.set_pkey_index(state.pkey_index);
+    state.gids.routes = routes_;
     return state;
   }
 
@@ -108,6 +116,7 @@ class VerbsDevice final : public Device {
   const Info info_;
   const PortId port_;
   Neighbours neighbours_;
+  std::shared_ptr<const RouteTable> routes_;
   const os::Descriptor events_{epoll_create1(EPOLL_CLOEXEC)};  // It outlasts each context's own.
   std::vector<std::unique_ptr<VerbsChannel>> channels_;
 };
@@ -130,7 +139,8 @@ absl::StatusOr<Info> ReadInfo(ibv_context& context, const std::string& name, uin
               .max_completion_depth = static_cast<uint32_t>(limits.max_cqe),
               .max_sends_per_peer = hardware ? kSendsPerPeer : kSoftRoceSendsPerPeer,
               .unordered_sends = IsEfa(context),
-              .hides_senders = IsEfa(context)};
+              .hides_senders = IsEfa(context),
+              .garbles_qpn_top = limits.vendor_id == kBroadcom};
 }
 
 }  // namespace
@@ -138,7 +148,8 @@ absl::StatusOr<Info> ReadInfo(ibv_context& context, const std::string& name, uin
 
 absl::StatusOr<std::unique_ptr<Device>> OpenVerbsDevice(const std::string& name, uint32_t port,
                                                         const EngineCounters& counters,
-                                                        LinkMode mode) {
+                                                        const Options& options) {
+  const LinkMode mode = options.link;
   RDMAD_ASSIGN_OR_RETURN(auto context, verbs::OpenContext(name, port));
   RDMAD_ASSIGN_OR_RETURN(Info info, verbs::ReadInfo(*context, name, port));
   if (mode != LinkMode::kUd) {
@@ -155,9 +166,10 @@ absl::StatusOr<std::unique_ptr<Device>> OpenVerbsDevice(const std::string& name,
   }
   RDMAD_ASSIGN_OR_RETURN(const PortState state, verbs::ReadPortState(*context, port));
   RDMAD_ASSIGN_OR_RETURN(verbs::Neighbours neighbours, verbs::Neighbours::Open());
-  auto device = std::make_unique<verbs::VerbsDevice>(std::move(context), std::move(info),
+  const bool routed = state.gids.link_layer == LinkLayer::kEthernet && !verbs::IsEfa(*context);
+  auto device = std::make_unique<verbs::VerbsDevice>(std::move(context), std::move(info), options,
                                                      state.gids.link_layer, std::move(neighbours));
-  RDMAD_RETURN_IF_ERROR(device->Start(counters.size()));
+  RDMAD_RETURN_IF_ERROR(device->Start(counters.size(), routed));
   return device;
 }
 

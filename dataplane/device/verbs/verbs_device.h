@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,9 @@ struct VerbsPort {
   absl::Status usable;
 };
 
+// Their names in sysfs. It opens none.
+std::set<std::string> ListVerbsDevices();
+
 // Every port of every RDMA device in sysfs, whether or not libibverbs can use it. Empty only if the
 // host has no RDMA device at all.
 std::vector<VerbsPort> ListVerbsPorts();
@@ -26,6 +30,6 @@ std::vector<VerbsPort> ListVerbsPorts();
 // A port that is down can be opened.
 absl::StatusOr<std::unique_ptr<Device>> OpenVerbsDevice(const std::string& name, uint32_t port,
                                                         const EngineCounters& counters,
-                                                        LinkMode mode = LinkMode::kAuto);
+                                                        const Options& options = {});
 
 }  // namespace rdmad::device

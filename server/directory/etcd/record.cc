@@ -90,7 +90,12 @@ absl::StatusOr<PortAddress> DecodePort(std::string_view text, uint64_t incarnati
   RDMAD_RETURN_IF_ERROR(fields.Read("pkey", address.pkey));
   RDMAD_RETURN_IF_ERROR(fields.Read("sl", address.service_level));
   RDMAD_RETURN_IF_ERROR(fields.Read("mtu", address.mtu));
-  return PortAddress{address, std::string(fields.Text("rail"))};
+  PortAddress port{address, std::string(fields.Text("rail"))};
+  if (!fields.Text("speed").empty()) RDMAD_RETURN_IF_ERROR(fields.Read("speed", port.speed_mbps));
+  for (const std::string_view gid : fields.All("also")) {
+    RDMAD_ASSIGN_OR_RETURN(port.other_gids.emplace_back(), ParseGid(gid));
+  }
+  return port;
 }
 
 absl::StatusOr<directory::Member> DecodeMember(const Fields& fields) {
@@ -163,6 +168,8 @@ std::string EncodeRecord(const std::string& group, const directory::Member& memb
     record += " port=";
     AppendAddress(record, port.address);
     if (!port.rail.empty()) absl::StrAppend(&record, ",rail=", port.rail);
+    if (port.speed_mbps != 0) absl::StrAppend(&record, ",speed=", port.speed_mbps);
+    for (const Gid& gid : port.other_gids) absl::StrAppend(&record, ",also=", ToString(gid));
   }
   if (!member.owner.empty()) absl::StrAppend(&record, " owner=", member.owner);
   if (!member.blob.empty()) absl::StrAppend(&record, " blob=", absl::Base64Escape(member.blob));

@@ -22,6 +22,8 @@ v1::Member ToProto(const directory::Member& member) {
     v1::Member::Port& added = *proto.add_ports();
     *added.mutable_address() = ToProto(port.address);
     added.set_rail(port.rail);
+    added.set_speed_mbps(port.speed_mbps);
+    for (const Gid& gid : port.other_gids) added.add_other_gids(ToString(gid));
   }
   proto.set_problem(member.problem);
   proto.set_host(member.host);
@@ -36,7 +38,12 @@ absl::StatusOr<directory::Member> FromProto(const v1::Member& member) {
   RDMAD_RETURN_IF_ERROR(CheckRange("the number of ports", member.ports_size(), kMaxPorts));
   for (const v1::Member::Port& port : member.ports()) {
     RDMAD_ASSIGN_OR_RETURN(const Address other, FromProto(port.address()));
-    result.ports.push_back({other, port.rail()});
+    result.ports.push_back({other, port.rail(), port.speed_mbps()});
+    RDMAD_RETURN_IF_ERROR(
+        CheckRange("the number of a port's other GIDs", port.other_gids_size(), kMaxOtherGids));
+    for (const std::string& gid : port.other_gids()) {
+      RDMAD_ASSIGN_OR_RETURN(result.ports.back().other_gids.emplace_back(), ParseGid(gid));
+    }
   }
   return result;
 }

@@ -74,5 +74,28 @@ TEST(ValidatePorts, RefusesPortsThatAreNotOneMembers) {
   EXPECT_FALSE(ValidatePorts(first, std::vector<PortAddress>{{first, "a\nb"}}).ok());
 }
 
+// Sends 10.1/16 out of eth1, and all else out of eth0.
+class TwoExits final : public RouteTable {
+  std::optional<Answer> Find(const Gid& peer, const Gid& source) const override {
+    return Answer{peer.bytes[13] == 1 ? "eth1" : "eth0", source};
+  }
+};
+
+TEST(RankPairsTest, AFastRoutedPairBeatsASlowSubnetWhichIsTheFirstFallback) {
+  const auto table = [](const char* ip, const char* netdev) {
+    return GidTable{.entries = {{0, *ParseGid(ip), Protocol::kRoceV2, netdev, 24}},
+                    .routes = std::make_shared<TwoExits>()};
+  };
+  const GidTable slow = table("192.0.2.1", "eth0"), fast = table("10.1.1.1", "eth1");
+  const std::vector<LocalPort> local{{.gids = &slow, .speed_mbps = 25'000},
+                                     {.gids = &fast, .speed_mbps = 400'000}};
+  const std::vector<PortAddress> remote{{{.gid = *ParseGid("192.0.2.2")}, "", 25'000},
+                                        {{.gid = *ParseGid("10.1.2.1")}, "", 400'000}};
+  const std::vector<Pairing> pairs = RankPairs(local, remote).value();
+  ASSERT_EQ(pairs.size(), 4U);
+  EXPECT_THAT((std::vector{pairs[0].local, pairs[0].remote, pairs[1].local, pairs[1].remote}),
+              testing::ElementsAre(1, 1, 0, 0));
+}
+
 }  // namespace
 }  // namespace rdmad

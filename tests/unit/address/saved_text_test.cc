@@ -76,7 +76,8 @@ TEST(ParseGidTables, RefusesDamagedRowsAndTextWithNoTable) {
   EXPECT_THAT(error(kShowGids, "192.0.2.10  \tv2\teth0", ""), StartsWith("line 5: "));
   EXPECT_THAT(error(kShowGids, "\t5\t", "\t3\t"), HasSubstr("two GIDs"));
   EXPECT_THAT(error(kDevinfo, "RoCE v1", "RoCE v"), StartsWith("line 12: "));
-  EXPECT_THAT(error(kDevinfo, "GID[", "x"), HasSubstr("lists no GIDs"));
+  EXPECT_THAT(ErrorOf(ParseGidTables("hca_id: mlx4_0\n port: 1\n link_layer: Ethernet\n")),
+              HasSubstr("lists no GIDs"));
   EXPECT_THAT(ErrorOf(ParseGidTables("hello\n")), HasSubstr("no GID table"));
 }
 
@@ -148,6 +149,55 @@ TEST(ParseAddressList, NamesTheBadLineAndItsCause) {
   EXPECT_THAT(error("Rack 12\na ::1"), HasSubstr("start it with #"));
   EXPECT_THAT(error("# nothing\n"), HasSubstr("no address"));
   EXPECT_THAT(error(std::string("a\0 \0", 4)), HasSubstr("UTF-8"));
+}
+
+// The chosen index or the problem, and then the warnings.
+std::string Judged(const std::string& text) {
+  const auto tables = ParseGidTables(text);
+  if (!tables.ok()) return ErrorOf(tables);
+  const GidChoice choice = ChooseGid(tables->front(), {});
+  std::string said =
+      choice.chosen.ok() ? std::to_string(choice.chosen->index) : ErrorOf(choice.chosen);
+  for (const std::string& warning : choice.warnings) said += " " + warning;
+  return said;
+}
+
+TEST(SavedTroubleTest, WhatIsWrongOutsideTheRowsIsNamed) {
+  const std::string port = "hca_id: x0\n transport: InfiniBand (0)\n port: 1\n";
+  const std::string ethernet = port + " link_layer: Ethernet\n";
+  const std::string row = " GID[  1]: ::ffff:192.0.2.6, RoCE v2\n";
+  EXPECT_EQ(Judged(ethernet + " state: PORT_ACTIVE (4)\n" + row), "1");
+  EXPECT_THAT(Judged(ethernet + " state: PORT_DOWN (1)\r\n" + row),
+              StartsWith("1 the port is down"));
+  EXPECT_THAT(Judged(ethernet + " state: PORT_DOWN (1)\n"), HasSubstr("the port is down"));
+  EXPECT_THAT(Judged(port + " state: PORT_INIT (2)\n GID[ 0]: fe80::200:5e03:0:5301\n"),
+              HasSubstr("subnet manager"));
+  EXPECT_THAT(Judged(ethernet + " gid_tbl_len: 255\n"), HasSubstr("network namespace"));
+  EXPECT_THAT(Judged("DEV PORT INDEX GID IPv4 VER DEV\n"), HasSubstr("network namespace"));
+  EXPECT_THAT(Judged("hca_id: siw0\n transport: iWARP (1)\n port: 1\n link_layer: Ethernet\n"),
+              HasSubstr("iWARP"));
+  EXPECT_THAT(Judged("irdma0 1 0 0000:5e00:5301:0000:0000:0000:0000:0000 v1 eth0\n"),
+              HasSubstr("iWARP"));
+  EXPECT_THAT(Judged(ethernet + " GID[ 2]: ::ffff:192.0.2.6\n GID[ 3]: ::ffff:192.0.2.6\n"),
+              StartsWith("3 this table gives no RoCE versions"));
+}
+
+TEST(LabelledAddressTest, AnyLabelMayStandBeforeAGid) {
+  for (const std::string label :
+       {"localGid ", "remoteGids", "dgid=", "sgid", "myGID:", "GID: (GID_Index 3) ",
+        "default gid: ", "peer address: ", "[12:30:01] INFO gid[3]=", "port0_gid "}) {
+    for (const std::string gid : {"::ffff:192.0.2.10", "2001:db8::11", "fe80::200:5e03:0:5301",
+                                  "192.0.2.1", "00:00:00:00:00:00:00:00:00:00:ff:ff:c0:00:02:0a"}) {
+      EXPECT_EQ(ToString(ParseLabelledAddress(label + gid).value_or(Address()).gid),
+                ToString(GidOf(gid)))
+          << label << gid;
+    }
+  }
+  EXPECT_EQ(ToString(ParseLabelledAddress("peer qpn=5 dgid=192.0.2.1 sl 2").value()),
+            "192.0.2.1,qpn=0x5,sl=2");
+  EXPECT_FALSE(ParseLabelledAddress("localGid 192.0.2.1 remoteGid 192.0.2.2").ok());
+  EXPECT_THAT(ErrorOf(ParseLabelledAddress("sgid fe80:0000:0000:0000:0000:0000:0000:0000")),
+              HasSubstr("empty slot"));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "common/doctor/adapter_models.h"
 #include "common/doctor/compare.h"
 #include "common/doctor/judge.h"
 
@@ -183,9 +184,28 @@ TEST_F(DoctorTest, ASharedSubnetNeedsArpSettingsAndRoutingOrAVrf) {
   Expect("shared_subnet", kWarning, "own, or add `ip rule add from 10.0.0.1");
   facts_.network.source_rules = {{.gid = Ip("10.0.0.1"), .prefix_length = 32}};
   Expect("shared_subnet", kPassed, "keep them apart");
+  facts_.network.wrong_exits = {{"10.0.0.1", "eth1"}};
+  Expect("shared_subnet", kWarning, "now leave by eth1");
   link("red").kind = "vrf";
   link("eth1").master = "red";
   Expect("shared_subnet", kPassed, "alone");
+}
+
+TEST_F(DoctorTest, NoticesThrottlingAndAnEngineThatHasBeenMoved) {
+  facts_.cpu_quota = {.cpus = 3};
+  Expect("cpu_quota", kPassed, "3 CPUs");
+  facts_.cpu_quota = {.cpus = 3, .throttled_periods = 7};
+  Expect("cpu_quota", kWarning, "throttled 7 times");
+  facts_.engines[0].allowed_cpus = {0, 1};
+  Expect("engines", kWarning, "pinned to CPU 4 now runs on CPU 0,1");
+}
+
+TEST(AdapterModelsTest, EachFamilyHasItsModule) {
+  EXPECT_EQ(RdmaModule(0x15b3, 0x673c), "mlx4_ib");
+  EXPECT_EQ(RdmaModule(0x15b3, 0x1021), "mlx5_ib");
+  EXPECT_EQ(RdmaModule(0x8086, 0x188c), "irdma");
+  EXPECT_EQ(RdmaModule(0x1d0f, 0xefa2), "efa");
+  EXPECT_EQ(RdmaModule(0x8086, 0x1521), "");
 }
 
 TEST_F(DoctorTest, SetsMemlockAgainstWhatIsNeeded) {

@@ -80,7 +80,7 @@ class Reliable : public ::testing::TestWithParam<std::string> {
   absl::StatusOr<std::unique_ptr<device::Device>> Open(const device::EngineCounters& counters) {
     if (GetParam() == "Verbs") {
       return device::OpenVerbsDevice(std::getenv("RDMAD_TEST_VERBS_DEVICE"), 1, counters,
-                                     device::LinkMode::kRc);
+                                     {device::LinkMode::kRc});
     }
     if (GetParam() == "Soft") return device::OpenSoftDevice(RandomLoopback(), counters);
     const Profile profile = GetParam() == "FakeMana" ? Profile::kMana : Profile::kUdAndRc;

@@ -78,18 +78,54 @@ TEST_F(SoftTest, NumbersAreNotReusedByADeviceOrItsSuccessors) {
   EXPECT_GT(firsts.size(), 1u);
 }
 
-TEST_F(SoftNetworkTest, AnInterfaceGivesItsBestAddress) {
+TEST_F(SoftNetworkTest, AnInterfaceGivesAllItsAddressesWithTheBestFirst) {
   Shell("ip link add near type veth peer name far");
-  EXPECT_THAT(TryOpen("near"),
-              IsError(StatusCode::kFailedPrecondition, "no IP address", "ip address add"));
+  const Host host(Soft("near"));
+  EXPECT_EQ(host.device->info().name, "soft:near");
+  EXPECT_TRUE(host.port.gids.entries.empty());
   Shell(
       "ip address add 169.254.1.1/16 dev near && ip address add 2001:db8::5/64 dev near nodad && "
       "ip address add 198.51.100.5/24 dev near label near:1");
+  const device::PortState port = host.device->QueryPort().value();
+  EXPECT_TRUE(port.gids.entries ==
+              std::vector<GidEntry>({{0, MakeGid("198.51.100.5"), Protocol::kRoceV2, "near", 24},
+                                     {1, MakeGid("2001:db8::5"), Protocol::kRoceV2, "near", 64}}));
+  EXPECT_FALSE(port.active);
+}
+
+TEST_F(SoftNetworkTest, ALastingAddressBeatsAShortLivedOne) {
+  AddLink();
   const Host host(Soft("near"));
-  EXPECT_EQ(host.device->info().name, "soft:near");
-  EXPECT_TRUE(host.port.gids.entries ==
-              std::vector<GidEntry>({{0, MakeGid("198.51.100.5"), Protocol::kRoceV2, "near", 24}}));
-  EXPECT_FALSE(host.port.active);
+  const auto best = [&](const std::string& commands) {
+    Shell("ip address flush dev near scope global && " + commands);
+    return ToIpString(ChooseGid(host.device->QueryPort().value().gids, {}).chosen.value().gid);
+  };
+  EXPECT_EQ(best("ip address add 192.0.2.100/32 dev near && ip address add 192.0.2.1/24 dev near"),
+            "192.0.2.1");
+  EXPECT_EQ(best("ip address add 192.0.2.7/24 dev near valid_lft 60 preferred_lft 60 && ip address "
+                 "add 203.0.113.1/24 dev near"),
+            "203.0.113.1");
+  EXPECT_EQ(best("ip address add 2001:db8::1/64 dev near nodad && ip address add "
+                 "2001:db8:dead::1/64 dev near nodad preferred_lft 0"),
+            "2001:db8::1");
+  EXPECT_EQ(best("echo 2 >/proc/sys/net/ipv6/conf/near/use_tempaddr && echo 0 "
+                 ">/proc/sys/net/ipv6/conf/near/accept_dad && "
+                 "ip address add 2001:db8::2/64 dev near mngtmpaddr nodad"),
+            "2001:db8::2");
+}
+
+TEST_F(SoftNetworkTest, TheRoutingTableChoosesTheSource) {
+  AddLink();
+  Shell(
+      "ip address add 192.0.2.1/24 dev near && ip address add 203.0.113.1/24 dev near && "
+      "ip route add 10.1.0.0/16 via 192.0.2.9 && ip route add 10.2.0.0/16 via 203.0.113.9 && "
+      "ip rule add from 203.0.113.1 table 7 && ip route add 10.3.0.0/16 via 203.0.113.9 table 7");
+  const Host host(Soft("near"));
+  EXPECT_EQ(ToIpString(host.RouteTo({.gid = MakeGid("10.1.0.2")}).source), "192.0.2.1");
+  EXPECT_EQ(ToIpString(host.RouteTo({.gid = MakeGid("10.2.0.2")}).source), "203.0.113.1");
+  EXPECT_EQ(ToIpString(host.RouteTo({.gid = MakeGid("10.3.0.2")}).source), "203.0.113.1");
+  EXPECT_THAT(host.domain->CreateAddressHandle(host.RouteTo({.gid = MakeGid("10.4.0.2")})).status(),
+              IsError(StatusCode::kFailedPrecondition, "no route to 10.4.0.2", "ip route add"));
 }
 
 TEST_F(SoftNetworkTest, ThePortFollowsItsInterface) {
@@ -102,7 +138,6 @@ TEST_F(SoftNetworkTest, ThePortFollowsItsInterface) {
   Shell("ip link set near mtu 9000");
   EXPECT_EQ(port().mtu, 4096u);
   Shell("ip address flush dev near");
-  EXPECT_FALSE(port().active);
   EXPECT_TRUE(port().gids.entries.empty());
   Shell("ip link delete near");
   EXPECT_EQ(host.device->QueryPort().status().code(), StatusCode::kNotFound);

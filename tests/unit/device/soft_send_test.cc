@@ -215,7 +215,9 @@ TEST_F(SoftSend, FallsBackOnceWhenSegmentationIsRefused) {
 TEST_F(SoftSend, AFailedSendFailsAlone) {
   Route nowhere = host_->RouteTo(host_->address());
   nowhere.destination = MakeGid("203.0.113.9");
+  Shell("ip route add 203.0.113.9 dev lo");
   const auto unroutable = host_->domain->CreateAddressHandle(nowhere).value();
+  Shell("ip route delete 203.0.113.9");
   const auto self = host_->Reach(host_->address());
   Endpoint endpoint(*host_, 4);
   endpoint.PostReceives(1);

@@ -76,7 +76,7 @@ TEST_F(StoredRecord, VersionTwoIsReadAndWrittenAsInTheGoldenFile) {
 
 TEST_F(StoredRecord, UnknownFieldsAndALineEndAreIgnored) {
   EXPECT_EQ(DecodeWith(" node=", " nodes=4 flag node=").value(), Expected());
-  EXPECT_EQ(DecodeWith(",qpn=", ",speed=400,qpn=").value(), Expected());
+  EXPECT_EQ(DecodeWith(",qpn=", ",colour=400,qpn=").value(), Expected());
   EXPECT_EQ(Decode(record_ + "\r\n").value(), Expected());
 }
 
@@ -95,6 +95,15 @@ TEST_F(StoredRecord, ALaterVersionIsToldFromAForeignRecord) {
   for (size_t size = 0; size < record_.find("mtu=") + 4; ++size) {
     EXPECT_TRUE(absl::IsInvalidArgument(Decode(record_.substr(0, size)).status())) << size;
   }
+}
+
+TEST_F(StoredRecord, APortKeepsItsSpeedAndItsOtherAddresses) {
+  directory::Member member = Expected();
+  member.ports.front().speed_mbps = 400'000;
+  member.ports.front().other_gids = {ParseGid("203.0.113.2").value(),
+                                     ParseGid("2001:db8::2").value()};
+  EXPECT_TRUE(DecodeRecord("g", member.name, EncodeRecord("g", member)).value().ports ==
+              member.ports);
 }
 
 }  // namespace

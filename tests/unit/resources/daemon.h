@@ -16,6 +16,8 @@ struct TestPort {
   uint32_t mtu = 1024;
   testing::Profile profile = testing::Profile::kUd;
   std::string name = "fake0";
+  uint32_t speed_mbps = 0;
+  RouteDefaults defaults;
 };
 
 struct Daemon {
@@ -27,7 +29,9 @@ struct Daemon {
              {.name = ports[0].name,
               .gid = MakeGid(ports[0].ip),
               .mtu = ports[0].mtu,
-              .profile = ports[0].profile},
+              .profile = ports[0].profile,
+              .speed_mbps = ports[0].speed_mbps,
+              .defaults = ports[0].defaults},
              ports[0].rail, limits),
         devices{host.fake()},
         node(name, host.resources(), endpoints, *directory) {
@@ -38,7 +42,8 @@ struct Daemon {
     const FakeOptions options{.name = "fake" + std::to_string(devices.size()),
                               .gid = MakeGid(port.ip),
                               .mtu = port.mtu,
-                              .profile = port.profile};
+                              .profile = port.profile,
+                              .speed_mbps = port.speed_mbps};
     auto device = std::make_unique<testing::FakeDevice>(fabric, options, 2);
     devices.push_back(device.get());
     Must(host->ports().AddPort(std::move(device), "", port.rail));

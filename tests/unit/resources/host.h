@@ -163,7 +163,7 @@ class Host {
       const bool rc_only = options.profile == testing::Profile::kMana;
       return Must(
           device::OpenVerbsDevice(RealDevice(), 1, resources_->engine_counters(),
-                                  rc_only ? device::LinkMode::kRc : device::LinkMode::kAuto));
+                                  {rc_only ? device::LinkMode::kRc : device::LinkMode::kAuto}));
     }
     auto device = std::make_unique<testing::FakeDevice>(fabric, options, 2);
     device_ = device.get();

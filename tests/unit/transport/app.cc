@@ -104,6 +104,16 @@ void App::Write(uint64_t to, Record& record, const std::vector<std::byte>& bytes
   });
 }
 
+std::span<const Host> App::HostsOf(uint64_t incarnation) {
+  const auto stream = outgoing_.find(incarnation);
+  if (world_.rails == 1 || stream == outgoing_.end() || stream->second.receiver == nullptr)
+    return {};
+  hosts_.assign(world_.rails, stream->second.receiver->address().host);
+  for (uint16_t rail = 0; rail < world_.rails; ++rail)
+    hosts_[rail].port = hosts_[rail].gid[3] = rail;
+  return hosts_;
+}
+
 void App::OnSent(const Message& message, const Verdict& verdict) {
   if (!open()) return world_.Fail("a closed endpoint got a verdict");
   if (regions_lent_.erase(message.region) != 1) return world_.Fail("a second verdict");

@@ -81,6 +81,7 @@ class App final : public Client {
   void OnEmpty(const Buffer& buffer, const Arrival& arrival) override {
     OnReceived(buffer, arrival, nullptr);
   }
+  std::span<const Host> HostsOf(uint64_t incarnation) override;
   std::byte* TakeRoom(uint32_t bytes) override;
   void ReturnRoom(std::byte* room, uint32_t bytes) override;
   uint32_t FreePages() override { return free_pages_; }
@@ -125,6 +126,7 @@ class App final : public Client {
 
   std::map<uint64_t, Stream> outgoing_;   // By the receiver's incarnation.
   std::map<uint64_t, Stream*> incoming_;  // By the sender's.
+  std::vector<Host> hosts_;               // What HostsOf gave last.
   std::vector<Record*> sent_;
   size_t outstanding_ = 0;
 

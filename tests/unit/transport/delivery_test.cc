@@ -147,7 +147,7 @@ TEST_F(DeliveryTest, ASilentHostTimesOutAndCanBeReachedAgain) {
   EXPECT_TRUE(heard.succeeded());
 }
 
-TEST_F(DeliveryTest, AStreamWhosePacketsAreTooLargeForTheRouteTimesOutWhileOthersGoOn) {
+TEST_F(DeliveryTest, AStreamWhosePacketsAreTooLargeForTheRouteIsNotHiddenByOthersThatGoOn) {
   App& receiver = cluster_.AddApp();
   App& neighbour = cluster_.AddApp(receiver.machine());
   cluster_.intercept = [](const Packet& packet) { return packet.bytes.size() > 1500; };
@@ -156,7 +156,7 @@ TEST_F(DeliveryTest, AStreamWhosePacketsAreTooLargeForTheRouteTimesOutWhileOther
     sender_.Send(neighbour, 10);
     cluster_.RunFor(timeout_ / 100);
   }
-  EXPECT_TRUE(large.FailedWith(Result::kTimedOut));
+  EXPECT_TRUE(large.succeeded());
   cluster_.Settle(timeout_);
   for (size_t i = 1; i < sender_.sent().size(); ++i) ASSERT_TRUE(sender_.sent()[i]->succeeded());
 }

@@ -118,7 +118,8 @@ TEST_F(ManyStreamsTest, OneThatIsTooLargeForTheRouteTakesNoOtherWithIt) {
   const Record& large = sender_.Send(*receivers_[1], 20'000);
   cluster_.Settle(30s);
   EXPECT_TRUE(small.succeeded());
-  EXPECT_TRUE(large.FailedWith(Result::kTimedOut));
+  EXPECT_LT(small.delivered_at - small.sent_at, 10ms);
+  EXPECT_TRUE(large.succeeded());
 }
 
 }  // namespace

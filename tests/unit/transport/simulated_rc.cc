@@ -41,7 +41,9 @@ bool SimulatedRc::Send(const Host& host, const RcTarget& rc_target, const Transf
   if (world_.random.Chance(world_.weather.rc_failures)) return false;
   const uint64_t number = next_number_++;
   posted_[number] = {transfer, World::IndexOf(host), rc_target.link};
-  world_.After(world_.random.UpTo(4 * world_.weather.latency), [this, number] { Carry(number); });
+  world_.After(world_.random.UpTo(4 * world_.weather.latency), [this, number, rail = host.port] {
+    if (!world_.cut_rails.contains(rail)) Carry(number);
+  });
   return true;
 }
 

@@ -23,6 +23,7 @@ struct Kind {
   bool deaths = false;
   bool rc = false;
   bool moves = false;
+  bool rails = false;
 };
 
 void PrintTo(const Kind& kind, std::ostream* out) { *out << kind.name; }
@@ -50,6 +51,7 @@ class Scenario {
     for (uint32_t i = random_.Between(2, 12); i > 0; --i) Sometime([this] { SendBurst(); });
     if (kind_.huge_messages) Sometime([this] { SendHuge(); });
     if (kind_.partitions) PlanPartitions();
+    if (kind_.rails) PlanRailFaults();
     if (kind_.deaths) {
       for (uint32_t i = random_.Between(1, 4); i > 0; --i) Sometime([this] { Kill(); });
     }
@@ -187,6 +189,14 @@ class Scenario {
     }
   }
 
+  // One of three rails is dead at any time.
+  void PlanRailFaults() {
+    cluster_.rails = 3;
+    const auto cut = [this] { cluster_.cut_rails = {random_.OneOf<uint16_t>({0, 0, 1, 2})}; };
+    cut();
+    for (uint32_t i = random_.Between(1, 6); i > 0; --i) Sometime(cut);
+  }
+
   void PlanCut(Time delay, size_t a, size_t b) {
     const Time length = random_.UpTo(
         random_.OneOf<Time>({20ms, kTimeout / 2, 2 * kTimeout, 2 * kTimeout, 8 * kTimeout}));
@@ -301,6 +311,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Kind{.name = "ClosesAndRestarts", .deaths = true},
                     Kind{.name = "RcTransfers", .huge_messages = true, .rc = true},
                     Kind{.name = "MovesAndMtus", .rc = true, .moves = true},
+                    Kind{.name = "DeadRails", .rc = true, .rails = true},
                     Kind{.name = "Everything",
                          .huge_messages = true,
                          .partitions = true,

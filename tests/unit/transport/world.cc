@@ -29,8 +29,9 @@ Machine::Machine(World& world, size_t index, const Config& config)
   Restart();
 }
 
-Host Machine::host() const {
+Host Machine::host(uint16_t rail) const {
   Host host = World::HostOf(index_);
+  host.port = host.gid[3] = rail;
   host.qpn += moves_ * kQpnsForEachMove;
   return host;
 }
@@ -38,6 +39,12 @@ Host Machine::host() const {
 void Machine::Move() {
   ++moves_;
   Use().OnMoved(world_.now());
+}
+
+void Machine::Freeze(Time duration) {
+  frozen_until_ = world_.now() + duration;
+  next_poll_ = kNever;
+  Use();
 }
 
 void Machine::SetMtu(uint32_t mtu) {
@@ -72,7 +79,7 @@ void Machine::Restart() {
 uint32_t Machine::OpenLink(LinkId link, const Host& host) {
   const size_t to = World::IndexOf(host);
   world_.Check(routes_.emplace(link, Route{.to = host}).second, "a link was opened twice");
-  if (to >= world_.machine_count()) {
+  if (to >= world_.machine_count() || world_.unroutable_rails.contains(host.port)) {
     AnswerLater(link, 0);
   } else {
     AnswerLater(link, world_.weather.scarce_paths ? world_.random.Between(1, kPaths) : kPaths);
@@ -85,7 +92,7 @@ void Machine::AnswerLater(LinkId link, uint8_t paths) {
     if (restarts != restarts_) return;
     // The answer may cross a CloseLink.
     if (const auto route = routes_.find(link); route != routes_.end()) route->second.paths = paths;
-    Use().SetLinkPaths(link, paths);
+    Use().SetLinkPaths(link, paths, world_.now());
     if (paths != 0 && paths < kPaths && world_.random.Chance(0.5)) AnswerLater(link, kPaths);
   });
 }
@@ -113,13 +120,13 @@ void Machine::SendPacket(LinkId link, uint8_t path, size_t bytes) {
                 World::IndexOf(route->second.to),
                 path,
                 {packet.begin(), packet.end()},
-                host(),
+                host(route->second.to.port),
                 route->second.to});
 }
 
 void Machine::SchedulePoll() {
   const Time deadline = transport_->deadline();
-  const Time at = std::max(deadline, world_.now() + world_.weather.poll_delay);
+  const Time at = std::max({deadline, world_.now() + world_.weather.poll_delay, frozen_until_});
   if (deadline == kNever || at >= next_poll_) return;
   next_poll_ = at;
   world_.After(at - world_.now(), [this] {
@@ -189,7 +196,7 @@ void World::Fail(const std::string& what) {
 void World::Carry(Packet packet) {
   Machine& from = machine(packet.from);
   Machine& to = machine(packet.to);
-  if (intercept && intercept(packet)) return;
+  if ((intercept && intercept(packet)) || cut_rails.contains(packet.source.port)) return;
   if (packet.bytes.size() > to.mtu() || random.Chance(weather.loss)) return;
   if (from.burst_left_ == 0 && random.Chance(weather.bursts)) {
     from.burst_left_ = random.Between(2, 12);
@@ -199,13 +206,25 @@ void World::Carry(Packet packet) {
     return;
   }
 
+  if (!weather.paced_senders) return Switch(std::move(packet));
+  from.sent_until_ = std::max<FineTime>(now_, from.sent_until_) + TimeOnWire(packet);
+  After(std::chrono::floor<Time>(from.sent_until_) - now_, [this, packet] { Switch(packet); });
+}
+
+FineTime World::TimeOnWire(const Packet& packet) const {
+  return static_cast<int64_t>(packet.bytes.size() + weather.framing_bytes) * weather.per_byte;
+}
+
+void World::Switch(Packet packet) {
   Time delay = weather.latency + packet.path * weather.path_skew;
   if (weather.per_byte > Time::zero()) {
-    const Time queued = std::max(to.port_free_at_ - now_, Time::zero());
-    const Time through = queued + static_cast<int64_t>(packet.bytes.size()) * weather.per_byte;
-    if (static_cast<size_t>(through / weather.per_byte) > weather.queue_bytes) return;
-    to.port_free_at_ = now_ + through;
-    delay += through;
+    FineTime& free_at = machine(packet.to).port_free_at_;
+    const FineTime through = std::max<FineTime>(free_at, now_) + TimeOnWire(packet);
+    const auto queued = static_cast<size_t>((through - now_) / weather.per_byte);
+    if (queued > weather.queue_bytes) return;
+    packet.marked = queued > weather.marking_bytes;
+    free_at = through;
+    delay += std::chrono::ceil<Time>(through) - now_;
   }
   if (random.Chance(weather.duplicates)) DeliverAfter(delay, packet);
   DeliverAfter(delay, std::move(packet));
@@ -216,7 +235,9 @@ void World::DeliverAfter(Time delay, Packet packet) {
   if (random.Chance(weather.stragglers)) delay += random.UpTo(weather.straggle);
   After(delay, [this, packet = std::move(packet)] {
     Machine& to = machine(packet.to);
-    if (to.host() == packet.destination) to.Receive(packet.source, packet.bytes);
+    if (to.host(packet.source.port) != packet.destination || now_ < to.frozen_until_) return;
+    if (packet.marked) return to.Use().ReceiveMarked(packet.source, packet.bytes, now_);
+    to.Receive(packet.source, packet.bytes);
   });
 }
 

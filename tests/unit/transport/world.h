@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,8 @@ class Random {
   std::mt19937_64 engine_;
 };
 
+using FineTime = std::chrono::duration<int64_t, std::pico>;
+
 struct Weather {
   Time latency = 10us;
   Time jitter{};     // For each packet, so it reorders.
@@ -56,8 +59,11 @@ struct Weather {
   bool scarce_paths = false;  // A link starts with fewer than kPaths.
   Time poll_delay = 1us;
   // The switch port in front of each host. Zero: infinitely fast.
-  Time per_byte{};
+  FineTime per_byte{};
   size_t queue_bytes = 0;
+  size_t marking_bytes = SIZE_MAX;  // A packet that finds more than this in the queue is marked.
+  size_t framing_bytes = 0;         // What the wire adds to each packet.
+  bool paced_senders = false;       // A sender's own port is no faster than the switch's.
 };
 
 struct Packet {
@@ -67,6 +73,7 @@ struct Packet {
   std::vector<std::byte> bytes;
   Host source;
   Host destination;
+  bool marked = false;
 };
 
 class World;
@@ -78,7 +85,8 @@ class Machine final : public Network {
   Machine(World& world, size_t index, const Config& config);
 
   size_t index() const { return index_; }
-  Host host() const;
+  // As another machine sees it on that rail. Each rail joins one port of every machine.
+  Host host(uint16_t rail = 0) const;
   const Config& config() const { return config_; }
   const Statistics& statistics() const { return transport_->statistics(); }
   Usage usage() const { return transport_->usage(); }
@@ -96,6 +104,8 @@ class Machine final : public Network {
   // Packets for its old address are lost from now on.
   void Move();
   void SetMtu(uint32_t mtu);
+  // It is not polled for so long, and packets for it are lost.
+  void Freeze(Time duration);
   uint32_t mtu() const { return mtu_; }
 
   uint32_t OpenLink(LinkId link, const Host& host) override;
@@ -125,7 +135,9 @@ class Machine final : public Network {
   uint32_t mtu_ = config_.mtu;
   Time next_poll_ = kNever;
   uint32_t burst_left_ = 0;
-  Time port_free_at_{};
+  Time frozen_until_{};
+  FineTime port_free_at_{};
+  FineTime sent_until_{};
   StreamHint shared_hint_;
   SeededSecrets secrets_{0};
   SimulatedRc rc_{world_, *this};
@@ -159,6 +171,9 @@ class World {
 
   Random random;
   Weather weather;
+  uint16_t rails = 1;
+  std::set<uint16_t> cut_rails;
+  std::set<uint16_t> unroutable_rails;
   // Sees every packet first. True loses it.
   std::function<bool(const Packet&)> intercept;
 
@@ -176,6 +191,8 @@ class World {
   };
 
   void Carry(Packet packet);
+  FineTime TimeOnWire(const Packet& packet) const;
+  void Switch(Packet packet);
   void DeliverAfter(Time delay, Packet packet);
 
   std::vector<std::unique_ptr<Machine>> machines_;

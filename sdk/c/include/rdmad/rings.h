@@ -126,7 +126,9 @@ typedef enum rdmad_cause {
   RDMAD_CAUSE_REFUSED = 10,         /* `detail` is the size of the receiver's buffer. */
   RDMAD_CAUSE_PEER_CLOSED = 11,
   RDMAD_CAUSE_TIMED_OUT = 12, /* After `detail` milliseconds. */
-  RDMAD_CAUSE_OVERLOADED = 13
+  RDMAD_CAUSE_OVERLOADED = 13,
+  RDMAD_CAUSE_CANCELLED = 14,
+  RDMAD_CAUSE_DAEMON_PAUSED = 15
 } rdmad_cause;
 
 typedef struct rdmad_send {
