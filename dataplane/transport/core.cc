@@ -30,6 +30,7 @@ Core::Core(const Config& settings, Network& wire_side, Secrets& keys, RcTransfer
 
 Link* Core::LinkTo(const Host& host, Owner owner) {
   if (const auto known = links_by_host.find(host); known != links_by_host.end()) {
+    known->second->RetryIfPathless();
     return known->second;
   }
   if (!link_shares.HasRoom(owner)) return nullptr;

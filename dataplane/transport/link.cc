@@ -48,6 +48,10 @@ void Link::SetPaths(uint8_t count) {
   MarkReady();
 }
 
+void Link::RetryIfPathless() {
+  if (std::exchange(pathless_, false)) core_.network.OnSilence(ticket_);
+}
+
 void Link::Queue(const Control& control) {
   const bool reply = control.type == wire::Type::kReset || control.type == wire::Type::kEchoReply;
   if (reply && controls_.size() >= kMaxQueuedReplies) return;
@@ -89,9 +93,10 @@ void Link::Echo(uint64_t destination) {
 
 void Link::QueueMtuRound() {
   ++echo_path_;
-  for (uint32_t bytes = mtu_search_.suspect(); bytes > kMinMtu; bytes = std::bit_floor(bytes - 1))
-    QueueEcho(0, bytes);
-  QueueEcho(0, kMinMtu);
+  // Smallest first. Segmentation offload would join a large packet to a smaller one behind it, and
+  // a virtual switch lets such a pair through whatever its MTU.
+  for (uint32_t bytes = kMinMtu; bytes < mtu_search_.suspect(); bytes *= 2) QueueEcho(0, bytes);
+  QueueEcho(0, mtu_search_.suspect());
 }
 
 void Link::OnEchoReply(const wire::EchoReply& reply) {
@@ -148,7 +153,9 @@ size_t Link::Transmit(size_t budget) {
       MarkReady();
       break;
     }
+    const bool last_alone = alone_.size() == 1;
     if (SendOne(packet.data())) ++count;
+    if (last_alone) budget = count;  // Nothing may be joined to it; see QueueMtuRound().
   }
   return count;
 }

@@ -55,6 +55,9 @@ class Link {
   void AddStream() { ++streams_; }
   void RemoveStream() { --streams_; }
   void SetPaths(uint8_t count);
+  // The network has found none. It is asked again when the link is next needed.
+  void MarkPathless() { pathless_ = true; }
+  void RetryIfPathless();
   void SetOwnMtu(uint32_t mtu) {
     own_mtu_ = std::min(mtu, path_mtu_);
     SetMtu(mtu_);
@@ -150,8 +153,9 @@ class Link {
   uint32_t own_mtu_ = kMinMtu;  // Our port's, or the path's if that is less.
   uint32_t mtu_ = kMinMtu;      // The smaller of the two ends', once that is known.
   uint32_t streams_ = 0;
-  Time used_at_ = kNever;     // kNever: since the last sweep.
-  bool ready_ = false;        // It is on the core's list of links with something to send.
+  Time used_at_ = kNever;  // kNever: since the last sweep.
+  bool ready_ = false;     // It is on the core's list of links with something to send.
+  bool pathless_ = false;
   bool timed_ = false;        // It is on the core's list of links with a timer.
   uint8_t rc_flag_;           // Of wire::Header, for our kind; 0 if we have none.
   bool peer_has_rc_ = false;  // Of the same kind.

@@ -49,6 +49,7 @@ void Receiver::Redirect(const Host& host) {
 }
 
 void Receiver::MoveTo(const Host& host) {
+  link_->RetryIfPathless();
   Link* link = host == link_->host() ? nullptr : core_.LinkTo(host, owner_);
   if (link == nullptr) return;
   std::exchange(link_, link)->RemoveStream();

@@ -212,10 +212,8 @@ void Transport::SetLinkPaths(LinkId id, uint8_t paths, Time now) {
   core_->senders.ForEach([&](Sender& stream) {
     if (&stream.link() == link) stream.OnUnreachable();
   });
-  core_->receivers.ForEach([&](Receiver& stream) {
-    if (&stream.link() == link) stream.Destroy(Result::kTimedOut);
-  });
-  // A sender that waits for its transfers keeps the link until a sweep.
+  // Receivers stay, since their senders may yet ask from another address.
+  link->MarkPathless();
   if (!link->has_streams()) core_->RemoveLink(*link);
 }
 

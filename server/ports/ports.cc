@@ -44,7 +44,10 @@ bool Port::IsOnLink(const Gid& destination) const {
 
 Address Port::Follow(const Address& first, const Address& present) const {
   const absl::StatusOr<Path> best = SelectPath(std::nullopt, {});
-  if (!best.ok()) return present;
+  // No peer could follow it to a link-local address, and another may be on its way.
+  if (!best.ok() ||
+      (best->address.gid.IsLinkLocal() && !present.gid.IsLinkLocal() && state.lid == 0))
+    return present;
   const auto is_first = [&](const GidEntry& entry) {
     return entry.gid == first.gid && entry.protocol == first.protocol;
   };

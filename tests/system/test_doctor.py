@@ -91,7 +91,9 @@ def test_ports_in_one_subnet_until_the_remedy_is_applied(host, start_daemon):
     daemon = start_daemon(device="soft:left", flags=["--device", "soft:right"], prefix=host.prefix)
     assert "left shares its subnet with right" in examine(daemon).said("shared_subnet", "warning")
     host.ip("rule add from 10.9.0.1 table 1", "rule add from 10.9.0.2 table 2")
-    assert "ip rule" not in (said := examine(daemon).said("shared_subnet", "warning"))
+    assert "now leave by left" in examine(daemon).said("shared_subnet", "warning")
+    host.ip("route add 10.9.0.0/24 dev left table 1", "route add 10.9.0.0/24 dev right table 2")
+    assert "rule" not in (said := examine(daemon).said("shared_subnet", "warning"))
     assert "arp_ignore" in said
     subprocess.run([*host.prefix, "sh", "-ec", "cd /proc/sys/net/ipv4/conf/all; "
                     "echo 1 > arp_ignore; echo 2 > arp_announce"], check=True)

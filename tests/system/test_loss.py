@@ -47,13 +47,13 @@ def test_bad_packets_are_counted_and_harm_nothing(start_daemon, closing):
     bob = closing(Call(daemon)).open()
     pass_message(ann, bob, bob.address, b"before")
 
-    header = b"\x02" + bytes(11)
+    header = b"\x03" + bytes(11)
     bad = {
         # Short headers, frames of no known type, and a frame of each type that is cut short.
         "drop_malformed": [b"", header[:1], header[:11], header + b"\x00", header + b"\xff" * 999,
-                           *(header + bytes([kind, 1, 2, 3]) for kind in range(1, 9))],
+                           *(header + bytes([kind, 1, 2, 3]) for kind in (*range(1, 9), 10, 11))],
         "drop_wire_version": [bytes([version]) + header[1:] + rest
-                              for version in (0, 1, 3, 255) for rest in (b"", b"\x02" + b"x" * 99)],
+                              for version in (0, 2, 4, 255) for rest in (b"", b"\x02" + b"x" * 99)],
     }
     port = closing(roce.Port(socket.socket(socket.AF_INET, socket.SOCK_DGRAM), ours, theirs))
     expected = dict.fromkeys(bad, 0)

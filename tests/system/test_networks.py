@@ -114,7 +114,7 @@ def test_a_stream_fails_over_in_mid_transfer_and_goes_back(lab, fault, remedy):
     lab.post(*[3_000_000] * 5)
     lab.switch.ip(fault)
     lab.check()
-    assert lab.carried_by(2)
+    wait_until(lambda: lab.carried_by(2), "the other cable")
     lab.switch.ip(remedy)
     wait_until(lambda: lab.carried_by(1), "the stream to go back")
     lab.check()
@@ -125,7 +125,7 @@ def test_a_cable_that_never_worked_is_passed_over(lab):
     lab.far.ip("route replace blackhole 10.1.0.1/32")
     lab.start(1, 2)
     lab.check()
-    assert lab.carried_by(2)
+    wait_until(lambda: lab.carried_by(2), "the cable that works")
     assert "take another pair" in lab.one.process.stderr
 
 
@@ -147,6 +147,7 @@ def test_both_ends_keep_their_stream_through_new_addresses(lab):
     for end, (host, daemon) in enumerate(((lab.near, lab.one), (lab.far, lab.two)), 1):
         host.ip(f"address delete 10.1.0.{end}/24 dev e1")
         wait_until(lambda: not daemon.port()["gid"].startswith("::ffff:10"), "the address to go")
+        lab.post(10)
         host.ip(f"address add 10.1.0.1{end}/24 dev e1")
         wait_until(lambda: daemon.port()["gid"] == f"::ffff:10.1.0.1{end}", "the new address")
         lab.check()
@@ -189,7 +190,7 @@ def test_a_narrow_switch_port_is_found_and_reported(lab):
         host.ip("link set e1 mtu 9000")
     lab.switch.ip("link set p11 mtu 9000")
     lab.start(1)
-    lab.check()
+    lab.check(3000)
     wait_until(lambda: lab.check() or lab.two.counters()["rc_bytes_received"], "TCP to fit too")
     assert "10.1.0.2 has an MTU of 1024" in lab.one.process.stderr
     assert "paths_narrowed" in lab.one.run("doctor").stdout
@@ -242,17 +243,6 @@ def test_all_traffic_has_the_class_and_partition_and_marks_are_heard(lab):
     ("--pkey", "0x8000", "no partition"), ("--relaxed-ordering", "yes", "auto, on or off")])
 def test_a_bad_setting_is_refused(flag, value, phrase):
     failed(run("rdmad", "--check-config", f"{flag}={value}"), flag, phrase, code=2)
-
-
-@pytest.mark.host_only
-def test_doctor_notices_a_rule_whose_table_is_empty(lab):
-    lab.cable(2)
-    lab.near.ip("address flush dev e2", "address add 10.1.0.11/24 dev e2",
-                "rule add from 10.1.0.11 table 7", "route add 10.1.0.0/24 dev e2 table 7")
-    lab.start(1, 2)
-    assert "now leave by" not in lab.one.run("doctor").stdout
-    lab.near.ip("route flush table 7")
-    assert "now leave by e1" in " ".join(lab.one.run("doctor").stdout.split())
 
 
 @pytest.mark.verbs_only

@@ -51,7 +51,7 @@ def test_a_wrong_address_that_one_endpoint_was_given_misleads_no_other(start_dae
     ann = closing(Call(sending)).open("g", "ann")
     bob.request(credit=2)
     ann.send(bob.address, b"same")
-    ann.outcome()
+    assert {bob.receive().peer.name for _ in range(2)} == {"ann", "cyd"}
 
 
 def test_a_daemon_of_another_directory_is_not_believed(start_daemon, closing):

@@ -70,6 +70,8 @@ class App final : public Client {
   void Close();
   // Takes its host's new address, and has `others` hear of it.
   void Publish(const std::vector<std::unique_ptr<App>>& others);
+  // As from the directory.
+  void Hear(const Remote& moved) { machine_.Use().Redirect(*endpoint_, moved, world_.now()); }
   // Its host is about to restart.
   void Abandon();
   // The transport holds exactly what it has not given back, and has written to nothing else.

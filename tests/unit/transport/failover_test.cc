@@ -65,6 +65,14 @@ TEST_P(FailoverTest, ARailWithNoRouteIsPassedOverAndTheLastOneGivesTheVerdict) {
   EXPECT_TRUE(lost.FailedWith(Result::kUnreachable));
 }
 
+TEST_P(FailoverTest, AReceiverOutlastsAnAddressOfItsSenderThatHasNoRoute) {
+  Pass(sender_, 1s);
+  cluster_.rails = 1;
+  receiver_.Hear({World::HostOf(99), sender_.address().incarnation});
+  cluster_.RunFor(1ms);
+  Pass(sender_, 1s);
+}
+
 TEST_P(FailoverTest, AfterAPeerHasPausedTheStreamIsOnItsBestRail) {
   Pass(sender_, 1s);
   receiver_.machine().Freeze(800ms);
