@@ -41,6 +41,12 @@ inline bool SameGids(const uint8_t* grh, const uint8_t* known) noexcept {
 }
 
 // Reads the header of a UD receive: a GRH or IPv6 header, or 20 bytes of junk and an IPv4 header.
-GrhAddresses ParseGrh(const uint8_t* grh) noexcept;
+inline GrhAddresses ParseGrh(const uint8_t* grh) noexcept {
+  if (IsIpv4(grh)) return {Gid::FromIpv4(grh + 32), Gid::FromIpv4(grh + 36)};
+  GrhAddresses addresses;
+  std::memcpy(addresses.source.bytes.data(), grh + 8, 16);
+  std::memcpy(addresses.destination.bytes.data(), grh + 24, 16);
+  return addresses;
+}
 
 }  // namespace rdmad::device

@@ -305,14 +305,16 @@ void MessageQueuePair::RefuseSend(const transport::Message& message, uint8_t sta
 
 void MessageQueuePair::OnSent(const transport::Message& message,
                               const transport::Verdict& verdict) {
-  const bool delivered = verdict.result == transport::Result::kOk;
-  context_.counters.Add(delivered ? Counter::kMessagesSent : Counter::kRequestsFailed);
-  if (delivered) {
-    context_.counters.Add(Counter::kBytesSent, message.length);
-    ++traffic().sent;
-    traffic().bytes_sent += message.length;
+  if (verdict.result != transport::Result::kOk) [[unlikely]] {
+    context_.counters.Add(Counter::kRequestsFailed);
+    return ReportSend(message, verdict);
   }
-  if (delivered && message.quiet) return RetireQuietly();
+  const uint32_t length = message.length;
+  context_.counters.Add(Counter::kMessagesSent);
+  context_.counters.Add(Counter::kBytesSent, length);
+  ++traffic().sent;
+  traffic().bytes_sent += length;
+  if (message.quiet) return RetireQuietly();
   ReportSend(message, verdict);
 }
 

@@ -15,11 +15,13 @@ constexpr int kQueuePairBits = 8;  // A piece's id is its transfer's slot, above
 // The id of a rail's trial is this, above the rail.
 constexpr uint64_t kTrialSlot = 1 << 20;
 constexpr transport::Time kBetweenTrials = std::chrono::seconds(10);
+constexpr transport::Time kLongestStall = std::chrono::milliseconds(300);
 constexpr transport::Time kLongestTurn = std::chrono::seconds(1);
 
 // Reported when the fault is seen here, and not by the device.
 constexpr device::Completion kRefusedWork{.status = device::kLocalOperationError};
 constexpr device::Completion kWrongPiece{.status = device::kLocalLengthError};
+constexpr device::Completion kSilentRail{.status = device::kRetriesExceeded};
 constexpr device::Completion kBrokenQueue{.status = device::kGeneralError};
 
 }  // namespace
@@ -64,6 +66,18 @@ bool RcLink::ShouldRetryRails(transport::Time now) const noexcept {
          now - usable_at_ >= kBetweenTrials;
 }
 
+void RcLink::CloseIfStalled(transport::Time now) noexcept {
+  PollDevice();  // It may be we who have not run.
+  for (size_t rail = 1; rail < rails() && !closed_; ++rail) {
+    bool waits = false;
+    for (size_t qp = rail; qp < queue_pairs(); qp += rails()) waits |= queue_pairs_[qp].sends != 0;
+    std::optional<transport::Time>& since = stalled_since_[rail];
+    if (!waits || (proven_rails_ >> rail & 1) == 0) continue;
+    if (!since) since = now;
+    if (now - *since >= kLongestStall) Close(kSilentRail);
+  }
+}
+
 RcLink::Spread RcLink::SpreadOf(uint64_t queue_pairs) const noexcept {
   Spread spread;
   for (uint64_t rest = queue_pairs; rest != 0; rest &= rest - 1) {
@@ -76,8 +90,9 @@ RcLink::Spread RcLink::SpreadOf(uint64_t queue_pairs) const noexcept {
 void RcLink::Choose(uint32_t rail_bits, uint64_t stream, int wanted,
                     uint64_t& chosen) const noexcept {
   int missing = wanted - std::popcount(chosen);
+  const size_t count = queue_pairs();
   for (uint32_t receives = 0; receives < kQueuePairReceives; ++receives) {
-    for (size_t qp = 0; qp < queue_pairs(); ++qp) {
+    for (size_t qp = 0; qp < count; ++qp) {
       if (missing == 0) return;
       const QueuePairUse& state = queue_pairs_[qp];
       if (state.receives != receives || (receives != 0 && state.stream != stream) ||
@@ -108,10 +123,10 @@ Start RcLink::Receive(size_t rails, transport::Transfer& transfer,
   }
   rc_target = {spec_.id, 0};
   // With a fastest rail among them, slower ones can only shorten the transfer.
-  Choose(fastest, transfer.id.stream, 1, rc_target.queue_pairs);
+  const int wanted = std::max<int>(transfer.bytes / kMinPieceBytes, 1);
+  Choose(fastest, transfer.id.stream, fastest == usable ? wanted : 1, rc_target.queue_pairs);
   if (rc_target.queue_pairs == 0) return Start::kBusy;
-  Choose(usable, transfer.id.stream, std::max<int>(transfer.bytes / kMinPieceBytes, 1),
-         rc_target.queue_pairs);
+  if (fastest != usable) Choose(usable, transfer.id.stream, wanted, rc_target.queue_pairs);
   const Spread spread = SpreadOf(rc_target.queue_pairs);
   for (size_t rail = 0; rail < rails; ++rail) {
     if (spread.pieces[rail] == 0) continue;
@@ -265,6 +280,7 @@ void RcLink::OnPiece(const device::Completion& completion, transport::Time now) 
   QueuePairUse& qp = queue_pairs_[index];
   if (active.id.sending) {
     --qp.sends;
+    stalled_since_[index % rails()].reset();
   } else if (completion.length == BytesOn(active, index) && completion.has_immediate &&
              completion.immediate == active.id.grant) {
     --qp.receives;

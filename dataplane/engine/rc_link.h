@@ -59,6 +59,10 @@ class RcLink {
   // One of its rails has never carried anything, and may have healed by now.
   bool ShouldRetryRails(transport::Time now) const noexcept;
 
+  // Failover covers only the first rail, and a device takes a second or more to give up on another.
+  // Call it every so often.
+  void CloseIfStalled(transport::Time now) noexcept;
+
   // It takes no more receives, and closes when its transfers have ended.
   void Retire() noexcept;
   void Close(std::optional<device::Completion> failure = std::nullopt) noexcept;
@@ -118,6 +122,8 @@ class RcLink {
   std::array<QueuePairUse, kMaxQueuePairsPerLink> queue_pairs_{};
   std::vector<Active> active_;
   uint32_t proven_rails_ = 1;  // A bit for each. The first has carried the set-up.
+  // For each rail: since when CloseIfStalled has seen sends wait there, and none complete.
+  std::array<std::optional<transport::Time>, kMaxRails> stalled_since_;
   size_t transfers_ = 0;
   transport::Time usable_at_;
   transport::Time used_at_;

@@ -46,6 +46,7 @@ void RcLinks::Add(RcLinkSpec spec) {
                                std::move(spec), ports_, TransportNow());
   by_id_.try_emplace(link->id(), link.get());
   by_host_[host] = link.get();
+  if (link->rails() > 1) next_stall_check_ = {};
   polled_.reserve(links_.size());
   unflushed_.reserve(links_.size());
   context_.counters.Add(Counter::kRcLinksOpened);
@@ -184,7 +185,20 @@ size_t RcLinks::PollDevices() noexcept {
   return moved;
 }
 
+void RcLinks::CloseStalled() noexcept {
+  if (next_stall_check_ == transport::kNever) return;
+  const Time now = TransportNow();
+  if (now < next_stall_check_) return;
+  next_stall_check_ = transport::kNever;
+  for (const auto& [handle, link] : links_) {
+    if (link->rails() == 1) continue;
+    next_stall_check_ = now + kBetweenAsks;
+    if (link->has_transfers()) link->CloseIfStalled(now);
+  }
+}
+
 void RcLinks::ArmIdle() noexcept {
+  CloseStalled();
   for (size_t i = polled_.size(); i-- > 0;) {
     if (!polled_[i]->idle().Expired() || !polled_[i]->TryArmDevice()) continue;
     polled_[i] = polled_.back();
@@ -193,6 +207,7 @@ void RcLinks::ArmIdle() noexcept {
 }
 
 bool RcLinks::TryArmDevices() noexcept {
+  CloseStalled();
   for (; !polled_.empty(); polled_.pop_back()) {
     if (!polled_.back()->TryArmDevice()) return false;
   }

@@ -76,6 +76,7 @@ class RcLinks final : public transport::RcTransfers {
   Want& RequestLink(const transport::Host& host);
   // If not, it asks for one.
   bool HasKey(uint64_t region, size_t port);
+  void CloseStalled() noexcept;
   void StartPolling(RcLink& link) noexcept;
 
   Context& context_;
@@ -86,6 +87,7 @@ class RcLinks final : public transport::RcTransfers {
   absl::flat_hash_map<uint64_t, RcLink*> by_id_;
   std::map<transport::Host, RcLink*> by_host_;
   std::map<transport::Host, Want> wants_;
+  transport::Time next_stall_check_ = transport::kNever;  // kNever: no link has several rails.
   std::vector<RcLink*> polled_;
   std::vector<RcLink*> unflushed_;
   std::vector<std::byte> spare_packet_;

@@ -153,9 +153,10 @@ size_t Link::Transmit(size_t budget) {
       MarkReady();
       break;
     }
-    const bool last_alone = alone_.size() == 1;
+    const bool alone = !alone_.empty();
     if (SendOne(packet.data())) ++count;
-    if (last_alone) budget = count;  // Nothing may be joined to it; see QueueMtuRound().
+    if (alone && alone_.empty())
+      budget = count;  // Nothing may be joined to it; see QueueMtuRound().
   }
   return count;
 }

@@ -53,7 +53,7 @@ class Transport {
   // Calls `visit` with the region of each message and buffer that it holds for the endpoint.
   void ForEachRegion(const Endpoint& endpoint, const std::function<void(uint64_t)>& visit) const;
 
-  // How many paths, up to kPaths, the link has from now on. With none, its streams fail over or
+  // How many paths, up to kPaths, the link has from now on. With none, its senders fail over or
   // fail.
   void SetLinkPaths(LinkId link, uint8_t paths, Time now);
   // The link to `host`, if there is one, has no path.

@@ -1,7 +1,6 @@
 """Two programs beside one TCP stream, over a long link between two network namespaces."""
 
 import contextlib
-import os
 import socket
 import sys
 from collections.abc import Iterator
@@ -21,14 +20,10 @@ ADDRESSES = {"near": "192.0.2.1", "far": "192.0.2.2"}
 @contextlib.contextmanager
 def far_namespace() -> Iterator[list[object]]:
     """Gives the words that run a command there."""
-    subjects.set_loopback()
-    with (subjects.background([sys.executable, slow_link.__file__]) as link,
-          subjects.background(["unshare", "--net", "sleep", "infinity"]) as holder):
+    with (subjects.second_namespace() as (holder, inside),
+          subjects.background([sys.executable, slow_link.__file__]) as link):
         subjects.wait_for(link, lambda: "far" in dict(socket.if_nameindex()).values())
-        subjects.wait_for(holder, lambda: not os.path.samefile(f"/proc/{holder.pid}/ns/net",
-                                                               "/proc/self/ns/net"))
-        inside: list[object] = ["nsenter", f"--target={holder.pid}", "--net"]
-        subjects.output(["ip", "link", "set", "far", "netns", holder.pid])
+        subjects.output(["ip", "link", "set", "far", "netns", holder])
         for name, address in ADDRESSES.items():
             prefix = inside if name == "far" else []
             subjects.output([*prefix, "ip", "address", "add", f"{address}/24", "dev", name])

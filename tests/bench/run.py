@@ -13,6 +13,7 @@ import datagrams
 import directories
 import distance
 import engines
+import failover
 import interfaces
 import mesh
 import messages
@@ -60,7 +61,7 @@ def publish(service: str, rounds: int, lines: list[str]) -> None:
 def main() -> None:
     # These change network interfaces, or the firewall.
     isolated = {"applications": applications.lines, "distance": with_header(distance.rows),
-                "messages": with_header(messages.rows)}
+                "failover": with_header(failover.rows), "messages": with_header(messages.rows)}
     tables = {"datagrams": datagrams.rows, "guest": guest_rows, "engine": engines.rows,
               "neighbours": neighbours.rows, "directory": directories.rows, "sdks": sdks.rows,
               "monitoring": monitoring.rows, "mesh": mesh.rows}

@@ -88,7 +88,7 @@ class Daemon(Server):
 @contextlib.contextmanager
 def two_daemons(devices: Sequence[str] = (), first_flags: Sequence[object] = (),
                 second_prefix: Sequence[object] = ()) -> Iterator[tuple[Daemon, Daemon]]:
-    """With no devices, each has a soft one on loopback. All else is the default."""
+    """Spaces part one daemon's devices. With none, each has a soft one on loopback."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rdmad-bench-")))
         network = f"127.{random.randint(2, 254)}.{random.randint(2, 254)}"
@@ -96,8 +96,9 @@ def two_daemons(devices: Sequence[str] = (), first_flags: Sequence[object] = (),
         for number, node in enumerate(["first", "second"]):
             command: list[object] = [
                 BUILD / "bin/rdmad", "--node", node, "--run-dir", folder / node,
-                "--device", devices[number] if devices else f"soft:{network}.{number + 1}",
                 "--cpus", CPUS[number]]
+            for device in devices[number].split() if devices else [f"soft:{network}.{number + 1}"]:
+                command += ["--device", device]
             if daemons:
                 command = [*second_prefix, *command,
                            "--directory", f"unix:{folder}/first/admin.sock"]
@@ -108,6 +109,16 @@ def two_daemons(devices: Sequence[str] = (), first_flags: Sequence[object] = (),
             daemons.append(Daemon(process.pid, node, folder / node))
         daemons[0].ask("group", "wait", "nodes", "--members", 2, "--timeout", TIME_LIMIT)
         yield daemons[0], daemons[1]
+
+
+@contextlib.contextmanager
+def second_namespace() -> Iterator[tuple[int, list[object]]]:
+    """Gives a process in a new network namespace, and the words that run a command there."""
+    set_loopback()
+    with background(["unshare", "--net", "sleep", "infinity"]) as holder:
+        wait_for(holder, lambda: not os.path.samefile(f"/proc/{holder.pid}/ns/net",
+                                                      "/proc/self/ns/net"))
+        yield holder.pid, ["nsenter", f"--target={holder.pid}", "--net"]
 
 
 def set_loopback(*settings: object) -> None:

@@ -34,4 +34,4 @@ def test_the_page_has_one_table_for_each_part():
                        (ROOT / "docs/performance.md").read_text())
     assert {name: table.count("Measured on") for name, table in parts} == dict.fromkeys(
         ["applications", "interfaces", "distance", "messages", "datagrams", "guest", "engine",
-         "neighbours", "sdks", "directory", "monitoring", "mesh"], 1)
+         "failover", "neighbours", "sdks", "directory", "monitoring", "mesh"], 1)

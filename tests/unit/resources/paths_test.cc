@@ -82,6 +82,14 @@ TEST_F(PathsTest, AFurtherRailThatNeverWorkedFailsNoTransfer) {
   EXPECT_EQ(near().host.Count("rc_links_failed"), 0U);
 }
 
+TEST_F(PathsTest, AFurtherRailThatStallsIsLeftBeforeItsWindowTimesOut) {
+  Connect({400'000, 100'000});
+  ASSERT_TRUE(Eventually([&] { return RcBytesOf(kStripedBytes)[1] != 0; }));
+  near().devices[1]->HoldSends();
+  EXPECT_TRUE(Pass(kStripedBytes));
+  EXPECT_EQ(near().host.Count("rc_links_failed"), 1U);  // A time-out would count as no failure.
+}
+
 TEST_F(PathsTest, OpenEndpointsTakeUpAFasterPortThatComesLater) {
   Connect({25'000}, Profile::kUd);
   EXPECT_TRUE(Pass(10));
