@@ -89,7 +89,7 @@ class Ranking {
       if (!Objection(table, entry, query).empty()) continue;
       if (first == nullptr) first = &entry;
       if (first->gid == entry.gid && first->netdev == entry.netdev) continue;
-      route_ = table.routes->Find(*query.peer, {});
+      route_ = table.routes->Find(*query.peer, {}, first->netdev);
       return;
     }
   }
@@ -273,7 +273,7 @@ GidChoice ChooseOnEthernet(const GidTable& table, const GidQuery& query) {
 
 bool IsRoutedByItsInterface(const GidTable& table, const GidEntry& entry, const Gid& peer) {
   if (table.routes == nullptr) return false;
-  const std::optional<RouteTable::Answer> route = table.routes->Find(peer, entry.gid);
+  const std::optional<RouteTable::Answer> route = table.routes->Find(peer, entry.gid, entry.netdev);
   return route && route->netdev == entry.netdev;
 }
 

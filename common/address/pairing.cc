@@ -54,24 +54,35 @@ void FillRank(RankedPair& pair, const LocalPort& local, const PortAddress& remot
       remote.speed_mbps != 0 ? std::min(local.speed_mbps, remote.speed_mbps) : local.speed_mbps;
 }
 
+bool IsOurs(std::span<const LocalPort> local, const Gid& gid) {
+  return std::ranges::any_of(local, [&](const LocalPort& port) {
+    return std::ranges::count(port.gids->entries, gid, &GidEntry::gid) != 0;
+  });
+}
+
 // A dead port takes all its pairs with it, so the best few must not all have it.
 std::vector<Pairing> Spread(std::vector<RankedPair> ranked) {
   std::vector<Pairing> chosen{ranked.front().pairing};
   ranked.erase(ranked.begin());
   std::erase_if(ranked,
                 [](const RankedPair& each) { return each.pairing.affinity == Affinity::kNoRoute; });
-  for (const bool shared_ports : {false, true}) {
+  const auto take = [&](auto wanted) {
     std::erase_if(ranked, [&](const RankedPair& each) {
-      const auto shares_port = [&](const Pairing& other) {
-        return other.local == each.pairing.local || other.remote == each.pairing.remote;
-      };
-      const bool take =
-          chosen.size() < kMaxPairings &&
-          (shared_ports || (each.joined && std::ranges::none_of(chosen, shares_port)));
-      if (take) chosen.push_back(each.pairing);
-      return take;
+      if (chosen.size() == kMaxPairings || !wanted(each)) return false;
+      chosen.push_back(each.pairing);
+      return true;
     });
-  }
+  };
+  take([&](const RankedPair& each) {
+    return each.joined && std::ranges::none_of(chosen, [&](const Pairing& other) {
+             return other.local == each.pairing.local || other.remote == each.pairing.remote;
+           });
+  });
+  // Ports of separate InfiniBand fabrics all look joined, so one of ours tries each of the peer's.
+  take([&](const RankedPair& each) {
+    return each.joined && each.pairing.local == chosen.front().local;
+  });
+  take([](const RankedPair&) { return true; });
   return chosen;
 }
 
@@ -96,6 +107,8 @@ absl::StatusOr<std::vector<Pairing>> RankPairs(std::span<const LocalPort> local,
       for (size_t place = 0; place <= remote[j].other_gids.size(); ++place) {
         RankedPair pair{.pairing = {i, j, Affinity::kNoRoute, remote[j].address}, .place = place};
         if (place != 0) pair.pairing.address.gid = remote[j].other_gids[place - 1];
+        // One that we have too is an anycast address, and would lead back here.
+        if (place != 0 && IsOurs(local, pair.pairing.address.gid)) continue;
         FillRank(pair, local[i], remote[j], has_rivals);
         ranked.push_back(pair);
       }

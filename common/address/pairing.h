@@ -41,7 +41,7 @@ struct Pairing {
   Address address;  // The remote port's, with the GID that suits the local one.
 };
 
-inline constexpr size_t kMaxPairings = 8;
+inline constexpr size_t kMaxPairings = 16;
 
 // The best pair, and then others to fail over to. Those that share no port with a better one come
 // first. The order of the lists, neither of which may be empty, plays no part. It fails only if

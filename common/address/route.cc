@@ -142,7 +142,7 @@ Route WithFlowLabel(Route route) {
 absl::Status CheckRouted(const GidTable& table, const Route& route) {
   if (table.routes == nullptr || route.destination.IsLinkLocal()) return absl::OkStatus();
   const std::optional<RouteTable::Answer> found =
-      table.routes->Find(route.destination, route.source);
+      table.routes->Find(route.destination, route.source, route.netdev);
   if (!found || !found->netdev.empty()) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("this host has no route to ", ToString(route),
                                                     "; add one with `ip route add`, or give the ",

@@ -17,10 +17,13 @@ class RouteTable {
   };
 
   virtual ~RouteTable() = default;
-  // As `ip route get PEER [from SOURCE]`. Unset if the table could not be asked.
-  virtual std::optional<Answer> Find(const Gid& peer, const Gid& source) const = 0;
+  // As `ip route get PEER [from SOURCE]`, in the VRF of `netdev` if it is in one. Unset if the
+  // table could not be asked.
+  virtual std::optional<Answer> Find(const Gid& peer, const Gid& source,
+                                     const std::string& netdev) const = 0;
   // Has the kernel check the next hop's MAC now, if we may. It can block.
-  virtual void ProbeNextHop(const Gid& /*peer*/, const Gid& /*source*/) const {}
+  virtual void ProbeNextHop(const Gid& /*peer*/, const Gid& /*source*/,
+                            const std::string& /*netdev*/) const {}
 };
 
 }  // namespace rdmad

@@ -85,7 +85,8 @@ absl::Status FindWrongExits(Network& network) {
     for (int flip = 1; flip < 1 << std::min(host_bits, 4); ++flip) {
       Gid neighbour = address.gid;
       neighbour.bytes.back() ^= flip;
-      const std::optional<RouteTable::Answer> route = routes->Find(neighbour, address.gid);
+      const std::optional<RouteTable::Answer> route =
+          routes->Find(neighbour, address.gid, address.netdev);
       if (!route || route->netdev.empty() || route->netdev == "lo") continue;
       if (route->netdev != address.netdev)
         network.wrong_exits[ToIpString(address.gid)] = route->netdev;

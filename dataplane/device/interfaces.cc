@@ -25,8 +25,7 @@ Tenure TenureOf(const ifaddrmsg& address, bool has_peer) {
 }  // namespace
 
 absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses() {
-  std::vector<InterfaceAddress> addresses;
-  std::map<uint32_t, std::string> names;
+  std::vector<std::pair<uint32_t, InterfaceAddress>> found;  // With their interfaces' indexes.
   const auto add = [&](const ifaddrmsg& address, Netlink::Attributes attributes) {
     if ((address.ifa_family != AF_INET && address.ifa_family != AF_INET6) ||
         (address.ifa_flags & (IFA_F_TENTATIVE | IFA_F_DADFAILED)) != 0) {
@@ -35,12 +34,25 @@ absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses() {
     // On a point-to-point link, IFA_ADDRESS is the other end's.
     const std::string_view own =
         attributes[attributes.contains(IFA_LOCAL) ? IFA_LOCAL : IFA_ADDRESS];
-    std::string& name = names[address.ifa_index];
-    if (name.empty()) name = Netlink::InterfaceName(address.ifa_index);
-    addresses.push_back({name, Netlink::AsGid(own), address.ifa_prefixlen,
-                         TenureOf(address, own != attributes[IFA_ADDRESS])});
+    found.push_back({address.ifa_index,
+                     {"", Netlink::AsGid(own), address.ifa_prefixlen,
+                      TenureOf(address, own != attributes[IFA_ADDRESS])}});
   };
-  RDMAD_RETURN_IF_ERROR(Netlink::Dump<ifaddrmsg>(RTM_GETADDR, RTM_NEWADDR, add));
+  constexpr int kMostDumps = 10;
+  bool changed = true;
+  for (int dumps = 0; changed && dumps < kMostDumps; ++dumps) {
+    found.clear();
+    RDMAD_RETURN_IF_ERROR(Netlink::Dump<ifaddrmsg>(RTM_GETADDR, RTM_NEWADDR, add, &changed));
+  }
+  std::vector<InterfaceAddress> addresses;
+  for (auto& [index, address] : found) {
+    address.netdev = Netlink::InterfaceName(index);
+    if (!address.netdev.empty()) {
+      addresses.push_back(std::move(address));
+    } else if (errno != ENXIO) {  // That one means that it has just gone.
+      return absl::ErrnoToStatus(errno, "cannot read the name of an interface");
+    }
+  }
   return addresses;
 }
 

@@ -17,7 +17,25 @@ absl::StatusOr<std::shared_ptr<const RouteTable>> KernelRoutes::Open() {
   return std::make_shared<const KernelRoutes>(std::move(netlink));
 }
 
-std::optional<RouteTable::Answer> KernelRoutes::Find(const Gid& peer, const Gid& source) const {
+uint32_t KernelRoutes::VrfOf(const std::string& netdev) const {
+  if (const os::Clock::time_point now = os::Clock::now(); now >= vrfs_expire_) {
+    vrfs_.clear();
+    vrfs_expire_ = now + std::chrono::seconds(1);
+  }
+  const auto [entry, is_new] = vrfs_.try_emplace(netdev);
+  uint32_t& vrf = entry->second;
+  if (!is_new || netlink_.Request(RTM_GETLINK, 0, ifinfomsg{},
+                                  {{IFLA_IFNAME, {netdev.c_str(), netdev.size() + 1}}}) < 0)
+    return vrf;
+  netlink_.Receive<ifinfomsg>(RTM_NEWLINK, [&](const ifinfomsg&, Netlink::Attributes link) {
+    if (Netlink::Parse(link[IFLA_LINKINFO])[IFLA_INFO_SLAVE_KIND].starts_with("vrf"))
+      vrf = Netlink::As<uint32_t>(link[IFLA_MASTER]);
+  });
+  return vrf;
+}
+
+std::optional<RouteTable::Answer> KernelRoutes::Find(const Gid& peer, const Gid& source,
+                                                     const std::string& netdev) const {
   const uint8_t bits = peer.IsIpv4() ? 32 : 128;
   rtmsg request{.rtm_family = FamilyOf(peer), .rtm_dst_len = bits};
   Netlink::Attributes asked{{RTA_DST, Netlink::BytesOf(peer)}};
@@ -26,6 +44,8 @@ std::optional<RouteTable::Answer> KernelRoutes::Find(const Gid& peer, const Gid&
     asked[RTA_SRC] = Netlink::BytesOf(source);
   }
   const std::lock_guard lock(mutex_);
+  const uint32_t vrf = VrfOf(netdev);
+  if (vrf != 0) asked[RTA_OIF] = {reinterpret_cast<const char*>(&vrf), sizeof vrf};
   if (netlink_.Request(RTM_GETROUTE, 0, request, asked) < 0) return std::nullopt;
   Answer answer;  // It stays empty if the kernel answers with an error.
   uint32_t interface = 0;
@@ -40,8 +60,9 @@ std::optional<RouteTable::Answer> KernelRoutes::Find(const Gid& peer, const Gid&
 }
 
 // A probe disturbs no other user of the entry. If it gets no answer, the kernel asks by broadcast.
-void KernelRoutes::ProbeNextHop(const Gid& peer, const Gid& source) const {
-  const std::optional<Answer> route = Find(peer, source);
+void KernelRoutes::ProbeNextHop(const Gid& peer, const Gid& source,
+                                const std::string& netdev) const {
+  const std::optional<Answer> route = Find(peer, source, netdev);
   absl::StatusOr<Netlink> netlink = Netlink::Open();
   if (!route || route->netdev.empty() || !netlink.ok()) return;
   ndmsg entry{.ndm_family = FamilyOf(route->next_hop),

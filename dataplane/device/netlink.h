@@ -40,13 +40,15 @@ class Netlink {
   // Empty if there is no such interface.
   static std::string InterfaceName(uint32_t index);
 
-  // Reads a whole table, as Receive does.
+  // Reads a whole table, as Receive does. If that changed meanwhile, entries may be missing.
   template <typename Header, typename Visit>
-  static absl::Status Dump(int request, int answer, Visit visit) {
+  static absl::Status Dump(int request, int answer, Visit visit, bool* changed = nullptr) {
     absl::StatusOr<Netlink> netlink = Open();
     if (!netlink.ok()) return netlink.status();
     const int sent = netlink->RequestAll<Header>(request);
-    return ToStatus(sent < 0 ? sent : netlink->Receive<Header>(answer, visit));
+    const int result = sent < 0 ? sent : netlink->Receive<Header>(answer, visit);
+    if (changed != nullptr) *changed = result == -NLE_DUMP_INTR;
+    return ToStatus(result);
   }
 
   // These three give a negative error number of libnl's if they fail.

@@ -134,9 +134,13 @@ void Sender::ReturnToBetterPath() {
   // The question that went with the last move may have been lost.
   if (core_.now < pinned_until_) RequestStatus();
   const std::span<const Host> hosts = Hosts();
-  const auto own = std::ranges::find_if(hosts, [&](const Host& host) {
-    return host.port == link_->host().port && host.qpn == link_->host().qpn;
-  });
+  const Host& present = link_->host();
+  auto own = std::ranges::find(hosts, present);
+  if (own == hosts.end()) {  // It has followed the peer to another address of that port.
+    own = std::ranges::find_if(hosts, [&](const Host& host) {
+      return host.port == present.port && host.qpn == present.qpn;
+    });
+  }
   detoured_ = own != hosts.begin() || core_.now < pinned_until_;
   // Two answers, a sweep apart, keep it off a link that flaps.
   TryHosts({hosts.begin(), own}, 2, core_.now - 2 * core_.sweep_interval());

@@ -12,7 +12,8 @@ Resources::Resources(const Limits& limits)
                      .addresses_changed =
                          [this](const Port& port) {
                            message_ports_.Readdress(port);
-                           router_.PairAgain(port);
+                           // Streams leave a dead port by themselves, and must not wait for this.
+                           if (port.problem.ok()) router_.PairAgain(port);
                            queues_.ReaddressAll();
                          },
                      .refreshed =

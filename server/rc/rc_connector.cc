@@ -75,6 +75,12 @@ void RcConnector::SetPathMtu(uint64_t handle, const Host& host, uint32_t mtu) {
   timer_.RunWithin(kQuietTick);
 }
 
+void RcConnector::ForgetPathMtu(uint64_t handle, const Host& host) {
+  std::map<Host, Peer>& peers = pools_.at(handle).peers;
+  if (const auto found = peers.find(host); found != peers.end())
+    found->second.path_mtu = UINT32_MAX;
+}
+
 RcConnector::Attempt* RcConnector::Pool::Find(const Host& host, uint64_t id) {
   const auto peer = peers.find(host);
   if (peer == peers.end() || !peer->second.attempt) return nullptr;
@@ -280,7 +286,8 @@ void RcConnector::Tick(Pool& pool) {
   const Time now = os::Clock::now();
   Time next = now + std::min<os::Clock::duration>(kQuietTick, limits_.rc_idle);
   std::erase_if(pool.peers, [&](const auto& entry) {
-    return !entry.second.attempt && now - entry.second.changed_at >= kPeerMemory;
+    return !entry.second.attempt && entry.second.path_mtu == UINT32_MAX &&
+           now - entry.second.changed_at >= kPeerMemory;
   });
   for (auto& [host, peer] : pool.peers) {
     if (!peer.attempt || peer.attempt->phase == Attempt::Phase::kOpen) continue;

@@ -33,6 +33,7 @@ class RcConnector final : public engine::RcEvents {
   void SetAddress(uint64_t handle, const Address& address);
   // Links to that host use no larger packets from now on.
   void SetPathMtu(uint64_t handle, const transport::Host& host, uint32_t mtu);
+  void ForgetPathMtu(uint64_t handle, const transport::Host& host);
   void Stop() { pools_.clear(); }
 
   // Why the last link to a message endpoint that needs one could not be made.

@@ -18,6 +18,10 @@ constexpr std::chrono::milliseconds kBetweenAttempts{100};
 constexpr std::chrono::seconds kProblemMemory{15};
 constexpr size_t kMaxProblems = 4096;
 
+transport::Host HostOf(const Address& peer, const Port& port) {
+  return {peer.gid.bytes, peer.qpn, peer.lid, static_cast<uint16_t>(port.index)};
+}
+
 }  // namespace
 
 absl::StatusOr<MessagePorts::Identity> MessagePorts::Open(const Port& port, size_t engine,
@@ -163,7 +167,7 @@ void MessagePorts::LinkSilent(uint64_t port, transport::LinkId id) {
     if (const auto& routes = record.port->state.gids.routes;
         routes != nullptr && !link.handles.empty()) {
       threads_.workers.Post([routes, route = link.handles.front()->route] {
-        routes->ProbeNextHop(route.destination, route.source);
+        routes->ProbeNextHop(route.destination, route.source, route.netdev);
       });
     }
     for (CachedHandle* handle : link.handles) cache_.Drop(*handle);
@@ -186,8 +190,7 @@ void MessagePorts::LinkNarrow(uint64_t port, transport::LinkId id, uint32_t mtu)
         "the path from {} to {} has an MTU of {}, below that of its ends; messages carry on in "
         "smaller packets until the MTU of the switch ports between them is raised",
         record.port->name(), ToIpString(peer.gid), mtu);
-    connector_.SetPathMtu(
-        port, {peer.gid.bytes, peer.qpn, peer.lid, static_cast<uint16_t>(record.port->index)}, mtu);
+    connector_.SetPathMtu(port, HostOf(peer, *record.port), mtu);
   });
 }
 
@@ -283,8 +286,9 @@ void MessagePorts::OnSettled(uint64_t port, Record& record, transport::LinkId id
 }
 
 void MessagePorts::LinkClosed(uint64_t port, transport::LinkId link) {
-  Later(port, [this, link](Record& record) {
+  Later(port, [this, port, link](Record& record) {
     const auto node = record.links.extract(link);
+    connector_.ForgetPathMtu(port, HostOf(node.mapped().peer, *record.port));
     for (CachedHandle* handle : node.mapped().handles) cache_.Unpin(*handle);
   });
 }

@@ -97,6 +97,8 @@ void SoftChannel::Progress(bool readable, absl::FunctionRef<void(uint64_t)> wake
   if (std::exchange(report_event_set_, false)) {
     eventfd_t ignored;
     eventfd_read(report_event_.get(), &ignored);
+    // That may have taken the event of SetSockets too.
+    if (has_next_sockets_.load(std::memory_order_relaxed)) AdoptSockets();
   }
   in_progress_ = false;
 }

@@ -76,7 +76,8 @@ TEST(ValidatePorts, RefusesPortsThatAreNotOneMembers) {
 
 // Sends 10.1/16 out of eth1, and all else out of eth0.
 class TwoExits final : public RouteTable {
-  std::optional<Answer> Find(const Gid& peer, const Gid& source) const override {
+  std::optional<Answer> Find(const Gid& peer, const Gid& source,
+                             const std::string& /*netdev*/) const override {
     return Answer{peer.bytes[13] == 1 ? "eth1" : "eth0", source};
   }
 };
@@ -95,6 +96,29 @@ TEST(RankPairsTest, AFastRoutedPairBeatsASlowSubnetWhichIsTheFirstFallback) {
   ASSERT_EQ(pairs.size(), 4U);
   EXPECT_THAT((std::vector{pairs[0].local, pairs[0].remote, pairs[1].local, pairs[1].remote}),
               testing::ElementsAre(1, 1, 0, 0));
+}
+
+TEST(RankPairsTest, AnAddressThatBothHostsHaveIsNotAWayToThePeer) {
+  const Gid anycast = *ParseGid("203.0.113.53");
+  const GidTable table{.entries = {{0, *ParseGid("10.1.1.1"), Protocol::kRoceV2, "eth0", 24},
+                                   {1, anycast, Protocol::kRoceV2, "eth0", 32}}};
+  const LocalPort local{&table};
+  const PortAddress remote{.address = {.gid = *ParseGid("10.1.2.1")}, .other_gids = {anycast}};
+  EXPECT_EQ(PairPorts({&local, 1}, {&remote, 1}).value().address.gid, remote.address.gid);
+}
+
+TEST(RankPairsTest, OfEightFabricsThatLookAlikeOneOfOurPortsTriesAll) {
+  std::vector<GidTable> tables(8, {.link_layer = LinkLayer::kInfiniBand});
+  std::vector<LocalPort> local;
+  std::vector<PortAddress> remote;
+  for (GidTable& table : tables) {
+    const std::string number = std::to_string(local.size() + 1);
+    table.entries = {{0, *ParseGid("fe80::a:" + number), Protocol::kInfiniBand}};
+    local.push_back({&table});
+    remote.push_back({{.gid = *ParseGid("fe80::b:" + number)}});
+  }
+  const std::vector<Pairing> pairs = RankPairs(local, remote).value();
+  EXPECT_EQ(std::ranges::count(pairs, pairs.front().local, &Pairing::local), 8);
 }
 
 }  // namespace
