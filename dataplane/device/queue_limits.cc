@@ -44,7 +44,7 @@ absl::Status ValidateCompletionQueue(const Info& info, size_t engines, size_t en
 absl::Status ApplyOptions(const Options& options, GidTable& table) {
   table.defaults.traffic_class = options.traffic_class.value_or(table.defaults.traffic_class);
   table.defaults.service_level = options.service_level;
-  const absl::Status fits =
+  absl::Status fits =
       ValidateRouteOptions({.service_level = options.service_level}, table.link_layer);
   if (fits.ok()) return fits;
   return absl::FailedPreconditionError(

@@ -41,7 +41,7 @@ def longest_pause(near: Daemon, far: Daemon, size: int, fault: Sequence[object])
                 count, rose_at = latest, now
         if sender.poll() is not None:
             raise RuntimeError("the sender has failed")
-        return longest
+    return longest
 
 
 def rows(rounds: int) -> list[str]:
@@ -52,11 +52,12 @@ def rows(rounds: int) -> list[str]:
         return pause
 
     with subjects.second_namespace() as (holder, inside):
+        hosts: list[list[object]] = [[], inside]
         for cable in CABLES.values():
             name = f"e{cable}"
             subjects.output(["ip", "link", "add", name, "type", "veth", "peer", name,
                              "netns", holder])
-            for end, prefix in enumerate([[], inside], 1):
+            for end, prefix in enumerate(hosts, 1):
                 subjects.output([*prefix, "ip", "address", "add", f"10.{cable}.0.{end}/24",
                                  "dev", name])
                 subjects.output([*prefix, "ip", "link", "set", name, "up"])

@@ -49,7 +49,8 @@ class Lab:
         self.switch.ip(f"link add br{number} type bridge", f"link set br{number} up",
                        *(f"link set p{number}{end} master br{number} up" for end in (1, 2)))
         show = [*self.switch.prefix, "ip", "-details", "link", "show", "master", f"br{number}"]
-        wait_until(lambda: subprocess.check_output(show).count(b"state forwarding") == 2, "carriers")
+        wait_until(lambda: subprocess.check_output(show).count(b"state forwarding") == 2,
+                   "carriers")
 
     def start(self, *numbers, flags=()):
         def start_one(name, host, spec, **options):
