@@ -30,6 +30,8 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fstack-protec
 add_link_options(-Wl,--as-needed)
 if(RDMAD_SANITIZER)
   add_compile_options(-fsanitize=${RDMAD_SANITIZER} -fno-sanitize-recover=all -g1 -O1 -UNDEBUG)
+  # Its check of vptrs needs a descriptor, and so misreports in tests that have run out of those.
+  add_compile_options(-fno-sanitize=vptr)
   # ThreadSanitizer does not model the fences of arming; the rings' race tests cover those.
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
   if(RDMAD_SANITIZER STREQUAL thread)

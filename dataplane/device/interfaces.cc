@@ -45,10 +45,12 @@ absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses() {
     RDMAD_RETURN_IF_ERROR(Netlink::Dump<ifaddrmsg>(RTM_GETADDR, RTM_NEWADDR, add, &changed));
   }
   std::vector<InterfaceAddress> addresses;
+  uint32_t named = 0;  // The kernel lists an interface's addresses together.
   for (auto& [index, address] : found) {
-    address.netdev = Netlink::InterfaceName(index);
+    address.netdev = index == named ? addresses.back().netdev : Netlink::InterfaceName(index);
     if (!address.netdev.empty()) {
       addresses.push_back(std::move(address));
+      named = index;
     } else if (errno != ENXIO) {  // That one means that it has just gone.
       return absl::ErrnoToStatus(errno, "cannot read the name of an interface");
     }

@@ -232,10 +232,9 @@ std::vector<uint32_t> Grants::Cancel() {
   std::vector<uint32_t> transfers;
   for (const Window& window : windows_) {
     if (window.granted()) core_.flows.Release(window.grant.name);
-    if (!window.over_rc()) continue;
-    core_.rc->Cancel(TransferOf(window.grant.name));
-    transfers.push_back(window.grant.name);
+    if (window.over_rc()) transfers.push_back(window.grant.name);
   }
+  CancelTransfers();
   return transfers;
 }
 

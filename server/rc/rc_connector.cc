@@ -78,7 +78,7 @@ void RcConnector::SetPathMtu(uint64_t handle, const Host& host, uint32_t mtu) {
 void RcConnector::ForgetPathMtu(uint64_t handle, const Host& host) {
   std::map<Host, Peer>& peers = pools_.at(handle).peers;
   if (const auto found = peers.find(host); found != peers.end())
-    found->second.path_mtu = UINT32_MAX;
+    found->second.path_mtu = kNoPathMtu;
 }
 
 RcConnector::Attempt* RcConnector::Pool::Find(const Host& host, uint64_t id) {
@@ -89,7 +89,7 @@ RcConnector::Attempt* RcConnector::Pool::Find(const Host& host, uint64_t id) {
 
 absl::Status RcConnector::ProblemWith(const Address& peer) const {
   for (const auto& [handle, pool] : pools_) {
-    const Host host{peer.gid.bytes, peer.qpn, peer.lid, static_cast<uint16_t>(pool.port->index)};
+    const Host host = HostOf(peer, *pool.port);
     const auto found = pool.peers.find(host);
     if (found != pool.peers.end() && pool.NeedsPackets(host) && !found->second.problem.ok()) {
       return found->second.problem;
@@ -286,7 +286,7 @@ void RcConnector::Tick(Pool& pool) {
   const Time now = os::Clock::now();
   Time next = now + std::min<os::Clock::duration>(kQuietTick, limits_.rc_idle);
   std::erase_if(pool.peers, [&](const auto& entry) {
-    return !entry.second.attempt && entry.second.path_mtu == UINT32_MAX &&
+    return !entry.second.attempt && entry.second.path_mtu == kNoPathMtu &&
            now - entry.second.changed_at >= kPeerMemory;
   });
   for (auto& [host, peer] : pool.peers) {

@@ -17,6 +17,11 @@
 
 namespace rdmad::resources {
 
+// The transport's name for a peer's port, as reached from ours.
+inline transport::Host HostOf(const Address& peer, const Port& port) {
+  return {peer.gid.bytes, peer.qpn, peer.lid, static_cast<uint16_t>(port.index)};
+}
+
 // Sets up RC links when engines want them, and keeps their number under the limit. Control thread
 // only, apart from the events.
 class RcConnector final : public engine::RcEvents {
@@ -41,6 +46,8 @@ class RcConnector final : public engine::RcEvents {
   void AddCounters(std::map<std::string, uint64_t>& counters) const;
 
  private:
+  static constexpr uint32_t kNoPathMtu = UINT32_MAX;  // No path has been found narrow.
+
   using Host = transport::Host;
   using Time = os::Clock::time_point;
 
@@ -61,7 +68,7 @@ class RcConnector final : public engine::RcEvents {
     uint64_t incarnation = 0;
     uint64_t serial = 0;  // Its requests up to this one are stale.
     uint32_t failures = 0;
-    uint32_t path_mtu = UINT32_MAX;
+    uint32_t path_mtu = kNoPathMtu;
     Time changed_at;
     std::optional<Time> failing_since;  // With no link open in between.
     absl::Status problem;

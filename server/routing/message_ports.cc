@@ -18,10 +18,6 @@ constexpr std::chrono::milliseconds kBetweenAttempts{100};
 constexpr std::chrono::seconds kProblemMemory{15};
 constexpr size_t kMaxProblems = 4096;
 
-transport::Host HostOf(const Address& peer, const Port& port) {
-  return {peer.gid.bytes, peer.qpn, peer.lid, static_cast<uint16_t>(port.index)};
-}
-
 }  // namespace
 
 absl::StatusOr<MessagePorts::Identity> MessagePorts::Open(const Port& port, size_t engine,
