@@ -15,6 +15,7 @@ int main(int argc, char** argv) {
   cli::CommandLine line(RDMAD_VERSION, flags);
   cli::AddHostCommands(line.root(), context);
   cli::AddResourceCommands(line.root(), context);
+  cli::AddEndpointCommands(line.root(), context);
   cli::AddConfigCommands(line.root(), context);
   cli::AddGroupCommands(line.root(), context);
   cli::AddSendCommand(line.root(), context);

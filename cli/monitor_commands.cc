@@ -13,6 +13,7 @@
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "cli/full_screen.h"
+#include "cli/streaming.h"
 #include "cli/support/stop_watcher.h"
 #include "cli/top_screen.h"
 #include "common/os/errors.h"
@@ -21,26 +22,11 @@
 namespace rdmad::cli {
 namespace {
 
-// Gives each response of a Monitor call to `consume`, until that says false or a stop is asked for.
-template <typename Request, typename Response, typename Consume>
-absl::Status ReadMonitor(const Context& context, const std::stop_token& stop,
-                         std::unique_ptr<grpc::ClientReader<Response>> (v1::Monitor::Stub::*method)(
-                             grpc::ClientContext*, const Request&),
+template <typename Method, typename Request, typename Consume>
+absl::Status ReadMonitor(const Context& context, const std::stop_token& stop, Method method,
                          const Request& request, Consume consume) {
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
-  v1::Monitor::Stub stub(client.channel());
-  const auto call = client.NewContext(kNoDeadline);
-  const std::stop_callback cancel(stop, [&] { call->TryCancel(); });
-  const auto reader = (stub.*method)(call.get(), request);
-  absl::StatusOr<bool> more = true;
-  for (Response response; more.value_or(false) && reader->Read(&response);) {
-    more = consume(response);
-  }
-  if (!more.value_or(false)) call->TryCancel();
-  const grpc::Status end = reader->Finish();
-  if (!more.value_or(false) || stop.stop_requested()) return more.status();
-  // A daemon that stops cancels its calls.
-  return end.error_code() == grpc::CANCELLED ? client.DaemonGoneError() : client.Translate(end);
+  return ReadStream(client, stop, method, request, consume);
 }
 
 struct TopOptions {

@@ -4,7 +4,9 @@
 #include "absl/strings/str_format.h"
 #include "cli/commands.h"
 #include "cli/fabric_commands.h"
+#include "cli/ping_destination.h"
 #include "cli/probing.h"
+#include "rdmad/addresses.h"
 
 namespace rdmad::cli {
 namespace {
@@ -19,10 +21,11 @@ struct PingArguments {
   std::optional<uint32_t> traffic_class;
 };
 
-absl::StatusOr<v1::BenchmarkResult> PingFromEngine(const Client& client,
+absl::StatusOr<v1::BenchmarkResult> PingFromEngine(const Client& client, const PingDestination& to,
                                                    const PingArguments& arguments) {
   v1::PingRequest request;
-  request.set_node(arguments.node);
+  request.set_node(to.node);
+  if (to.responder) *request.mutable_address() = ToMessage(*to.responder);
   request.set_device(arguments.device);
   request.set_count(std::min<uint64_t>(arguments.count, UINT32_MAX));
   request.set_size(arguments.size);
@@ -54,19 +57,30 @@ absl::StatusOr<v1::BenchmarkResult> PingFromClient(const Context& context, const
 }
 
 absl::Status Ping(const Context& context, const PingArguments& arguments) {
+  if (arguments.paths != 0 && arguments.size == 0)
+    return UsageError("--size 0 is too small; give 8 to the MTU");
+  if (arguments.paths == 0 && arguments.traffic_class)
+    return UsageError("--traffic-class needs --paths; add --paths 1");
+  RDMAD_ASSIGN_OR_RETURN(const Client client, ConnectToProbe(context));
+  RDMAD_ASSIGN_OR_RETURN(const PingDestination to, ParsePingDestination(client, arguments.node));
   if (arguments.paths != 0) {
-    if (arguments.size == 0) return UsageError("--size 0 is too small; give 8 to the MTU");
+    if (to.node.empty()) {
+      return absl::NotFoundError(
+          "no node of this directory has that address, and --paths needs its daemon's help; ping "
+          "without --paths");
+    }
     return PingPaths(
-        context, arguments.node, arguments.device,
+        context, to.node, arguments.device,
         {arguments.paths, arguments.count, arguments.size, arguments.traffic_class.value_or(0)});
   }
-  if (arguments.traffic_class) return UsageError("--traffic-class needs --paths; add --paths 1");
-  RDMAD_ASSIGN_OR_RETURN(const Client client, ConnectToProbe(context));
+  const std::string& label = to.node.empty() ? arguments.node : to.node;
   RDMAD_ASSIGN_OR_RETURN(const Target target,
-                         FindTarget(client, arguments.node, arguments.device, std::nullopt));
+                         to.responder
+                             ? FindTarget(client, label, arguments.device, *to.responder)
+                             : FindTarget(client, to.node, arguments.device, std::nullopt));
   RDMAD_RETURN_IF_ERROR(CheckSize(target, arguments.size));
   RDMAD_ASSIGN_OR_RETURN(const v1::BenchmarkResult result,
-                         client.remote() ? PingFromEngine(client, arguments)
+                         client.remote() ? PingFromEngine(client, to, arguments)
                                          : PingFromClient(context, client, target, arguments));
   Record record = Describe(target, arguments.size, result);
   AddRoundTrips(record, result);
@@ -79,7 +93,7 @@ absl::Status Ping(const Context& context, const PingArguments& arguments) {
 void AddPingCommand(Command root, const Context& context) {
   const auto ping = std::make_shared<PingArguments>();
   Command command = root.Add("ping", "Send datagrams to a node's engine, and time the answers");
-  command.Text("NODE", ping->node, kNodeHelp).Required();
+  command.Text("NODE", ping->node, std::string(kNodeHelp) + ", or its address").Required();
   command.Text("--device", ping->device, kSourcePortHelp);
   command.Number("-c,--count", ping->count, "How many to send (default: 5)", {.min = 1});
   command.Size("--size", ping->size, "Bytes in each, from 8 to the MTU (default: 64)");

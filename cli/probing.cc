@@ -94,6 +94,18 @@ absl::StatusOr<Target> FindTarget(const Client& client, const std::string& node,
   return target;
 }
 
+absl::StatusOr<Target> FindTarget(const Client& client, const std::string& label,
+                                  const std::string& device, const Address& responder) {
+  v1::SelectPathRequest request;
+  request.set_device(device);
+  *request.mutable_peer() = ToMessage(responder);
+  RDMAD_ASSIGN_OR_RETURN(const v1::Path path,
+                         client.Call(&v1::Endpoints::Stub::SelectPath, request));
+  if (!path.messages_only()) return Target{label, /*messages=*/false, request.peer(), path};
+  return absl::FailedPreconditionError(
+      path.device() + " can only ping with messages, which need the directory; give a node's name");
+}
+
 absl::Status CheckSize(const Target& target, uint64_t size) {
   const auto problem = probe::CheckSize(size, target.max_size());
   return problem ? absl::InvalidArgumentError(*problem) : absl::OkStatus();

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "cli/context.h"
+#include "common/address/address.h"
 #include "dataplane/probe/generator.h"
 #include "dataplane/probe/limits.h"
 
@@ -31,6 +32,9 @@ absl::StatusOr<Client> ConnectToProbe(const Context& context);
 // Unless `use_messages` says, it uses datagrams where both ports have UD.
 absl::StatusOr<Target> FindTarget(const Client& client, const std::string& node,
                                   const std::string& device, std::optional<bool> use_messages);
+// Datagrams go straight to `responder`, whether or not the directory knows its daemon.
+absl::StatusOr<Target> FindTarget(const Client& client, const std::string& label,
+                                  const std::string& device, const Address& responder);
 absl::Status CheckSize(const Target& target, uint64_t size);
 
 // With `hold_both_ends` this process answers too; otherwise the target's engine does. A signal ends

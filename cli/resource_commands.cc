@@ -4,9 +4,10 @@
 
 #include "cli/arguments.h"
 #include "cli/commands.h"
-#include "cli/context.h"
+#include "cli/objects.h"
 #include "common/base/text.h"
 #include "rdmad/addresses.h"
+#include "rdmad/v1/work.grpc.pb.h"
 
 namespace rdmad::cli {
 namespace {
@@ -22,14 +23,25 @@ absl::Status Show(const Context& context, const Client& /*client*/, const Object
 }
 
 absl::Status Show(const Context& context, const Client& client, const v1::AddressVector& vector) {
-  v1::ListAddressesRequest request;
-  request.mutable_address_vector()->set_handle(vector.handle());
-  Listing entries = context.NewListing({"peer_id", "name", "gid", "qpn", "state", "problem"});
-  RDMAD_RETURN_IF_ERROR(
-      client.ForEachPage(&Resources::ListAddresses, request, [&](const auto& page) {
-        for (const v1::Entry& entry : page.entries()) entries.Add(Record(entry));
-      }));
+  RDMAD_ASSIGN_OR_RETURN(const Listing entries, ListEntries(context, client, vector.handle()));
   return context.Print(Record(vector).Add("entries", entries));
+}
+
+template <typename Queue, typename State>
+absl::Status ShowWithState(const Context& context, const Client& client, const Queue& queue,
+                           Client::Method<v1::Work::Stub, v1::ObjectRef, State> inspect) {
+  v1::ObjectRef reference;
+  reference.set_handle(queue.handle());
+  RDMAD_ASSIGN_OR_RETURN(const State state, client.Call(inspect, reference));
+  return context.Print(Record(queue).AddFields(state));
+}
+
+absl::Status Show(const Context& context, const Client& client, const v1::QueuePair& queue) {
+  return ShowWithState(context, client, queue, &v1::Work::Stub::InspectQueuePair);
+}
+
+absl::Status Show(const Context& context, const Client& client, const v1::CompletionQueue& queue) {
+  return ShowWithState(context, client, queue, &v1::Work::Stub::InspectCompletionQueue);
 }
 
 // Adds `create` and returns it, for the options of its kind. `fill` turns those into the request.
@@ -65,17 +77,6 @@ void AddList(Command kind, const Context& context,
       }
     }));
     return context.Print(std::string(objects->name()), listing);
-  });
-}
-
-void AddForOneObject(Command command, const Context& context,
-                     std::function<absl::Status(const Client&, const v1::ObjectRef&)> action) {
-  auto name = std::make_shared<std::string>();
-  command.Text("NAME", *name, "Its name, or handle=N").Required();
-  command.Run([&context, name, action = std::move(action)]() -> absl::Status {
-    RDMAD_ASSIGN_OR_RETURN(const v1::ObjectRef reference, ParseReference(*name));
-    RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
-    return action(client, reference);
   });
 }
 
@@ -163,6 +164,7 @@ void AddMemoryRegions(Command mr, const Context& context) {
   AddList(mr, context, &Resources::ListMemoryRegions,
           {"name", "handle", "protection_domain", "size", "owner"});
   AddShowAndDelete(mr, context, &Resources::GetMemoryRegion, &Resources::DeleteMemoryRegion);
+  AddRegionWork(mr, context);
 }
 
 void AddCompletionQueues(Command cq, const Context& context) {
@@ -187,6 +189,7 @@ void AddCompletionQueues(Command cq, const Context& context) {
   AddList(cq, context, &Resources::ListCompletionQueues,
           {"name", "handle", "device", "depth", "committed", "engine", "owner"});
   AddShowAndDelete(cq, context, &Resources::GetCompletionQueue, &Resources::DeleteCompletionQueue);
+  AddCompletionQueueWork(cq, context);
 }
 
 void AddQueuePairs(Command qp, const Context& context) {
@@ -214,13 +217,14 @@ void AddQueuePairs(Command qp, const Context& context) {
   const Command create = AddCreate(qp, context, &Resources::CreateQueuePair, fill);
   create.Text("--pd", arguments->pd, kPdHelp).Required();
   create.Text("--cq", arguments->cq, "The completion queue; it must hold both depths").Required();
-  create.Text("--av", arguments->av, "The address vector; without one it can only receive");
+  create.Text("--av", arguments->av, "The address vector; without one it sends only through --ah");
   create.Size("--send-depth", arguments->send_depth, kDepthHelp, kPositive);
   create.Size("--receive-depth,--recv-depth", arguments->receive_depth, kDepthHelp, kPositive);
   create.Number("--qkey", arguments->qkey, "Default: 0x11111111");
   AddList(qp, context, &Resources::ListQueuePairs,
           {"name", "handle", "gid", "qpn", "send_depth", "receive_depth", "owner", "failure"});
   AddShowAndDelete(qp, context, &Resources::GetQueuePair, &Resources::DeleteQueuePair);
+  AddQueuePairWork(qp, context);
 }
 
 struct HandleArguments {

@@ -80,7 +80,8 @@ Record& Record::Add(const std::string& key, double value) {
 }
 
 Record& Record::AddInteger(const std::string& key, const std::string& digits) {
-  const bool hex = key == "qpn" || key == "qkey" || key == "pkey";  // As other tools print them.
+  const bool hex =
+      key.ends_with("qpn") || key == "qkey" || key == "pkey";  // As other tools print them.
   return Put({key, digits, hex ? absl::StrCat("0x", absl::Hex(std::stoull(digits))) : digits});
 }
 

@@ -15,8 +15,8 @@ namespace rdmad::rings {
 enum class AttachKind : uint32_t {
   kHello = 1,            // Comes first. The reply's text is the session's token.
   kMemoryRegion = 2,     // A region. Descriptors: the memory.
-  kCompletionQueue = 3,  // A queue, once. Descriptors: the ring, then the wake-up socket.
-  kQueuePair = 4,        // A queue pair, once. Descriptors: the rings.
+  kCompletionQueue = 3,  // A queue. Descriptors: the ring, then the wake-up socket.
+  kQueuePair = 4,        // A queue pair. Descriptors: the rings.
 
   // The client core's requests.
   // An OpenRequest follows. An OpenReply and a serialized rdmad.v1.Endpoint follow the reply.

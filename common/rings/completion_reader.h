@@ -25,14 +25,17 @@ class CompletionReader {
     uint8_t empty;
   };
 
+  // Goes on from where the ring's last client stopped. Whatever handed us the ring orders the
+  // loads.
   CompletionReader(std::byte* memory, const CompletionShape& shape)
       : header_(shape.header(memory)),
         entries_(shape.entries(memory)),
         queue_(shape.id),
         depth_(shape.depth),
         credit_(std::max(depth_ / 4, 1U)),
-        head_(FirstIndex(depth_)),
-        reported_(head_) {}
+        head_(header_->read.load(std::memory_order_relaxed)),
+        reported_(Doorbell::Unpack(header_->doorbell.load(std::memory_order_relaxed)).index),
+        arm_bit_(Doorbell::Unpack(header_->doorbell.load(std::memory_order_relaxed)).extra) {}
 
   size_t Poll(std::span<Completion> completions) noexcept { return PollInto(completions); }
 
@@ -44,9 +47,10 @@ class CompletionReader {
       std::memcpy(static_cast<void*>(&completions[count]), &entries_[head_ & (depth_ - 1)],
                   kCompletionBodyBytes);
     }
+    if (count != 0) header_->read.store(head_, std::memory_order_relaxed);
     // An empty ring may be the engine waiting for the very slots that we have not reported.
     const uint32_t unreported = head_ - reported_;
-    if (unreported >= credit_ || (count == 0 && unreported != 0)) Ring();
+    if (unreported >= credit_ || (count == 0 && unreported != 0)) Report();
     return count;
   }
 
@@ -55,7 +59,7 @@ class CompletionReader {
   [[nodiscard]] bool Arm() noexcept {
     // If the engine is answering an earlier request right now, its wake-up serves this one too.
     arm_bit_ = (header_->answered.load(std::memory_order_relaxed) & 1) ^ 1;
-    Ring();
+    Report();
     // Pairs with the fence in CompletionWriter::Publish().
     std::atomic_thread_fence(std::memory_order_seq_cst);
     return !Ready();
@@ -84,14 +88,15 @@ class CompletionReader {
     return corrupt_ ? Failure::kBadOwnerBits : header_->failure.load();
   }
 
- private:
-  void Ring() noexcept {
+  // Gives the engine credit for all that has been read. Poll and Arm do so when it is due.
+  void Report() noexcept {
     reported_ = head_;
     // As a release, pairs with CompletionWriter::Reserve(). As seq_cst, with its TryPark().
     header_->doorbell.store(Doorbell{queue_, arm_bit_, head_}.Pack(), std::memory_order_seq_cst);
     wake_engine_ |= TakeParked(header_->parked);
   }
 
+ private:
   CompletionHeader* header_;
   Completion* entries_;
   uint32_t queue_;
@@ -99,7 +104,7 @@ class CompletionReader {
   uint32_t credit_;  // Less than a lap, since the engine waits for it and never overwrites.
   uint32_t head_;
   uint32_t reported_;
-  uint8_t arm_bit_ = 0;
+  uint8_t arm_bit_;
   bool wake_engine_ = false;
   bool corrupt_ = false;
 };

@@ -18,6 +18,17 @@ namespace rdmad::rings {
 // reported as read: every request reserves its slot before it is accepted.
 class CompletionWriter {
  public:
+  struct State {
+    uint32_t written = 0;
+    uint32_t read = 0;
+    uint64_t doorbell = 0;
+    uint8_t owner_bits = 0;  // Of the next entry.
+    uint32_t room = 0;
+    bool armed = false;
+    bool parked = false;
+    Failure failure = Failure::kNone;
+  };
+
   // Sets the ring up, so it must come before the client maps the memory.
   CompletionWriter(std::byte* memory, const CompletionShape& shape)
       : header_(shape.header(memory)),
@@ -30,11 +41,13 @@ class CompletionWriter {
         room_(depth_),
         word_(Doorbell{queue_, 0, tail_}.Pack()) {
     header_->doorbell.store(word_, std::memory_order_relaxed);
+    header_->read.store(tail_, std::memory_order_relaxed);
   }
 
   // Reserves up to `wanted` slots and returns how many.
   uint32_t Reserve(uint32_t wanted) noexcept {
-    // Pairs with CompletionReader::Ring(): the client has finished with the slots that it reports.
+    // Pairs with CompletionReader::Report(): the client has finished with the slots that it
+    // reports.
     if (room_ < wanted) Absorb(header_->doorbell.load(std::memory_order_acquire));
     const uint32_t granted = wanted < room_ ? wanted : room_;
     room_ -= granted;
@@ -102,13 +115,37 @@ class CompletionWriter {
 
   // For a queue that waits for slots. True: stop asking; the next credit will send a wake-up.
   bool TryPark() noexcept {
-    // Pairs with CompletionReader::Ring(); see TakeParked().
+    // Pairs with CompletionReader::Report(); see TakeParked().
     header_->parked.store(1, std::memory_order_seq_cst);
     Absorb(header_->doorbell.load(std::memory_order_seq_cst));
     return room_ == 0 && !corrupt_;
   }
 
   void Fail(Failure failure) noexcept { header_->failure.store(failure); }
+
+  State state() noexcept {
+    Absorb(header_->doorbell.load(std::memory_order_acquire));  // As in Reserve().
+    const uint32_t read = header_->read.load(std::memory_order_relaxed);
+    return {.written = tail_,
+            .read = read - consumed_ <= tail_ - consumed_ ? read : consumed_,
+            .doorbell = word_,
+            .owner_bits = OwnerBits(tail_, depth_),
+            .room = room_,
+            .armed = Doorbell::Unpack(word_).extra != answered_,
+            .parked = room_ == 0 && header_->parked.load(std::memory_order_relaxed) != 0,
+            .failure = header_->failure.load()};
+  }
+
+  // For a new client, while there is none.
+  void Resume() noexcept { header_->read.store(state().read, std::memory_order_relaxed); }
+
+  // Calls `visit` with a copy of each entry from `index` on that is still there. They are
+  // untrusted.
+  template <typename Visit>
+  void ForEachSince(uint32_t index, Visit&& visit) const {
+    for (index = tail_ - std::min(tail_ - index, depth_); index != tail_; ++index)
+      visit(Completion(entries_[index & (depth_ - 1)]));
+  }
 
   uint32_t room() const noexcept { return room_; }
   bool corrupt() const noexcept { return corrupt_; }

@@ -7,7 +7,7 @@
 namespace rdmad::rings {
 
 // Rises with every change to the layout or meaning of shared memory or of attach.h.
-inline constexpr uint32_t kVersion = 2;
+inline constexpr uint32_t kVersion = 3;
 
 enum class Opcode : uint8_t {
   kSend = 1,

@@ -25,10 +25,15 @@ struct QueuePairHeader {
   alignas(kApart) std::atomic<uint64_t> receive_doorbell;
   alignas(kApart) std::atomic<uint32_t> parked;  // The engine has stopped polling the doorbells.
   std::atomic<Failure> failure;
+  // For a client that takes the rings up: each one's slots before this index are free.
+  std::atomic<uint32_t> sends_retired;
+  std::atomic<uint32_t> receives_retired;
 };
 
 struct CompletionHeader {
   alignas(kApart) std::atomic<uint64_t> doorbell;
+  // How far the client has read, for the next client. The engine does not poll this line.
+  alignas(kApart / 2) std::atomic<uint32_t> read;
   alignas(kApart) std::atomic<uint32_t> parked;  // The engine waits for credit and is not polling.
   // The arm bit that was last answered. The ring is armed while the doorbell's differs from it.
   std::atomic<uint32_t> answered;
@@ -84,6 +89,11 @@ struct QueuePairShape {
     return reinterpret_cast<ReceiveEntry*>(sends(memory) + send_depth);
   }
 
+  template <typename Entry>
+  static std::atomic<uint32_t>& retired(std::byte* memory) {
+    QueuePairHeader& own = *header(memory);
+    return std::is_same_v<Entry, ReceiveEntry> ? own.receives_retired : own.sends_retired;
+  }
   template <typename Entry>
   auto ring(std::byte* memory) const {
     if constexpr (std::is_same_v<Entry, ReceiveEntry>) {

@@ -21,6 +21,7 @@ class WorkReader {
     head_ = tail_ = FirstIndex(depth_);
     word_ = Doorbell{queue_, 0, tail_}.Pack();
     doorbell_->store(word_, std::memory_order_relaxed);
+    shape.retired<Entry>(memory).store(head_, std::memory_order_relaxed);
   }
 
   // Reads the doorbell. False means that the client corrupted it.
@@ -48,6 +49,8 @@ class WorkReader {
 
   uint32_t pending() const noexcept { return tail_ - head_; }
   uint32_t depth() const noexcept { return depth_; }
+  uint32_t head() const noexcept { return head_; }
+  uint64_t doorbell() const noexcept { return doorbell_->load(std::memory_order_relaxed); }
 
   // Starts to fetch the next entries, whose lines the client probably still holds.
   void Prefetch(uint32_t count) const noexcept {

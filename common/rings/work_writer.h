@@ -15,10 +15,13 @@ namespace rdmad::rings {
 template <typename Entry>
 class WorkWriter {
  public:
+  // Goes on from where the ring's last client stopped.
   WorkWriter(std::byte* memory, const QueuePairShape& shape)
       : parked_(&shape.header(memory)->parked), queue_(shape.id) {
     std::tie(doorbell_, entries_, depth_) = shape.ring<Entry>(memory);
-    tail_ = rung_ = retired_ = FirstIndex(depth_);
+    // Relaxed: whatever handed us the ring has ordered these.
+    tail_ = rung_ = Doorbell::Unpack(doorbell_->load(std::memory_order_relaxed)).index;
+    retired_ = shape.retired<Entry>(memory).load(std::memory_order_relaxed);
   }
 
   uint32_t depth() const noexcept { return depth_; }

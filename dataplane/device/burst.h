@@ -101,6 +101,9 @@ class QueuePair {
     return absl::UnimplementedError("this is not an RC queue pair");
   }
 
+  // UD only. The engine is about to ask for a Reset, perhaps of one that has not halted by itself.
+  virtual void EnterError() noexcept {}
+
   // UD only. A worker thread, once the queue pair has halted; the engine posts nothing meanwhile,
   // but goes on polling. Discards all posted work, with or without completions, and makes the queue
   // pair ready again, under a new number if it had to be made anew. Then Stop and Start it. After

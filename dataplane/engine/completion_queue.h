@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -17,11 +18,21 @@ class CompletionQueue {
   CompletionQueue& operator=(const CompletionQueue&) = delete;
   ~CompletionQueue();
 
+  const CompletionQueueSpec& spec() const noexcept { return spec_; }
   Port& port() noexcept { return port_; }
   rings::CompletionWriter& ring() noexcept { return ring_; }
   std::vector<QueuePair*>& queue_pairs() noexcept { return queue_pairs_; }
   int wake_socket() const noexcept { return spec_.wake_socket; }
+  void set_wake_socket(int socket) noexcept { spec_.wake_socket = socket; }
   IdleTimer& idle() noexcept { return idle_; }
+  // Of all its queue pairs.
+  std::optional<rings::Completion>& last_error() noexcept { return last_error_; }
+
+  // For a new client. The last may have gone between a doorbell and its wake-up.
+  void Resume() noexcept {
+    ring_.Resume();
+    OnClientWakeup();
+  }
 
   // Reserves up to `wanted` completion slots, and counts a stall when there are none.
   uint32_t Reserve(uint32_t wanted) noexcept;
@@ -71,6 +82,7 @@ class CompletionQueue {
   bool polled_ = false;
   bool stalled_ = false;
   bool device_broken_ = false;
+  std::optional<rings::Completion> last_error_;
 };
 
 }  // namespace rdmad::engine

@@ -61,10 +61,23 @@ bool DatagramQueuePair::TryParkRings() noexcept {
 
 void DatagramQueuePair::Halt(bool afresh) noexcept {
   reset_again_ |= afresh && resetting_;
-  if (!ready()) return;
+  if (BeginReset()) context_.events->QueueHalted(spec().handle);
+}
+
+bool DatagramQueuePair::BeginReset() noexcept {
+  if (!ready()) return false;
   resetting_ = true;
+  spec().device->EnterError();
   context_.counters.Add(Counter::kQueueResets);
-  context_.events->QueueHalted(spec().handle);
+  return true;
+}
+
+std::pair<WorkRingState, WorkRingState> DatagramQueuePair::ring_states() noexcept {
+  const auto of = [](auto& queue) {
+    const auto& ring = queue.ring();
+    return WorkRingState{ring.doorbell(), ring.head(), ring.head() - queue.accepted()};
+  };
+  return {of(sends_), of(receives_)};
 }
 
 void DatagramQueuePair::FinishReset() noexcept {

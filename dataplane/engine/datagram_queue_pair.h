@@ -29,9 +29,16 @@ class DatagramQueuePair final : public QueuePair {
   // The device has stopped the queue pair. Asks for a reset, and starts nothing until it is done.
   // With `afresh`, one that has started already does not count.
   void Halt(bool afresh = false) noexcept;
+  // As Halt, for a caller that resets the device itself. False if it is not ready.
+  bool BeginReset() noexcept;
   void FinishReset() noexcept;
+  // Whether it has yet to take some requests that are posted.
+  bool waits_in_rings() noexcept {
+    return sends_.ring().pending() + receives_.ring().pending() != 0;
+  }
 
  private:
+  std::pair<WorkRingState, WorkRingState> ring_states() noexcept override;
   bool TryParkRings() noexcept override;
   void ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const override;
   std::vector<std::shared_ptr<const void>> Abandon() override;

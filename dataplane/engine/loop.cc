@@ -268,6 +268,11 @@ void Loop::RemoveCompletionQueue(uint64_t handle) {
   completion_queues_.erase(handle);
 }
 
+void Loop::ReplaceWakeSocket(uint64_t queue, int socket) {
+  alarm_.poller.Remove(completion_queue(queue).wake_socket());
+  completion_queue(queue).set_wake_socket(socket);
+}
+
 PeerTable& Loop::vector(uint64_t handle) {
   std::unique_ptr<PeerTable>& table = vectors_[handle];
   if (table == nullptr) table = std::make_unique<PeerTable>();

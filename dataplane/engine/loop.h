@@ -55,6 +55,9 @@ class Loop {
   // The poller must watch its wake-up socket, under its handle.
   void AddCompletionQueue(CompletionQueueSpec spec);
   void RemoveCompletionQueue(uint64_t handle);
+  CompletionQueue& completion_queue(uint64_t handle) { return *completion_queues_.at(handle); }
+  // The poller must watch the new one too.
+  void ReplaceWakeSocket(uint64_t queue, int socket);
 
   // A vector's table is made by the first call that names it.
   PeerTable& vector(uint64_t handle);

@@ -256,9 +256,21 @@ bool MessageQueuePair::SendUnwritten(const rings::SendEntry& entry) noexcept {
 
 void MessageQueuePair::RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept {
   context_.counters.Add(Counter::kRequestsRefused);
-  Push(rings::Opcode::kReceive, user_data, [&](rings::Completion& completion) {
-    completion.status = device::kLocalProtectionError;
-    completion.cause = cause;
+  PushFailure({.user_data = user_data,
+               .opcode = rings::Opcode::kReceive,
+               .status = device::kLocalProtectionError,
+               .cause = cause});
+}
+
+void MessageQueuePair::PushFailure(const rings::Completion& failed) noexcept {
+  NoteError(failed);
+  Push(failed.opcode, failed.user_data, [&](rings::Completion& completion) {
+    completion.peer = failed.peer;
+    completion.length = failed.length;
+    completion.detail = failed.detail;
+    completion.status = failed.status;
+    completion.cause = failed.cause;
+    completion.flags = failed.flags;
   });
 }
 
@@ -294,43 +306,48 @@ void MessageQueuePair::RetireQuietly() noexcept {
 void MessageQueuePair::RefuseSend(const transport::Message& message, uint8_t status,
                                   rings::Cause cause, uint32_t detail) noexcept {
   context_.counters.Add(Counter::kRequestsRefused);
-  Push(rings::Opcode::kSend, message.user_data, [&](rings::Completion& completion) {
-    completion.peer = message.peer;
-    completion.length = message.length;
-    completion.status = status;
-    completion.cause = cause;
-    completion.detail = detail;
-  });
+  PushFailure({.user_data = message.user_data,
+               .peer = message.peer,
+               .length = message.length,
+               .detail = detail,
+               .status = status,
+               .cause = cause});
 }
 
 void MessageQueuePair::OnSent(const transport::Message& message,
                               const transport::Verdict& verdict) {
-  if (verdict.result != transport::Result::kOk) [[unlikely]] {
-    context_.counters.Add(Counter::kRequestsFailed);
-    return ReportSend(message, verdict);
-  }
+  if (verdict.result != transport::Result::kOk) [[unlikely]]
+    return FailSend(message, verdict);
   const uint32_t length = message.length;
   context_.counters.Add(Counter::kMessagesSent);
   context_.counters.Add(Counter::kBytesSent, length);
   ++traffic().sent;
   traffic().bytes_sent += length;
   if (message.quiet) return RetireQuietly();
-  ReportSend(message, verdict);
+  ReportSend(message);
 }
 
-[[gnu::noinline]] void MessageQueuePair::ReportSend(const transport::Message& message,
-                                                    const transport::Verdict& verdict) noexcept {
-  if (verdict.result != transport::Result::kOk && verdict.result != transport::Result::kRefused &&
-      verdict.result != transport::Result::kCancelled) {
-    OnPeerLost(message.peer, verdict.result);
-  }
+[[gnu::noinline]] void MessageQueuePair::ReportSend(const transport::Message& message) noexcept {
   Push(rings::Opcode::kSend, message.user_data, [&](rings::Completion& completion) {
     completion.peer = message.peer;
     completion.length = message.length;
-    completion.detail = verdict.detail;
-    completion.flags = verdict.maybe_delivered ? rings::kMaybeDelivered : 0;
-    SetFailure(completion, verdict.result);
   });
+}
+
+[[gnu::noinline]] void MessageQueuePair::FailSend(const transport::Message& message,
+                                                  const transport::Verdict& verdict) noexcept {
+  context_.counters.Add(Counter::kRequestsFailed);
+  if (verdict.result != transport::Result::kRefused &&
+      verdict.result != transport::Result::kCancelled) {
+    OnPeerLost(message.peer, verdict.result);
+  }
+  rings::Completion failed{.user_data = message.user_data,
+                           .peer = message.peer,
+                           .length = message.length,
+                           .detail = verdict.detail,
+                           .flags = verdict.maybe_delivered ? rings::kMaybeDelivered : uint8_t{0}};
+  SetFailure(failed, verdict.result);
+  PushFailure(failed);
 }
 
 void MessageQueuePair::OnPeerLost(uint64_t id, transport::Result result) noexcept {

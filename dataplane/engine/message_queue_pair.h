@@ -34,6 +34,10 @@ class MessageQueuePair final : public QueuePair, private transport::Client {
     uint32_t outstanding() const { return accepted - retired; }
   };
 
+  std::pair<WorkRingState, WorkRingState> ring_states() noexcept override {
+    return {{send_ring_.doorbell(), sends_.accepted, sends_.retired},
+            {receive_ring_.doorbell(), receives_.accepted, receives_.retired}};
+  }
   bool TryParkRings() noexcept override;
   bool OnFailed() noexcept override;
   void ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const override;
@@ -62,10 +66,13 @@ class MessageQueuePair final : public QueuePair, private transport::Client {
   uint32_t FlushBacklog() noexcept;
   void PushDeliveries(const rings::Completion& model,
                       std::span<const transport::Delivery> deliveries) noexcept;
+  // Completes a request that has failed.
+  void PushFailure(const rings::Completion& failed) noexcept;
   void RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept;
   // They are all for one peer.
   void Send(std::span<const transport::Message> messages, bool unwritten = false) noexcept;
-  void ReportSend(const transport::Message& message, const transport::Verdict& verdict) noexcept;
+  void ReportSend(const transport::Message& message) noexcept;
+  void FailSend(const transport::Message& message, const transport::Verdict& verdict) noexcept;
   rings::Completion ReceiveFrom(const transport::Remote& sender) noexcept;
   void RefuseSend(const transport::Message& message, uint8_t status, rings::Cause cause,
                   uint32_t detail = 0) noexcept;

@@ -37,6 +37,7 @@ void PeerTable::Add(const PeerSpec& spec) {
         .protocol = address.protocol,
         .name = spec.name};
   }
+  if (spec.hidden) return;
   if (address.qkey == kTransportQkey) {
     by_incarnation_[address.incarnation] = spec.id;
     if (!spec.hosts.empty()) hosts_[address.incarnation] = spec.hosts;

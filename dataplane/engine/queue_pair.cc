@@ -18,6 +18,37 @@ QueuePair::QueuePair(Context& context, CompletionQueue& completions, PeerTable& 
   Activate();
 }
 
+QueuePairState QueuePair::state() noexcept {
+  const auto [sends, receives] = ring_states();
+  return {sends, receives, !active_, last_error_};
+}
+
+[[gnu::noinline]] void QueuePair::NoteError(rings::Completion failed) noexcept {
+  failed.queue = spec_.shape.id;
+  completions_.last_error() = last_error_ = failed;
+}
+
+void QueuePair::ShowRetired() noexcept {
+  const auto [sends, receives] = ring_states();
+  header_.sends_retired.store(sends.retired, std::memory_order_relaxed);
+  header_.receives_retired.store(receives.retired, std::memory_order_relaxed);
+}
+
+void QueuePair::Resume() noexcept {
+  auto [sends, receives] = ring_states();
+  rings::CompletionWriter& ring = completions_.ring();
+  // Each completion sets the client's count, which must never go back.
+  ring.ForEachSince(
+      ring.state().read, [&, &sends = sends, &receives = receives](const auto& entry) {
+        uint32_t& retired = (entry.opcode == rings::Opcode::kReceive ? receives : sends).retired;
+        if (entry.queue == spec_.shape.id && static_cast<int32_t>(entry.retired - retired) <= 0)
+          retired = entry.retired - 1;
+      });
+  header_.sends_retired.store(sends.retired, std::memory_order_relaxed);
+  header_.receives_retired.store(receives.retired, std::memory_order_relaxed);
+  Activate();
+}
+
 void QueuePair::Unpark() noexcept {
   active_ = true;
   header_.parked.store(0, std::memory_order_relaxed);  // Seen late, it costs a spare wake-up.

@@ -7,6 +7,7 @@
 #include "dataplane/engine/completion_queue.h"
 #include "dataplane/engine/context.h"
 #include "dataplane/engine/peer_table.h"
+#include "dataplane/engine/ring_state.h"
 
 namespace rdmad::engine {
 
@@ -28,6 +29,14 @@ class QueuePair {
 
   Traffic& traffic() noexcept { return traffic_; }
   virtual Load load() noexcept = 0;
+  QueuePairState state() noexcept;
+
+  // Keeps it for `state`, since its completion will soon be gone.
+  void NoteError(rings::Completion failed) noexcept;
+  // Tells the next WorkWriter which slots are free. It is enough for one that reads no completion.
+  void ShowRetired() noexcept;
+  // For a new client, which will also read the completions that the last has left.
+  void Resume() noexcept;
 
   // One turn. Returns how many requests it moved; 0 means that nothing can move now.
   virtual size_t Service() noexcept = 0;
@@ -89,6 +98,7 @@ class QueuePair {
     return false;
   }
 
+  virtual std::pair<WorkRingState, WorkRingState> ring_states() noexcept = 0;
   // True if nothing can move and the rings are parked.
   virtual bool TryParkRings() noexcept = 0;
   // False if a device may still touch the client's memory.
@@ -115,6 +125,7 @@ class QueuePair {
   IdleTimer idle_;
   Traffic traffic_;
   uint64_t described_sender_ = rings::kNoPeer;
+  std::optional<rings::Completion> last_error_;
 };
 
 }  // namespace rdmad::engine

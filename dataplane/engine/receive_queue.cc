@@ -233,6 +233,8 @@ ReceiveQueue::Receive ReceiveQueue::Pop() noexcept {
     completion.cause = cause;
     completion.detail = detail;
   });
+  owner_.NoteError(
+      {.detail = detail, .opcode = rings::Opcode::kReceive, .status = status, .cause = cause});
 }
 
 }  // namespace rdmad::engine

@@ -322,6 +322,11 @@ void SendQueue::Finish(Send& send, uint8_t status, Cause cause, uint32_t detail)
   send.cause = cause;
   send.detail = detail;
   context_.counters.Add(CounterOf(cause));
+  owner_.NoteError({.peer = send.peer,
+                    .length = send.length,
+                    .detail = detail,
+                    .status = status,
+                    .cause = cause});
 }
 
 SendQueue::Send& SendQueue::PopFromDevice(uint32_t count) noexcept {

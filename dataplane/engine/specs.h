@@ -65,7 +65,7 @@ struct QueuePairSpec {
   uint64_t handle = 0;
   uint64_t domain = 0;
   uint64_t completion_queue = 0;
-  uint64_t vector = 0;  // 0: it can only receive.
+  uint64_t vector = 0;  // The id of its PeerTable.
   std::shared_ptr<std::byte> rings;
   rings::QueuePairShape shape;
   Address address;
@@ -124,6 +124,7 @@ struct PeerSpec {
   bool moved = false;  // The id is known already, with other addresses.
   std::string name;
   std::vector<transport::Host> hosts;  // As in transport::Client::HostsOf.
+  bool hidden = false;                 // It can be sent to, but is never named as a sender.
 };
 
 // How to reach a peer.

@@ -51,8 +51,9 @@ Error ExplainCause(const rings::Completion& completion, bool of_messages, const 
       break;
     case Cause::kFlushed:
       return {RDMAD_FLUSHED,
-              "the request was flushed when the queue was reset after a device error; post it "
-              "again, and check the link with `rdmactl devices` if this goes on"};
+              "the request was flushed when the queue was reset, after a device error or by "
+              "`rdmactl qp flush`; post it again, and check the link with `rdmactl devices` if "
+              "this goes on"};
     case Cause::kUnknownPeer:
       return {RDMAD_UNKNOWN_PEER,
               who + " is not in the address vector, so it has left or restarted; look it up again"};

@@ -55,9 +55,10 @@ absl::StatusOr<BenchmarkOutcome> Benchmarks::Generate(const ProbeTarget& target,
                                                       std::optional<bool> use_messages,
                                                       probe::Plan plan,
                                                       const std::function<bool()>& cancelled) {
-  const std::string node = Quote(target.node);
+  const std::string node = Quote(target.address ? ToString(*target.address) : target.node);
   RDMAD_ASSIGN_OR_RETURN(const auto member,
-                         directory_.Resolve(directory::kNodesGroup, target.node));
+                         target.address ? directory::Member{.address = *target.address}
+                                        : directory_.Resolve(directory::kNodesGroup, target.node));
   RDMAD_ASSIGN_OR_RETURN(const auto path, SelectPathTo(resources_, target.device, member));
   const bool messages =
       use_messages.value_or(!path.device.can_answer_datagrams() || IsRcOnly(path.peer.qpn));

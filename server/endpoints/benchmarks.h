@@ -13,7 +13,8 @@ namespace rdmad::endpoints {
 
 struct ProbeTarget {
   std::string node;
-  std::string device;  // Ours; empty for the one that pairs best.
+  std::string device;              // Ours; empty for the one that pairs best.
+  std::optional<Address> address;  // Of a responder for datagrams, in place of `node`.
 };
 
 struct BenchmarkOutcome {

@@ -18,7 +18,8 @@ class Owners {
   const resources::Sessions& sessions() const { return sessions_; }
 
   // `client` describes it to an operator, as in "uid 1000, pid 42". Without `who` it has no quotas.
-  absl::StatusOr<resources::Session> Open(const std::string& client, const access::Principal* who);
+  absl::StatusOr<resources::Session> Open(const std::string& client, const access::Principal* who,
+                                          pid_t pid = 0);
 
   // Deletes its objects and has its members leave, which may wait for the directory.
   void Close(const resources::Session& session);

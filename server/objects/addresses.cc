@@ -19,6 +19,8 @@ std::string Describe(const EntryKey& key) {
   return absl::StrCat("with peer id ", sender != nullptr ? sender->id : std::get<uint64_t>(key));
 }
 
+}  // namespace
+
 absl::StatusOr<EntryInfo> FindEntry(Vector& vector, const EntryKey& key) {
   Entries& entries = vector.table->entries;
   if (const Entry* entry = entries.Find(key); entry != nullptr && vector.Has(*entry))
@@ -31,7 +33,15 @@ absl::StatusOr<EntryInfo> FindEntry(Vector& vector, const EntryKey& key) {
                                           "` lists its entries"));
 }
 
-}  // namespace
+void ForgetHandlePeers(Router& router, QueuePair& queue, std::optional<uint64_t> handle) {
+  auto& peers = queue.handle_peers;
+  auto next = peers.lower_bound({handle.value_or(0), 0, 0});
+  while (next != peers.end() && (!handle || std::get<0>(next->first) == *handle)) {
+    router.Erase(*queue.table, *queue.table->entries.Find(next->second));
+    next = peers.erase(next);
+  }
+  router.Publish(*queue.table);
+}
 
 absl::StatusOr<AddressHandleInfo> Addresses::CreateAddressHandle(const Caller& caller,
                                                                  const std::string& name,
@@ -73,7 +83,15 @@ absl::StatusOr<AddressHandleInfo> Addresses::CreateAddressHandle(const Caller& c
     handle->info.options = options;
     RDMAD_ASSIGN_OR_RETURN(AddressHandle * added,
                            table_.Add(caller.owner, name, std::move(handle)));
-    added->release = [this, added] { router_.cache().Unpin(*added->cached); };
+    added->release = [this, added, parent] {
+      if (added->sent_through) {
+        for (const auto& [id, user] : parent->users) {
+          if (auto* queue = table_.At<QueuePair>(id))
+            ForgetHandlePeers(router_, *queue, added->info.handle);
+        }
+      }
+      router_.cache().Unpin(*added->cached);
+    };
     return added->info;
   };
   return threads_.Call([&] {
@@ -93,14 +111,9 @@ absl::StatusOr<VectorInfo> Addresses::CreateVector(const Caller& caller, const s
     const Port& port = *vector->domain->port;
     RDMAD_RETURN_IF_ERROR(ValidateRouteOptions(options, port.state.gids.link_layer));
     if (options.gid_index) RDMAD_RETURN_IF_ERROR(port.FindGid(*options.gid_index).status());
-    access::Charge charge = table_.NewCharge(caller.owner);
-    AddressTable& contents = *(vector->table = router_.NewTable());
-    contents.group = group;
-    contents.owner = charge.identity().owner;
-    contents.domain = vector->domain->device;
-    contents.ports = {&port};
-    contents.options = options;
-    contents.entries.SetCharge(std::move(charge));
+    vector->table = router_.NewTable(vector->domain->device, port, table_.NewCharge(caller.owner));
+    vector->table->group = group;
+    vector->table->options = options;
     vector->parts = {vector->domain};
     vector->info.options = options;
     vector->info.domain = vector->domain->info.name;

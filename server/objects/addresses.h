@@ -8,6 +8,11 @@ namespace rdmad::resources {
 
 using EntryResults = absl::StatusOr<std::vector<absl::StatusOr<EntryInfo>>>;
 
+// These two are for the control thread.
+absl::StatusOr<EntryInfo> FindEntry(Vector& vector, const EntryKey& key);
+// Removes the queue pair's hidden entries for that address handle, or for all.
+void ForgetHandlePeers(Router& router, QueuePair& queue, std::optional<uint64_t> handle);
+
 // Address handles, and address vectors with their entries. Safe from any thread that may block.
 class Addresses {
  public:

@@ -32,7 +32,6 @@ uint64_t DescriptorsOf(Kind kind) {
 }
 
 std::string HowToList(Kind kind) {
-  if (kind == Kind::kEndpoint) return "use the handle that OpenEndpoint gave, in the same session";
   return absl::StrCat("`rdmactl ", NamesOf(kind).command, " list` shows those that exist");
 }
 
@@ -45,11 +44,21 @@ std::string Describe(Object& object) {
 }
 
 absl::Status ObjectTable::AddOwner(OwnerId owner, const std::string& name,
-                                   std::shared_ptr<access::Account> account) {
+                                   std::shared_ptr<access::Account> account, Program program) {
   access::Charge charge(std::move(account));
   RDMAD_RETURN_IF_ERROR(charge.Add(access::Quota::kSessions));
-  owners_.emplace(owner, Owner{name, std::move(charge)});
+  owners_.emplace(owner, Owner{name, std::move(charge), std::move(program)});
   return absl::OkStatus();
+}
+
+std::string ObjectTable::NameOf(OwnerId owner) const {
+  const auto found = owners_.find(owner);
+  return found != owners_.end() ? found->second.name : "";
+}
+
+Program ObjectTable::ProgramOf(OwnerId owner) const {
+  const auto found = owners_.find(owner);
+  return found != owners_.end() ? found->second.program : Program();
 }
 
 access::Charge ObjectTable::NewCharge(OwnerId owner) const {

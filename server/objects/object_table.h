@@ -23,8 +23,11 @@ class ObjectTable {
   explicit ObjectTable(const runtime::Threads& threads) : threads_(threads) {}
 
   absl::Status AddOwner(OwnerId owner, const std::string& name,
-                        std::shared_ptr<access::Account> account);
+                        std::shared_ptr<access::Account> account, Program program);
   void RemoveOwner(OwnerId owner) { owners_.erase(owner); }
+  // These two are empty if it has gone.
+  std::string NameOf(OwnerId owner) const;
+  Program ProgramOf(OwnerId owner) const;
   // An empty one, on the owner's account.
   access::Charge NewCharge(OwnerId owner) const;
 
@@ -82,6 +85,7 @@ class ObjectTable {
   struct Owner {
     std::string name;
     access::Charge charge;
+    Program program;
   };
 
   static constexpr OwnerId kAnyOwner = 0;

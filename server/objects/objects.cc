@@ -1,10 +1,7 @@
 #include "server/objects/objects.h"
 
-#include <fcntl.h>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "common/os/errors.h"
 
 namespace rdmad::resources {
 
@@ -39,8 +36,9 @@ void RenamePart(Object& user, Kind part, const std::string& name) {
 }  // namespace
 
 absl::Status Objects::AddOwner(OwnerId owner, const std::string& description,
-                               std::shared_ptr<access::Account> account) {
-  return threads_.Call([&] { return table_.AddOwner(owner, description, std::move(account)); });
+                               std::shared_ptr<access::Account> account, Program program) {
+  return threads_.Call(
+      [&] { return table_.AddOwner(owner, description, std::move(account), std::move(program)); });
 }
 
 void Objects::RemoveOwner(OwnerId owner) {
@@ -162,32 +160,7 @@ absl::StatusOr<Attachment> Objects::Attach(const Caller& caller, Kind kind, uint
     absl::StatusOr<Object*> found = table_.Find({caller.owner}, kind, {handle});
     if (!found.ok() && caller.admin) found = table_.Find({kOperator}, kind, {handle});
     RDMAD_ASSIGN_OR_RETURN(Object * object, found);
-
-    Attachment attachment;
-    if (kind == Kind::kMemoryRegion) {
-      attachment.memory = static_cast<Region*>(object)->memory;
-      attachment.file = os::Descriptor(fcntl(attachment.memory->file.get(), F_DUPFD_CLOEXEC, 0));
-      if (!attachment.file.valid()) return os::LastError("cannot pass the region's descriptor");
-      return attachment;
-    }
-    if (kind == Kind::kCompletionQueue) {
-      auto& queue = static_cast<CompletionQueue&>(*object);
-      attachment = {.memory = queue.ring,
-                    .wake_socket = std::move(queue.client_socket),
-                    .queue_id = queue.info.shape.id,
-                    .depth = queue.info.shape.depth};
-    } else {
-      const auto& queue = static_cast<QueuePair&>(*object);
-      attachment = {.memory = queue.rings,
-                    .queue_id = queue.info.shape.id,
-                    .depth = queue.info.shape.send_depth,
-                    .receive_depth = queue.info.shape.receive_depth};
-    }
-    // A ring's cursors live in its client, so a second one could not carry on.
-    attachment.file = std::move(attachment.memory->file);
-    if (attachment.file.valid()) return attachment;
-    return absl::FailedPreconditionError(absl::StrCat(
-        Describe(*object), " has been attached before; delete it and create it again"));
+    return attachments_.Attach(caller.owner, *object);
   });
 }
 

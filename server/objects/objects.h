@@ -3,30 +3,21 @@
 #include <set>
 #include <span>
 
-#include "server/objects/object_table.h"
+#include "server/objects/attachments.h"
 
 namespace rdmad::resources {
-
-// What a client needs to map an object.
-struct Attachment {
-  std::shared_ptr<os::SharedMemory> memory;
-  os::Descriptor file;
-  os::Descriptor wake_socket;  // A completion queue's.
-  uint32_t queue_id = 0;
-  uint32_t depth = 0;
-  uint32_t receive_depth = 0;
-};
 
 // What is the same for every kind of object: its owner, looking at it, handing it to a client, and
 // deleting it. Safe from any thread that may block.
 class Objects {
  public:
-  Objects(runtime::Threads& threads, ObjectTable& table) : threads_(threads), table_(table) {}
+  Objects(runtime::Threads& threads, ObjectTable& table, Attachments& attachments)
+      : threads_(threads), table_(table), attachments_(attachments) {}
 
   // Owners with one `account` share its quotas; with none, there are none. Removing one deletes its
   // objects.
   absl::Status AddOwner(OwnerId owner, const std::string& description,
-                        std::shared_ptr<access::Account> account = nullptr);
+                        std::shared_ptr<access::Account> account = nullptr, Program program = {});
   void RemoveOwner(OwnerId owner);
 
   template <typename T>
@@ -56,7 +47,7 @@ class Objects {
   absl::Status Retire(std::span<const Retirement> retirements);
   absl::Status CanRetire(std::span<const Retirement> retirements);
 
-  // A queue's rings can be taken once. An admin may also take the operator's objects.
+  // A queue's rings have one client at a time. An admin may also take the operator's objects.
   absl::StatusOr<Attachment> Attach(const Caller& caller, Kind kind, uint64_t handle);
 
  private:
@@ -73,6 +64,7 @@ class Objects {
 
   runtime::Threads& threads_;
   ObjectTable& table_;
+  Attachments& attachments_;
 };
 
 }  // namespace rdmad::resources

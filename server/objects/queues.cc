@@ -9,6 +9,7 @@
 #include "common/os/unix_socket.h"
 #include "common/os/wakeups.h"
 #include "dataplane/device/queue_limits.h"
+#include "server/objects/addresses.h"
 
 namespace rdmad::resources {
 
@@ -32,7 +33,7 @@ class EmptyQueue final : public device::CompletionQueue {
 
 Router::QueuePairSite SiteOf(const QueuePair& queue) {
   return {queue.info.handle, queue.completions->port, queue.completions->info.engine,
-          &queue.info.address, queue.vector != nullptr ? queue.vector->table.get() : nullptr};
+          &queue.info.address, queue.table.get()};
 }
 
 }  // namespace
@@ -51,6 +52,12 @@ absl::StatusOr<uint32_t> RingDepth(const std::string& what, uint32_t requested, 
   if (requested <= limit) return std::bit_ceil(requested);
   return absl::InvalidArgumentError(absl::StrCat(what, " ", requested, " is above the limit of ",
                                                  limit, " on this device; choose a smaller one"));
+}
+
+absl::Status CheckWorking(QueuePair& queue) {
+  if (queue.in_engine) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(Describe(queue), " has stopped: ", rings::Describe(queue.info.failure)));
 }
 
 size_t Queues::ChooseEngine(const CompletionQueueRequest& request, const Port& port) {
@@ -110,6 +117,7 @@ absl::StatusOr<CompletionQueueInfo> Queues::CreateCompletionQueue(
       loop.AddCompletionQueue(spec);
     });
     added->release = [this, added, &engine] {
+      added->WakeWaiters();
       --queues_by_engine_[added->info.engine];
       engine.Post([this, cookie = added->cookie, socket = added->engine_socket,
                    ring = added->ring](engine::Loop& loop) mutable {
@@ -244,27 +252,32 @@ absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
     info.shape = shape;
     info.shape.id = engine::SlotOf(info.handle);
     plan.completions->info.committed += shape.send_depth + shape.receive_depth;
+    plan.completions->managed |= request.managed;
+    added->table = plan.vector != nullptr
+                       ? plan.vector->table
+                       : router_.NewTable(plan.domain->device, *plan.domain->port,
+                                          table_.NewCharge(caller.owner));
 
     added->release = [this, added] {
       LeaveEngine(*added);
+      ForgetHandlePeers(router_, *added, std::nullopt);
       const rings::QueuePairShape& own = added->info.shape;
       added->completions->info.committed -= own.send_depth + own.receive_depth;
     };
     const Router::QueuePairSite site = SiteOf(*added);
     router_.AddQueuePair(site);
-    const engine::QueuePairSpec spec{
-        .handle = info.handle,
-        .domain = plan.domain->info.handle,
-        .completion_queue = plan.completions->cookie,
-        .vector = site.table != nullptr ? site.table->id : 0,
-        .rings = BytesOf(added->rings),
-        .shape = info.shape,
-        .address = info.address,
-        .device = added->device,
-        .message_port = message_port,
-        .confirms = request.confirm_receives,
-        .owner = added->charge.identity().number,
-        .group = site.table != nullptr ? site.table->group_tags : transport::GroupTags()};
+    const engine::QueuePairSpec spec{.handle = info.handle,
+                                     .domain = plan.domain->info.handle,
+                                     .completion_queue = plan.completions->cookie,
+                                     .vector = site.table->id,
+                                     .rings = BytesOf(added->rings),
+                                     .shape = info.shape,
+                                     .address = info.address,
+                                     .device = added->device,
+                                     .message_port = message_port,
+                                     .confirms = request.confirm_receives,
+                                     .owner = added->charge.identity().number,
+                                     .group = site.table->group_tags};
     threads_.engines[site.engine].Post([spec](engine::Loop& loop) { loop.AddQueuePair(spec); });
     // A confirm reaches its sender only through the engine.
     if (request.managed && request.messages)
@@ -328,14 +341,17 @@ void Queues::QueueHalted(uint64_t handle) {
     if (queue == nullptr || queue->device == nullptr) return;
     threads_.workers.Post(
         [this, handle, device = queue->device, engine = queue->completions->info.engine] {
-          const absl::Status status = device->Reset();
-          if (!status.ok()) spdlog::error("{}", std::string(status.message()));
-          threads_.engines[engine].Run(
-              [&](engine::Loop& loop) { loop.FinishReset(handle, status.ok()); });
-          threads_.control.Post([this, handle] {
-            if (auto* reset = table_.At<QueuePair>(handle)) Readdress(*reset);
-          });
+          ResetDevice(handle, *device, engine);
         });
+  });
+}
+
+void Queues::ResetDevice(uint64_t handle, device::QueuePair& device, size_t engine) {
+  const absl::Status status = device.Reset();
+  if (!status.ok()) spdlog::error("{}", std::string(status.message()));
+  threads_.engines[engine].Run([&](engine::Loop& loop) { loop.FinishReset(handle, status.ok()); });
+  threads_.control.Post([this, handle] {
+    if (auto* reset = table_.At<QueuePair>(handle)) Readdress(*reset);
   });
 }
 

@@ -48,6 +48,9 @@ class Queues {
   void QueueHalted(uint64_t queue);
   void QueueFailed(uint64_t queue, rings::Failure failure);
 
+  // For a queue pair whose engine has begun a reset. Its outstanding requests are flushed.
+  void ResetDevice(uint64_t queue, device::QueuePair& device, size_t engine);
+
   // Control thread only. Brings addresses into line with their ports and device queue pairs.
   void ReaddressAll();
 
@@ -71,6 +74,9 @@ class Queues {
   std::optional<EndpointEvents> endpoint_events_;
   runtime::Executor reporter_{"rdmad-report", 1};
 };
+
+// OK unless it has stopped for good. Control thread only.
+absl::Status CheckWorking(QueuePair& queue);
 
 // A depth as the rings need it: `fallback` for 0, and rounded up to a power of two.
 absl::StatusOr<uint32_t> RingDepth(const std::string& what, uint32_t requested, uint32_t fallback,

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <tuple>
 #include <vector>
 
 #include "common/os/mapping.h"
@@ -12,6 +13,7 @@
 #include "server/objects/types.h"
 #include "server/ports/ports.h"
 #include "server/routing/address_table.h"
+#include "server/runtime/event.h"
 
 namespace rdmad::resources {
 
@@ -56,11 +58,23 @@ struct CompletionQueue : ObjectOf<Kind::kCompletionQueue, CompletionQueueInfo> {
   bool only_messages = false;
   std::shared_ptr<os::SharedMemory> ring;
   std::shared_ptr<os::Descriptor> engine_socket = std::make_shared<os::Descriptor>();
-  os::Descriptor client_socket;  // Until a client takes it.
+  os::Descriptor client_socket;  // While no program has it.
+
+  OwnerId holder = 0;    // The last to attach it; see Attachments.
+  bool used = false;     // Its rings are no longer as they were made.
+  bool managed = false;  // By the client core, whose state no later client could take up.
+  // The gRPC calls that wait for a completion, and what watches `client_socket` for them.
+  std::map<const void*, std::function<void()>> waiters;
+  std::unique_ptr<runtime::Event> wake_event;
+
+  void WakeWaiters() const {
+    for (const auto& [waiter, wake] : waiters) wake();
+  }
 };
 
 struct AddressHandle : ObjectOf<Kind::kAddressHandle, AddressHandleInfo> {
   CachedHandle* cached = nullptr;
+  bool sent_through = false;  // Some queue pair may have it among its `handle_peers`.
 };
 
 struct Vector : ObjectOf<Kind::kAddressVector, VectorInfo> {
@@ -69,6 +83,7 @@ struct Vector : ObjectOf<Kind::kAddressVector, VectorInfo> {
 
   // Of a shared table it has the group's members, and what it has inserted itself.
   bool Has(const Entry& entry) const {
+    if (entry.hidden()) return false;
     return all_insertions == nullptr || entry.followed || insertions.contains(entry.id);
   }
   VectorInfo Report() const override {
@@ -97,6 +112,13 @@ struct QueuePair : ObjectOf<Kind::kQueuePair, QueuePairInfo> {
   std::shared_ptr<device::QueuePair> device;      // For datagrams.
   std::shared_ptr<engine::KeepAlive> keep_alive;  // Dropped only after `device` has been destroyed.
   bool in_engine = true;
+  OwnerId holder = 0;  // These two are as in CompletionQueue.
+  bool used = false;
+
+  std::shared_ptr<AddressTable> table;  // Its vector's, or else its own.
+  // The hidden entries that its sends through address handles have made.
+  using HandlePeer = std::tuple<uint64_t /*handle*/, uint32_t /*qpn*/, uint32_t /*qkey*/>;
+  std::map<HandlePeer, uint64_t> handle_peers;
 };
 
 struct Endpoint : ObjectOf<Kind::kEndpoint, EndpointInfo> {};

@@ -3,6 +3,8 @@
 #include "server/objects/addresses.h"
 #include "server/objects/memory.h"
 #include "server/objects/objects.h"
+#include "server/objects/polling.h"
+#include "server/objects/posting.h"
 #include "server/objects/queues.h"
 #include "server/objects/statistics.h"
 #include "server/rc/keyring.h"
@@ -30,6 +32,8 @@ class Resources final : private engine::Events {
   Memory& memory() { return memory_; }
   Queues& queues() { return queues_; }
   Addresses& addresses() { return addresses_; }
+  Posting& posting() { return posting_; }
+  Polling& polling() { return polling_; }
   Statistics& statistics() { return statistics_; }
 
  private:
@@ -55,10 +59,13 @@ class Resources final : private engine::Events {
   RcConnector connector_;
   MessagePorts message_ports_;
   DirectRings direct_rings_{threads_.engines};
-  Objects objects_{threads_, table_};
+  Attachments attachments_{threads_.engines, table_};
+  Objects objects_{threads_, table_, attachments_};
   Memory memory_{threads_, table_, ports_, rc_domains_};
   Queues queues_{threads_, table_, ports_, router_, message_ports_, direct_rings_};
   Addresses addresses_{threads_, table_, ports_, router_, message_ports_, connector_};
+  Posting posting_{threads_, table_, attachments_, router_};
+  Polling polling_{threads_, table_, attachments_, queues_};
   PortMonitor port_monitor_;
   Statistics statistics_{threads_,        table_,     port_monitor_,
                          router_.cache(), connector_, direct_rings_};

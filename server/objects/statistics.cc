@@ -1,5 +1,6 @@
 #include "server/objects/statistics.h"
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/os/cpus.h"
 
@@ -51,6 +52,28 @@ void AddEngine(engine::Engine& engine, Report& report) {
   for (const auto& [name, value] : own.counters) report.counters[name] += value;
 }
 
+// As in "shop/cache", "shop (rdmactl, pid 42)" or "(rdmad, pid 7)".
+std::string LabelOf(const EndpointInfo& endpoint, const Program& program) {
+  if (!endpoint.member.empty()) return endpoint.group + "/" + endpoint.member;
+  std::string whose = program.command.empty() ? program.user : program.command;
+  if (program.pid != 0) absl::StrAppend(&whose, ", pid ", program.pid);
+  return absl::StrCat(endpoint.group, endpoint.group.empty() ? "(" : " (", whose, ")");
+}
+
+EndpointLoad Summarize(const EndpointInfo& info, const ObjectTable& table) {
+  const Program program = table.ProgramOf(info.owner);
+  return {.handle = info.handle,
+          .path = info.member.empty() ? info.group : info.group + "/" + info.member,
+          .name = LabelOf(info, program),
+          .program = program,
+          .address = info.queue_pair.address,
+          .vector = info.vector.handle,
+          .peers = table.At<Vector>(info.vector.handle)->Report().size,
+          .queue_pair = info.queue_pair.name,
+          .engine = info.completion_queue.engine,
+          .shape = info.queue_pair.shape};
+}
+
 }  // namespace
 
 Report Statistics::Status() {
@@ -71,25 +94,23 @@ Report Statistics::Status() {
   return report;
 }
 
-std::vector<EndpointLoad> Statistics::SampleEndpoints(const Caller& caller) {
+std::vector<EndpointLoad> Statistics::SampleEndpoints(const Caller& caller, uint64_t after,
+                                                      size_t limit) {
   // Neither the control thread nor an engine is held up for more than a page.
   constexpr size_t kPage = 256;
   threads_.control.Post([this] { direct_rings_.CountTraffic(); });
   std::vector<EndpointLoad> loads;
-  for (size_t listed = kPage; listed == kPage;) {
+  for (size_t listed = kPage; listed == kPage && loads.size() < limit;) {
     // Each queue pair, with its place in `loads`.
     std::map<size_t, std::vector<std::pair<size_t, uint64_t>>> by_engine;
     listed = threads_.Call([&] {
-      const uint64_t after = loads.empty() ? 0 : loads.back().handle;
-      const std::vector<Object*> page = table_.List(caller, Kind::kEndpoint, after, kPage);
+      if (!loads.empty()) after = loads.back().handle;
+      const std::vector<Object*> page =
+          table_.List(caller, Kind::kEndpoint, after, std::min(kPage, limit - loads.size()));
       for (Object* object : page) {
         const EndpointInfo& info = static_cast<Endpoint*>(object)->info;
         by_engine[info.completion_queue.engine].emplace_back(loads.size(), info.queue_pair.handle);
-        loads.push_back({.handle = info.handle,
-                         .name = info.member.empty() ? info.name : info.group + "/" + info.member,
-                         .owner = info.owner_name,
-                         .engine = info.completion_queue.engine,
-                         .shape = info.queue_pair.shape});
+        loads.push_back(Summarize(info, table_));
       }
       return page.size();
     });

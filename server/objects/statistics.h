@@ -22,8 +22,9 @@ class Statistics {
         direct_rings_(direct_rings) {}
 
   Report Status();
-  // Those that the caller may see, oldest first.
-  std::vector<EndpointLoad> SampleEndpoints(const Caller& caller);
+  // Those that the caller may see, oldest first, from after the handle `after`.
+  std::vector<EndpointLoad> SampleEndpoints(const Caller& caller, uint64_t after = 0,
+                                            size_t limit = SIZE_MAX);
 
  private:
   runtime::Threads& threads_;

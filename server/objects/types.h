@@ -39,6 +39,13 @@ struct Caller {
   bool admin = false;  // May see and delete others' objects, but not build on them.
 };
 
+// Who is behind an owner, for people.
+struct Program {
+  std::string user;     // As in "uid 1000", "certificate front-1" or "operator".
+  uint32_t pid = 0;     // 0 unless it came through attach.sock.
+  std::string command;  // Its process's own word, so untrusted. It may be empty.
+};
+
 // A handle, or else a name.
 struct Ref {
   uint64_t handle = 0;
@@ -148,8 +155,13 @@ struct EngineReport {
 
 struct EndpointLoad {
   uint64_t handle = 0;
-  std::string name;  // GROUP/NAME, or the object's.
-  std::string owner;
+  std::string path;  // GROUP/NAME, GROUP or nothing, as it was opened.
+  std::string name;  // GROUP/NAME if it has one; otherwise this says whose it is.
+  Program program;
+  Address address;
+  uint64_t vector = 0;
+  uint64_t peers = 0;
+  std::string queue_pair;
   size_t engine = 0;
   rings::QueuePairShape shape;
   engine::Load load;

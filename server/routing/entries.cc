@@ -25,7 +25,8 @@ absl::StatusOr<Entry*> Entries::Add(Entry entry) {
   RDMAD_RETURN_IF_ERROR(charge_.Add(access::Quota::kVectorEntries));
   const uint64_t id = entry.id = *slots_.Take();
   if (!entry.name.empty()) by_name_[entry.name] = id;
-  by_address_.insert(KeyOf(entry.address, id));
+  if (!entry.hidden()) by_address_.insert(KeyOf(entry.address, id));
+  hidden_ += entry.hidden() ? 1 : 0;
   return &by_id_.emplace_hint(by_id_.end(), id, std::move(entry))->second;
 }
 
@@ -34,6 +35,7 @@ void Entries::Remove(uint64_t id) {
   by_name_.erase(node.mapped().name);
   by_address_.erase(KeyOf(node.mapped().address, id));
   expired_.erase(id);
+  hidden_ -= node.mapped().hidden() ? 1 : 0;
   slots_.Return(id);
   charge_.Remove(access::Quota::kVectorEntries);
 }
@@ -41,7 +43,7 @@ void Entries::Remove(uint64_t id) {
 void Entries::SetAddress(Entry& entry, const Address& address) {
   by_address_.erase(KeyOf(entry.address, entry.id));
   entry.address = address;
-  by_address_.insert(KeyOf(address, entry.id));
+  if (!entry.hidden()) by_address_.insert(KeyOf(address, entry.id));
 }
 
 void Entries::RememberDeparture(const Entry& entry) {

@@ -21,6 +21,9 @@ namespace rdmad::resources {
 struct CachedHandle;
 
 struct Entry {
+  // It stands for an address handle and a QPN, and is found only by its id.
+  bool hidden() const { return handle_options != nullptr; }
+
   uint64_t id = 0;
   std::string name;
   Address address;
@@ -29,8 +32,9 @@ struct Entry {
   uint32_t flow_label = 0;         // 0: the vector's.
   absl::Status no_pair;            // Why no port of ours may ever send to it.
   std::vector<PortAddress> ports;  // All that it has published; empty if that is only `address`.
-  std::vector<transport::Host> hosts;  // As in transport::Client::HostsOf.
-  bool withheld = false;               // The directory has given `no_pair`.
+  std::vector<transport::Host> hosts;                  // As in transport::Client::HostsOf.
+  bool withheld = false;                               // The directory has given `no_pair`.
+  std::shared_ptr<const RouteOptions> handle_options;  // In place of the vector's.
 
   // At most one of these is set, once the entry has been sent to.
   CachedHandle* cached = nullptr;
@@ -69,7 +73,7 @@ class Entries {
   // The ids of members that the directory has lost while messages passed. They can be found and
   // sent to, but are neither listed nor counted.
   std::set<uint64_t>& expired() { return expired_; }
-  size_t size() const { return by_id_.size() - expired_.size(); }
+  size_t size() const { return by_id_.size() - expired_.size() - hidden_; }
 
  private:
   // GID, LID (only where there is no GID), QPN, incarnation, id. A message endpoint can have
@@ -83,6 +87,7 @@ class Entries {
   absl::flat_hash_map<std::string, uint64_t> by_name_;
   std::set<AddressKey, std::greater<>> by_address_;
   std::set<uint64_t> expired_;
+  size_t hidden_ = 0;
   absl::flat_hash_map<uint64_t, Entry> departed_;
   absl::flat_hash_map<std::string, uint64_t> departed_by_name_;  // Those with no successor yet.
   absl::flat_hash_set<uint64_t> replaced_;                       // Incarnations.

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
+#include "server/rc/rc_connector.h"
 
 namespace rdmad::resources {
 namespace {
@@ -25,8 +26,8 @@ engine::PeerRoute RouteOf(const CachedHandle& cached) {
 }
 
 engine::PeerSpec SpecOf(const Entry& entry) {
-  return {entry.id,        entry.address, entry.port, entry.no_pair.ok(),
-          /*moved=*/false, entry.name,    entry.hosts};
+  return {entry.id,        entry.address, entry.port,  entry.no_pair.ok(),
+          /*moved=*/false, entry.name,    entry.hosts, entry.hidden()};
 }
 
 // That our port has only RC and the peer's only UD shows when a link is asked for.
@@ -66,8 +67,7 @@ Entry Paired(const AddressTable& table, const std::string& name, const Address& 
       entry.no_pair = common;
     }
     if (!common.ok()) continue;
-    entry.hosts.push_back({pair.address.gid.bytes, pair.address.qpn, pair.address.lid,
-                           static_cast<uint16_t>(port.index)});
+    entry.hosts.push_back(HostOf(pair.address, port));
   }
   if (entry.hosts.size() < 2 || address.qkey != kTransportQkey)
     entry.hosts = std::vector<transport::Host>();
@@ -79,8 +79,13 @@ Entry Paired(const AddressTable& table, const std::string& name, const Address& 
 Router::Router(runtime::Threads& threads)
     : threads_(threads), cache_(threads, std::bind_front(&Router::OnHandleChanged, this)) {}
 
-std::shared_ptr<AddressTable> Router::NewTable() {
-  auto* table = new AddressTable{.id = engine::MakeHandle(runtime::NextGeneration(), 0)};
+std::shared_ptr<AddressTable> Router::NewTable(std::shared_ptr<device::ProtectionDomain> domain,
+                                               const Port& port, access::Charge charge) {
+  auto* table = new AddressTable{.id = engine::MakeHandle(runtime::NextGeneration(), 0),
+                                 .owner = charge.identity().owner,
+                                 .domain = std::move(domain),
+                                 .ports = {&port}};
+  table->entries.SetCharge(std::move(charge));
   tables_[table->id] = table;
   return {table, [this](AddressTable* dead) {
             threads_.AssertOnControl();
@@ -133,6 +138,15 @@ absl::StatusOr<Entry*> Router::Insert(AddressTable& table, const NewEntry& entry
       absl::StrCat("the vector already has ", ToString(held),
                    present->name.empty() ? "" : " under the name " + Quote(present->name),
                    "; remove that entry first"));
+}
+
+absl::StatusOr<Entry*> Router::InsertHidden(AddressTable& table, const Address& address,
+                                            const RouteOptions& options) {
+  RDMAD_RETURN_IF_ERROR(ValidateDestination(address));
+  RDMAD_RETURN_IF_ERROR(ValidateClientQkey(address.qkey));
+  Entry entry = Paired(table, "", address, {});
+  entry.handle_options = std::make_shared<RouteOptions>(options);
+  return Add(table, entry);
 }
 
 void Router::Follow(uint64_t id, GroupUpdate update) {
@@ -372,7 +386,6 @@ void Router::AddQueuePair(const QueuePairSite& queue) {
   const bool messages = queue.address->qkey == kTransportQkey;
   if (queue.port->info.returns_receives && !messages)
     local_[{queue.port, queue.address->qpn}] = queue;
-  if (queue.table == nullptr) return;
   queue.table->carries_messages |= messages;
   if (queue.table->queue_pairs_by_engine[queue.engine]++ != 0) return;
   std::vector<PeerChange> all;
@@ -384,7 +397,7 @@ void Router::AddQueuePair(const QueuePairSite& queue) {
 
 void Router::RemoveQueuePair(const QueuePairSite& queue) {
   local_.erase({queue.port, queue.address->qpn});
-  if (queue.table == nullptr || --queue.table->queue_pairs_by_engine[queue.engine] != 0) return;
+  if (--queue.table->queue_pairs_by_engine[queue.engine] != 0) return;
   queue.table->queue_pairs_by_engine.erase(queue.engine);
   threads_.engines[queue.engine].Post(
       [id = queue.table->id](engine::Loop& loop) { loop.RemoveVector(id); });
@@ -406,7 +419,7 @@ void Router::RouteWanted(size_t engine, uint64_t id, uint64_t peer) {
 
 std::optional<engine::PeerRoute> Router::Resolve(const AddressTable& table, Entry& entry) {
   const Port& port = *table.ports.front();
-  RouteOptions options = table.options;
+  RouteOptions options = entry.hidden() ? *entry.handle_options : table.options;
   if (entry.flow_label != 0) options.flow_label = entry.flow_label;
   absl::StatusOr<Route> route = PlanRoute(port.state.gids, entry.address, options, port.netdev);
   for (const absl::Status& check :

@@ -19,7 +19,7 @@ class Router {
     const Port* port = nullptr;
     size_t engine = 0;
     const Address* address = nullptr;
-    AddressTable* table = nullptr;  // May be null.
+    AddressTable* table = nullptr;
   };
 
   explicit Router(runtime::Threads& threads);
@@ -30,10 +30,13 @@ class Router {
   }
 
   // It must be dropped on the control thread.
-  std::shared_ptr<AddressTable> NewTable();
+  std::shared_ptr<AddressTable> NewTable(std::shared_ptr<device::ProtectionDomain> domain,
+                                         const Port& port, access::Charge charge);
 
-  // The engines hear of these two changes at Publish.
+  // The engines hear of these three changes at Publish.
   absl::StatusOr<Entry*> Insert(AddressTable& table, const NewEntry& entry);
+  absl::StatusOr<Entry*> InsertHidden(AddressTable& table, const Address& address,
+                                      const RouteOptions& options);
   void Erase(AddressTable& table, Entry& entry);
   void Publish(const AddressTable& table);
   // Chooses the pairs of ports anew, in each table that has this one.

@@ -76,7 +76,7 @@ void AddBusiest(const ActivityReading& before, const ActivityReading& now, size_
     const resources::EndpointLoad& each = now.endpoints[place];
     v1::Activity::Endpoint& endpoint = *activity.add_endpoints();
     endpoint.set_name(each.name);
-    endpoint.set_owner(each.owner);
+    endpoint.set_owner(each.program.user);
     endpoint.set_engine(each.engine);
     SetRates(earlier[each.handle], each.load.traffic, activity.seconds(),
              *endpoint.mutable_rates());

@@ -151,8 +151,12 @@ class AdminService final : public v1::Admin::Service {
                     v1::BenchmarkResult& response) {
     RDMAD_RETURN_IF_ERROR(authenticator_.RequireAdminOrNode(context, "have the engine ping"));
     RDMAD_ASSIGN_OR_RETURN(const probe::Plan plan, PlanOf(request));
-    return Summarize(backends_.benchmarks.Ping({request.node(), request.device()}, plan,
-                                               [&] { return context.IsCancelled(); }),
+    endpoints::ProbeTarget target{request.node(), request.device()};
+    if (request.has_address()) {
+      RDMAD_RETURN_IF_ERROR(authenticator_.RequireAdmin(context, "ping a raw address"));
+      RDMAD_ASSIGN_OR_RETURN(target.address, FromProto(request.address()));
+    }
+    return Summarize(backends_.benchmarks.Ping(target, plan, [&] { return context.IsCancelled(); }),
                      response);
   }
 

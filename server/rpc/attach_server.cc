@@ -88,7 +88,8 @@ void AttachServer::Accept() {
                                           std::move(socket),
                                           {role, peer.uid},
                                           absl::StrCat("uid ", peer.uid, ", pid ", peer.pid),
-                                          /*accepted=*/true}))
+                                          /*accepted=*/true,
+                                          peer.pid}))
                                     : os::LastError("cannot accept a client");
   const bool was_failing = std::exchange(failing_, !status.ok());
   if (status.ok()) {
@@ -142,8 +143,8 @@ bool AttachServer::Answer(const std::shared_ptr<Connection>& connection) {
 
 absl::Status AttachServer::Greet(Connection& connection, AttachAnswer& answer) {
   if (!connection.session) {
-    RDMAD_ASSIGN_OR_RETURN(connection.session,
-                           owners_.Open(connection.description, &connection.principal));
+    RDMAD_ASSIGN_OR_RETURN(connection.session, owners_.Open(connection.description,
+                                                            &connection.principal, connection.pid));
   }
   SetText(answer.reply, connection.session->token);
   return absl::OkStatus();

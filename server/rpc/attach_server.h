@@ -35,6 +35,7 @@ class AttachServer {
     access::Principal principal;
     std::string description;
     bool accepted = false;  // On the listener, so it counts against its uid's limit.
+    pid_t pid = 0;
     std::optional<resources::Session> session;
     std::atomic<size_t> slow_requests = 0;
   };

@@ -5,6 +5,7 @@
 #include "server/rpc/support/convert.h"
 #include "server/rpc/support/directory_convert.h"
 #include "server/rpc/support/endpoint_convert.h"
+#include "server/rpc/support/paging.h"
 #include "server/rpc/support/reactors.h"
 #include "server/rpc/support/resource_convert.h"
 
@@ -20,6 +21,29 @@ absl::Status Describe(const absl::StatusOr<resources::EndpointInfo>& info, v1::E
   RDMAD_RETURN_IF_ERROR(info.status());
   message = ToProto(*info);
   return absl::OkStatus();
+}
+
+v1::EndpointSummary SummaryOf(const resources::EndpointLoad& endpoint) {
+  v1::EndpointSummary summary;
+  summary.set_path(endpoint.path);
+  summary.set_name(endpoint.name);
+  summary.set_handle(endpoint.handle);
+  summary.set_owner(endpoint.program.user);
+  summary.set_pid(endpoint.program.pid);
+  summary.set_process(endpoint.program.command);
+  summary.set_service(endpoint.address.qkey == kTransportQkey ? v1::SERVICE_MESSAGES
+                                                              : v1::SERVICE_DATAGRAMS);
+  *summary.mutable_address() = ToProto(endpoint.address);
+  summary.set_engine(endpoint.engine);
+  summary.set_queue_pair(endpoint.queue_pair);
+  summary.set_address_vector(endpoint.vector);
+  summary.set_peer_count(endpoint.peers);
+  const engine::Traffic& traffic = endpoint.load.traffic;
+  summary.set_sent(traffic.sent);
+  summary.set_received(traffic.received);
+  summary.set_bytes_sent(traffic.bytes_sent);
+  summary.set_bytes_received(traffic.bytes_received);
+  return summary;
 }
 
 class SessionCall final : public StreamingCall<v1::OpenSessionRequest, v1::Session> {
@@ -91,6 +115,18 @@ class EndpointsService final
                              v1::Deleted*) override {
     return authenticator_.Serve(*context, [&](const Caller& caller) {
       return backends_.endpoints.Close(caller, FromProto(*ref));
+    });
+  }
+
+  grpc::Status ListEndpoints(ServerContext* context, const v1::ListRequest* request,
+                             v1::ListEndpointsResponse* response) override {
+    return authenticator_.Serve(*context, [&](const Caller& caller) -> absl::Status {
+      RDMAD_ASSIGN_OR_RETURN(const uint64_t after, PageStart(request->page_token()));
+      const size_t size = PageSize(request->page_size());
+      response->set_next_page_token(
+          FillPage(backends_.resources.statistics().SampleEndpoints(caller, after, size + 1), size,
+                   *response->mutable_endpoints(), &resources::EndpointLoad::handle, SummaryOf));
+      return absl::OkStatus();
     });
   }
 

@@ -143,6 +143,7 @@ GrpcServer::Started GrpcServer::Start(grpc::ServerBuilder& builder, Identifier i
     self->services_.push_back(MakeMonitorService(backends, authenticator));
   }
   self->services_.push_back(MakeResourcesService(backends, authenticator));
+  self->services_.push_back(MakeWorkService(backends.resources, backends.watches, authenticator));
   self->services_.push_back(std::make_unique<DirectoryService>(
       backends.directory, backends.memberships, backends.rules, backends.watches, authenticator));
 
@@ -153,7 +154,7 @@ GrpcServer::Started GrpcServer::Start(grpc::ServerBuilder& builder, Identifier i
         "cannot start a gRPC server; raise the daemon's limits on threads and open files");
   }
   for (const char* service : {"Admin", "Config", "Directory", "Doctor", "Endpoints", "Fabric",
-                              "Messages", "Monitor", "Resources"}) {
+                              "Messages", "Monitor", "Resources", "Work"}) {
     self->server_->GetHealthCheckService()->SetServingStatus(std::string("rdmad.v1.") + service,
                                                              true);
   }

@@ -1,7 +1,5 @@
 #include <functional>
 
-#include "absl/strings/numbers.h"
-#include "common/base/text.h"
 #include "rdmad/v1/resources.grpc.pb.h"
 #include "server/rpc/services.h"
 #include "server/rpc/support/authenticator.h"
@@ -16,20 +14,7 @@ namespace {
 using grpc::ServerContext;
 using resources::Caller;
 
-// A page token is the handle or peer id that the page before ended with.
-absl::StatusOr<uint64_t> PageStart(const std::string& token) {
-  uint64_t after = 0;
-  if (token.empty() || absl::SimpleAtoi(token, &after)) return after;
-  return absl::InvalidArgumentError("page token " + Quote(token) +
-                                    " is not from this list; pass next_page_token unchanged");
-}
-
-// `found` has one item more than `size` if there is a next page.
-template <typename Info, typename Items, typename Id>
-std::string FillPage(const std::vector<Info>& found, size_t size, Items& items, Id id) {
-  for (size_t i = 0; i < std::min(found.size(), size); ++i) *items.Add() = ToProto(found[i]);
-  return found.size() > size ? std::to_string(found[size - 1].*id) : "";
-}
+constexpr auto kToProto = [](const auto& info) { return ToProto(info); };
 
 absl::StatusOr<resources::NewEntry> ReadItem(const v1::InsertAddressesRequest::Item& item) {
   RDMAD_ASSIGN_OR_RETURN(const Address address, item.has_text() ? ParseLabelledAddress(item.text())
@@ -174,7 +159,7 @@ class ResourcesService final : public v1::Resources::Service {
                              resources_.addresses().ListEntries(
                                  caller, FromProto(request->address_vector()), after, size + 1));
       response->set_next_page_token(
-          FillPage(found, size, *response->mutable_entries(), &resources::EntryInfo::id));
+          FillPage(found, size, *response->mutable_entries(), &resources::EntryInfo::id, kToProto));
       return absl::OkStatus();
     });
   }
@@ -197,7 +182,7 @@ class ResourcesService final : public v1::Resources::Service {
       const size_t size = PageSize(request.page_size());
       response.set_next_page_token(
           FillPage(resources_.objects().List<Type>(caller, after, size + 1), size, items,
-                   &resources::Identity::handle));
+                   &resources::Identity::handle, kToProto));
       return absl::OkStatus();
     });
   }

@@ -10,6 +10,7 @@
 #include "server/endpoints/endpoints.h"
 #include "server/endpoints/owners.h"
 #include "server/gateway/messages_service.h"
+#include "server/gateway/work_service.h"
 #include "server/peer_rpc/peer_rpc.h"
 
 namespace grpc {

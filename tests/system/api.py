@@ -81,6 +81,7 @@ class Client:
         self.directory = Service(self, "directory", "Directory")
         self.endpoints = Service(self, "endpoints", "Endpoints")
         self.resources = Service(self, "resources", "Resources")
+        self.work = Service(self, "work", "Work")
         self.registry = Service(self, "registry", "Registry")
         self.health = Service(self, "health", "Health")
         self.reflection = Service(self, "reflection", "ServerReflection")

@@ -23,6 +23,21 @@ def test_ping_is_answered_at_full_size(alpha, beta):
     assert 0 < result["rtt_min_us"] <= result["rtt_p50_us"] <= result["rtt_max_us"]
 
 
+@pytest.mark.host_only
+def test_ping_takes_an_address(alpha, beta, start_daemon):
+    stranger = start_daemon()
+    theirs, ours = stranger.members("nodes")[stranger.node], alpha.members("nodes")["beta"]
+    for text, node in [(ours["gid"].removeprefix("::ffff:"), "beta"),
+                       (f"{ours['gid']},qpn={ours['qpn']}", "beta"),
+                       (f"{theirs['gid']},qpn={theirs['qpn']}", None)]:
+        result = alpha.json("ping", text, "-c", 2, "-i", 0)
+        assert (result["node"], result["received"]) == (node or text, 2)
+    assert alpha.json("ping", ours["gid"], "--paths", 1, "-c", 1)["paths"]
+    failed(alpha.run("ping", theirs["gid"]), "no node", "qpn=")
+    failed(alpha.run("ping", f"{theirs['gid']},qpn=9", "--paths", 1), "--paths")
+    failed(alpha.run("ping", f"{theirs['gid']},qpn=x"), "qpn")
+
+
 @pytest.mark.parametrize("node, source", [
     ("alpha", "client"), ("beta", "engine"),
     pytest.param("beta", "client", marks=pytest.mark.host_only),

@@ -59,7 +59,7 @@ def neighbours(operator, beta, new_session):
 
 
 @host_only
-def test_only_the_owner_attaches_and_a_ring_only_once(new_session):
+def test_only_the_owner_attaches_and_a_ring_has_one_client(new_session):
     owner, other = new_session(), new_session()
     wanted = handles(owner.client.open_endpoint())
     for kind, handle in wanted.items():
@@ -69,7 +69,8 @@ def test_only_the_owner_attaches_and_a_ring_only_once(new_session):
         assert len(owner.attachment.get(kind, handle).descriptors) == 1 + (kind == COMPLETION_QUEUE)
     owner.attachment.get(REGION, wanted[REGION])
     for kind in COMPLETION_QUEUE, QUEUE_PAIR:
-        check_refusal(owner.attachment.ask(kind, wanted[kind]), Code.FAILED_PRECONDITION, "before")
+        check_refusal(owner.attachment.ask(kind, wanted[kind]), Code.FAILED_PRECONDITION,
+                      "attached by")
 
 
 @host_only

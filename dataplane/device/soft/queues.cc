@@ -70,6 +70,11 @@ bool SoftQueuePair::ReclaimReceive(uint64_t id) noexcept {
   return true;
 }
 
+void SoftQueuePair::EnterError() noexcept {
+  DiscardWork();
+  halted_.store(true, std::memory_order_relaxed);
+}
+
 absl::Status SoftQueuePair::Reset() {
   halted_.store(false, std::memory_order_relaxed);
   return absl::OkStatus();
@@ -136,10 +141,8 @@ void SoftQueuePair::AwaitSocket() noexcept {
 }
 
 bool SoftQueuePair::Admit(size_t count, size_t room) noexcept {
-  if (count > room) [[unlikely]] {
-    DiscardWork();
-    halted_.store(true, std::memory_order_relaxed);
-  }
+  if (count > room) [[unlikely]]
+    EnterError();
   return !halted_.load(std::memory_order_relaxed);
 }
 

@@ -64,6 +64,7 @@ class SoftQueuePair final : public QueuePair {
   size_t PostSends(std::span<const SendRequest> requests) noexcept override;
   size_t PostReceives(std::span<const ReceiveRequest> requests) noexcept override;
   bool ReclaimReceive(uint64_t id) noexcept override;
+  void EnterError() noexcept override;
   absl::Status Reset() override;
 
   // Places a packet whose BTH has been checked, or counts why not.

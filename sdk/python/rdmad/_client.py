@@ -50,8 +50,9 @@ class Client(_process.Closable):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.remote = bool(connection.target.server)  # Messages go through gRPC.
-        self.admin, self.directory, self.endpoints, self.resources = (
-            Stub(connection, name) for name in ("Admin", "Directory", "Endpoints", "Resources"))
+        self.admin, self.directory, self.endpoints, self.resources, self.work = (
+            Stub(connection, name)
+            for name in ("Admin", "Directory", "Endpoints", "Resources", "Work"))
 
     def open(self, path: str = "", *, datagrams: bool = False, device: str = "", blob: bytes = b"",
              send_depth: int = 256, receive_depth: int = 256,

@@ -20,7 +20,7 @@ from google.protobuf import descriptor_pb2, symbol_database  # type: ignore
 from . import _native, _process, _tls, errors
 from ._target import Target
 from .errors import Error
-from .v1 import admin_pb2, directory_pb2, endpoints_pb2, messages_pb2, resources_pb2
+from .v1 import admin_pb2, directory_pb2, endpoints_pb2, messages_pb2, resources_pb2, work_pb2
 
 _CALL_SECONDS = 30.0
 # A new link must not inherit the back-off of one that lost an earlier daemon.
@@ -57,7 +57,8 @@ def _check_not_forked() -> None:
 
 @functools.cache
 def methods(service: str) -> dict[str, Any]:
-    modules: list[Any] = [admin_pb2, directory_pb2, endpoints_pb2, messages_pb2, resources_pb2]
+    modules: list[Any] = [admin_pb2, directory_pb2, endpoints_pb2, messages_pb2, resources_pb2,
+                          work_pb2]
     files = [descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
              for module in modules if service in module.DESCRIPTOR.services_by_name]
     return {method.name: method for file in files for each in file.service if each.name == service

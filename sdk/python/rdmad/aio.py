@@ -228,6 +228,7 @@ class Client(_Closable):
         self._blocking, self.remote = blocking, blocking.remote
         self.admin, self.directory = Stub(blocking.admin), Stub(blocking.directory)
         self.endpoints, self.resources = Stub(blocking.endpoints), Stub(blocking.resources)
+        self.work = Stub(blocking.work)
 
     open = _opening(Endpoint, _client.Client.open)
     watch = _opening(Watch, _client.Client.watch)

@@ -60,10 +60,13 @@ absl::Status Authenticator::RequireAdminOrNode(const grpc::ServerContextBase& co
   return WrongRole(caller, "an admin or a node", action);
 }
 
-absl::StatusOr<resources::OwnerId> Authenticator::Owner(const grpc::ServerContextBase& context,
-                                                        const access::Principal& principal) const {
-  if (const auto token = TokenOf(context)) return sessions_.Find(*token);
-  if (principal.admin()) return resources::kOperator;
+absl::StatusOr<resources::Caller> Authenticator::CallerOf(
+    const grpc::ServerContextBase& context, const access::Principal& principal) const {
+  if (const auto token = TokenOf(context)) {
+    RDMAD_ASSIGN_OR_RETURN(const resources::OwnerId session, sessions_.Find(*token));
+    return resources::Caller{session, principal.admin()};
+  }
+  if (principal.admin()) return resources::Caller{resources::kOperator, true};
   return absl::UnauthenticatedError(absl::StrCat(
       "this call needs a session ", principal.uid ? "on client.sock" : "with a client certificate",
       "; call Endpoints.OpenSession and send its token as \"rdmad-session\", or act as the "
@@ -85,8 +88,8 @@ grpc::Status Authenticator::ServeWithPrincipal(
     const {
   const absl::StatusOr<access::Principal> principal = IdentifyOwner(context);
   if (!principal.ok()) return ToGrpc(principal.status());
-  const absl::StatusOr<resources::OwnerId> owner = Owner(context, *principal);
-  return ToGrpc(owner.ok() ? action({*owner, principal->admin()}, *principal) : owner.status());
+  const absl::StatusOr<resources::Caller> caller = CallerOf(context, *principal);
+  return ToGrpc(caller.ok() ? action(*caller, *principal) : caller.status());
 }
 
 }  // namespace rdmad::rpc

@@ -42,10 +42,11 @@ class Authenticator {
       absl::FunctionRef<absl::Status(const resources::Caller&, const access::Principal&)> action)
       const;
 
- private:
-  absl::StatusOr<resources::OwnerId> Owner(const grpc::ServerContextBase& context,
-                                           const access::Principal& principal) const;
+  // What Serve gives its action, for a principal from IdentifyOwner.
+  absl::StatusOr<resources::Caller> CallerOf(const grpc::ServerContextBase& context,
+                                             const access::Principal& principal) const;
 
+ private:
   const resources::Sessions& sessions_;
   Renewals& renewals_;
   const Identifier identify_;

@@ -36,6 +36,7 @@ class LongCall {
   void Offload(std::function<void()> task);
   // `task` runs in the same way before the client is given the status, however the call ends.
   void OffloadAtEnd(std::function<void()> task) { at_end_ = std::move(task); }
+  bool offloaded() const { return paused_; }
   void WakeWithin(runtime::Event::Clock::duration delay) { step_.RunWithin(delay); }
 
   // For gRPC's threads.

@@ -52,11 +52,11 @@ TEST_F(Objects, StaleHandleNeverReachesTheSlotsNextOwner) {
       Fails(host_->objects().Get<Region>(kAlice, {fresh}), Code::kNotFound, "memory region"));
 }
 
-TEST_F(Objects, RingsCanBeAttachedOnceAndOnlyByTheirOwner) {
+TEST_F(Objects, RingsHaveOneClientWhichIsTheirOwner) {
   const Client client = host_.Open();
   const uint64_t queue = client.info.queue_pair.handle;
   EXPECT_TRUE(Fails(host_->objects().Attach(kAlice, Kind::kQueuePair, queue),
-                    Code::kFailedPrecondition, "before"));
+                    Code::kFailedPrecondition, "attached by alice"));
   for (const Caller& other : {kBob, kAdmin}) {
     EXPECT_TRUE(
         Fails(host_->objects().Attach(other, Kind::kMemoryRegion, client.info.region.handle),

@@ -166,5 +166,27 @@ TEST(CSession, AnotherRingVersionIsATypedError) {
   std::filesystem::remove_all(folder);
 }
 
+TEST_F(CLibrary, RingsThatAreOpenedAgainGoOnWhereTheyStopped) {
+  uint64_t posted = 0;
+  uint64_t taken = 0;
+  // Several laps, with a different number of completions left unread each time.
+  for (int round = 0; round < 40; ++round) {
+    for (uint32_t room = rdmad_send_room(rings_); room != 0; --room) {
+      rdmad_send send = ToSelf(1);
+      send.peer = 0;  // It fails at once, and needs no receive.
+      send.user_data = posted++;
+      ASSERT_EQ(rdmad_post_sends(rings_, &send, 1, 0), RDMAD_OK);
+    }
+    for (int i = 0; i <= round % 3; ++i) {
+      ASSERT_EQ(Next().user_data, taken++);
+      ASSERT_EQ(rdmad_send_room(rings_), 4 - (posted - taken));
+    }
+    rdmad_rings_free(rings_);
+    ASSERT_EQ(rdmad_rings_open(session_, endpoint_.queue_pair().handle(),
+                               endpoint_.completion_queue().handle(), 0, &rings_),
+              RDMAD_OK);
+  }
+}
+
 }  // namespace
 }  // namespace rdmad

@@ -182,8 +182,9 @@ typedef struct rdmad_rings rdmad_rings;
 #define RDMAD_DEFAULT_SPIN_NS INT64_C(200000)
 #define RDMAD_FOREVER INT64_C(-1)
 
-/* The handles are those of an Endpoint's queue_pair and completion_queue, which can be opened only
- * once. A wait polls for `spin_ns`, which may be RDMAD_FOREVER, before it sleeps. */
+/* The handles are those of an Endpoint's queue_pair and completion_queue, which have one client at
+ * a time; the next goes on where the last stopped. A wait polls for `spin_ns`, which may be
+ * RDMAD_FOREVER, before it sleeps. */
 int rdmad_rings_open(rdmad_session* session, uint64_t queue_pair, uint64_t completion_queue,
                      int64_t spin_ns, rdmad_rings** rings);
 /* Ends a wait in progress; safe from any thread. Endpoints.CloseEndpoint deletes the objects. */
