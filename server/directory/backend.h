@@ -82,6 +82,8 @@ class Backend {
   virtual absl::StatusOr<std::vector<Member>> ListMembers(const std::string& group,
                                                           const std::string& after,
                                                           size_t limit) = 0;
+  virtual absl::StatusOr<std::vector<std::string>> ListVanished() = 0;
+  virtual absl::Status ForgetVanished(std::span<const std::string> nodes) = 0;
 
   // As Relay::Send, with the nodes filled in.
   virtual absl::Status Relay(std::span<const RelayMessage> messages) = 0;

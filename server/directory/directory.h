@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -23,6 +24,9 @@ inline constexpr size_t kMaxBlobBytes = 1024;
 inline constexpr size_t kMaxJoinedMembers = 1'000'000;
 inline constexpr size_t kMaxJoinedGroups = 10'000;
 inline constexpr size_t kMaxWatchedGroups = 10'000;
+// A node has vanished if its lease ended before it left kNodesGroup. A week outlasts a holiday.
+inline constexpr std::chrono::days kVanishedMemory{7};
+inline constexpr size_t kMaxVanished = 4096;
 
 struct Member {
   std::string name;  // In a Directory and a Backend it is a key; see viewer.h.
@@ -108,6 +112,11 @@ class Directory {
   virtual absl::StatusOr<std::vector<Member>> ListMembers(const std::string& group,
                                                           const std::string& after,
                                                           size_t limit) = 0;
+
+  // The nodes that have vanished and not returned, in name order.
+  virtual absl::StatusOr<std::vector<std::string>> ListVanished() = 0;
+  // Passes over those that have not vanished.
+  virtual absl::Status ForgetVanished(std::span<const std::string> nodes) = 0;
 
   // The first update is a snapshot, which may come before this returns. The watch outlasts outages.
   virtual std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher) = 0;

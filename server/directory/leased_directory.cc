@@ -73,6 +73,14 @@ class LeasedDirectory final : public Directory, private Relay {
     return members;
   }
 
+  absl::StatusOr<std::vector<std::string>> ListVanished() override {
+    return backend_.ListVanished();
+  }
+
+  absl::Status ForgetVanished(std::span<const std::string> nodes) override {
+    return backend_.ForgetVanished(nodes);
+  }
+
   std::unique_ptr<Subscription> Subscribe(const std::string& group, Watcher watcher) override {
     return Watch(group, std::move(watcher), nullptr);
   }

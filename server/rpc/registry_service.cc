@@ -105,6 +105,24 @@ class RegistryService final : public Registry {
     });
   }
 
+  grpc::Status ListVanished(grpc::ServerContext* context, const v1::ListVanishedRequest*,
+                            v1::VanishedNodes* response) override {
+    return Serve(*context, [&](Backend& backend, const Principal&) {
+      const auto nodes = backend.ListVanished();
+      if (nodes.ok()) response->mutable_nodes()->Add(nodes->begin(), nodes->end());
+      return nodes.status();
+    });
+  }
+
+  grpc::Status ForgetVanished(grpc::ServerContext* context, const v1::VanishedNodes* request,
+                              v1::Deleted*) override {
+    return Serve(*context, [&](Backend& backend, const Principal&) {
+      RDMAD_RETURN_IF_ERROR(CheckBatchSize(request->nodes_size()));
+      const std::vector<std::string> nodes(request->nodes().begin(), request->nodes().end());
+      return backend.ForgetVanished(nodes);
+    });
+  }
+
   grpc::Status Resolve(grpc::ServerContext* context, const v1::ResolveRequest* request,
                        v1::Member* response) override {
     return Serve(*context, [&](Backend& backend, const Principal& caller) {

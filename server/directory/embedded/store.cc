@@ -141,6 +141,17 @@ absl::StatusOr<std::vector<Member>> Store::ListMembers(const std::string& group,
   return page;
 }
 
+absl::StatusOr<std::vector<std::string>> Store::ListVanished() {
+  const std::lock_guard lock(mutex_);
+  return vanished_.List(clock_());
+}
+
+absl::Status Store::ForgetVanished(std::span<const std::string> nodes) {
+  const std::lock_guard lock(mutex_);
+  for (const std::string& node : nodes) vanished_.Forget(node);
+  return absl::OkStatus();
+}
+
 absl::Status Store::Relay(std::span<const RelayMessage> messages) {
   for (const RelayMessage& message : messages) RDMAD_RETURN_IF_ERROR(ValidateRelayMessage(message));
   const std::lock_guard lock(mutex_);
@@ -244,6 +255,7 @@ void Store::Detach(const std::string& group, const Record& record) {
 void Store::Commit(const std::string& group, std::vector<Change> changes) {
   if (changes.empty()) return;
   ++cursor_.revision;
+  if (group == kNodesGroup) vanished_.Apply(changes, clock_());
   if (groups_.at(group).empty()) groups_.erase(group);
   if (const auto fanout = watchers_.find(group); fanout != watchers_.end()) {
     fanout->second.Publish(

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "server/directory/backend.h"
+#include "server/directory/embedded/vanished_nodes.h"
 #include "server/directory/fanout.h"
 #include "server/runtime/event.h"
 
@@ -39,6 +40,8 @@ class Store final : public Backend {
                                                        size_t limit) override;
   absl::StatusOr<std::vector<Member>> ListMembers(const std::string& group,
                                                   const std::string& after, size_t limit) override;
+  absl::StatusOr<std::vector<std::string>> ListVanished() override;
+  absl::Status ForgetVanished(std::span<const std::string> nodes) override;
   absl::Status Relay(std::span<const RelayMessage> messages) override;
   std::unique_ptr<Feed> OpenFeed() override;
 
@@ -77,6 +80,7 @@ class Store final : public Backend {
   Cursor cursor_;
   std::map<std::string, Group> groups_;
   size_t members_ = 0;
+  VanishedNodes vanished_;
   std::map<std::string, Fanout> watchers_;
   std::map<uint64_t, LeaseState> leases_;
   std::set<std::pair<TimePoint, uint64_t>> deadlines_;

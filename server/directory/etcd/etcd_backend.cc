@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "server/directory/etcd/cluster.h"
 #include "server/directory/etcd/feed.h"
+#include "server/directory/etcd/roster.h"
 #include "server/directory/etcd/transactions.h"
 #include "server/directory/validation.h"
 #include "server/directory/viewer.h"
@@ -48,7 +49,10 @@ class EtcdBackend final : public directory::Backend {
   absl::StatusOr<Lease> Renew(uint64_t lease) override {
     if (history_.Trust(lease)) {
       RDMAD_ASSIGN_OR_RETURN(const auto renewed, CallOnLease(kRenewMethod, lease, kRenewal));
-      if (renewed.ttl() > 0) return Lease{lease, std::chrono::seconds(renewed.ttl())};
+      if (renewed.ttl() > 0) {
+        roster_.Maintain();
+        return Lease{lease, std::chrono::seconds(renewed.ttl())};
+      }
     }
     history_.Forget(lease);
     return directory::LeaseEnded();
@@ -100,12 +104,14 @@ class EtcdBackend final : public directory::Backend {
       RDMAD_ASSIGN_OR_RETURN(const auto left, CallOnLease(kTimeToLiveMethod, lease, kSmallCall));
       if (left.ttl() < 0) return directory::LeaseEnded();
     }
+    if (group == directory::kNodesGroup) roster_.AfterJoin(members, results);
     return results;
   }
 
   absl::Status Leave(uint64_t lease, const std::string& group,
                      std::span<const Member> members) override {
     if (!directory::ValidateStoredGroup(group).ok()) return absl::OkStatus();
+    if (group == directory::kNodesGroup) RDMAD_RETURN_IF_ERROR(roster_.BeforeLeave(members));
     for (size_t done = 0; done < members.size(); done += kLeaveBatch) {
       const absl::Status status = LeaveBatch(
           lease, group, members.subspan(done, std::min(kLeaveBatch, members.size() - done)));
@@ -150,6 +156,14 @@ class EtcdBackend final : public directory::Backend {
     }
     return absl::UnavailableError(
         "etcd compacts its history faster than the group can be read; have it keep some minutes");
+  }
+
+  absl::StatusOr<std::vector<std::string>> ListVanished() override {
+    return roster_.ListVanished();
+  }
+
+  absl::Status ForgetVanished(std::span<const std::string> nodes) override {
+    return roster_.ForgetVanished(nodes);
   }
 
   absl::Status Relay(std::span<const directory::RelayMessage> messages) override {
@@ -324,6 +338,7 @@ class EtcdBackend final : public directory::Backend {
   const Keys keys_;
   Reader reader_{keys_};
   History history_;
+  Roster roster_{cluster_, keys_};
   std::mutex mutex_;
   std::string last_marker_;
   std::mutex relay_mutex_;

@@ -21,6 +21,9 @@ class Keys {
 
   // Each message replaces the last, and reaches its listeners as an event.
   std::string Channel(const std::string& channel) const { return prefix_ + "+relay/" + channel; }
+  // Outlasts the node's record unless the node asks to leave; see roster.h.
+  std::string Roster(const std::string& node) const { return prefix_ + "+roster/" + node; }
+  std::string RosterEnd() const { return prefix_ + "+roster0"; }
   // The first key of the group. A Leave writes it along with its deletes, which tells watchers
   // that those were asked for.
   std::string LeaveMarker(const std::string& group) const { return members_ + group + ','; }

@@ -236,6 +236,17 @@ class RemoteRegistry final : public directory::Backend {
     return members;
   }
 
+  absl::StatusOr<std::vector<std::string>> ListVanished() override {
+    RDMAD_ASSIGN_OR_RETURN(const auto list, Call(&Stub::ListVanished, v1::ListVanishedRequest()));
+    return std::vector<std::string>(list.nodes().begin(), list.nodes().end());
+  }
+
+  absl::Status ForgetVanished(std::span<const std::string> nodes) override {
+    v1::VanishedNodes request;
+    request.mutable_nodes()->Add(nodes.begin(), nodes.end());
+    return Call(&Stub::ForgetVanished, request).status();
+  }
+
   absl::Status Relay(std::span<const directory::RelayMessage> messages) override {
     while (!messages.empty()) {
       v1::RelayRequest request;

@@ -218,6 +218,27 @@ TEST_P(Conformance, ADepartureCarriesTheMemberAndSaysWhetherItAsked) {
   EXPECT_TRUE(absl::IsNotFound(backend().Renew(second).status()));
 }
 
+TEST_P(Conformance, ANodeThatDidNotLeaveIsRememberedUntilItReturnsOrIsForgotten) {
+  const uint64_t lease = Grant();
+  for (const char* node : {"forgotten", "leaves", "returns", "stays-dead"}) {
+    ASSERT_TRUE(Join(lease, NewMember(node), kNodesGroup).ok());
+  }
+  ASSERT_TRUE(Join(lease, NewMember("not-a-node")).ok());
+  const std::vector<std::string> to_forget = {"forgotten", "returns", "stranger"};
+  EXPECT_TRUE(backend().ForgetVanished(to_forget).ok());  // None of them has vanished yet.
+  EXPECT_THAT(backend().ListVanished().value(), IsEmpty());
+
+  const Member leaves = NewMember("leaves");
+  ASSERT_TRUE(backend().Leave(lease, kNodesGroup, {&leaves, 1}).ok());
+  ASSERT_TRUE(backend().Revoke(lease).ok());
+  EXPECT_THAT(backend().ListVanished().value(), ElementsAre("forgotten", "returns", "stays-dead"));
+
+  ASSERT_TRUE(Join(Grant(), NewMember("returns", 2), kNodesGroup).ok());
+  EXPECT_THAT(backend().ListVanished().value(), ElementsAre("forgotten", "stays-dead"));
+  EXPECT_TRUE(backend().ForgetVanished(to_forget).ok());
+  EXPECT_THAT(backend().ListVanished().value(), ElementsAre("stays-dead"));
+}
+
 TEST_P(Conformance, AChannelCarriesMessagesInOrderAndStoresNone) {
   const std::string channel = NodeChannel("node");
   const RelayMessage early{channel, "kind", "early", "sender"};

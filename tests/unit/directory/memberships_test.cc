@@ -84,6 +84,8 @@ class MockDirectory : public Directory {
                                                   size_t) override {
     return health();
   }
+  absl::StatusOr<std::vector<std::string>> ListVanished() override { return health(); }
+  absl::Status ForgetVanished(std::span<const std::string>) override { return health(); }
   std::unique_ptr<Subscription> Subscribe(const std::string&, Watcher) override { return nullptr; }
   std::unique_ptr<Subscription> SubscribeAs(const Viewer&, const std::string&, Watcher) override {
     return nullptr;

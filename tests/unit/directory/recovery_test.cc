@@ -59,6 +59,10 @@ class FaultyBackend final : public Backend {
                                                   const std::string& after, size_t limit) override {
     return store_.ListMembers(group, after, limit);
   }
+  absl::StatusOr<std::vector<std::string>> ListVanished() override { return store_.ListVanished(); }
+  absl::Status ForgetVanished(std::span<const std::string> nodes) override {
+    return store_.ForgetVanished(nodes);
+  }
   absl::Status Relay(std::span<const RelayMessage> messages) override {
     return away ? Away() : store_.Relay(messages);
   }
