@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "cli/local_examination.h"
+#include "cli/node_list.h"
 #include "common/doctor/findings.h"
 #include "rdmad/v1/doctor.grpc.pb.h"
 
@@ -22,6 +23,7 @@ struct DoctorArguments {
   bool cluster = false;
   double timeout = 0;
   std::string config;
+  ExpectArguments expect;
 };
 
 std::string LevelWord(const v1::DoctorCheck& check) {
@@ -89,15 +91,20 @@ std::string ComparisonText(const v1::DoctorComparison& comparison) {
                        check.remedy());
   }
   for (const v1::DoctorComparison::Silence& silence : comparison.silent()) {
-    text += DoctorLine("SILENT", silence.node(), silence.reason(), "run `rdmactl doctor` there");
+    const bool asked = silence.kind() != "vanished" && silence.kind() != "missing";
+    text +=
+        DoctorLine(asked ? "SILENT" : "GONE", silence.node(), silence.reason(), silence.remedy());
   }
   return absl::StrCat(text, "\n", answered, " of ", comparison.hosts(), " hosts answered",
                       comparison.differences().empty() ? ", and their set-up is alike\n" : "\n");
 }
 
-absl::Status CompareHosts(const Context& context, double timeout) {
+absl::Status CompareHosts(const Context& context, const DoctorArguments& arguments) {
+  RDMAD_ASSIGN_OR_RETURN(const std::set<std::string> expected, ExpectedNodes(arguments.expect));
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
+  const double timeout = arguments.timeout;
   v1::DoctorCompareRequest request;
+  request.mutable_expected_nodes()->Add(expected.begin(), expected.end());
   request.set_timeout_seconds(timeout);
   RDMAD_ASSIGN_OR_RETURN(
       const v1::DoctorComparison comparison,
@@ -142,7 +149,9 @@ absl::StatusOr<v1::DoctorReport> ExamineHost(const Context& context, const std::
 }
 
 absl::Status RunDoctor(const Context& context, const DoctorArguments& arguments) {
-  if (arguments.cluster) return CompareHosts(context, arguments.timeout);
+  if (arguments.cluster) return CompareHosts(context, arguments);
+  RDMAD_ASSIGN_OR_RETURN(const std::set<std::string> expected, ExpectedNodes(arguments.expect));
+  if (!expected.empty()) return UsageError("--expect is for other hosts; add --cluster");
   if (arguments.timeout != 0) return UsageError("--timeout is for other hosts; add --cluster");
   RDMAD_ASSIGN_OR_RETURN(const v1::DoctorReport report, ExamineHost(context, arguments.config));
   RDMAD_RETURN_IF_ERROR(context.json() ? context.Print(Record(report)) : Write(ReportText(report)));
@@ -163,6 +172,7 @@ void AddDoctorCommand(Command root, const Context& context) {
   const Option cluster = command.Flag("--cluster", arguments->cluster,
                                       "Examine every node, and list those that differ");
   command.Seconds("--timeout", arguments->timeout, "How long the nodes have to answer; default 5");
+  AddExpectOption(command, arguments->expect);
   command
       .Text("--config", arguments->config,
             "The config file to go by if no daemon runs; default /etc/rdmad/rdmad.toml")

@@ -1,4 +1,4 @@
-// mesh, and ping --paths.
+// mesh, ping --paths, and node forget.
 #include "cli/fabric_commands.h"
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "cli/commands.h"
+#include "cli/node_list.h"
 #include "common/base/text.h"
 #include "rdmad/v1/fabric.grpc.pb.h"
 
@@ -156,26 +157,52 @@ std::string FabricTotals(const FabricReport& report) {
 struct MeshArguments {
   SweepArguments sweep;
   uint32_t peers = 0;
+  ExpectArguments expect;
 };
 
+std::string MeshText(const FabricReport& report) {
+  const size_t took_part = report.nodes() - report.absent_nodes_size();
+  std::string text =
+      absl::StrCat(took_part == report.nodes() ? "" : absl::StrCat(took_part, " of "),
+                   report.nodes(), report.nodes() == 1 ? " node" : " nodes");
+  if (report.sent() != 0) {
+    absl::StrAppend(&text, ", ", FabricTotals(report),
+                    took_part <= kMaxMatrixNodes ? Matrix(report) : WorstOfMesh(report));
+  }
+  return text + Conclusion(report);
+}
+
 absl::Status RunMesh(const Context& context, const MeshArguments& arguments) {
+  RDMAD_ASSIGN_OR_RETURN(const std::set<std::string> expected, ExpectedNodes(arguments.expect));
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
   v1::MeshRequest request;
   request.set_peers(arguments.peers);
+  request.mutable_expected_nodes()->Add(expected.begin(), expected.end());
   *request.mutable_options() = ProbeOptionsOf(arguments.sweep);
   RDMAD_ASSIGN_OR_RETURN(const FabricReport report,
                          client.Call(&v1::Fabric::Stub::Mesh, request, kNoDeadline));
-  if (context.json()) {
-    RDMAD_RETURN_IF_ERROR(context.Print(FabricRecord(report)));
-    return FabricVerdict(report);
-  }
-  std::string text = absl::StrCat(report.nodes(), report.nodes() == 1 ? " node" : " nodes");
-  if (report.sent() != 0) {
-    absl::StrAppend(&text, ", ", FabricTotals(report),
-                    report.nodes() <= kMaxMatrixNodes ? Matrix(report) : WorstOfMesh(report));
-  }
-  RDMAD_RETURN_IF_ERROR(Write(text + Conclusion(report)));
+  RDMAD_RETURN_IF_ERROR(context.json() ? context.Print(FabricRecord(report))
+                                       : Write(MeshText(report)));
   return FabricVerdict(report);
+}
+
+struct ForgetArguments {
+  std::vector<std::string> lists;
+  bool all = false;
+};
+
+absl::Status ForgetNodes(const Context& context, const ForgetArguments& arguments) {
+  if (arguments.lists.empty() && !arguments.all) {
+    return UsageError("name the nodes to forget, or give --all");
+  }
+  RDMAD_ASSIGN_OR_RETURN(const std::set<std::string> nodes, ReadNodeLists(arguments.lists));
+  RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
+  v1::ForgetNodesRequest request;
+  request.mutable_nodes()->Add(nodes.begin(), nodes.end());
+  request.set_all(arguments.all);
+  RDMAD_ASSIGN_OR_RETURN(const v1::ForgetNodesResponse response,
+                         client.Call(&v1::Fabric::Stub::ForgetNodes, request, kNoDeadline));
+  return context.Print(Record(response));
 }
 
 }  // namespace
@@ -222,7 +249,16 @@ void AddFabricCommands(Command root, const Context& context) {
                  "The traffic class: DSCP times 4 (default: each daemon's own)", {.max = 255});
   command.Seconds("--timeout", mesh->sweep.timeout,
                   "How long a node may take to respond (default: 5)");
+  AddExpectOption(command, mesh->expect);
   command.Run([&context, mesh] { return RunMesh(context, *mesh); });
+
+  const auto forget = std::make_shared<ForgetArguments>();
+  const Command forget_command =
+      root.Add("node", "Manage the cluster's nodes")
+          .Add("forget", "Stop counting nodes that have vanished for good as faults");
+  const Option lists = forget_command.Texts("LIST", forget->lists, kNodeListHelp);
+  forget_command.Flag("--all", forget->all, "Every node that has vanished").Excludes(lists);
+  forget_command.Run([&context, forget] { return ForgetNodes(context, *forget); });
 }
 
 }  // namespace rdmad::cli

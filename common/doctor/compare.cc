@@ -91,6 +91,8 @@ v1::DoctorComparison Compare(const std::map<std::string, absl::StatusOr<std::str
     if (!answer.ok() || !report.ParseFromString(*answer)) {
       v1::DoctorComparison::Silence& silence = *comparison.add_silent();
       silence.set_node(node);
+      silence.set_kind("absent");
+      silence.set_remedy("run `rdmactl doctor` there");
       silence.set_reason(answer.ok() ? "its answer cannot be read"
                                      : std::string(answer.status().message()));
       continue;

@@ -1,5 +1,8 @@
 #include "server/fabric/probing.h"
 
+#include <algorithm>
+
+#include "server/directory/census.h"
 #include "server/endpoints/member_path.h"
 #include "server/fabric/participant.h"
 #include "server/fabric/report.h"
@@ -15,22 +18,9 @@ void UseMessages(SurveyPlan& plan) {
   plan.options.set_paths(1);
 }
 
-absl::StatusOr<std::vector<std::string>> ListNodes(directory::Directory& directory,
-                                                   SurveyPlan& plan) {
-  constexpr size_t kPage = 500;
-  std::vector<std::string> names;
-  for (;;) {
-    RDMAD_ASSIGN_OR_RETURN(
-        const std::vector<directory::Member> page,
-        directory.ListMembers(directory::kNodesGroup, names.empty() ? "" : names.back(), kPage));
-    for (const directory::Member& member : page) {
-      names.push_back(member.name);
-      for (const PortAddress& port : endpoints::PortsOf(member)) {
-        if (IsRcOnly(port.address.qpn)) UseMessages(plan);
-      }
-    }
-    if (page.size() < kPage) return names;
-  }
+bool HasRcOnlyPort(const directory::Member& node) {
+  return std::ranges::any_of(endpoints::PortsOf(node),
+                             [](const PortAddress& port) { return IsRcOnly(port.address.qpn); });
 }
 
 v1::FabricReport Stamp(v1::FabricReport report, const SurveyPlan& plan, size_t nodes,
@@ -83,16 +73,21 @@ absl::StatusOr<v1::FabricReport> Mesh(resources::Resources& resources,
   for (const resources::PortReport& port : resources.ports().ListPorts()) {
     if (!port.info.can_answer_datagrams()) UseMessages(plan);
   }
-  RDMAD_ASSIGN_OR_RETURN(const std::vector<std::string> nodes, ListNodes(directory, plan));
+  const auto& expected = request.expected_nodes();
+  RDMAD_ASSIGN_OR_RETURN(const directory::Census census,
+                         directory::TakeCensus(directory, {expected.begin(), expected.end()}));
+  const std::vector<directory::Member>& nodes = census.present;
+  if (std::ranges::any_of(nodes, HasRcOnlyPort)) UseMessages(plan);
   for (const auto& [a, b] : SamplePairs(nodes.size(), request.peers() != 0 ? request.peers() : 8)) {
-    plan.pairs.emplace(nodes[a], nodes[b]);
+    plan.pairs.emplace(nodes[a].name, nodes[b].name);
   }
   RDMAD_ASSIGN_OR_RETURN(const Measurements found, Survey(peers, plan, cancelled));
-  v1::FabricReport report = ReportMesh(found);
+  v1::FabricReport report = ReportMesh(found, census.absent);
   if (plan.pairs.empty()) {
     report.add_notes("nothing was probed, as no two daemons share this directory");
   }
-  return Stamp(std::move(report), plan, nodes.size(), start);
+  if (request.with_node_pairs()) AddNodePairs(found, report);
+  return Stamp(std::move(report), plan, nodes.size() + census.absent.size(), start);
 }
 
 }  // namespace rdmad::fabric

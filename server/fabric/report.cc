@@ -1,6 +1,7 @@
 #include "server/fabric/report.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 
 #include "absl/strings/str_cat.h"
@@ -14,6 +15,7 @@ using Report = v1::FabricReport;
 // These keep a report within one gRPC message.
 constexpr size_t kMaxFaults = 256;
 constexpr size_t kMaxRows = 4096;
+constexpr size_t kMaxReportBytes = 4'000'000;
 
 struct Totals {
   void Add(const MeasuredPath& path, uint32_t count) {
@@ -180,15 +182,58 @@ Report BuildReport(const Measurements& found, const std::vector<Fault>& faults,
   AddPaths(found, origin, report);
   AddPortsAndLinks(found, origin, report);
   AddNotes(found, report);
+  for (const auto& [node, problem] : found.absent) report.add_absent_nodes(node);
   return report;
 }
 
 }  // namespace
 
-v1::FabricReport ReportMesh(const Measurements& measurements) {
+v1::FabricReport ReportMesh(const Measurements& measurements,
+                            std::span<const directory::AbsentNode> absent) {
   std::vector<Fault> faults = Diagnose(measurements);
   for (Fault& fault : FindSmallMtus(measurements)) faults.push_back(std::move(fault));
-  return BuildReport(measurements, faults, std::nullopt);
+  // These come last, so that a dead rack does not push the fabric's faults out of the list.
+  for (const directory::AbsentNode& each : absent) {
+    faults.push_back({.kind = each.kind,
+                      .node = each.node,
+                      .summary = absl::StrCat(each.node, " ", each.reason),
+                      .remedy = each.remedy});
+  }
+  Report report = BuildReport(measurements, faults, std::nullopt);
+  for (const directory::AbsentNode& each : absent) report.add_absent_nodes(each.node);
+  return report;
+}
+
+void AddNodePairs(const Measurements& measurements, v1::FabricReport& report) {
+  std::map<std::pair<std::string, std::string>, Report::Link> pairs;
+  for (const MeasuredLink& link : measurements.links) {
+    Totals totals;
+    totals.Add(link, measurements.count);
+    Report::Link& row =
+        pairs[{measurements.ports[link.from].node, measurements.ports[link.to].node}];
+    row.set_sent(row.sent() + totals.sent);
+    row.set_received(row.received() + totals.sent - totals.lost);
+    row.set_rtt_p50_us(std::max(row.rtt_p50_us(), Median(totals.times) / 1e3));
+  }
+  std::vector<Report::Link*> rows;
+  for (auto& [nodes, row] : pairs) {
+    row.set_node(nodes.first);
+    row.set_peer(nodes.second);
+    rows.push_back(&row);
+  }
+  std::ranges::stable_sort(rows, std::greater(), [](const Report::Link* row) {
+    return std::pair(row->sent() - row->received(), row->rtt_p50_us());
+  });
+  constexpr size_t kFramingBytes = 3;
+  size_t bytes = report.ByteSizeLong();
+  for (Report::Link* row : rows) {
+    bytes += row->ByteSizeLong() + kFramingBytes;
+    if (bytes > kMaxReportBytes) {
+      return report.add_notes(absl::StrCat("only the worst ", report.node_pairs_size(), " of ",
+                                           rows.size(), " pairs of nodes are shown"));
+    }
+    *report.add_node_pairs() = std::move(*row);
+  }
 }
 
 v1::FabricReport ReportPing(const Measurements& measurements, const std::string& node,

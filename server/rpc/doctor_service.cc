@@ -23,23 +23,26 @@ class DoctorService final : public v1::Doctor::Service {
 
   grpc::Status Compare(grpc::ServerContext* context, const v1::DoctorCompareRequest* request,
                        v1::DoctorComparison* comparison) override {
-    return ToGrpc(Compare(*context, request->timeout_seconds(), *comparison));
+    return ToGrpc(Compare(*context, *request, *comparison));
   }
 
  private:
   static constexpr double kDefaultTimeout = 5;
   static constexpr double kMaxTimeout = 120;
 
-  absl::Status Compare(grpc::ServerContext& context, double seconds,
+  absl::Status Compare(grpc::ServerContext& context, const v1::DoctorCompareRequest& request,
                        v1::DoctorComparison& comparison) {
     RDMAD_RETURN_IF_ERROR(authenticator_.RequireAdminOrNode(context, "examine other hosts"));
+    const double seconds = request.timeout_seconds();
     if (!(seconds >= 0 && seconds <= kMaxTimeout)) {
       return absl::InvalidArgumentError(absl::StrCat(
           "hosts cannot be given ", seconds, " seconds to answer; choose up to ", kMaxTimeout));
     }
     const std::chrono::duration<double> timeout(seconds == 0 ? kDefaultTimeout : seconds);
+    const auto& expected = request.expected_nodes();
     RDMAD_ASSIGN_OR_RETURN(comparison,
-                           examiner_.Compare(std::chrono::ceil<std::chrono::milliseconds>(timeout),
+                           examiner_.Compare({expected.begin(), expected.end()},
+                                             std::chrono::ceil<std::chrono::milliseconds>(timeout),
                                              [&] { return context.IsCancelled(); }));
     return absl::OkStatus();
   }

@@ -6,6 +6,7 @@
 #include "common/doctor/compare.h"
 #include "common/doctor/gather.h"
 #include "common/doctor/judge.h"
+#include "server/directory/census.h"
 
 namespace rdmad::rpc {
 namespace {
@@ -79,17 +80,6 @@ Examiner::Examiner(Setup setup, resources::Resources& resources, directory::Dire
             return doctor::Summarize(report, absl::Now(), peer_rpc::PeerRpc::kMaxBytes);
           })) {}
 
-absl::StatusOr<std::vector<std::string>> Examiner::ListNodes() const {
-  constexpr size_t kPage = 1000;
-  for (std::vector<std::string> names;;) {
-    RDMAD_ASSIGN_OR_RETURN(
-        const auto page,
-        directory_.ListMembers(directory::kNodesGroup, names.empty() ? "" : names.back(), kPage));
-    for (const directory::Member& member : page) names.push_back(member.name);
-    if (page.size() < kPage) return names;
-  }
-}
-
 doctor::Daemon Examiner::DescribeDaemon(std::optional<uint64_t> nodes) const {
   doctor::Daemon daemon{
       .directory = setup_.directory,
@@ -100,10 +90,10 @@ doctor::Daemon Examiner::DescribeDaemon(std::optional<uint64_t> nodes) const {
                    {"group_rules", DigestOfRules(setup_.rules())}}};
   if (!daemon.directory_health.ok()) return daemon;
   if (!nodes) {
-    const absl::StatusOr<std::vector<std::string>> names = ListNodes();
-    daemon.directory_health = names.status();
-    if (!names.ok()) return daemon;
-    nodes = names->size();
+    const auto listed = directory::ListNodes(directory_);
+    daemon.directory_health = listed.status();
+    if (!listed.ok()) return daemon;
+    nodes = listed->size();
   }
   daemon.nodes = *nodes;
   daemon.registration = directory_.Resolve(directory::kNodesGroup, setup_.node).status();
@@ -136,16 +126,28 @@ v1::DoctorReport Examiner::Examine(bool for_admin, std::optional<uint64_t> nodes
 }
 
 absl::StatusOr<v1::DoctorComparison> Examiner::Compare(
-    std::chrono::milliseconds timeout, const std::function<bool()>& cancelled) const {
+    const std::set<std::string>& expected, std::chrono::milliseconds timeout,
+    const std::function<bool()>& cancelled) const {
   RDMAD_RETURN_IF_ERROR(directory_.health());
-  RDMAD_ASSIGN_OR_RETURN(const std::vector<std::string> nodes, ListNodes());
-  const std::string task = absl::StrCat(nodes.size());
+  RDMAD_ASSIGN_OR_RETURN(const directory::Census census,
+                         directory::TakeCensus(directory_, expected));
+  const std::string task = absl::StrCat(census.present.size());
   // This one is examined even if it has failed to register.
   std::map<std::string, std::string> tasks{{setup_.node, task}};
-  for (const std::string& node : nodes) tasks[node] = task;
+  for (const directory::Member& node : census.present) tasks[node.name] = task;
   const absl::Time start = absl::Now();
   RDMAD_ASSIGN_OR_RETURN(const auto answers, peers_.Ask(kDoctorMethod, tasks, timeout, cancelled));
-  return doctor::Compare(answers, {setup_.node, start, absl::Now()});
+  v1::DoctorComparison comparison = doctor::Compare(answers, {setup_.node, start, absl::Now()});
+  for (const directory::AbsentNode& absent : census.absent) {
+    if (answers.contains(absent.node)) continue;
+    v1::DoctorComparison::Silence& silence = *comparison.add_silent();
+    silence.set_node(absent.node);
+    silence.set_kind(absent.kind);
+    silence.set_reason(absent.reason);
+    silence.set_remedy(absent.remedy);
+    comparison.set_hosts(comparison.hosts() + 1);
+  }
+  return comparison;
 }
 
 }  // namespace rdmad::rpc

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,11 +40,11 @@ class Examiner {
   // Without the number of nodes it counts them.
   v1::DoctorReport Examine(bool for_admin, std::optional<uint64_t> nodes = std::nullopt) const;
 
-  absl::StatusOr<v1::DoctorComparison> Compare(std::chrono::milliseconds timeout,
+  absl::StatusOr<v1::DoctorComparison> Compare(const std::set<std::string>& expected,
+                                               std::chrono::milliseconds timeout,
                                                const std::function<bool()>& cancelled) const;
 
  private:
-  absl::StatusOr<std::vector<std::string>> ListNodes() const;
   doctor::Daemon DescribeDaemon(std::optional<uint64_t> nodes) const;
 
   const Setup setup_;

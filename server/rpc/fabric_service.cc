@@ -1,4 +1,5 @@
 #include "rdmad/v1/fabric.grpc.pb.h"
+#include "server/directory/census.h"
 #include "server/fabric/probing.h"
 #include "server/rpc/services.h"
 #include "server/rpc/support/authenticator.h"
@@ -28,7 +29,25 @@ class FabricService final : public v1::Fabric::Service {
     });
   }
 
+  grpc::Status ForgetNodes(grpc::ServerContext* context, const v1::ForgetNodesRequest* request,
+                           v1::ForgetNodesResponse* response) override {
+    return ToGrpc(Forget(*context, *request, *response));
+  }
+
  private:
+  absl::Status Forget(grpc::ServerContext& context, const v1::ForgetNodesRequest& request,
+                      v1::ForgetNodesResponse& response) {
+    RDMAD_RETURN_IF_ERROR(authenticator_.RequireAdmin(context, "forget nodes"));
+    if (request.all() != request.nodes().empty()) {
+      return absl::InvalidArgumentError("give either the nodes to forget, or `all`");
+    }
+    RDMAD_ASSIGN_OR_RETURN(const std::vector<std::string> forgotten,
+                           directory::ForgetNodes(backends_.directory, {request.nodes().begin(),
+                                                                        request.nodes().end()}));
+    response.mutable_forgotten()->Add(forgotten.begin(), forgotten.end());
+    return absl::OkStatus();
+  }
+
   template <typename Test>
   grpc::Status Probe(grpc::ServerContext& context, v1::FabricReport& report, Test test) {
     const absl::Status allowed = authenticator_.RequireAdminOrNode(context, "test the fabric");

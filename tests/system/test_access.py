@@ -153,7 +153,7 @@ def test_a_client_has_its_own_objects_and_orders_no_traffic(connect, admin):
         client.resources.CreateProtectionDomain()
     registry = {name for name, _ in every_method(client, ["registry"])}
     assert denied_methods(client.open_session())[0] == registry | {
-        "Config.Reload", "Config.Export",
+        "Config.Reload", "Config.Export", "Fabric.ForgetNodes",
         "Admin.RunBenchmark", "Admin.Ping", "Doctor.Compare", "Fabric.Mesh", "Fabric.PingPaths"}
     with refused(Code.NOT_FOUND):
         client.resources.GetProtectionDomain(**ref(admin.resources.CreateProtectionDomain()))
