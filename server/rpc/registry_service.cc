@@ -8,6 +8,7 @@
 #include "server/directory/validation.h"
 #include "server/rpc/feed_call.h"
 #include "server/rpc/node_rights.h"
+#include "server/rpc/refusal_log.h"
 #include "server/rpc/support/convert.h"
 #include "server/rpc/support/directory_convert.h"
 #include "server/rpc/support/identify.h"
@@ -191,7 +192,9 @@ class RegistryService final : public Registry {
   grpc::Status Serve(const grpc::ServerContext& context,
                      absl::FunctionRef<absl::Status(Backend&, const Principal&)> handler) {
     const absl::StatusOr<Principal> caller = Admit(context);
-    return ToGrpc(caller.ok() ? handler(**backend_, *caller) : caller.status());
+    const absl::Status status = caller.ok() ? handler(**backend_, *caller) : caller.status();
+    if (!status.ok()) LogIfRefusal(context.peer(), status);
+    return ToGrpc(status);
   }
 
   const absl::StatusOr<directory::Store*> backend_;
