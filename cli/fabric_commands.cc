@@ -2,16 +2,20 @@
 #include "cli/fabric_commands.h"
 
 #include <algorithm>
-#include <map>
+#include <fstream>
 #include <memory>
 #include <set>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "cli/commands.h"
+#include "cli/mesh_grid.h"
+#include "cli/mesh_page.h"
 #include "cli/node_list.h"
 #include "common/base/text.h"
+#include "common/os/errors.h"
 #include "rdmad/v1/fabric.grpc.pb.h"
 
 namespace rdmad::cli {
@@ -79,41 +83,31 @@ std::string FabricTable(const Rows& rows, size_t limit, std::vector<std::string>
   return listing.Render();
 }
 
-struct MatrixCell {
-  uint64_t sent = 0;
-  uint64_t lost = 0;
-  double rtt_us = 0;  // Of the slowest link between the two nodes.
-
-  std::string Text() const {
-    if (sent == 0) return ".";
-    if (lost != 0) return absl::StrCat(std::max<uint64_t>(100 * lost / sent, 1), "%");
-    if (rtt_us == 0) return "ok";
-    if (rtt_us >= 10'000) return absl::StrFormat("%.0fms", rtt_us / 1000);
-    return absl::StrFormat("%.*f", rtt_us < 10 ? 1 : 0, rtt_us);
-  }
-};
+std::string MatrixCell(const MeshGrid& grid, const MeshGrid::Pair& pair) {
+  const auto found = grid.pairs.find(pair);
+  if (found == grid.pairs.end()) return ".";
+  const PairFigures& figures = found->second;
+  if (figures.lost != 0) return LossText(figures.loss());
+  return figures.rtt_us == 0 ? "ok" : ShortRtt(figures.rtt_us);
+}
 
 std::string Matrix(const FabricReport& report) {
-  std::set<std::string> nodes;
-  for (const FabricReport::Port& port : report.ports()) nodes.insert(port.node());
-  std::map<std::pair<std::string, std::string>, MatrixCell> cells;
-  for (const FabricReport::Link& link : report.links()) {
-    MatrixCell& cell = cells[{link.node(), link.peer()}];
-    cell.sent += link.sent();
-    cell.lost += link.sent() - link.received();
-    cell.rtt_us = std::max(cell.rtt_us, link.rtt_p50_us());
-  }
+  const MeshGrid grid(report);
+  std::vector<size_t> shown;
   int width = 6;
-  for (const std::string& node : nodes) width = std::max(width, static_cast<int>(node.size()));
+  for (size_t i = 0; i < grid.nodes.size(); ++i) {
+    if (grid.absent.contains(grid.nodes[i])) continue;
+    shown.push_back(i);
+    width = std::max(width, static_cast<int>(grid.nodes[i].size()));
+  }
   std::string text = "\nRound trip in microseconds, or the share lost on the way there:\n";
   absl::StrAppendFormat(&text, "%-*s", width + 3, "from \\ to");
-  for (size_t i = 1; i <= nodes.size(); ++i) absl::StrAppendFormat(&text, " %5d", i);
+  for (size_t i = 1; i <= shown.size(); ++i) absl::StrAppendFormat(&text, " %5d", i);
   size_t number = 0;
-  for (const std::string& from : nodes) {
-    absl::StrAppendFormat(&text, "\n%2d %-*s", ++number, width, Printable(from));
-    for (const std::string& to : nodes) {
-      absl::StrAppendFormat(&text, " %5s", cells[std::pair(from, to)].Text());
-    }
+  for (const size_t from : shown) {
+    absl::StrAppendFormat(&text, "\n%2d %-*s", ++number, width, Printable(grid.nodes[from]));
+    for (const size_t to : shown)
+      absl::StrAppendFormat(&text, " %5s", MatrixCell(grid, {from, to}));
   }
   return text + "\n";
 }
@@ -158,31 +152,59 @@ struct MeshArguments {
   SweepArguments sweep;
   uint32_t peers = 0;
   ExpectArguments expect;
+  std::string html;
 };
 
+size_t NodesThatTookPart(const FabricReport& report) {
+  return report.nodes() - report.absent_nodes_size();
+}
+
+std::string MeshSummary(const FabricReport& report) {
+  return absl::StrCat(
+      report.absent_nodes().empty() ? "" : absl::StrCat(NodesThatTookPart(report), " of "),
+      report.nodes(), report.nodes() == 1 ? " node" : " nodes",
+      report.sent() != 0 ? ", " + FabricTotals(report) : "");
+}
+
 std::string MeshText(const FabricReport& report) {
-  const size_t took_part = report.nodes() - report.absent_nodes_size();
-  std::string text =
-      absl::StrCat(took_part == report.nodes() ? "" : absl::StrCat(took_part, " of "),
-                   report.nodes(), report.nodes() == 1 ? " node" : " nodes");
+  std::string text = MeshSummary(report);
   if (report.sent() != 0) {
-    absl::StrAppend(&text, ", ", FabricTotals(report),
-                    took_part <= kMaxMatrixNodes ? Matrix(report) : WorstOfMesh(report));
+    text += NodesThatTookPart(report) <= kMaxMatrixNodes ? Matrix(report) : WorstOfMesh(report);
   }
   return text + Conclusion(report);
 }
 
+absl::Status SaveMeshPage(const FabricReport& report, const std::string& path) {
+  const std::string page = MeshPage(report, MeshSummary(report), absl::Now());
+  if (path == "-") return Write(page);
+  std::ofstream file(path);
+  file << page;
+  file.close();
+  if (file.good()) return absl::OkStatus();
+  const absl::Status error = os::LastError("cannot write " + Quote(path));
+  return {error.code(),
+          absl::StrCat(error.message(), "; give --html a file that this user can write")};
+}
+
 absl::Status RunMesh(const Context& context, const MeshArguments& arguments) {
+  const bool only_page = arguments.html == "-";
+  if (only_page && context.json()) {
+    return UsageError("--json and `--html -` both use standard output; give --html a file");
+  }
   RDMAD_ASSIGN_OR_RETURN(const std::set<std::string> expected, ExpectedNodes(arguments.expect));
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
   v1::MeshRequest request;
   request.set_peers(arguments.peers);
+  request.set_with_node_pairs(!arguments.html.empty());
   request.mutable_expected_nodes()->Add(expected.begin(), expected.end());
   *request.mutable_options() = ProbeOptionsOf(arguments.sweep);
   RDMAD_ASSIGN_OR_RETURN(const FabricReport report,
                          client.Call(&v1::Fabric::Stub::Mesh, request, kNoDeadline));
-  RDMAD_RETURN_IF_ERROR(context.json() ? context.Print(FabricRecord(report))
-                                       : Write(MeshText(report)));
+  if (!only_page) {
+    RDMAD_RETURN_IF_ERROR(context.json() ? context.Print(FabricRecord(report))
+                                         : Write(MeshText(report)));
+  }
+  if (!arguments.html.empty()) RDMAD_RETURN_IF_ERROR(SaveMeshPage(report, arguments.html));
   return FabricVerdict(report);
 }
 
@@ -249,6 +271,7 @@ void AddFabricCommands(Command root, const Context& context) {
                  "The traffic class: DSCP times 4 (default: each daemon's own)", {.max = 255});
   command.Seconds("--timeout", mesh->sweep.timeout,
                   "How long a node may take to respond (default: 5)");
+  command.Text("--html", mesh->html, "Also write a page with heat maps to this file");
   AddExpectOption(command, mesh->expect);
   command.Run([&context, mesh] { return RunMesh(context, *mesh); });
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "server/fabric/report.h"
 #include "server/fabric/sampling.h"
 
 namespace rdmad::fabric {
@@ -144,6 +145,22 @@ TEST(Sampling, GivesEveryNodeAsManyPeersAndNoPairTwice) {
       ASSERT_THAT(partners, testing::Each(testing::SizeIs(std::min(peers, nodes - 1))));
     }
   }
+}
+
+TEST(Report, HasEveryPairOfAThousandNodesOrTheWorstThatFitInAMessage) {
+  Measurements found = MadeUp(1000, 1, [](Flow flow) { return flow.from == 5 && flow.to == 6; });
+  v1::FabricReport report;
+  AddNodePairs(found, report);
+  EXPECT_EQ(report.node_pairs_size(), 8000);
+  EXPECT_THAT(report.notes(), IsEmpty());
+
+  v1::FabricReport crowded;
+  crowded.add_absent_nodes(std::string(3'900'000, 'x'));
+  AddNodePairs(found, crowded);
+  EXPECT_LT(crowded.ByteSizeLong(), 4U << 20);
+  EXPECT_THAT(crowded.notes(), ElementsAre(testing::HasSubstr("of 8000 pairs")));
+  EXPECT_EQ(crowded.node_pairs(0).node(), found.ports[5].node);
+  EXPECT_EQ(crowded.node_pairs(0).received(), 0U);
 }
 
 }  // namespace
