@@ -12,6 +12,7 @@
 #include "common/os/unix_socket.h"
 #include "server/rpc/connection_limit.h"
 #include "server/rpc/directory_service.h"
+#include "server/rpc/refusal_log.h"
 #include "server/rpc/socket_users.h"
 #include "server/rpc/support/authenticator.h"
 
@@ -80,6 +81,7 @@ GrpcServer::Started GrpcServer::Listen(grpc::ServerBuilder& builder,
   RDMAD_ASSIGN_OR_RETURN(auto self, Start(builder, IdentifyByConnection, backends));
   const auto accepted = [acceptor, open_to_all](os::Descriptor connection) {
     if (open_to_all && IsReserved(connection)) return absl::OkStatus();
+    const tls::RefusalWatch watch = LogIfCertificateIsRefused(connection);
     Acceptor::NewConnectionParameters parameters;
     parameters.fd = connection.Release();
     parameters.listener_fd = parameters.fd;  // Newer gRPC wants a valid one, but only as a label.
