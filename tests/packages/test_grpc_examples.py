@@ -1,4 +1,4 @@
-"""A language with no SDK, using the installed .proto files."""
+"""Languages with no SDK, using the installed .proto files."""
 
 import re
 import shutil
@@ -8,21 +8,31 @@ import pytest
 from harness import ROOT, Process
 from installing import UNPRIVILEGED, tool, user_environment
 
-EXAMPLE = ROOT / "sdk/examples/node"
+EXAMPLES = ROOT / "sdk/examples"
 
 
-@pytest.fixture(scope="module")
-def main_js(scratch):
-    copy = shutil.copytree(EXAMPLE, scratch / "node", ignore=shutil.ignore_patterns("node_modules"))
+def build_node(scratch, protos):
+    copy = shutil.copytree(EXAMPLES / "node", scratch / "node",
+                           ignore=shutil.ignore_patterns("node_modules"))
     tool("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline", cwd=copy)
-    return copy / "main.js"
+    return ["node", copy / "main.js", protos]
+
+
+def build_go(scratch, protos):
+    tool(EXAMPLES / "go/build", protos, scratch / "go-example")
+    return [scratch / "go-example"]
+
+
+@pytest.fixture(scope="module", params=[build_node, build_go], ids=["node", "go"])
+def command(request, scratch, sdk):
+    return request.param(scratch, sdk / "share/rdmad/proto")
 
 
 @pytest.fixture
-def example(main_js, sdk, daemon):
+def example(command, daemon):
     """Started, and waiting for shop/echo."""
-    program = Process([*UNPRIVILEGED, "node", main_js, sdk / "share/rdmad/proto",
-                       daemon.client_socket, "shop/echo"], cwd="/", env=user_environment(daemon))
+    program = Process([*UNPRIVILEGED, *command, daemon.client_socket, "shop/echo"], cwd="/",
+                      env=user_environment(daemon))
     try:
         program.wait_for(lambda: b"watching" in program.stdout, "the watch")
         yield program
@@ -46,8 +56,8 @@ def test_it_makes_resources_sees_a_cpp_endpoint_join_and_talks_to_it(example, da
 def test_it_fails_when_the_daemon_dies(example, daemon):
     daemon.kill()
     assert example.wait() == 1
-    assert "UNAVAILABLE" in example.stderr
+    assert "UNAVAILABLE" in example.stderr.upper()
 
 
 def test_the_lock_file_names_no_registry():
-    assert not re.findall(r'"resolved".*', (EXAMPLE / "package-lock.json").read_text())
+    assert not re.findall(r'"resolved".*', (EXAMPLES / "node/package-lock.json").read_text())
