@@ -20,7 +20,8 @@ rdmad_library(rdmad_gateway gateway rdmad_rpc_support rdmad_core)
 rdmad_library(rdmad_rpc rpc rdmad_gateway rdmad_fabric rdmad_doctor rdmad_monitor rdmad_embedded
               rdmad_remote rdmad_etcd gRPC::grpc++_reflection)
 
-rdmad_program(rdmad . rdmad_rpc rdmad_declared rdmad_soft rdmad_selection CLI11::CLI11)
+rdmad_program(rdmad . rdmad_rpc rdmad_declared rdmad_soft rdmad_selection rdmad_health_description
+              CLI11::CLI11)
 rdmad_folder_sources(config_sources config)
 target_sources(rdmad PRIVATE ${config_sources})
 target_link_libraries(rdmad PRIVATE PkgConfig::systemd absl::failure_signal_handler absl::synchronization)

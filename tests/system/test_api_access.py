@@ -6,9 +6,11 @@ import stat
 
 import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message_factory import MessageFactory
 
 from api import MESSAGES, Client, Code, codes, collect, member, ref, refused
-from harness import unique, wait_until
+from harness import TIMEOUT, unique, wait_until
 from rings import REGION, Attachment, exchange
 
 pytest_plugins = ["api_fixtures"]
@@ -42,6 +44,29 @@ def test_reflection_describes_what_the_socket_serves(alpha, closing, name, extra
     served = FileDescriptorProto.FromString(file.file_descriptor_response.file_descriptor_proto[0])
     declared = MESSAGES["resources"].DESCRIPTOR.services_by_name["Resources"]
     assert [one.name for one in served.service[0].method] == [one.name for one in declared.methods]
+
+
+@host_only
+def test_health_can_be_called_knowing_only_what_reflection_says(alpha, closing):
+    client = closing(Client(alpha.client_socket))
+    [listing] = client.reflection.ServerReflectionInfo([{"list_services": "*"}])
+    files = {}
+    for service in listing.list_services_response.service:
+        [answer] = client.reflection.ServerReflectionInfo(
+            [{"file_containing_symbol": service.name}])
+        files[service.name] = answer.file_descriptor_response.file_descriptor_proto
+        assert files[service.name], service.name
+
+    pool = DescriptorPool()
+    pool.AddSerializedFile(files["grpc.health.v1.Health"][0])
+    methods = pool.FindServiceByName("grpc.health.v1.Health").methods
+    assert [method.name for method in methods] == ["Check", "Watch"]
+    for method in methods:
+        call = client.channel.unary_stream(f"/grpc.health.v1.Health/{method.name}")
+        request, response = (MessageFactory(pool).GetPrototype(kind)
+                             for kind in (method.input_type, method.output_type))
+        answer = next(call(request(service="rdmad.v1.Admin").SerializeToString(), timeout=TIMEOUT))
+        assert response.FromString(answer).status == response.SERVING
 
 
 @host_only
