@@ -34,10 +34,13 @@ constexpr uint64_t kPortTag = 1;
 constexpr int kRefreshMs = 2000;
 constexpr int kUnsettledRefreshMs = 250;
 
-absl::StatusOr<Reloader::Metrics> ServeMetrics(const std::string& address, const std::string& node,
-                                               monitor::Monitor& observer) {
-  auto server = monitor::MetricsServer::Start(address, observer, {node, RDMAD_VERSION});
-  if (server.ok()) spdlog::info("serving metrics at http://{}/metrics, to anybody", address);
+absl::StatusOr<Reloader::Metrics> ServeMetrics(const tls::HostPort& address,
+                                               std::function<std::string()> render) {
+  RDMAD_ASSIGN_OR_RETURN(auto sockets, rpc::ListenForMetrics(address));
+  auto server = rpc::PageServer::Start(
+      std::move(sockets), {"/metrics", monitor::kMetricsContentType, std::move(render)});
+  if (server.ok())
+    spdlog::info("serving metrics at http://{}/metrics, to anybody", ToString(address));
   return server;
 }
 
@@ -128,9 +131,12 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
       {rpc::kMaxWatchStreams,
        "Watch and Wait calls, its limit; end some, or follow the group with an address vector",
        &resources->accounts()});
+  const auto render_metrics = [&] {
+    return monitor::RenderMetrics(observer, {options.node, RDMAD_VERSION});
+  };
   Reloader reloader(
       options, rules, *resources, endpoints, observer.events(),
-      [&](const std::string& at) { return ServeMetrics(at, options.node, observer); },
+      [&](const tls::HostPort& at) { return ServeMetrics(at, render_metrics); },
       [&] {
         endpoints.ApplyRules();
         watches.WakeAll();

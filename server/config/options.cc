@@ -245,13 +245,6 @@ absl::Status CheckHost(const Settings& settings, const Options& options) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<tls::HostPort> ParseMetricsAddress(const std::string& text) {
-  RDMAD_ASSIGN_OR_RETURN(tls::HostPort address, tls::ParseHostPort("--metrics", text));
-  if (!absl::StrContains(address.host, ':')) return address;
-  return absl::InvalidArgumentError("--metrics " + Quote(text) +
-                                    " is IPv6, which the HTTP server lacks; give an IPv4 address");
-}
-
 absl::Status ReadEtcdSettings(const Settings& settings, const std::string& urls, Options& options) {
   RDMAD_ASSIGN_OR_RETURN(const etcd::Urls cluster,
                          settings.Blame("directory", etcd::ParseUrls(urls)));
@@ -294,7 +287,7 @@ absl::Status ReadNetworkSettings(const Settings& settings, Options& options) {
   }
   if (const std::string metrics = settings.Text("metrics"); !metrics.empty()) {
     RDMAD_ASSIGN_OR_RETURN(options.metrics,
-                           settings.Blame("metrics", ParseMetricsAddress(metrics)));
+                           settings.Blame("metrics", tls::ParseHostPort("--metrics", metrics)));
   }
   if (location.kind == Kind::kEtcd) return ReadEtcdSettings(settings, location.rest, options);
   if (location.kind != Kind::kTcp) return absl::OkStatus();

@@ -99,7 +99,7 @@ std::string Reloader::Problem(bool with_cause) const {
 absl::StatusOr<Reloader::Metrics> Reloader::StartMetrics(
     const std::optional<tls::HostPort>& address) const {
   if (!address) return nullptr;
-  return start_metrics_(ToString(*address));
+  return start_metrics_(*address);
 }
 
 absl::StatusOr<declared::Outcome> Reloader::ApplyFile() {

@@ -8,7 +8,7 @@
 #include "server/config/options.h"
 #include "server/declared/declared_objects.h"
 #include "server/monitor/event_log.h"
-#include "server/monitor/metrics.h"
+#include "server/rpc/page_server.h"
 #include "server/rpc/services.h"
 
 namespace rdmad::server {
@@ -17,8 +17,8 @@ namespace rdmad::server {
 // Safe from any thread.
 class Reloader {
  public:
-  using Metrics = std::unique_ptr<monitor::MetricsServer>;
-  using MetricsStarter = std::function<absl::StatusOr<Metrics>(const std::string& address)>;
+  using Metrics = std::unique_ptr<rpc::PageServer>;
+  using MetricsStarter = std::function<absl::StatusOr<Metrics>(const tls::HostPort& address)>;
 
   Reloader(const Options& options, access::GroupRules& rules, resources::Resources& resources,
            endpoints::Endpoints& endpoints, monitor::EventLog& events, MetricsStarter start_metrics,

@@ -1,12 +1,10 @@
 #include "server/monitor/metrics.h"
 
-#include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
-#include <exception>
 #include <utility>
 
-#include "common/base/text.h"
 #include "server/monitor/monitor.h"
 #include "server/monitor/port_counters.h"
 
@@ -111,66 +109,33 @@ void AddPort(const PortHistory& port, Families& out) {
       name, ReadPortCounters(devices / info.name / "ports" / std::to_string(info.port)), out);
 }
 
-class Collector final : public prometheus::Collectable {
- public:
-  Collector(Monitor& monitor, MetricsServer::Labels labels)
-      : monitor_(monitor), labels_(std::move(labels)) {}
-
-  std::vector<prometheus::MetricFamily> Collect() const override {
-    Families out;
-    out.Add("build_info", "The daemon's node name and release.", 1,
-            {{"node", labels_.node}, {"version", labels_.version}});
-    const resources::Report report = monitor_.resources().statistics().Status();
-    AddCounters(report, out);
-    for (size_t i = 0; i < report.engines.size(); ++i) {
-      AddEngine(std::to_string(i), report.engines[i], out);
-    }
-    for (const PortHistory& port : monitor_.ports()) AddPort(port, out);
-    out.Add("directory_up", "Whether the directory can be used.",
-            monitor_.directory().health().ok());
-    if (const std::optional<Certificate> certificate = monitor_.certificate()) {
-      out.Add("certificate_expiry_timestamp_seconds", "When the daemon's certificate expires.",
-              absl::ToUnixSeconds(certificate->expires));
-      out.Add("certificate_usable", "Whether the TLS files on disk can be used.",
-              certificate->problem.empty());
-    }
-    const EventLog::Counts events = monitor_.events().counts();
-    for (size_t kind = 0; kind < events.size(); ++kind) {
-      // Those are seen only while somebody follows the events.
-      if (static_cast<EventKind>(kind) == EventKind::kNode) continue;
-      out.Add("events_total", "What `rdmactl events` prints.", events[kind],
-              {{"kind", kEventKindNames[kind]}});
-    }
-    return out.Take();
-  }
-
- private:
-  Monitor& monitor_;
-  const MetricsServer::Labels labels_;
-};
-
 }  // namespace
 
-MetricsServer::MetricsServer() = default;
-MetricsServer::~MetricsServer() = default;
-
-absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const std::string& address,
-                                                                    Monitor& monitor,
-                                                                    Labels labels) {
-  std::unique_ptr<MetricsServer> server(new MetricsServer);
-  server->collector_ = std::make_shared<Collector>(monitor, std::move(labels));
-  try {
-    // A connection that says nothing holds a thread until the time-out.
-    server->exposer_ = std::make_unique<prometheus::Exposer>(std::vector<std::string>{
-        "listening_ports", address, "num_threads", "4", "request_timeout_ms", "5000"});
-  } catch (const std::exception&) {
-    return absl::UnavailableError(
-        "cannot serve metrics on " + Quote(address) +
-        ": the port is in use or reserved, or the address is not this host's; stop what holds the "
-        "port, or give --metrics another");
+std::string RenderMetrics(Monitor& monitor, const MetricsLabels& labels) {
+  Families out;
+  out.Add("build_info", "The daemon's node name and release.", 1,
+          {{"node", labels.node}, {"version", labels.version}});
+  const resources::Report report = monitor.resources().statistics().Status();
+  AddCounters(report, out);
+  for (size_t i = 0; i < report.engines.size(); ++i) {
+    AddEngine(std::to_string(i), report.engines[i], out);
   }
-  server->exposer_->RegisterCollectable(server->collector_);
-  return server;
+  for (const PortHistory& port : monitor.ports()) AddPort(port, out);
+  out.Add("directory_up", "Whether the directory can be used.", monitor.directory().health().ok());
+  if (const std::optional<Certificate> certificate = monitor.certificate()) {
+    out.Add("certificate_expiry_timestamp_seconds", "When the daemon's certificate expires.",
+            absl::ToUnixSeconds(certificate->expires));
+    out.Add("certificate_usable", "Whether the TLS files on disk can be used.",
+            certificate->problem.empty());
+  }
+  const EventLog::Counts events = monitor.events().counts();
+  for (size_t kind = 0; kind < events.size(); ++kind) {
+    // Those are seen only while somebody follows the events.
+    if (static_cast<EventKind>(kind) == EventKind::kNode) continue;
+    out.Add("events_total", "What `rdmactl events` prints.", events[kind],
+            {{"kind", kEventKindNames[kind]}});
+  }
+  return prometheus::TextSerializer().Serialize(out.Take());
 }
 
 }  // namespace rdmad::monitor

@@ -70,6 +70,11 @@ absl::StatusOr<std::vector<os::Descriptor>> ListenOnTcp(const tls::HostPort& whe
   return ListenOnHost("0.0.0.0", where, flag);
 }
 
+absl::StatusOr<std::vector<os::Descriptor>> ListenForMetrics(const tls::HostPort& where) {
+  return where.host == "0.0.0.0" ? ListenOnHost(where.host, where, "--metrics")
+                                 : ListenOnTcp(where, "--metrics");
+}
+
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(std::vector<os::Descriptor> sockets,
                                                           Accepted accepted) {
   std::unique_ptr<Listener> self(new Listener);

@@ -39,5 +39,8 @@ class Listener {
 // name `flag`.
 absl::StatusOr<std::vector<os::Descriptor>> ListenOnTcp(const tls::HostPort& where,
                                                         const std::string& flag);
+// The same, but 0.0.0.0 means IPv4 alone. Metrics are served to anybody, and a host's firewall may
+// not cover IPv6.
+absl::StatusOr<std::vector<os::Descriptor>> ListenForMetrics(const tls::HostPort& where);
 
 }  // namespace rdmad::rpc

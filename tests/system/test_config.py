@@ -89,11 +89,6 @@ def test_a_rail_that_no_port_has_fails_the_check(folder):
     assert "rail=zz" in result.stderr and "`devices`" in result.stderr
 
 
-def test_metrics_on_ipv6_are_refused_for_that_reason():
-    result = check("--metrics", "[::1]:9471")
-    assert result.returncode == 2 and "give an IPv4 address" in result.stderr
-
-
 def test_the_manuals_example_is_valid(folder, authority):
     example = re.search("```toml\n(.*?)```", (ROOT / "docs/config.md").read_text(), re.DOTALL)
     (folder / "rdmad.toml").write_text(example[1])

@@ -14,6 +14,7 @@ from authority import Authority
 from harness import (ROOT, TEST_DEVICE, TIMEOUT, Daemon, Process, failed, random_loopback, run,
                      unique, wait_until)
 from metrics import get, scrape
+from namespace import Namespace
 
 RULES = ROOT / "deploy/prometheus/rdmad-alerts.yml"
 DASHBOARD = ROOT / "deploy/grafana/rdmad.json"
@@ -127,6 +128,46 @@ def test_a_port_that_is_taken_is_an_error(tmp_path):
     with socket.create_server((host, 9471)):
         failed(run("rdmad", "--run-dir", tmp_path, "--device", f"soft:{host}",
                    "--metrics", f"{host}:9471"), f"{host}:9471", "in use", "--metrics")
+
+
+def status_of(connection, request):
+    connection.settimeout(TIMEOUT)
+    connection.sendall(request)
+    with connection.makefile("rb") as answer:
+        return int(answer.readline().split()[1])
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("address, served", [
+    ("[::1]", {"::1"}), ("[::]", {"::1", "127.0.0.1"}), ("0.0.0.0", {"127.0.0.1"})])
+def test_the_address_decides_between_ipv4_and_ipv6(start_daemon, address, served):
+    with contextlib.closing(Namespace()) as host:
+        start_daemon(flags=["--metrics", f"{address}:9471"], prefix=host.prefix)
+        for family, loopback in (socket.AF_INET6, "::1"), (socket.AF_INET, "127.0.0.1"):
+            with host.socket(family, socket.SOCK_STREAM) as connection:
+                assert (connection.connect_ex((loopback, 9471)) == 0) == (loopback in served)
+                if loopback in served:
+                    assert status_of(connection, b"GET /metrics HTTP/1.0\r\n\r\n") == 200
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("text, status", [
+    (b"GET /metrics?a=b HTTP/1.1\r\nHost: x\r\n\r\n", 200), (b"HEAD /metrics HTTP/1.0\n\n", 200),
+    (b"GET / HTTP/1.1\r\n\r\n", 404), (b"POST /metrics HTTP/1.1\r\n\r\n", 405),
+    (b"\xff\x00\r\n\r\n", 400), (b"GET /metrics HTTP/1.1\r\n" + b"x" * 17000, 400)],
+    ids=["query", "head", "path", "method", "binary", "endless"])
+def test_each_request_gets_its_status(site, text, status):
+    with socket.create_connection(site[1].split(":")) as connection:
+        assert status_of(connection, text) == status
+
+
+@pytest.mark.host_only
+def test_silent_callers_give_way_to_a_scrape(site):
+    with contextlib.ExitStack() as stack:
+        silent = [stack.enter_context(socket.create_connection(site[1].split(":"), TIMEOUT))
+                  for _ in range(20)]
+        assert scrape(site[1])
+        assert silent[0].recv(1) == b""  # A time-out would have sent an error first.
 
 
 @pytest.mark.verbs_only

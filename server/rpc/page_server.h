@@ -1,0 +1,46 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/os/descriptor.h"
+#include "server/rpc/listener.h"
+#include "server/runtime/executor.h"
+
+namespace rdmad::rpc {
+
+// Serves one page over plain HTTP for as long as it lives, one request to a connection. Callers are
+// untrusted. The HTTP server of Debian's prometheus-cpp is built without IPv6.
+class PageServer {
+ public:
+  struct Page {
+    std::string path;
+    std::string content_type;
+    std::function<std::string()> render;  // Several threads may call it at once.
+  };
+
+  static absl::StatusOr<std::unique_ptr<PageServer>> Start(std::vector<os::Descriptor> sockets,
+                                                           Page page);
+  ~PageServer();
+
+ private:
+  // One more ends the oldest, so callers that say nothing keep nobody else out.
+  static constexpr size_t kMaxConnections = 16;
+
+  explicit PageServer(Page page) : page_(std::move(page)) {}
+
+  void Admit(os::Descriptor connection);
+  void Serve(int connection) const;
+  std::string Answer(const std::string& request) const;
+
+  const Page page_;
+  std::deque<std::weak_ptr<os::Descriptor>> connections_;  // Oldest first. The listener's alone.
+  runtime::Executor workers_{"rdmad-http", kMaxConnections};
+  std::unique_ptr<Listener> listener_;
+};
+
+}  // namespace rdmad::rpc
