@@ -1,12 +1,14 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <numeric>
 
 #include "common/os/mapping.h"
 #include "common/rings/completion_writer.h"
 #include "common/rings/endpoint_rings.h"
 #include "dataplane/probe/generator.h"
 #include "dataplane/probe/limits.h"
+#include "dataplane/probe/pinger.h"
 #include "dataplane/probe/responder.h"
 #include "tests/support/expectations.h"
 #include "tests/support/take_one.h"
@@ -188,6 +190,79 @@ TEST_F(Probe, FailedSendEndsTheRunButAFlushDoesNot) {
   EXPECT_TRUE(generator.done());
   EXPECT_EQ(generator.result().failure.value_or(rings::Completion{}).cause,
             rings::Cause::kUnreachable);
+}
+
+class PingerTest : public Probe {
+ protected:
+  void Rounds(int count) {
+    for (int i = 0; i < count; ++i) {
+      pinger_.NextRound(totals_);
+      Carry(end_, far_);
+      responder_.Poll();
+      Carry(far_, end_);
+    }
+  }
+
+  End end_;
+  Pinger pinger_{end_.MakeStation()};
+  uint16_t link_ = pinger_.AddLink({kPeer}, kMtu);
+  PingTotals totals_;
+};
+
+TEST_F(PingerTest, BeingAdmittedAndLaterForgottenIsNoLoss) {
+  far_.sender = rings::kNoPeer;
+  Rounds(10);
+  EXPECT_EQ(totals_.answered, (CountBySize{7, 7}));
+  far_.sender = rings::kNoPeer;
+  Rounds(1);
+  far_.sender = kPeer + 1;  // An admission gives a new id.
+  Rounds(10);
+  EXPECT_EQ(unknown_senders_, 2);
+  EXPECT_EQ(totals_.answered, (CountBySize{16, 16}));
+  EXPECT_EQ(std::reduce(totals_.round_trips.begin(), totals_.round_trips.end()), 16U);
+  EXPECT_FALSE(pinger_.has_losses());
+}
+
+TEST_F(PingerTest, OneLostRoundCountsOnceAnswersGoOn) {
+  Rounds(5);
+  lose_ = [](const Header&) { return true; };
+  Rounds(1);
+  lose_ = [](const Header&) { return false; };
+  Rounds(1);
+  EXPECT_FALSE(pinger_.has_losses());
+  Rounds(1);
+  const Pinger::Losses losses = pinger_.TakeLosses(link_);
+  EXPECT_EQ(losses.count, (CountBySize{1, 1}));
+  EXPECT_FALSE(losses.silent || pinger_.has_losses());
+}
+
+TEST_F(PingerTest, PeerThatNeverAnswersIsSilent) {
+  lose_ = [](const Header&) { return true; };
+  Rounds(1 + kRoundsToSilence);
+  EXPECT_FALSE(pinger_.has_losses());
+  Rounds(1);
+  const Pinger::Losses losses = pinger_.TakeLosses(link_);
+  EXPECT_EQ(losses.count, (CountBySize{kRoundsToSilence, kRoundsToSilence}));
+  EXPECT_TRUE(losses.silent);
+}
+
+TEST_F(PingerTest, RoundsTakeThePathsInTurnEachAfterAGreeting) {
+  pinger_.RemoveLink(link_);
+  pinger_.AddLink({10, 11, 12}, kMtu);
+  std::vector<std::pair<uint64_t, uint32_t>> sends;
+  for (int round = 0; round < 3; ++round) pinger_.NextRound(totals_);
+  ASSERT_TRUE(end_.sends.Refresh());
+  while (end_.sends.pending() != 0) {
+    const rings::SendEntry send = testing::TakeOne(end_.sends);
+    sends.emplace_back(send.peer, send.length);
+  }
+  EXPECT_EQ(sends, (decltype(sends){
+                       {12, 8}, {12, 64}, {12, kMtu}, {10, 8}, {10, 64}, {10, kMtu}, {11, 8}}));
+}
+
+TEST_F(PingerTest, ProbesThatAFullRingHoldsBackAreNotLost) {
+  for (int round = 0; round < 100; ++round) pinger_.NextRound(totals_);
+  EXPECT_EQ(pinger_.TakeLosses(link_).count, (CountBySize{21, 21}));  // What 64 slots hold.
 }
 
 }  // namespace
