@@ -11,7 +11,7 @@ rdmad_library(rdmad_routing routing rdmad_rc)
 rdmad_library(rdmad_objects objects rdmad_routing)
 rdmad_library(rdmad_endpoints endpoints rdmad_objects rdmad_probe)
 rdmad_library(rdmad_declared declared rdmad_endpoints)
-rdmad_library(rdmad_monitor monitor rdmad_objects PkgConfig::prometheus)
+rdmad_library(rdmad_monitor monitor rdmad_objects rdmad_probe PkgConfig::prometheus)
 rdmad_library(rdmad_fabric fabric rdmad_endpoints rdmad_peer_rpc)
 
 rdmad_library(rdmad_rpc_support rpc/support rdmad_proto rdmad_endpoints)

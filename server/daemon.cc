@@ -12,6 +12,7 @@
 #include "server/config/reloader.h"
 #include "server/endpoints/node.h"
 #include "server/fabric/agent.h"
+#include "server/fabric/background_probes.h"
 #include "server/monitor/metrics.h"
 #include "server/monitor/monitor.h"
 #include "server/own_address.h"
@@ -131,11 +132,13 @@ absl::Status RunDaemon(const Options& options, int stop_descriptor) {
       {rpc::kMaxWatchStreams,
        "Watch and Wait calls, its limit; end some, or follow the group with an address vector",
        &resources->accounts()});
+  fabric::BackgroundProbes background({*resources, endpoints, directory},
+                                      std::bind_front(&monitor::Monitor::OnProbeLoss, &observer));
   const auto render_metrics = [&] {
-    return monitor::RenderMetrics(observer, {options.node, RDMAD_VERSION});
+    return monitor::RenderMetrics(observer, {options.node, RDMAD_VERSION}, background.totals());
   };
   Reloader reloader(
-      options, rules, *resources, endpoints, observer.events(),
+      options, rules, *resources, endpoints, background, observer.events(),
       [&](const tls::HostPort& at) { return ServeMetrics(at, render_metrics); },
       [&] {
         endpoints.ApplyRules();

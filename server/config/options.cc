@@ -24,6 +24,7 @@
 #include "dataplane/device/selection/selection.h"
 #include "server/certificates.h"
 #include "server/directory/etcd/urls.h"
+#include "server/fabric/background_probes.h"
 #include "server/logging.h"
 #include "server/port_finder.h"
 #include "server/ports/ports.h"
@@ -289,6 +290,9 @@ absl::Status ReadNetworkSettings(const Settings& settings, Options& options) {
     RDMAD_ASSIGN_OR_RETURN(options.metrics,
                            settings.Blame("metrics", tls::ParseHostPort("--metrics", metrics)));
   }
+  RDMAD_ASSIGN_OR_RETURN(const auto peers,
+                         ReadNumber(settings, "probe_peers", fabric::kMaxBackgroundPeers));
+  options.probe_peers = peers.value_or(0);
   if (location.kind == Kind::kEtcd) return ReadEtcdSettings(settings, location.rest, options);
   if (location.kind != Kind::kTcp) return absl::OkStatus();
   options.dials_directory = true;
@@ -401,6 +405,8 @@ void AddFlags(CLI::App& app, Settings& settings) {
                    "Also serve TCP there, with mutual TLS. Default: Unix sockets only");
   settings.AddFlag(app, "metrics", "HOST:PORT",
                    "Serve Prometheus metrics there, over plain HTTP. Default: off");
+  settings.AddFlag(app, "probe_peers", "N",
+                   "Probe N other nodes all the time, for the metrics; 4 is enough. Default: 0");
   settings.AddFlag(app, "tls_dir", "DIR", "Holds ca.crt, tls.crt and tls.key");
   settings.AddFlag(app, "directory", "WHERE",
                    "HOST:PORT or unix:DIR/admin.sock of the daemon that holds it, or\n"

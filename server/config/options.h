@@ -33,6 +33,7 @@ struct Options {
   resources::Limits limits;
   std::optional<tls::HostPort> listen;
   std::optional<tls::HostPort> metrics;
+  uint32_t probe_peers = 0;
   std::shared_ptr<tls::WatchedFiles> tls;       // Null without --tls-dir.
   std::shared_ptr<tls::WatchedFiles> etcd_tls;  // Null unless etcd is reached by https.
   std::string tls_directory;

@@ -46,6 +46,7 @@ absl::Status Reloader::Start() {
   metrics_address_ = options_.metrics;
   RDMAD_ASSIGN_OR_RETURN(declared::Outcome outcome, objects_.Apply(options_.objects));
   LogOutcome(std::move(outcome));
+  probes_.SetPeers(options_.probe_peers);
   hangups_ = std::jthread([this](const std::stop_token& stop) {
     sigset_t hangup;
     sigemptyset(&hangup);
@@ -135,6 +136,9 @@ absl::StatusOr<declared::Outcome> Reloader::ApplyFile() {
     metrics_ = std::move(metrics);
     outcome.changes.push_back(address.empty() ? "stopped serving metrics"
                                               : "moved the metrics to " + Quote(address));
+  }
+  if (probes_.SetPeers(next.probe_peers)) {
+    outcome.changes.push_back(absl::StrCat("changed probe_peers to ", next.probe_peers));
   }
   return outcome;
 }

@@ -7,25 +7,28 @@
 
 #include "server/config/options.h"
 #include "server/declared/declared_objects.h"
+#include "server/fabric/background_probes.h"
 #include "server/monitor/event_log.h"
 #include "server/rpc/page_server.h"
 #include "server/rpc/services.h"
 
 namespace rdmad::server {
 
-// Keeps the group rules, the declared objects and the metrics server as the config file has them.
-// Safe from any thread.
+// Keeps the group rules, the declared objects, the metrics server and background probing as the
+// config file has them. Safe from any thread.
 class Reloader {
  public:
   using Metrics = std::unique_ptr<rpc::PageServer>;
   using MetricsStarter = std::function<absl::StatusOr<Metrics>(const tls::HostPort& address)>;
 
   Reloader(const Options& options, access::GroupRules& rules, resources::Resources& resources,
-           endpoints::Endpoints& endpoints, monitor::EventLog& events, MetricsStarter start_metrics,
+           endpoints::Endpoints& endpoints, fabric::BackgroundProbes& probes,
+           monitor::EventLog& events, MetricsStarter start_metrics,
            std::function<void()> apply_rules)
       : options_(options),
         rules_(rules),
         objects_(resources, endpoints),
+        probes_(probes),
         events_(events),
         start_metrics_(std::move(start_metrics)),
         apply_rules_(std::move(apply_rules)) {}
@@ -49,6 +52,7 @@ class Reloader {
   const Options& options_;
   access::GroupRules& rules_;
   declared::DeclaredObjects objects_;
+  fabric::BackgroundProbes& probes_;
   monitor::EventLog& events_;
   const MetricsStarter start_metrics_;
   const std::function<void()> apply_rules_;

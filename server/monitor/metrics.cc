@@ -3,6 +3,7 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <limits>
 #include <utility>
 
 #include "server/monitor/monitor.h"
@@ -19,14 +20,21 @@ class Families {
   template <typename Number>
   void Add(const std::string& name, const std::string& help, Number value,
            SeriesLabels labels = {}) {
+    const prometheus::MetricType type =
+        name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
+    prometheus::ClientMetric& series = AddSeries(name, help, type, std::move(labels));
+    series.counter.value = series.gauge.value = static_cast<double>(value);
+  }
+
+  prometheus::ClientMetric& AddSeries(const std::string& name, const std::string& help,
+                                      prometheus::MetricType type, SeriesLabels labels) {
     prometheus::MetricFamily& family = by_name_[name];
     family.name = "rdmad_" + name;
     family.help = help;
-    family.type =
-        name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
+    family.type = type;
     prometheus::ClientMetric& series = family.metric.emplace_back();
     series.label = std::move(labels);
-    series.counter.value = series.gauge.value = static_cast<double>(value);
+    return series;
   }
 
   std::vector<prometheus::MetricFamily> Take() {
@@ -109,9 +117,40 @@ void AddPort(const PortHistory& port, Families& out) {
       name, ReadPortCounters(devices / info.name / "ports" / std::to_string(info.port)), out);
 }
 
+prometheus::ClientMetric::Histogram RoundTripsOf(const probe::PingTotals& totals) {
+  const auto& bounds = probe::PingTotals::kBoundsUs;
+  prometheus::ClientMetric::Histogram histogram;
+  histogram.sample_sum = std::chrono::duration<double>(totals.round_trip_sum).count();
+  for (size_t i = 0; i < totals.round_trips.size(); ++i) {
+    histogram.sample_count += totals.round_trips[i];
+    histogram.bucket.push_back(
+        {histogram.sample_count,
+         i < bounds.size() ? bounds[i] / 1e6 : std::numeric_limits<double>::infinity()});
+  }
+  return histogram;
+}
+
+// No label names a peer, so peers that come and go add no series.
+void AddProbes(const std::string& port, const probe::PingTotals& totals, Families& out) {
+  for (const auto& [index, size] : {std::pair{0, "small"}, {1, "full"}}) {
+    const SeriesLabels labels = {{"port", port}, {"size", size}};
+    out.Add("probes_total", "Background probes that were answered or lost.",
+            totals.answered[index] + totals.lost[index], labels);
+    out.Add("probes_lost_total", "Background probes that got no answer.", totals.lost[index],
+            labels);
+  }
+  out.Add("probe_peers", "Nodes that the port probes.", totals.peers, {{"port", port}});
+  out.Add("probe_silent_peers", "Nodes that have stopped answering the port's probes.",
+          totals.silent_peers, {{"port", port}});
+  out.AddSeries("probe_round_trip_seconds", "Round trips of small background probes.",
+                prometheus::MetricType::Histogram, {{"port", port}})
+      .histogram = RoundTripsOf(totals);
+}
+
 }  // namespace
 
-std::string RenderMetrics(Monitor& monitor, const MetricsLabels& labels) {
+std::string RenderMetrics(Monitor& monitor, const MetricsLabels& labels,
+                          const std::map<std::string, probe::PingTotals>& probes) {
   Families out;
   out.Add("build_info", "The daemon's node name and release.", 1,
           {{"node", labels.node}, {"version", labels.version}});
@@ -121,6 +160,7 @@ std::string RenderMetrics(Monitor& monitor, const MetricsLabels& labels) {
     AddEngine(std::to_string(i), report.engines[i], out);
   }
   for (const PortHistory& port : monitor.ports()) AddPort(port, out);
+  for (const auto& [port, totals] : probes) AddProbes(port, totals, out);
   out.Add("directory_up", "Whether the directory can be used.", monitor.directory().health().ok());
   if (const std::optional<Certificate> certificate = monitor.certificate()) {
     out.Add("certificate_expiry_timestamp_seconds", "When the daemon's certificate expires.",

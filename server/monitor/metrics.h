@@ -1,6 +1,9 @@
 #pragma once
 
+#include <map>
 #include <string>
+
+#include "dataplane/probe/pinger.h"
 
 namespace rdmad::monitor {
 
@@ -13,7 +16,9 @@ struct MetricsLabels {
   std::string version;
 };
 
-// The daemon's state now, in Prometheus's text format. Safe from any thread that may block.
-std::string RenderMetrics(Monitor& monitor, const MetricsLabels& labels);
+// The daemon's state now, in Prometheus's text format. `probes` is by port. Safe from any thread
+// that may block.
+std::string RenderMetrics(Monitor& monitor, const MetricsLabels& labels,
+                          const std::map<std::string, probe::PingTotals>& probes);
 
 }  // namespace rdmad::monitor

@@ -113,6 +113,11 @@ void Monitor::OnPeerEvent(const resources::PeerEvent& peer) {
                peer.group, peer.owner});
 }
 
+void Monitor::OnProbeLoss(const std::string& node, const std::string& detail) {
+  events_.Add({EventKind::kPeer, absl::StrCat(directory::kNodesGroup, "/", node), "probes_lost",
+               detail, directory::kNodesGroup});
+}
+
 std::shared_ptr<NodeEvents> Monitor::FollowNodes() {
   const std::lock_guard lock(nodes_mutex_);
   std::shared_ptr<NodeEvents> nodes = nodes_.lock();

@@ -44,6 +44,8 @@ class Monitor {
   // cluster's start would cost the directory the square of its size.
   std::shared_ptr<NodeEvents> FollowNodes();
 
+  void OnProbeLoss(const std::string& node, const std::string& detail);
+
   EventLog& events() { return events_; }
   // As of the last Poll.
   std::vector<PortHistory> ports() const;

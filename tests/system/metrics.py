@@ -13,6 +13,16 @@ def get(address, path):
 
 
 def scrape(address):
+    return parse(get(address, "/metrics"))
+
+
+def total(reading, name, label=""):
+    """Over the series of rdmad_NAME that have that label."""
+    return sum(value for series, value in reading.items()
+               if series.partition("{")[0] == f"rdmad_{name}" and label in series)
+
+
+def parse(page):
     """Each series, as it is written, with its value."""
-    lines = [line.rsplit(" ", 1) for line in get(address, "/metrics").splitlines()]
+    lines = [line.rsplit(" ", 1) for line in page.splitlines()]
     return {series: float(value) for series, value in lines if series.startswith("rdmad_")}

@@ -56,8 +56,10 @@ def check_names(query, caption, exported):
 def site(tmp_path_factory):
     folder, host = tmp_path_factory.mktemp("metrics"), random_loopback()
     tls = Authority(folder / "ca").issue("seen", folder / "tls", "--host", host)
-    flags = ["--metrics", f"{host}:9471", "--listen", f"{host}:7471", "--tls-dir", tls]
+    flags = ["--metrics", f"{host}:9471", "--listen", f"{host}:7471", "--tls-dir", tls,
+             "--probe-peers", 4]
     with contextlib.closing(Daemon("seen", flags=flags)) as daemon:
+        wait_until(lambda: "rdmad_probe_peers" in get(f"{host}:9471", "/metrics"), "a first round")
         yield daemon, f"{host}:9471"
 
 
