@@ -33,6 +33,27 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} loses over 1% of its packets; run rdmactl mesh"
+      # These three need probe_peers.
+      - alert: RdmadFabricLoss
+        # A node that dies loses probes until its lease ends. That leaves the window before this fires.
+        expr: rate(rdmad_probes_lost_total[5m]) > 0.005 * rate(rdmad_probes_total[5m])
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Port {{ $labels.port }} of {{ $labels.instance }} loses {{ $labels.size }} probes; run rdmactl mesh"
+      - alert: RdmadFabricPathDown
+        expr: rdmad_probe_silent_peers > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Port {{ $labels.port }} of {{ $labels.instance }} cannot reach some nodes; rdmactl events names them"
+      - alert: RdmadFabricSlow
+        # The times include waking two engines, so the limit is far above a fabric's own.
+        expr: histogram_quantile(0.5, rate(rdmad_probe_round_trip_seconds_bucket[5m])) > 0.0025
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Round trips from port {{ $labels.port }} of {{ $labels.instance }} take over 2.5 ms; run rdmactl mesh"
       - alert: RdmadPeersTimingOut
         expr: increase(rdmad_peer_timeouts_total[5m]) > 0
         for: 10m

@@ -27,8 +27,21 @@ tests:
       - {series: 'rdmad_certificate_expiry_timestamp_seconds{instance="well"}', values: 8640000+0x30}
       - {series: 'rdmad_certificate_usable{instance="sick"}', values: 0+0x30}
       - {series: 'rdmad_certificate_usable{instance="well"}', values: 1+0x30}
+      # A peer of the well host dies, and is silent until its lease ends.
+      - {series: 'rdmad_probes_total{instance="sick"}', values: 0+240x30}
+      - {series: 'rdmad_probes_lost_total{instance="sick"}', values: 0+4x30}
+      - {series: 'rdmad_probes_total{instance="well"}', values: 0+240x30}
+      - {series: 'rdmad_probes_lost_total{instance="well"}', values: 0+0x21 10+0x8}
+      - {series: 'rdmad_probe_silent_peers{instance="sick"}', values: 1+0x30}
+      - {series: 'rdmad_probe_silent_peers{instance="well"}', values: 0+0x24 1 0+0x4}
+      - {series: 'rdmad_probe_round_trip_seconds_bucket{instance="sick",le="0.0025"}', values: 0+10x30}
+      - {series: 'rdmad_probe_round_trip_seconds_bucket{instance="sick",le="0.01"}', values: 0+240x30}
+      - {series: 'rdmad_probe_round_trip_seconds_bucket{instance="sick",le="+Inf"}', values: 0+240x30}
+      - {series: 'rdmad_probe_round_trip_seconds_bucket{instance="well",le="0.0025"}', values: 0+230x30}
+      - {series: 'rdmad_probe_round_trip_seconds_bucket{instance="well",le="0.01"}', values: 0+240x30}
+      - {series: 'rdmad_probe_round_trip_seconds_bucket{instance="well",le="+Inf"}', values: 0+240x30}
     promql_expr_test:
       - expr: count by (instance) (count by (instance, alertname) (ALERTS{alertstate="firing"}))
         eval_time: 25m
         exp_samples:
-          - {labels: '{instance="sick"}', value: 11}
+          - {labels: '{instance="sick"}', value: 14}
