@@ -9,6 +9,7 @@
 #include "dataplane/probe/limits.h"
 #include "server/endpoints/member_path.h"
 #include "server/fabric/measurements.h"
+#include "server/fabric/port_pairs.h"
 
 namespace rdmad::fabric {
 namespace {
@@ -130,8 +131,6 @@ absl::Status Participant::OpenPort(const resources::PortReport& report, const Gi
   return absl::OkStatus();
 }
 
-// Each of our ports gets the peer's best for it. One that could only be routed there is left out if
-// another shares a rail or subnet with the peer, as no route need join two rails.
 void Participant::Pair(const directory::Member& peer, v1::ProbeAnswer& answer) const {
   if (!peer.problem.empty()) {
     v1::ProbeAnswer::Pair& pair = *answer.add_pairs();
@@ -140,19 +139,15 @@ void Participant::Pair(const directory::Member& peer, v1::ProbeAnswer& answer) c
     return;
   }
   const std::vector<PortAddress>& remote = peers_.at(peer.name);
-  std::vector<std::pair<std::string, Pairing>> pairings;
-  Affinity enough = Affinity::kNoRoute;
+  std::vector<std::string> gids;
+  std::vector<LocalPort> local;
   for (const auto& [gid, port] : ports_) {
-    const LocalPort local{&port.report.state.gids, port.report.netdev, port.report.rail};
-    const absl::StatusOr<Pairing> pairing = PairPorts({&local, 1}, remote);
-    if (!pairing.ok()) continue;
-    pairings.emplace_back(gid, *pairing);
-    enough = std::max(enough, std::min(pairing->affinity, Affinity::kSameSubnet));
+    gids.push_back(gid);
+    local.push_back({&port.report.state.gids, port.report.netdev, port.report.rail});
   }
-  for (const auto& [gid, pairing] : pairings) {
-    if (pairing.affinity < enough) continue;
+  for (const Pairing& pairing : PairEachPort(local, remote)) {
     v1::ProbeAnswer::Pair& pair = *answer.add_pairs();
-    pair.set_gid(gid);
+    pair.set_gid(gids[pairing.local]);
     pair.set_peer(peer.name);
     pair.set_peer_gid(BytesOf(remote[pairing.remote].address.gid));
   }
