@@ -14,7 +14,8 @@
 namespace rdmad::rpc {
 
 // Serves one page over plain HTTP for as long as it lives, one request to a connection. Callers are
-// untrusted. The HTTP server of Debian's prometheus-cpp is built without IPv6.
+// untrusted. The HTTP server of Debian's prometheus-cpp is built without IPv6, and libevent's has
+// no limit on connections, so anybody could use up the daemon's descriptors.
 class PageServer {
  public:
   struct Page {

@@ -91,7 +91,7 @@ def caller(request, site, connect, closing):
 
 
 def every_method(client, files=("admin", "config", "directory", "endpoints", "messages", "registry",
-                                "doctor", "fabric", "monitor", "resources")):
+                                "doctor", "fabric", "monitor", "resources", "work")):
     """Yields a name and a function that calls it, for all that the .proto files declare."""
     for file in files:
         for service in MESSAGES[file].DESCRIPTOR.services_by_name.values():
