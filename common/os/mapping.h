@@ -38,6 +38,8 @@ struct SharedMemory {
   // It maps at most the first `mapped_bytes`.
   static absl::StatusOr<SharedMemory> Create(const char* label, size_t bytes,
                                              size_t mapped_bytes = SIZE_MAX);
+  // Maps all of another process's memfd, unless that could raise SIGBUS here.
+  static absl::StatusOr<SharedMemory> Adopt(Descriptor file, size_t max_bytes);
 
   Descriptor file;
   Mapping mapping;

@@ -4,22 +4,16 @@
 #include <sys/un.h>
 
 #include <array>
-#include <cassert>
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/os/errors.h"
+#include "common/os/packets.h"
 
 namespace rdmad::os {
 namespace {
-
-constexpr size_t kMaxDescriptors = 4;
-
-struct alignas(cmsghdr) ControlBuffer {
-  std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes{};
-};
 
 absl::StatusOr<sockaddr_un> SocketAddress(const std::string& path) {
   sockaddr_un address{.sun_family = AF_UNIX};
@@ -50,23 +44,8 @@ absl::StatusOr<Descriptor> ListenOnUnixSocket(const std::string& path, int type)
 
 absl::Status SendPacket(const Descriptor& socket, std::span<const std::byte> bytes,
                         std::span<const int> descriptors) {
-  assert(descriptors.size() <= kMaxDescriptors);
-  iovec data{const_cast<std::byte*>(bytes.data()), bytes.size()};
-  ControlBuffer control;
-  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
-  if (!descriptors.empty()) {
-    message.msg_control = control.bytes.data();
-    message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    header->cmsg_len = CMSG_LEN(descriptors.size_bytes());
-    std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
-  }
-  if (sendmsg(socket.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
-    return LastError("cannot write to the attach socket");
-  }
-  return absl::OkStatus();
+  if (TrySendPacket(socket.get(), bytes, descriptors)) return absl::OkStatus();
+  return LastError("cannot write to the attach socket");
 }
 
 absl::StatusOr<std::pair<Descriptor, Descriptor>> MakeWakeSockets() {

@@ -40,6 +40,8 @@ enum class AttachKind : uint32_t {
   kOfferDirect = 15,
   kAcceptDirect = 16,  // A direct ring. The reply is as above, and the sender's PeerRecord follows.
   kEndDirect = 17,     // A direct ring. `argument` is 1 from its receiver, and 0 from its sender.
+
+  kAdopt = 18,  // A domain, and a sealed memfd comes with it. The reply is as to kAllocate.
 };
 
 // More requests than these without a reply are malformed.

@@ -46,9 +46,11 @@ struct DirectEntry {
   static constexpr uint32_t kClosed = UINT32_MAX;  // As a size: no message comes from here on.
 
   uint32_t size = 0;
-  uint16_t block = 0;       // In the zone for that size.
-  uint8_t over_budget = 0;  // The one large message that kReceiveBudgetBytes does not count.
-  uint8_t lap = 0;          // Starts at 1.
+  uint16_t block = 0;           // In the zone for that size.
+  uint8_t over_budget : 1 = 0;  // The one large message that kReceiveBudgetBytes does not count.
+  uint8_t tag_kind : 2 = 0;     // A TagKind. Unless it is kNone, the ring has the tag.
+  uint8_t unused : 5 = 0;       // Entries are compared whole.
+  uint8_t lap = 0;              // Starts at 1.
 };
 static_assert(std::atomic<DirectEntry>::is_always_lock_free);
 
@@ -127,6 +129,7 @@ struct DirectRing {
   WakeRequest wake_receiver;
   WakeRequest wake_sender;
   alignas(kApart) std::array<std::atomic<DirectEntry>, kEntries> entries;
+  std::array<std::atomic<uint64_t>, kEntries> tags;  // Each is written before its entry.
   // Each is a zone above a block's 16-bit index.
   std::array<std::atomic<uint32_t>, kFreedEntries> freed_blocks;
 };

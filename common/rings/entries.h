@@ -2,7 +2,12 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <cstring>
+
+#include "common/rings/envelope.h"
+#include "common/rings/transfers.h"
 
 namespace rdmad::rings {
 
@@ -16,7 +21,7 @@ enum class Opcode : uint8_t {
   // messages have been dealt with, and their senders may hear of success. It completes like a send.
   kConfirm = 3,
 
-  // The rest are for managed message queue pairs. The first five go on the send ring.
+  // The rest are for managed message queue pairs. Those before kUnread go on the send ring.
   kCancel = 4,         // Fails the outstanding sends to the incarnation in `peer`.
   kStopReceiving = 5,  // No message is delivered after its completion.
   // As kSend, for a message above 64 KiB whose bytes are not there yet. It completes as a kSend.
@@ -25,12 +30,18 @@ enum class Opcode : uint8_t {
   kWritten = 7,
   // The last claim ends early if it can, with kAnnouncement. Its message is then the next to claim.
   kUnclaim = 8,
+  // Grants `tag` bytes to the incarnation in `peer`, or with 0 to anybody. `immediate` is the
+  // access, and `length` its life in milliseconds, or 0 for no end. The completion has the key.
+  kShare = 9,
+  kRevoke = 10,    // The grant whose generation is `tag`. It completes once nothing touches it.
+  kTransfer = 11,  // Its memory is a TransferDescriptor.
+  kCancelTransfer = 12,  // The one to the incarnation in `peer` whose user data is `tag`.
   // A completion that nothing asked for: the incarnation in `peer` has gone, and never read
   // `length` of the messages that were delivered to it.
-  kUnread = 9,
+  kUnread = 13,
   // These two come unasked as well, for the direct ring in `user_data`.
-  kDirectOffered = 10,  // To its receiver.
-  kDirectEnded = 11,    // To either end. For the sender, also as kUnread, if `length` is not 0.
+  kDirectOffered = 14,  // To its receiver.
+  kDirectEnded = 15,    // To either end. For the sender, also as kUnread, if `length` is not 0.
 };
 
 // A successful send without kSignalled gives no completion; a later one frees its slot.
@@ -52,6 +63,8 @@ inline constexpr uint8_t kStranger = 16;  // The sender has no peer id; `peer` i
 inline constexpr uint8_t kNewSender = 32;
 // On a managed queue pair: the message is in the receive area, from page `detail`.
 inline constexpr uint8_t kInArea = 64;
+// On a managed queue pair: the message has an envelope.
+inline constexpr uint8_t kHasEnvelope = 128;
 
 inline constexpr uint32_t kMaxMessageBytes = 1U << 30;
 // How many sends a managed queue pair may have outstanding, beyond one for each peer.
@@ -72,6 +85,8 @@ struct alignas(64) SendEntry {
   uint32_t immediate = 0;
   Opcode opcode = Opcode::kSend;
   uint8_t flags = kSignalled;
+  TagKind tag_kind = TagKind::kNone;  // These two count only on a managed queue pair.
+  uint64_t tag = 0;
 };
 
 struct alignas(32) ReceiveEntry {
@@ -100,9 +115,38 @@ enum class Cause : uint8_t {
   kOverloaded = 13,     // The engine has reached its limit of peers.
   kCancelled = 14,
   kDaemonPaused = 15,  // Our own daemon did not run for `detail` milliseconds.
+  // The rest are for grants and transfers.
+  kBadToken = 16,
+  kExpired = 17,
+  kRevoked = 18,
+  kOutsideGrant = 19,
+  kAccessDenied = 20,  // The grant is only for reading, or only for writing.
+  kNotOurGrant = 21,   // It is for one other peer.
+  kTooManyGrants = 22,
 };
 
 struct alignas(64) Completion {
+  // These take the place of the source's address, which a managed queue pair has no use for.
+  void set_envelope(const Envelope& envelope) {
+    std::memcpy(source_gid.data(), &envelope.tag, sizeof envelope.tag);
+    service_level = static_cast<uint8_t>(envelope.kind);
+  }
+  Envelope envelope() const {
+    Envelope envelope;
+    if ((flags & kHasEnvelope) == 0) return envelope;
+    std::memcpy(&envelope.tag, source_gid.data(), sizeof envelope.tag);
+    envelope.kind = static_cast<TagKind>(service_level);
+    return envelope;
+  }
+  void set_grant(const GrantKey& key) {
+    source_gid = std::bit_cast<decltype(source_gid)>(std::array{key.generation, key.secret});
+    peer = key.expires_at;
+  }
+  GrantKey grant() const {
+    const auto [generation, secret] = std::bit_cast<std::array<uint64_t, 2>>(source_gid);
+    return {generation, secret, peer};
+  }
+
   uint64_t user_data = 0;
   uint64_t peer = kNoPeer;
   std::array<uint8_t, 16> source_gid{};  // The source fields are for successful receives.

@@ -79,8 +79,8 @@ class WorkReader {
 
   // Volatile, so that each field is read once, and what we validate is what we use.
   static SendEntry CopyOut(const volatile SendEntry& entry) noexcept {
-    return {entry.user_data, entry.region,    entry.offset, entry.peer,
-            entry.length,    entry.immediate, entry.opcode, entry.flags};
+    return {entry.user_data, entry.region, entry.offset, entry.peer,     entry.length,
+            entry.immediate, entry.opcode, entry.flags,  entry.tag_kind, entry.tag};
   }
   static ReceiveEntry CopyOut(const volatile ReceiveEntry& entry) noexcept {
     return {entry.user_data, entry.region, entry.offset, entry.length, entry.flags};

@@ -56,6 +56,12 @@ struct ReceiveRequest {
   uint32_t key;
 };
 
+// One piece of a request's memory, under the request's key.
+struct Segment {
+  std::byte* data;
+  uint32_t length;
+};
+
 // Unless `status` is kSuccess, only the first four fields mean anything. Those after them describe
 // a receive, so the caller keeps the direction in `id`.
 struct Completion {
@@ -91,6 +97,18 @@ class QueuePair {
   // Fewer than all means that the queue pair has halted. The last send must be signalled.
   virtual size_t PostSends(std::span<const SendRequest> requests) noexcept = 0;
   virtual size_t PostReceives(std::span<const ReceiveRequest> requests) noexcept = 0;
+
+  // RC only. As those two, for one request whose `length` bytes lie in up to
+  // QueuePairOptions::segments pieces, in place of at its `data`. The list stays until it
+  // completes.
+  virtual bool PostScattered(const SendRequest& /*request*/,
+                             std::span<const Segment> /*segments*/) noexcept {
+    return false;
+  }
+  virtual bool PostScattered(const ReceiveRequest& /*request*/,
+                             std::span<const Segment> /*segments*/) noexcept {
+    return false;
+  }
 
   // Takes back receive `id` with no completion, if it is the oldest that still waits for a packet.
   // Only devices with Info::returns_receives can.

@@ -50,6 +50,7 @@ struct Info {
   bool unordered_sends = false;
   bool hides_senders = false;    // A receive has neither a GRH nor a LID.
   bool garbles_qpn_top = false;  // Only the low 16 bits of a receive's source QPN are right.
+  uint32_t max_segments = 1;     // Of one request on RC; at most 256.
 
   bool can_answer_datagrams() const { return has_ud && !hides_senders; }
 };
@@ -78,6 +79,7 @@ struct QueuePairOptions {
   uint32_t receive_depth = 0;
   uint32_t qkey = kDefaultQkey;
   bool reliable = false;  // RC, in place of UD.
+  uint32_t segments = 1;  // For RC, up to Info::max_segments.
 };
 
 // The other end of an RC queue pair. A send waits for ever for a receive there, and fails after

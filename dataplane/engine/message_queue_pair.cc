@@ -96,7 +96,8 @@ size_t MessageQueuePair::Service() noexcept {
       spec().shape.managed ? TakeUnreserved() : Reserve(sends_, AcceptableSends());
   if (sends != 0 && !AcceptSends(sends)) [[unlikely]]
     Fail(rings::Failure::kBadEntry);
-  return receives + sends + (backlog_.empty() ? 0 : FlushBacklog());
+  const size_t events = has_one_sided_work() ? one_sided_->agent().Serve(TransportNow()) : 0;
+  return receives + sends + events + (backlog_.empty() ? 0 : FlushBacklog());
 }
 
 uint32_t MessageQueuePair::TakeUnreserved() noexcept {
@@ -132,14 +133,15 @@ uint32_t MessageQueuePair::FlushBacklog() noexcept {
   RegionResolver resolve(context_.regions, spec().domain);
   send_ring_.Prefetch(std::min(count, kBudget));
   const uint8_t required_flags = spec().shape.managed ? rings::kSignalled : 0;
+  const uint8_t tag_kinds = spec().shape.managed ? 3 : 0;
   const uint8_t checked_flags = ~(rings::kSignalled | rings::kHasImmediate) | required_flags;
   const uint32_t taken = send_ring_.TakeEach(count, [&](const rings::SendEntry entry) {
     if ((entry.flags & checked_flags) != required_flags) [[unlikely]]
       return false;
     if (entry.opcode != rings::Opcode::kSend) [[unlikely]] {
       flush();
-      return Control({entry.user_data, entry.region, entry.offset, entry.peer, entry.length, 0,
-                      entry.opcode, entry.flags});
+      return Control({entry.user_data, entry.region, entry.offset, entry.peer, entry.length,
+                      entry.immediate, entry.opcode, entry.flags, entry.tag_kind, entry.tag});
     }
     const Buffer buffer = resolve(entry.region, entry.offset, entry.length);
     __builtin_prefetch(buffer.data);
@@ -152,9 +154,11 @@ uint32_t MessageQueuePair::FlushBacklog() noexcept {
             .immediate = entry.immediate,
             .has_immediate = (entry.flags & rings::kHasImmediate) != 0,
             .quiet = (entry.flags & rings::kSignalled) == 0,
+            .tag_kind = static_cast<uint8_t>(static_cast<uint8_t>(entry.tag_kind) & tag_kinds),
             .user_data = entry.user_data,
             .region = entry.region,
-            .peer = entry.peer};
+            .peer = entry.peer,
+            .tag = entry.tag};
     if (!bad) [[likely]] {
       ++end;
     } else if (entry.length > rings::kMaxMessageBytes) {
@@ -171,6 +175,8 @@ uint32_t MessageQueuePair::FlushBacklog() noexcept {
 [[gnu::noinline]] bool MessageQueuePair::Control(const rings::SendEntry& entry) noexcept {
   const bool managed = spec().shape.managed;
   if (managed && entry.opcode == rings::Opcode::kSendUnwritten) return SendUnwritten(entry);
+  if (managed && entry.opcode >= rings::Opcode::kShare && AnswersRequest(entry.opcode))
+    return one_sided().Accept(entry);
   if (managed && entry.opcode == rings::Opcode::kWritten) {
     transport_.OnWritten(*endpoint_, entry.peer, entry.length);
   } else if (managed && entry.opcode == rings::Opcode::kUnclaim) {
@@ -191,6 +197,18 @@ uint32_t MessageQueuePair::FlushBacklog() noexcept {
   return true;
 }
 
+OneSidedRequests& MessageQueuePair::one_sided() {
+  if (one_sided_ != nullptr) return *one_sided_;
+  const auto complete = [this](rings::Completion done, transport::Result result) {
+    SetFailure(done, result);
+    if (result != transport::Result::kOk && result != transport::Result::kCancelled)
+      OnPeerLost(done.peer, result);
+    if (done.status != device::kSuccess) context_.counters.Add(Counter::kRequestsFailed);
+    Answer(done);
+  };
+  return *(one_sided_ = std::make_unique<OneSidedRequests>(context_, *this, transport_, complete));
+}
+
 bool MessageQueuePair::SendUnwritten(const rings::SendEntry& entry) noexcept {
   const Buffer buffer =
       RegionResolver(context_.regions, spec().domain)(entry.region, entry.offset, entry.length);
@@ -198,11 +216,14 @@ bool MessageQueuePair::SendUnwritten(const rings::SendEntry& entry) noexcept {
       entry.length > rings::kMaxMessageBytes) {
     return false;
   }
-  const transport::Message message{.data = buffer.data,
-                                   .length = entry.length,
-                                   .user_data = entry.user_data,
-                                   .region = entry.region,
-                                   .peer = entry.peer};
+  const transport::Message message{
+      .data = buffer.data,
+      .length = entry.length,
+      .tag_kind = static_cast<uint8_t>(static_cast<uint8_t>(entry.tag_kind) & 3),
+      .user_data = entry.user_data,
+      .region = entry.region,
+      .peer = entry.peer,
+      .tag = entry.tag};
   Send({&message, 1}, /*unwritten=*/true);
   return true;
 }
@@ -256,21 +277,22 @@ bool MessageQueuePair::SendUnwritten(const rings::SendEntry& entry) noexcept {
 
 void MessageQueuePair::RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept {
   context_.counters.Add(Counter::kRequestsRefused);
-  PushFailure({.user_data = user_data,
-               .opcode = rings::Opcode::kReceive,
-               .status = device::kLocalProtectionError,
-               .cause = cause});
+  Answer({.user_data = user_data,
+          .opcode = rings::Opcode::kReceive,
+          .status = device::kLocalProtectionError,
+          .cause = cause});
 }
 
-void MessageQueuePair::PushFailure(const rings::Completion& failed) noexcept {
-  NoteError(failed);
-  Push(failed.opcode, failed.user_data, [&](rings::Completion& completion) {
-    completion.peer = failed.peer;
-    completion.length = failed.length;
-    completion.detail = failed.detail;
-    completion.status = failed.status;
-    completion.cause = failed.cause;
-    completion.flags = failed.flags;
+void MessageQueuePair::Answer(const rings::Completion& answer) noexcept {
+  if (answer.status != device::kSuccess) NoteError(answer);
+  Push(answer.opcode, answer.user_data, [&](rings::Completion& completion) {
+    completion.peer = answer.peer;
+    completion.source_gid = answer.source_gid;
+    completion.length = answer.length;
+    completion.detail = answer.detail;
+    completion.status = answer.status;
+    completion.cause = answer.cause;
+    completion.flags = answer.flags;
   });
 }
 
@@ -306,12 +328,12 @@ void MessageQueuePair::RetireQuietly() noexcept {
 void MessageQueuePair::RefuseSend(const transport::Message& message, uint8_t status,
                                   rings::Cause cause, uint32_t detail) noexcept {
   context_.counters.Add(Counter::kRequestsRefused);
-  PushFailure({.user_data = message.user_data,
-               .peer = message.peer,
-               .length = message.length,
-               .detail = detail,
-               .status = status,
-               .cause = cause});
+  Answer({.user_data = message.user_data,
+          .peer = message.peer,
+          .length = message.length,
+          .detail = detail,
+          .status = status,
+          .cause = cause});
 }
 
 void MessageQueuePair::OnSent(const transport::Message& message,
@@ -347,7 +369,7 @@ void MessageQueuePair::OnSent(const transport::Message& message,
                            .detail = verdict.detail,
                            .flags = verdict.maybe_delivered ? rings::kMaybeDelivered : uint8_t{0}};
   SetFailure(failed, verdict.result);
-  PushFailure(failed);
+  Answer(failed);
 }
 
 void MessageQueuePair::OnPeerLost(uint64_t id, transport::Result result) noexcept {
@@ -404,9 +426,13 @@ inline void MessageQueuePair::PushDeliveries(
     completion.retired = retired + i + 1;
     completion.length = delivery.length;
     bytes += delivery.length;
-    if (!delivery.has_immediate) return;
-    completion.flags = model.flags | rings::kHasImmediate;
-    completion.immediate = delivery.immediate;
+    if (delivery.tag_kind != 0 && spec().shape.managed) {
+      completion.flags = model.flags | rings::kHasEnvelope;
+      completion.set_envelope({delivery.tag, static_cast<rings::TagKind>(delivery.tag_kind)});
+    } else if (delivery.has_immediate) {
+      completion.flags = model.flags | rings::kHasImmediate;
+      completion.immediate = delivery.immediate;
+    }
   });
   Activate();
   context_.counters.Add(Counter::kMessagesReceived, count);
@@ -465,16 +491,19 @@ void MessageQueuePair::OnGroupChanged(const transport::GroupTags& group) {
 
 void MessageQueuePair::OnPeerReplaced(uint64_t incarnation) {
   if (endpoint_ != nullptr) transport_.Fail(*endpoint_, incarnation, transport::Result::kClosed);
+  if (one_sided_ != nullptr)
+    one_sided_->agent().lanes().Fail(incarnation, transport::Result::kClosed);
 }
 
 void MessageQueuePair::OnPeerMoved(const Peer& peer) {
   QueuePair::OnPeerMoved(peer);
   if (endpoint_ != nullptr) transport_.Redirect(*endpoint_, peer.remote(), TransportNow());
+  if (one_sided_ != nullptr) one_sided_->agent().lanes().Redirect(peer.remote(), TransportNow());
 }
 
 bool MessageQueuePair::TryParkRings() noexcept {
   const bool backlogged = AcceptableSends() != 0 || AcceptableReceives() != 0 || !backlog_.empty();
-  if (spec().shape.managed && send_ring_.pending() != 0) return false;
+  if (spec().shape.managed && (send_ring_.pending() != 0 || has_one_sided_work())) return false;
   return (!backlogged || completions().ring().TryPark()) &&
          rings::TryPark(header_, send_ring_, receive_ring_);
 }
@@ -482,11 +511,13 @@ bool MessageQueuePair::TryParkRings() noexcept {
 bool MessageQueuePair::OnFailed() noexcept {
   // A client outlives its daemon's stop, and can still read what it has.
   transport_.Close(*std::exchange(endpoint_, nullptr), /*report_unread=*/!context_.stopping);
+  one_sided_ = nullptr;
   return !rc_.draining();
 }
 
 void MessageQueuePair::ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const {
   if (endpoint_ != nullptr) transport_.ForEachRegion(*endpoint_, visit);
+  if (one_sided_ != nullptr) one_sided_->agent().ForEachRegion(visit);
 }
 
 std::vector<std::shared_ptr<const void>> MessageQueuePair::Abandon() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/rings/receive_area.h"
+#include "dataplane/engine/one_sided_requests.h"
 #include "dataplane/engine/queue_pair.h"
 #include "dataplane/engine/rc_links.h"
 #include "dataplane/transport/containers.h"
@@ -66,8 +67,12 @@ class MessageQueuePair final : public QueuePair, private transport::Client {
   uint32_t FlushBacklog() noexcept;
   void PushDeliveries(const rings::Completion& model,
                       std::span<const transport::Delivery> deliveries) noexcept;
-  // Completes a request that has failed.
-  void PushFailure(const rings::Completion& failed) noexcept;
+  // Completes a request that is no success of a message.
+  void Answer(const rings::Completion& answer) noexcept;
+  OneSidedRequests& one_sided();
+  bool has_one_sided_work() const noexcept {
+    return one_sided_ != nullptr && one_sided_->agent().lanes().has_events();
+  }
   void RefuseReceive(uint64_t user_data, rings::Cause cause) noexcept;
   // They are all for one peer.
   void Send(std::span<const transport::Message> messages, bool unwritten = false) noexcept;
@@ -97,6 +102,8 @@ class MessageQueuePair final : public QueuePair, private transport::Client {
   // so that stuck peers cannot use those up. Completions that find no room wait in the backlog.
   uint32_t unreserved_ = 0;  // Taken from the ring, and not yet in the completion ring.
   transport::GrowableQueue<rings::Completion> backlog_;
+  std::unique_ptr<OneSidedRequests>
+      one_sided_;  // From its first grant or transfer, until it fails.
 };
 
 }  // namespace rdmad::engine

@@ -85,13 +85,17 @@ class PeerTable {
     return last_.second;
   }
   uint64_t Identify(uint16_t lid, uint32_t qpn) const noexcept;
+  // Null if the table has no message endpoint of that incarnation.
+  Peer* FindEndpoint(uint64_t incarnation) noexcept {
+    const auto found = by_incarnation_.find(incarnation);
+    return found != by_incarnation_.end() ? &peers_[SlotOf(found->second)] : nullptr;
+  }
   // The sender of a message, or kNoPeer.
   uint64_t HearFromEndpoint(uint64_t incarnation) noexcept {
-    const auto found = by_incarnation_.find(incarnation);
-    if (found == by_incarnation_.end()) return rings::kNoPeer;
-    Peer& peer = peers_[SlotOf(found->second)];
-    peer.in_touch = peer.heard = true;
-    return found->second;
+    Peer* peer = FindEndpoint(incarnation);
+    if (peer == nullptr) return rings::kNoPeer;
+    peer->in_touch = peer->heard = true;
+    return peer->id;
   }
 
   std::span<const transport::Host> HostsOf(uint64_t incarnation) const noexcept {

@@ -30,6 +30,7 @@ RcLink::RcLink(Owner owner, RcLinkSpec spec, std::deque<Port>& ports, transport:
     : owner_(owner), spec_(std::move(spec)), usable_at_(now), used_at_(now) {
   for (const RcRailSpec& rail : spec_.rails) {
     ports_.push_back(&ports[rail.port]);
+    max_segments_ = std::min(max_segments_, rail.segments);
     for (const auto& queue : rail.queue_pairs) queue->Start();
   }
   active_.reserve(2 * kQueuePairReceives * queue_pairs());
@@ -122,6 +123,10 @@ Start RcLink::Receive(size_t rails, transport::Transfer& transfer,
     fastest = (std::exchange(top_speed, speed) == speed ? fastest : 0) | 1U << rail;
   }
   rc_target = {spec_.id, 0};
+  if (transfer.scatter != nullptr) {
+    transfer.bytes =
+        std::min(transfer.bytes, transfer.scatter->BytesWithin(transfer.offset, max_segments_));
+  }
   // With a fastest rail among them, slower ones can only shorten the transfer.
   const int wanted = std::max<int>(transfer.bytes / kMinPieceBytes, 1);
   Choose(fastest, transfer.id.stream, fastest == usable ? wanted : 1, rc_target.queue_pairs);
@@ -141,7 +146,9 @@ bool RcLink::Send(uint64_t queue_pairs, const transport::Transfer& transfer) noe
   if (retiring_) return false;
   const uint32_t pieces = std::popcount(queue_pairs);
   bool possible = queue_pairs >> this->queue_pairs() == 0 && transfer.bytes >= pieces &&
-                  transfer.bytes <= pieces * kMaxPieceBytes;
+                  transfer.bytes <= pieces * kMaxPieceBytes &&
+                  (transfer.scatter == nullptr ||
+                   transfer.bytes <= transfer.scatter->BytesWithin(transfer.offset, max_segments_));
   for (uint64_t rest = queue_pairs; possible && rest != 0; rest &= rest - 1) {
     const size_t qp = std::countr_zero(rest);
     possible = queue_pairs_[qp].sends < kQueuePairSends && spec_.rails[qp % rails()].connected;
@@ -172,21 +179,30 @@ bool RcLink::Post(uint64_t queue_pairs, const transport::Transfer& transfer) noe
   }
   const size_t slot = std::ranges::find(active_, 0U, &Active::pieces) - active_.begin();
   if (slot == active_.size()) active_.emplace_back();
+  segments_.resize(active_.size());
   active_[slot] = std::move(active);
   ++transfers_;
 
-  std::byte* next = transfer.data;
+  // The device keeps pointers into the list, so it must not grow meanwhile.
+  std::vector<device::Segment>& segments = segments_[slot];
+  segments.clear();
+  segments.reserve(kMaxQueuePairsPerLink + (transfer.scatter != nullptr ? max_segments_ : 0));
+  uint32_t start = 0;
   for (uint64_t rest = queue_pairs; rest != 0; rest &= rest - 1) {
     const size_t qp = std::countr_zero(rest);
     const uint32_t bytes = BytesOn(active_[slot], qp);
-    std::byte* const data = std::exchange(next, next + bytes);
+    const size_t before = segments.size();
+    transfer.ForEach(std::exchange(start, start + bytes), bytes,
+                     [&](std::byte* data, uint32_t length) {
+                       segments.push_back({data, length});
+                     });
+    const std::span<const device::Segment> memory = std::span(segments).subspan(before);
     const uint64_t id = slot << kQueuePairBits | qp;
     const uint32_t key = keys[qp % rails()];
     device::QueuePair& queue = *spec_.rails[qp % rails()].queue_pairs[qp / rails()];
-    size_t taken = 0;
+    bool taken = false;
     if (transfer.id.sending) {
       const device::SendRequest send{.id = id,
-                                     .data = data,
                                      .length = bytes,
                                      .key = key,
                                      .immediate = transfer.id.grant,
@@ -194,14 +210,14 @@ bool RcLink::Post(uint64_t queue_pairs, const transport::Transfer& transfer) noe
                                      .signalled = true};
       ++queue_pairs_[qp].sends;
       owner_.context.counters.Add(Counter::kDeviceDoorbells);
-      taken = queue.PostSends({&send, 1});
+      taken = queue.PostScattered(send, memory);
     } else {
-      const device::ReceiveRequest receive{id, data, bytes, key};
+      const device::ReceiveRequest receive{id, nullptr, bytes, key};
       ++queue_pairs_[qp].receives;
       queue_pairs_[qp].stream = transfer.id.stream;
-      taken = queue.PostReceives({&receive, 1});
+      taken = queue.PostScattered(receive, memory);
     }
-    if (taken == 0) {
+    if (!taken) {
       Close(kRefusedWork);
       break;
     }

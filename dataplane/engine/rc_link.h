@@ -121,7 +121,9 @@ class RcLink {
   WaitingPackets waiting_;
   std::array<QueuePairUse, kMaxQueuePairsPerLink> queue_pairs_{};
   std::vector<Active> active_;
-  uint32_t proven_rails_ = 1;  // A bit for each. The first has carried the set-up.
+  std::vector<std::vector<device::Segment>> segments_;  // Of each slot of `active_`.
+  uint32_t max_segments_ = UINT32_MAX;  // For a whole transfer, so that any piece has few enough.
+  uint32_t proven_rails_ = 1;           // A bit for each. The first has carried the set-up.
   // For each rail: since when CloseIfStalled has seen sends wait there, and none complete.
   std::array<std::optional<transport::Time>, kMaxRails> stalled_since_;
   size_t transfers_ = 0;

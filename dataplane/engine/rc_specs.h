@@ -34,6 +34,7 @@ struct RcRailSpec {
   std::array<std::shared_ptr<device::QueuePair>, kQueuePairsPerRail> queue_pairs;
   uint32_t speed = 0;     // The slower end's, in any unit; 0 if unknown.
   bool connected = true;  // False: it only keeps the two ends' rails in step.
+  uint32_t segments = 1;  // The most that a request may have at both ends.
 };
 
 // For the transport's packets, where one end has no UD. It uses the first rail's completion queue.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -73,7 +74,8 @@ struct QueuePairSpec {
   uint64_t message_port = 0;                  // For messages.
   bool confirms = false;
   transport::Owner owner = transport::kAdmins;
-  transport::GroupTags group;  // That of its vector.
+  transport::GroupTags group;                          // That of its vector.
+  std::shared_ptr<std::atomic<int64_t>> spare_grants;  // Of its owner's quota; null for no limit.
 };
 
 // One for each of a link's paths.

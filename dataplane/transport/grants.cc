@@ -119,8 +119,8 @@ RcTransfers::Start Grants::TryRc(const Flow& flow, Window& window) {
     return RcTransfers::Start::kBusy;
   }
   wire::Grant& grant = window.grant;
-  Transfer transfer{TransferOf(grant.name), flow.buffer.region, flow.buffer.data + grant.offset,
-                    window.end - grant.offset};
+  Transfer transfer = WindowOf(flow, grant);
+  transfer.bytes = window.end - grant.offset;
   const RcTransfers::Start start =
       core_.rc->Receive(link_->host(), flow.reach, transfer, grant.rc_target);
   grant.bytes = transfer.bytes;
@@ -159,8 +159,11 @@ Grants::Placed Grants::OnChunk(const wire::Chunk& frame, std::span<const std::by
     return Placed::kChunk;
   }
   slot.placed[frame.index] = true;
-  std::memcpy(FlowOf(grant.sequence).buffer.data + grant.offset + start, bytes.data(),
-              bytes.size());
+  WindowOf(FlowOf(grant.sequence), grant)
+      .ForEach(start, bytes.size(),
+               [next = bytes.data()](std::byte* data, uint32_t length) mutable {
+                 std::memcpy(data, std::exchange(next, next + length), length);
+               });
   moved_at_ = core_.now;
   core_.statistics.bytes_copied += bytes.size();
   if (--slot.missing != 0) return Placed::kChunk;

@@ -75,6 +75,11 @@ class Grants {
   // Gives the slot back, and keeps the window's first `bytes`.
   void Revoke(Window& window, uint32_t bytes);
   TransferId TransferOf(uint32_t name) const { return {stream_, link_->ticket(), name}; }
+  Transfer WindowOf(const Flow& flow, const wire::Grant& grant) const {
+    const Buffer& buffer = flow.buffer;
+    return {TransferOf(grant.name), buffer.region, buffer.data,
+            buffer.scatter,         grant.offset,  grant.bytes};
+  }
 
   Core& core_;
   const Ticket stream_;

@@ -219,7 +219,8 @@ void Receiver::DeliverRun(wire::Reader& records) {
       }
       reader = next;
       const Buffer& buffer = buffers.Pop();
-      run[count] = {&buffer, record.length, record.immediate, record.has_immediate};
+      run[count] = {&buffer,         record.length, record.immediate, record.has_immediate,
+                    record.tag_kind, record.tag};
       bytes += record.length;
       if (record.length != 0) std::memcpy(buffer.data, record.data, record.length);
     }
@@ -323,8 +324,8 @@ bool Receiver::HoldOrRefuse(Pending& message, const Buffer& buffer) {
 void Receiver::Claim(uint32_t sequence, const Buffer& buffer) {
   Pending& message = pending_[sequence - received_];
   message.claimed = true;
-  if (buffer.data != nullptr && message.record.length <= buffer.length)
-    return AssignBuffer(message, buffer);
+  const bool has_memory = buffer.scatter != nullptr ? message.offered() : buffer.data != nullptr;
+  if (has_memory && message.record.length <= buffer.length) return AssignBuffer(message, buffer);
   Refuse(message, buffer.length);
   Arrival arrival = Describe(message.record);
   arrival.result = Result::kRefused;
@@ -375,7 +376,7 @@ void Receiver::DeliverOldest() {
   pending_.erase(pending_.begin());
   const wire::Record& record = message.record;
   const Delivery delivery{&message.buffer, record.length, record.immediate, record.has_immediate,
-                          message.room};
+                          record.tag_kind, record.tag,    message.room};
   HandOver({&delivery, 1});
 }
 
@@ -408,7 +409,7 @@ void Receiver::Confirm(uint32_t sequence) {
 }
 
 Arrival Receiver::Describe(const wire::Record& record) const {
-  return {&remote_, record.length, record.immediate, record.has_immediate};
+  return {&remote_, record.length, record.immediate, record.has_immediate, record.tag};
 }
 
 void Receiver::OnGrant(uint32_t grant) {
@@ -490,6 +491,11 @@ void Receiver::Sweep() {
   early_.shrink_to_fit();
   pending_.shrink_to_fit();
   grants_ = nullptr;
+}
+
+void Receiver::Reject() {
+  link_->Queue({wire::Type::kReset, ticket_, sender_});
+  Destroy(Result::kClosed);
 }
 
 void Receiver::Destroy(Result result) {

@@ -63,6 +63,8 @@ class Receiver {
   // Each of these may destroy the stream.
   void Sweep();
   void Destroy(Result result);
+  // As Destroy, but the sender hears of it without asking.
+  void Reject();
 
  private:
   // A message whose first record has come, and that is not whole yet or waits for an earlier one.

@@ -9,10 +9,15 @@ namespace {
 
 [[gnu::always_inline]] inline void PutRecordHeader(wire::Writer& writer, uint8_t kind,
                                                    const Message& message) {
-  writer.Put<uint8_t>(kind | (message.has_immediate ? wire::kKindHasImmediate : 0));
+  writer.Put<uint8_t>(kind | (message.has_immediate ? wire::kKindHasImmediate : 0) |
+                      message.tag_kind << wire::kKindTagShift);
   writer.Put(message.length);
   if (message.has_immediate) writer.Put(message.immediate);
+  if (message.tag_kind != 0) writer.Put(message.tag);
 }
+
+// Below this, a request's segments cost the device more than a copy costs us.
+constexpr uint32_t kLeastMeanExtentOnRc = 256;
 
 }  // namespace
 
@@ -289,7 +294,8 @@ wire::Position Sender::WriteMessages(wire::Writer& writer, wire::Position at, wi
   for (bool offered = false; at < end; ++count) {
     const Outgoing& outgoing = queue_[at.sequence];
     const Message& message = outgoing.message;
-    if (message.length > inline_bytes || outgoing.refused_bytes || offered) [[unlikely]] {
+    if (message.length > inline_bytes || outgoing.refused_bytes || offered ||
+        message.scatter != nullptr) [[unlikely]] {
       if ((offered && !IsOffer(outgoing)) || (count != 0 && at.offset != 0)) break;
       offered = IsOffer(outgoing);
       wire::Position next = at;
@@ -346,9 +352,18 @@ bool Sender::WriteOther(wire::Writer& writer, wire::Position& at, wire::Position
 }
 
 uint8_t Sender::ReachBits(const Message& message) const {
-  if (message.length < core_.config.min_rc_bytes || !link_->both_have_rc()) return 0;
+  const size_t least = message.scatter != nullptr
+                           ? message.scatter->extents() * kLeastMeanExtentOnRc
+                           : core_.config.min_rc_bytes;
+  if (message.length < least || !link_->both_have_rc()) return 0;
   return static_cast<uint8_t>(core_.rc->ReachOf(link_->host(), message.region))
          << wire::kKindReachShift;
+}
+
+Transfer Sender::WindowOf(const wire::Grant& grant) const {
+  const Message& message = queue_[grant.sequence].message;
+  return {TransferOf(grant.name), message.region, const_cast<std::byte*>(message.data),
+          message.scatter,        grant.offset,   grant.bytes};
 }
 
 void Sender::WriteChunk(wire::Writer& writer, const Window& window, uint32_t index) {
@@ -356,7 +371,8 @@ void Sender::WriteChunk(wire::Writer& writer, const Window& window, uint32_t ind
   const uint32_t start = index * wire::ChunkBytes(mtu_);
   writer.PutFrame(wire::Chunk{receiver_, grant.name, index});
   const uint32_t bytes = std::min(wire::ChunkBytes(mtu_), grant.bytes - start);
-  writer.Bytes(queue_[grant.sequence].message.data + grant.offset + start, bytes);
+  WindowOf(grant).ForEach(
+      start, bytes, [&](const std::byte* data, uint32_t length) { writer.Bytes(data, length); });
   core_.statistics.bytes_copied += bytes;
 }
 
@@ -459,12 +475,9 @@ void Sender::TakeGrants(std::span<const wire::Grant> grants) {
       windows_.push_back({grant, wire::ChunksIn(grant.bytes, mtu_)});
       continue;
     }
-    const Message& message = queue_[grant.sequence].message;
-    const Transfer transfer{TransferOf(grant.name), message.region,
-                            const_cast<std::byte*>(message.data) + grant.offset, grant.bytes};
     // Our end of the link may not be ready yet. The next Status brings the grant again, and no
     // later one may go first, since it would land in this one's receives.
-    rc_is_ready = rc_is_ready && core_.rc->Send(link_->host(), grant.rc_target, transfer);
+    rc_is_ready = rc_is_ready && core_.rc->Send(link_->host(), grant.rc_target, WindowOf(grant));
     if (!rc_is_ready) continue;
     windows_.push_back({grant});
     transfers_.push_back({grant.name, grant.sequence});

@@ -93,6 +93,7 @@ class Sender {
   Window* FindWindow(uint32_t name);
   void Rewind();
   TransferId TransferOf(uint32_t grant) const { return {ticket_, link_->ticket(), grant, true}; }
+  Transfer WindowOf(const wire::Grant& grant) const;
   Time AskInterval() const;
   uint8_t ReachBits(const Message& message) const;
   void CompleteConfirmed();
@@ -106,7 +107,8 @@ class Sender {
   // Our port's MTU has fallen, and the receiver has yet to agree.
   bool oversize() const { return mtu_ > link_->own_mtu(); }
   bool IsOffer(const Outgoing& outgoing) const {
-    return !outgoing.refused_bytes && outgoing.message.length > eager_bytes_;
+    return !outgoing.refused_bytes &&
+           (outgoing.message.length > eager_bytes_ || outgoing.message.scatter != nullptr);
   }
   uint32_t WrittenOf(uint32_t sequence) const {
     return writing_ && sequence == written_.sequence ? written_.offset

@@ -40,6 +40,9 @@ void Sweep(Core& core) {
   std::erase_if(core.closed_endpoints, [&](uint64_t incarnation) {
     return core.endpoints.at(incarnation).senders.empty() && core.endpoints.erase(incarnation) != 0;
   });
+  for (const auto& [incarnation, endpoint] : core.endpoints) {
+    if (endpoint.options.hears_sweeps && endpoint.client != nullptr) endpoint.client->OnSweep();
+  }
   core.links.ForEach([&](Link& link) {
     if (link.Sweep()) core.RemoveLink(link);
   });
@@ -148,6 +151,11 @@ void Transport::Fail(Endpoint& endpoint, uint64_t incarnation, Result result) {
   if (found != endpoint.senders.end()) found->second->Destroy(result);
 }
 
+void Transport::Reject(Endpoint& endpoint, uint64_t incarnation) {
+  const auto found = core_->receivers_by_pair.find({endpoint.incarnation, incarnation});
+  if (found != core_->receivers_by_pair.end()) found->second->Reject();
+}
+
 void Transport::Post(Endpoint& endpoint, std::span<const Buffer> buffers) {
   while (!buffers.empty() && endpoint.OfferToWaiting(buffers.front())) buffers = buffers.subspan(1);
   endpoint.buffers.PushAll(buffers);
@@ -242,6 +250,19 @@ void Transport::Redirect(Endpoint& endpoint, const Remote& to, Time now) {
   if (heard != core_->receivers_by_pair.end()) redirect(*heard->second);
 }
 
+std::optional<Host> Transport::HeardFrom(const Endpoint& endpoint, uint64_t incarnation) const {
+  const auto found = core_->receivers_by_pair.find({endpoint.incarnation, incarnation});
+  if (found == core_->receivers_by_pair.end()) return std::nullopt;
+  return found->second->link().host();
+}
+
+void Transport::Follow(Endpoint& endpoint, const Remote& to, Time now) {
+  core_->now = now;
+  const auto found = endpoint.senders.find(to.incarnation);
+  if (found != endpoint.senders.end() && found->second->link().host() != to.host)
+    found->second->Redirect(to.host);
+}
+
 void Transport::SetMtus(const std::function<uint32_t(const Host&)>& mtu_towards) {
   core_->links.ForEach([&](Link& link) { link.SetOwnMtu(mtu_towards(link.host())); });
   core_->receivers.ForEach([](Receiver& stream) { stream.LowerMtu(stream.link().own_mtu()); });
@@ -324,6 +345,8 @@ Time Transport::deadline() const {
   }
   return std::min(core.next_timer, core.next_sweep);
 }
+
+uint64_t Transport::Random() { return core_->Random(); }
 
 void Transport::CountUnread(uint32_t count) { core_->statistics.messages_unread += count; }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "dataplane/transport/types.h"
@@ -38,6 +39,8 @@ class Transport {
   void OnWritten(Endpoint& endpoint, uint64_t incarnation, uint32_t bytes);
   // Ends the outstanding messages to that incarnation with `result`.
   void Fail(Endpoint& endpoint, uint64_t incarnation, Result result);
+  // Ends the stream from that incarnation. Its buffers come back once no device can touch them.
+  void Reject(Endpoint& endpoint, uint64_t incarnation);
   void Post(Endpoint& endpoint, std::span<const Buffer> buffers);
   // For the oldest announcement that has had no claim; false if there is none. If the buffer is too
   // small, the message is refused.
@@ -63,6 +66,10 @@ class Transport {
   // That incarnation has new addresses. Its streams carry on with `to.host`, unless they are on one
   // of Client::HostsOf.
   void Redirect(Endpoint& endpoint, const Remote& to, Time now);
+  // Where the stream from that incarnation comes from now, if there is one.
+  std::optional<Host> HeardFrom(const Endpoint& endpoint, uint64_t incarnation) const;
+  // Moves the stream to that incarnation, if there is one, to `to.host`.
+  void Follow(Endpoint& endpoint, const Remote& to, Time now);
   // In place of what Network::OpenLink gave. A stream's MTU falls with it, and never rises again.
   void SetMtus(const std::function<uint32_t(const Host&)>& mtu_towards);
   // For the other end's RcTransfers::OnSignal. It may be lost, or give way to a later one.
@@ -77,6 +84,8 @@ class Transport {
   // When Poll is next needed; in the past if there is something to send.
   Time deadline() const;
 
+  // As Secrets::Random.
+  uint64_t Random();
   // For messages that went another way.
   void CountUnread(uint32_t count);
   const Statistics& statistics() const;

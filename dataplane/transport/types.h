@@ -9,6 +9,8 @@
 #include <string_view>
 #include <tuple>
 
+#include "dataplane/transport/scatter.h"
+
 namespace rdmad::transport {
 
 // Since any fixed moment. The transport has no clock of its own.
@@ -58,16 +60,20 @@ struct StreamHint {
   uint32_t slot = 0;
 };
 
-// The transport reads `data` until OnSent, and only passes on the last four fields.
+// The transport reads `data` until OnSent. It only passes on `quiet`, `user_data`, `region` and
+// `peer`.
 struct Message {
   const std::byte* data = nullptr;
   uint32_t length = 0;  // At most kMaxMessageBytes.
   uint32_t immediate = 0;
   bool has_immediate = false;
   bool quiet = false;
+  uint8_t tag_kind = 0;  // Up to 3. Unless it is 0, it reaches the receiver with the tag.
   uint64_t user_data = 0;
   uint64_t region = 0;
   uint64_t peer = 0;
+  uint64_t tag = 0;
+  const Scatter* scatter = nullptr;  // In place of `data`. Such a message is always offered.
 };
 
 // The transport may write `data` until it comes back.
@@ -78,6 +84,7 @@ struct Buffer {
   bool announces = false;
   uint64_t user_data = 0;
   uint64_t region = 0;
+  const Scatter* scatter = nullptr;  // In place of `data`, in a claim for an offer.
 };
 
 enum class Result : uint8_t {
@@ -103,6 +110,8 @@ struct Delivery {
   uint32_t length;
   uint32_t immediate;
   bool has_immediate;
+  uint8_t tag_kind;
+  uint64_t tag;
   // If the bytes are not in the buffer: what Client::TakeRoom gave. Such a message comes alone.
   std::byte* room = nullptr;
 };
@@ -113,6 +122,7 @@ struct Arrival {
   uint32_t length = 0;  // Of the message.
   uint32_t immediate = 0;
   bool has_immediate = false;
+  uint64_t tag = 0;
   bool announcement = false;    // The message waits for Transport::Claim...
   Result result = Result::kOk;  // ...or else a claim has failed.
 };
@@ -133,6 +143,9 @@ class Client {
   // For EndpointOptions::tracks_reads: how many delivered messages the application has read, modulo
   // 2^32. Untrusted.
   virtual uint32_t MessagesRead() const { return 0; }
+
+  // For EndpointOptions::hears_sweeps: every twentieth of Config::timeout, while there is a link.
+  virtual void OnSweep() {}
 
   // The pairs of ports that may reach that endpoint, best first. With fewer than two, a stream has
   // nowhere to fail over to.
@@ -162,6 +175,7 @@ struct EndpointOptions {
   bool confirms = false;      // A sender hears of success only after Transport::Confirm.
   bool tracks_reads = false;  // At its close, senders hear of their messages that are unread.
   Owner owner = kAdmins;
+  bool hears_sweeps = false;
 };
 
 // What the transports of a cluster have, and their clients and all others lack.
@@ -223,9 +237,18 @@ struct TransferId {
 
 // One window of a large message, which the device moves from or to the client's own memory.
 struct Transfer {
+  // Calls `visit(data, length)` with each piece of so many bytes, from `start` in the window.
+  template <typename Visit>
+  void ForEach(uint32_t start, uint32_t length, Visit&& visit) const {
+    if (scatter != nullptr) return scatter->ForEach(offset + start, length, visit);
+    visit(data + offset + start, length);
+  }
+
   TransferId id;
   uint64_t region = 0;
-  std::byte* data = nullptr;
+  std::byte* data = nullptr;  // These two are the whole message's.
+  const Scatter* scatter = nullptr;
+  uint32_t offset = 0;
   uint32_t bytes = 0;
 };
 

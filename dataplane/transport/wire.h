@@ -19,7 +19,7 @@ namespace rdmad::transport::wire {
 
 static_assert(std::endian::native == std::endian::little);
 
-inline constexpr uint8_t kVersion = 3;
+inline constexpr uint8_t kVersion = 4;
 
 struct Header {
   static constexpr uint8_t kAckNow = 1;
@@ -169,11 +169,11 @@ struct EchoReply {
   uint64_t bytes;  // Of the Echo's whole packet.
 };
 
-// So many records follow: a kind byte, the message's 32-bit length, and the immediate if the kind
-// says so. An inline record then has the whole message. A part has a 16-bit offset, a 16-bit size
-// and that many bytes. Only the first part of a frame can start, and only the last can end, in
-// the middle of its message. An offer has the 32-bit count of its bytes that have been written so
-// far. Only offers follow an offer.
+// So many records follow: a kind byte, the message's 32-bit length, and the immediate and the
+// 64-bit tag if the kind says so. An inline record then has the whole message. A part has a 16-bit
+// offset, a 16-bit size and that many bytes. Only the first part of a frame can start, and only the
+// last can end, in the middle of its message. An offer has the 32-bit count of its bytes that have
+// been written so far. Only offers follow an offer.
 struct Messages {
   static constexpr Type kType = Type::kMessages;
   uint64_t receiver;
@@ -183,8 +183,10 @@ struct Messages {
 
 enum class Kind : uint8_t { kInline, kOffer, kSkip, kPart };
 inline constexpr uint8_t kKindHasImmediate = 0x80;
+inline constexpr int kKindTagShift = 3;  // Message::tag_kind has two bits there.
+inline constexpr uint8_t kKindTagBits = 3 << kKindTagShift;
 inline constexpr int kKindReachShift = 5;  // An offer has its Reach in two bits there.
-inline constexpr size_t kMaxInlineHeader = 9;
+inline constexpr size_t kMaxInlineHeader = 17;
 inline constexpr size_t kMaxPartHeader = kMaxInlineHeader + 4;
 
 // Its bytes follow, up to the end of the packet.
@@ -250,12 +252,14 @@ struct Record {
   Kind kind = Kind::kInline;
   bool has_immediate = false;
   Reach reach = Reach::kNowhere;
+  uint8_t tag_kind = 0;
   uint32_t length = 0;  // Of the message.
   uint32_t immediate = 0;
   uint32_t offset = 0;  // In the message, of the `bytes` at `data`.
   uint32_t bytes = 0;
   const std::byte* data = nullptr;
   uint32_t written = 0;  // Of an offer. No more may be granted.
+  uint64_t tag = 0;
 };
 
 // A Messages frame that makes sense.
@@ -291,13 +295,19 @@ class Reader {
   [[gnu::always_inline]] bool GetRecord(Record& record) {
     uint8_t kind = 0;
     if (!Get(kind) || !Get(record.length)) return false;
-    record.kind = static_cast<Kind>(kind & ((1 << kKindReachShift) - 1));
+    record.kind = static_cast<Kind>(kind & ((1 << kKindTagShift) - 1));
     record.reach = static_cast<Reach>((kind & ~kKindHasImmediate) >> kKindReachShift);
     record.has_immediate = (kind & kKindHasImmediate) != 0;
     record.immediate = record.offset = 0;
     record.bytes = record.length;
-    if (record.has_immediate && !Get(record.immediate)) return false;
-    if ((kind & ~kKindHasImmediate) != 0 && !GetRestOfHeader(record)) return false;
+    record.tag_kind = (kind & kKindTagBits) >> kKindTagShift;
+    record.tag = 0;
+    if (kind != 0) {
+      if (record.has_immediate && !Get(record.immediate)) return false;
+      if (record.tag_kind != 0 && !Get(record.tag)) return false;
+      if ((kind & ~(kKindHasImmediate | kKindTagBits)) != 0 && !GetRestOfHeader(record))
+        return false;
+    }
     if (record.bytes > rest_.size()) return false;
     record.data = rest_.data();
     rest_ = rest_.subspan(record.bytes);

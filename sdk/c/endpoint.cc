@@ -1,9 +1,11 @@
 // The calls of rdmad/rdmad.h on an open endpoint: checks of their pointers, and then the core.
+#include <fcntl.h>
+
+#include <cerrno>
 #include <cstring>
 
-#include "sdk/c/error.h"
-#include "sdk/c/handles.h"
 #include "sdk/c/session.h"
+#include "sdk/c/with_endpoint.h"
 
 namespace rdmad::c {
 namespace {
@@ -11,12 +13,6 @@ namespace {
 using core::Deadline;
 using core::Endpoint;
 using core::Error;
-
-template <typename Action>
-int With(rdmad_endpoint* handle, Action&& action) {
-  const Held held(handle);
-  return held ? Report(action(held.endpoint())) : held.Fail();
-}
 
 // Afterwards, frees an endpoint that has been closed and holds no message.
 template <typename Action>
@@ -32,19 +28,24 @@ int WithAndMaybeFree(rdmad_endpoint* handle, Action&& action) {
   return status;
 }
 
-int FailNull(const char* what) {
-  return Fail(RDMAD_INVALID_ARGUMENT, std::string(what) + " is null; give a valid pointer");
-}
-
-int CheckOutgoing(const rdmad_peer* peer, const void* data, size_t size) {
-  if (peer == nullptr) return FailNull("the peer");
-  return data == nullptr && size != 0 ? FailNull("the data") : RDMAD_OK;
-}
-
 int Descriptor(rdmad_endpoint* handle, Error (core::Monitor::*get)(int&)) {
   int descriptor = -1;
   const int status = With(handle, [&](Endpoint& endpoint) { return (endpoint.*get)(descriptor); });
   return status != RDMAD_OK ? status : descriptor;
+}
+
+// With no `file`, the daemon makes the memory.
+int GetBuffer(rdmad_endpoint* endpoint, size_t size, os::Descriptor file, rdmad_buffer* buffer,
+              int64_t timeout_ns) {
+  if (buffer == nullptr) return FailNull("the buffer");
+  *buffer = {};
+  return With(endpoint, [&](Endpoint& self) {
+    core::Allocation memory;
+    Error error = self.Allocate(size, std::move(file), memory, Deadline(timeout_ns));
+    if (!error)
+      *buffer = {memory.data.get(), memory.size, new std::shared_ptr<std::byte>(memory.data)};
+    return error;
+  });
 }
 
 }  // namespace
@@ -54,6 +55,7 @@ namespace c = rdmad::c;
 using rdmad::core::Deadline;
 using rdmad::core::Endpoint;
 using rdmad::core::Error;
+using rdmad::rings::Envelope;
 
 int rdmad_reopen(rdmad_endpoint* endpoint, int64_t timeout_ns) {
   return c::With(endpoint, [&](Endpoint& self) { return self.Reopen(Deadline(timeout_ns)); });
@@ -80,9 +82,15 @@ int rdmad_send_to(rdmad_endpoint* endpoint, const char* name, const void* data, 
 
 int rdmad_send_peer(rdmad_endpoint* endpoint, const rdmad_peer* peer, const void* data, size_t size,
                     int64_t timeout_ns) {
+  return rdmad_send_tagged(endpoint, peer, 0, data, size, timeout_ns);
+}
+
+int rdmad_send_tagged(rdmad_endpoint* endpoint, const rdmad_peer* peer, uint64_t tag,
+                      const void* data, size_t size, int64_t timeout_ns) {
   if (const int status = c::CheckOutgoing(peer, data, size)) return status;
   return c::With(endpoint, [&](Endpoint& self) {
-    return self.Send({*peer, size, data}, Deadline(timeout_ns));
+    return self.Send({.peer = *peer, .size = size, .data = data, .envelope = Envelope::Tagged(tag)},
+                     Deadline(timeout_ns));
   });
 }
 
@@ -94,7 +102,12 @@ int rdmad_post_to(rdmad_endpoint* endpoint, const char* name, const void* data, 
 
 int rdmad_post_peer(rdmad_endpoint* endpoint, const rdmad_peer* peer, const void* data, size_t size,
                     int64_t timeout_ns) {
-  return rdmad_submit(endpoint, peer, data, size, nullptr, 0, timeout_ns);
+  return rdmad_submit_tagged(endpoint, peer, 0, data, size, nullptr, 0, timeout_ns);
+}
+
+int rdmad_post_tagged(rdmad_endpoint* endpoint, const rdmad_peer* peer, uint64_t tag,
+                      const void* data, size_t size, int64_t timeout_ns) {
+  return rdmad_submit_tagged(endpoint, peer, tag, data, size, nullptr, 0, timeout_ns);
 }
 
 int rdmad_post_in_place(rdmad_endpoint* endpoint, const rdmad_peer* peer, size_t size,
@@ -107,12 +120,22 @@ int rdmad_post_in_place(rdmad_endpoint* endpoint, const rdmad_peer* peer, size_t
 
 int rdmad_submit(rdmad_endpoint* endpoint, const rdmad_peer* peer, const void* data, size_t size,
                  uint64_t* ticket, uint32_t flags, int64_t timeout_ns) {
+  return rdmad_submit_tagged(endpoint, peer, 0, data, size, ticket, flags, timeout_ns);
+}
+
+int rdmad_submit_tagged(rdmad_endpoint* endpoint, const rdmad_peer* peer, uint64_t tag,
+                        const void* data, size_t size, uint64_t* ticket, uint32_t flags,
+                        int64_t timeout_ns) {
   if (const int status = c::CheckOutgoing(peer, data, size)) return status;
   if (flags > RDMAD_WILL_RETRY) {
     return c::Fail(RDMAD_INVALID_ARGUMENT, "a flag is unknown; give 0 or RDMAD_WILL_RETRY");
   }
   return c::With(endpoint, [&](Endpoint& self) {
-    return self.Submit({.peer = *peer, .size = size, .data = data, .will_retry = flags != 0},
+    return self.Submit({.peer = *peer,
+                        .size = size,
+                        .data = data,
+                        .will_retry = flags != 0,
+                        .envelope = Envelope::Tagged(tag)},
                        Deadline(timeout_ns), ticket);
   });
 }
@@ -155,14 +178,15 @@ int rdmad_resolve(rdmad_endpoint* endpoint, const char* name, rdmad_address* add
 
 int rdmad_allocate(rdmad_endpoint* endpoint, size_t size, rdmad_buffer* buffer,
                    int64_t timeout_ns) {
-  if (buffer == nullptr) return c::FailNull("the buffer");
-  *buffer = {};
-  return c::With(endpoint, [&](Endpoint& self) {
-    std::shared_ptr<std::byte> memory;
-    Error error = self.Allocate(size, memory, Deadline(timeout_ns));
-    if (!error) *buffer = {memory.get(), size, new std::shared_ptr<std::byte>(memory)};
-    return error;
-  });
+  return c::GetBuffer(endpoint, size, {}, buffer, timeout_ns);
+}
+
+int rdmad_adopt(rdmad_endpoint* endpoint, int memfd, rdmad_buffer* buffer, int64_t timeout_ns) {
+  rdmad::os::Descriptor file(fcntl(memfd, F_DUPFD_CLOEXEC, 0));
+  if (file.valid()) return c::GetBuffer(endpoint, 0, std::move(file), buffer, timeout_ns);
+  return errno == EBADF
+             ? c::Fail(RDMAD_INVALID_ARGUMENT, "that descriptor is not open; give a memfd")
+             : c::Fail(rdmad::core::ResourcesError("pass the memfd"));
 }
 
 void rdmad_buffer_free(rdmad_buffer* buffer) {
@@ -171,21 +195,33 @@ void rdmad_buffer_free(rdmad_buffer* buffer) {
 }
 
 int rdmad_recv(rdmad_endpoint* endpoint, rdmad_message* message, int64_t timeout_ns) {
+  return rdmad_recv_matching(endpoint, nullptr, nullptr, message, timeout_ns);
+}
+
+int rdmad_recv_matching(rdmad_endpoint* endpoint, const rdmad_peer* peer, const uint64_t* tag,
+                        rdmad_message* message, int64_t timeout_ns) {
   if (message == nullptr) return c::FailNull("the place for the message");
   *message = {};
   return c::With(endpoint, [&](Endpoint& self) {
-    return self.Receive(*message, SIZE_MAX, Deadline(timeout_ns));
+    return self.Receive(*message, SIZE_MAX, Deadline(timeout_ns), {peer, tag});
   });
 }
 
 int rdmad_recv_into(rdmad_endpoint* endpoint, void* buffer, size_t capacity, rdmad_message* message,
                     int64_t timeout_ns) {
+  return rdmad_recv_matching_into(endpoint, nullptr, nullptr, buffer, capacity, message,
+                                  timeout_ns);
+}
+
+int rdmad_recv_matching_into(rdmad_endpoint* endpoint, const rdmad_peer* peer, const uint64_t* tag,
+                             void* buffer, size_t capacity, rdmad_message* message,
+                             int64_t timeout_ns) {
   if (message == nullptr) return c::FailNull("the place for the message");
   if (buffer == nullptr && capacity != 0) return c::FailNull("the buffer");
   *message = {};
   return c::With(endpoint, [&](Endpoint& self) {
     return self.ReceiveInto({static_cast<std::byte*>(buffer), capacity}, *message,
-                            Deadline(timeout_ns));
+                            Deadline(timeout_ns), {peer, tag});
   });
 }
 

@@ -10,12 +10,15 @@
 #include "sdk/core/monitor.h"
 #include "sdk/core/options.h"
 #include "sdk/core/peer.h"
+#include "sdk/core/read_count.h"
 
 namespace rdmad::core {
 
+class Grants;
 class Inbox;
 class InPlaceReceive;
 class Outbox;
+class Transfers;
 struct Arrival;
 
 struct Sender : Pinned<Sender>::Target {
@@ -30,6 +33,12 @@ struct Destination {
   int64_t traffic = 0;  // See DirectRings.
 };
 
+// Memory that the application has allocated or adopted.
+struct Allocation {
+  std::shared_ptr<std::byte> data;
+  size_t size = 0;
+};
+
 // One opening of an endpoint: its rings, or its gRPC stream. It reports to the outbox and the
 // inbox. Every call needs the endpoint's lock, and none waits.
 //
@@ -42,6 +51,8 @@ class Backend : public Pinned<Backend>::Target {
     const Options& options;
     Outbox& outbox;
     Inbox& inbox;
+    Grants& grants;
+    Transfers& transfers;
   };
   struct Info {
     rdmad_address address{};
@@ -50,7 +61,7 @@ class Backend : public Pinned<Backend>::Target {
     bool shares_memory = false;
     uint64_t memory_quota = UINT64_MAX;  // In bytes. Its user's other endpoints need some too.
   };
-  using OnAllocated = std::function<void(const Error&, std::shared_ptr<std::byte>)>;
+  using OnAllocated = std::function<void(const Error&, Allocation)>;
   using OnFound = std::function<void(const Error&, const Destination&)>;
 
   explicit Backend(const Owner& owner) : owner_(owner) {}
@@ -86,27 +97,41 @@ class Backend : public Pinned<Backend>::Target {
   virtual Error Acquire(const Destination& to, uint32_t size, bool first_of_peer,
                         Buffer& buffer) = 0;
   // Memory for the application, which is on the heap unless the daemon can share it. `done` may
-  // run before this returns.
-  virtual void Allocate(size_t size, const OnAllocated& done) {
+  // run before this returns. With a `file`, it is all of that memfd.
+  virtual void Allocate(size_t size, os::Descriptor file, const OnAllocated& done) {
+    if (file.valid()) {
+      return done(
+          {RDMAD_FAILED_PRECONDITION,
+           "a memfd cannot be passed over TCP; map it yourself, or run this on the daemon's host"},
+          {});
+    }
     auto* const memory = static_cast<std::byte*>(std::calloc(size, 1));
     done(
         memory != nullptr ? Error() : ResourcesError("allocate " + std::to_string(size) + " bytes"),
-        {memory, std::free});
+        {{memory, std::free}, size});
   }
+  // These three are for grants and transfers, and need Info::shares_memory. The first is false
+  // unless the bytes lie within one allocation. The second has the errors of BufferPool::Acquire.
+  virtual bool FindShared(const void* /*data*/, size_t /*size*/, Buffer& /*buffer*/) {
+    return false;
+  }
+  virtual Error AcquireShared(uint32_t /*size*/, Buffer& /*buffer*/) { return ClosedError(); }
+  virtual void Post(const rings::SendEntry& /*entry*/) {}
   // In place of Acquire, if the message can be sent from where it is.
   virtual bool Lend(const Destination& /*to*/, const void* /*data*/, uint32_t /*size*/,
                     Buffer& /*buffer*/) {
     return false;
   }
   // All the steps at once, for a peer with no unfinished message. False if it takes the steps.
-  virtual bool TryDeliver(const Destination& /*to*/, const void* /*data*/, uint32_t /*size*/) {
+  virtual bool TryDeliver(const Destination& /*to*/, const void* /*data*/, uint32_t /*size*/,
+                          const rings::Envelope& /*envelope*/) {
     return false;
   }
   virtual bool CanTransmit() { return true; }
   // Its outcome goes to the outbox, with `token`. It may take the buffer. `in_flight` is how many
   // that peer has now.
-  virtual void Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
-                        uint32_t in_flight) = 0;
+  virtual void Transmit(Destination& to, Buffer& buffer, uint32_t size,
+                        const rings::Envelope& envelope, uint64_t token, uint32_t in_flight) = 0;
   // Whether a message to that peer can leave while it is still being written. If so, the next one
   // that is transmitted does, and ReportWritten must follow until it is whole.
   virtual bool StartWriting(const Destination& /*to*/) { return false; }
@@ -117,20 +142,20 @@ class Backend : public Pinned<Backend>::Target {
   // The inbox has been given a message, has handed one to the application or taken it back, and has
   // had one released.
   void OnArrived() { ++arrived_; }
-  void OnRead(int count) {
-    read_ += count;
-    if (!owner_.options.gateway()) ReportRead(read_ - read_directly_);
+  // `number` is from NumberNext, or null for a message of a direct ring, which keeps its own count.
+  void MarkRead(const uint64_t* number, bool read) {
+    read_ += read ? 1 : -1;
+    if (number == nullptr) return;
+    read_count_.Mark(*number, read);
+    if (!owner_.options.gateway()) ReportRead(read_count_.in_turn());
   }
-  // For a message of a direct ring, which keeps its own count.
-  void OnReadDirectly(int count) {
-    read_ += count;
-    read_directly_ += count;
-  }
-  void OnReleased(Arrival& arrival) {
-    Recycle(arrival);
+  void OnReleased() {
     // Not when the last is read, since it may yet be put back.
     if (++released_ == arrived_ && left_ && !owner_.options.gateway()) Close();
   }
+  uint64_t NumberNext() { return read_count_.Add(); }
+  // Lets senders use the message's room again. Memory that the arrival holds stays valid.
+  virtual void Recycle(const Arrival& arrival) = 0;
   uint64_t read() const { return read_; }
   bool has_unread() const { return read_ != arrived_; }
   virtual uint64_t arriving_bytes() const = 0;
@@ -144,7 +169,7 @@ class Backend : public Pinned<Backend>::Target {
   void SetUnread(uint64_t count) { ReportRead(confirmed_ - std::min(count, confirmed_)); }
 
   // With confirm_receives: those that have been read and not confirmed.
-  uint32_t confirmable() const { return read_ > confirmed_ ? read_ - confirmed_ : 0; }
+  uint32_t confirmable() const { return std::max(read_count_.in_turn(), confirmed_) - confirmed_; }
   virtual void Confirm(uint32_t count) = 0;
   virtual bool confirming() const { return false; }
 
@@ -158,8 +183,7 @@ class Backend : public Pinned<Backend>::Target {
   virtual bool ending() const = 0;
 
  protected:
-  virtual void ReportRead(uint64_t count) = 0;
-  virtual void Recycle(Arrival& arrival) = 0;
+  virtual void ReportRead(uint64_t /*count*/) {}
 
   const Owner owner_;
   bool opened_ = false;
@@ -169,7 +193,7 @@ class Backend : public Pinned<Backend>::Target {
   Info info_;
   uint64_t arrived_ = 0;
   uint64_t read_ = 0;
-  uint64_t read_directly_ = 0;
+  ReadCount read_count_;
   uint64_t released_ = 0;
   uint64_t confirmed_ = 0;
 };

@@ -42,11 +42,16 @@ bool DirectReceiver::Poll(Backend& origin, Inbox& inbox) {
     const uint32_t zone = DirectZones::For(entry.size);
     const std::byte* data = end_.zone(zone) + size_t{entry.block} * DirectZones::BlockBytes(zone);
     __builtin_prefetch(data);
+    rings::Envelope envelope{.kind = static_cast<rings::TagKind>(entry.tag_kind)};
+    if (entry.tag_kind != 0)
+      envelope.tag = ring_.tags[consumed_ % DirectRing::kEntries].load(std::memory_order_relaxed);
     ++consumed_;
     inbox.Add({.origin = Pinned<Backend>(origin),
                .sender = Pinned<Sender>(*sender_),
                .data = data,
                .size = entry.size,
+               .envelope = envelope,
+               .number = read_.Add(),
                .direct = {*this, entry}});
   } while (HasEntry());  // Admit bounds it.
   ring_.consumed.store(consumed_, std::memory_order_release);

@@ -21,20 +21,25 @@ class DirectReceiver : public Pinned<DirectReceiver>::Target {
     Lease& operator=(Lease&& other) noexcept {
       std::swap(from_, other.from_);
       std::swap(entry_, other.entry_);
+      std::swap(has_block_, other.has_block_);
       return *this;
     }
-    ~Lease() {
-      if (from_) from_->Free(entry_);
+    ~Lease() { FreeBlock(); }
+
+    // For a message that has been copied elsewhere. It can still be marked as read.
+    void FreeBlock() {
+      if (from_ && std::exchange(has_block_, false)) from_->Free(entry_);
     }
 
     explicit operator bool() const { return static_cast<bool>(from_); }
-    void OnRead(int count) const { from_->OnRead(count); }
+    void MarkRead(uint64_t number, bool read) const { from_->MarkRead(number, read); }
     // The sender may send another in its place.
     void Release() const { from_->Release(entry_); }
 
    private:
     Pinned<DirectReceiver> from_;
     rings::DirectEntry entry_;
+    bool has_block_ = true;
   };
 
   // Accepts the ring. `window` is how many small messages it may hold.
@@ -42,7 +47,7 @@ class DirectReceiver : public Pinned<DirectReceiver>::Target {
 
   uint64_t handle() const { return handle_; }
   // Nothing more will come, and no message is left.
-  bool finished() const { return closed_ && freed_ == consumed_; }
+  bool finished() const { return closed_ && freed_ == consumed_ && read_.all_read(); }
 
   // Adds what has come to the inbox. False if nothing has.
   bool Poll(Backend& origin, Inbox& inbox);
@@ -59,9 +64,10 @@ class DirectReceiver : public Pinned<DirectReceiver>::Target {
   bool HasEntry() const;
   // False if the sender has broken the rules.
   bool Admit(const rings::DirectEntry& entry);
-  void OnRead(int count) {
+  void MarkRead(uint64_t number, bool read) {
+    read_.Mark(number, read);
     // The daemon reads it only after this process has asked to close, or has died.
-    ring_.read.store(read_ += count, std::memory_order_relaxed);
+    ring_.read.store(read_.in_turn(), std::memory_order_relaxed);
   }
   void Release(const rings::DirectEntry& entry);
   void Free(const rings::DirectEntry& entry);
@@ -74,7 +80,7 @@ class DirectReceiver : public Pinned<DirectReceiver>::Target {
   const uint32_t window_;
 
   uint64_t consumed_ = 0;
-  uint64_t read_ = 0;
+  ReadCount read_;
   uint64_t freed_ = 0;
   rings::DirectHolding<uint64_t> given_;
   rings::DirectHolding<uint64_t> released_;

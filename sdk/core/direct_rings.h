@@ -35,14 +35,15 @@ class DirectRings {
     return sender != nullptr && sender->accepted() && !sender->closed() ? sender : nullptr;
   }
   // False if the message must go through the engine. `in_flight` counts it too.
-  bool Take(Destination& to, Buffer& buffer, uint32_t size, uint64_t token, uint32_t in_flight) {
+  bool Take(Destination& to, Buffer& buffer, uint32_t size, const rings::Envelope& envelope,
+            uint64_t token, uint32_t in_flight) {
     DirectSender* sender = Find(to.peer.address.incarnation);
     if (buffer.region() == DirectSender::kRegion &&
         (sender == nullptr || !sender->Owns(buffer, size))) {
       failures_.push_back(Failure(token, rings::Cause::kPeerClosed));  // Its ring has ended.
       return true;
     }
-    if (sender != nullptr) return sender->Take(buffer, size, token);
+    if (sender != nullptr) return sender->Take(buffer, size, envelope, token);
     if ((to.traffic += 1 + size / kBytesAsMessage) >= kTrafficForRing) [[unlikely]]
       Offer(to, in_flight);
     return false;

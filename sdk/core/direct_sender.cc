@@ -56,22 +56,23 @@ bool DirectSender::Owns(const Buffer& buffer, uint32_t size) const {
   return buffer.block() == zones_[DirectZones::For(size)].block.get();
 }
 
-bool DirectSender::Take(Buffer& buffer, uint32_t size, uint64_t token) {
+bool DirectSender::Take(Buffer& buffer, uint32_t size, const rings::Envelope& envelope,
+                        uint64_t token) {
   carrying_ |= buffer.region() == kRegion;
   if (carrying_) {
-    waiting_.push_back({std::move(buffer), size, token});
+    waiting_.push_back({std::move(buffer), size, envelope, token});
   } else {
     ++engine_sends_;
   }
   return carrying_;
 }
 
-bool DirectSender::TryDeliver(const void* data, uint32_t size) {
+bool DirectSender::TryDeliver(const void* data, uint32_t size, const rings::Envelope& envelope) {
   DirectEntry entry{.size = size};
   Buffer buffer;
   if (!carrying_ || !HasRoom(entry) || !TryAcquire(size, buffer)) return false;
   if (size != 0) std::memcpy(buffer.data(), data, size);
-  return Write(entry, buffer);
+  return Write(entry, envelope, buffer);
 }
 
 bool DirectSender::Publish() {
@@ -123,13 +124,17 @@ bool DirectSender::TryPublish(Waiting& message) {
     std::memcpy(copy.data(), message.buffer.data(), message.size);
     message.buffer = std::move(copy);
   }
-  return Write(entry, message.buffer);
+  return Write(entry, message.envelope, message.buffer);
 }
 
-bool DirectSender::Write(DirectEntry entry, Buffer& buffer) {
+bool DirectSender::Write(DirectEntry entry, const rings::Envelope& envelope, Buffer& buffer) {
   DirectRing& ring = end_.ring();
   entry.block = buffer.index();
   entry.lap = DirectRing::LapOf(sent_);
+  if (envelope.kind != rings::TagKind::kNone) {
+    entry.tag_kind = static_cast<uint8_t>(envelope.kind);
+    ring.tags[sent_ % DirectRing::kEntries].store(envelope.tag, std::memory_order_relaxed);
+  }
   // As a release, pairs with DirectReceiver::HasEntry(). As seq_cst, it is the change before a
   // WakeRequest is taken.
   DirectEntry& replaced = written_[sent_ % DirectRing::kEntries];

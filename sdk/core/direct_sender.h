@@ -21,6 +21,7 @@ class DirectSender : public std::enable_shared_from_this<DirectSender> {
   struct Waiting {
     Buffer buffer;
     uint32_t size;
+    rings::Envelope envelope;
     uint64_t token;
   };
 
@@ -41,10 +42,10 @@ class DirectSender : public std::enable_shared_from_this<DirectSender> {
   Error Acquire(uint32_t size, Buffer& buffer);
   bool Owns(const Buffer& buffer, uint32_t size) const;
   // False if the message must go through the engine, as those do that precede the first of ours.
-  bool Take(Buffer& buffer, uint32_t size, uint64_t token);
+  bool Take(Buffer& buffer, uint32_t size, const rings::Envelope& envelope, uint64_t token);
   void OnEngineSendFinished() { --engine_sends_; }
   // For a peer with no unfinished message. False if this one cannot be delivered at once.
-  bool TryDeliver(const void* data, uint32_t size);
+  bool TryDeliver(const void* data, uint32_t size, const rings::Envelope& envelope);
   // Delivers what it can, and tells the outbox. False if nothing has changed.
   bool Publish();
   std::deque<Waiting> TakeWaiting() { return std::exchange(waiting_, {}); }
@@ -72,7 +73,7 @@ class DirectSender : public std::enable_shared_from_this<DirectSender> {
   bool KnowsOfRoom(rings::DirectEntry& entry) const;
   bool TryPublish(Waiting& message);
   // False if the ring has been closed.
-  bool Write(rings::DirectEntry entry, Buffer& buffer);
+  bool Write(rings::DirectEntry entry, const rings::Envelope& envelope, Buffer& buffer);
   // Reads what the receiver has done.
   void Refresh();
   void AwaitReceiver();

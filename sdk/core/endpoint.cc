@@ -83,12 +83,17 @@ bool Endpoint::Advance() {
     FinishOpening();
   if (backend_ == nullptr) return changed;
   changed |= backend_->Poll();
+  if (!inbox_.replies().empty()) {
+    calls_.TakeReplies();
+    changed = true;
+  }
   if (backend_->failure()) [[unlikely]] {
     Retire(Error(backend_->failure()))->Close();
     return true;
   }
+  if (transfers_.has_work()) changed |= transfers_.Launch();
   changed |= outbox_.Launch();
-  if (outbox_.copying()) AttendSoon();
+  if (outbox_.copying() || transfers_.copying()) AttendSoon();
   return backend_->Flush() || changed;
 }
 
@@ -118,7 +123,7 @@ Error Endpoint::Open(Options options, const std::shared_ptr<Session>& session, D
 }
 
 void Endpoint::StartOpening(std::shared_ptr<Session> session) {
-  const Backend::Owner owner{*this, options_, outbox_, inbox_};
+  const Backend::Owner owner{*this, options_, outbox_, inbox_, grants_, transfers_};
   if (options_.start_relay) {
     const auto stream = std::make_shared<StreamBackend>(owner);
     opening_ = stream;
@@ -148,10 +153,17 @@ void Endpoint::FinishOpening() {
   info_ = opened->info();
   failure_ = {};
   closing_ = false;
+  incarnations_.insert(info_.address.incarnation);
   outbox_.Attach(*backend_);
+  grants_.Attach(*backend_);
+  transfers_.Attach(*backend_);
 }
 
 std::shared_ptr<Backend> Endpoint::Retire(const Error& reason) {
+  calls_.TakeReplies();
+  calls_.FailAll(reason);
+  transfers_.Detach(reason);
+  grants_.Detach(reason);
   outbox_.Detach(reason);
   failure_ = reason;
   static_cast<void>(SetSource(nullptr));
@@ -193,18 +205,26 @@ Error Endpoint::Shutdown(Deadline linger) {
   ++shutdowns_;
   if (opening_ != nullptr) std::exchange(opening_, nullptr)->Close();
   Pump();
-  if (!std::exchange(closing_, true) && backend_ != nullptr) backend_->StopReceiving();
+  if (!std::exchange(closing_, true) && backend_ != nullptr) {
+    backend_->StopReceiving();
+    grants_.RevokeAll();
+  }
   Changed();
   const std::shared_ptr<Backend> backend = backend_;
   const auto is_over = [&] { return backend_ != backend || backend == nullptr; };
   if (Await(
-          call, linger, [&] { return is_over() || outbox_.empty(); }, EndedBy::kSignals) ==
-      Waited::kInterrupted) {
+          call, linger,
+          [&] { return is_over() || (outbox_.empty() && transfers_.Finished(UINT64_MAX)); },
+          EndedBy::kSignals) == Waited::kInterrupted) {
     return InterruptedError();
   }
   Deadline grace(std::clamp(linger.Left(Clock::now()), kShortestGrace, kLongestGrace));
-  Await(
-      call, grace, [&] { return is_over() || !backend->receiving(); }, EndedBy::kNothing);
+  if (!is_over()) transfers_.CancelAll();
+  const auto quiet = [&] {
+    return is_over() ||
+           (!backend->receiving() && grants_.empty() && transfers_.Finished(UINT64_MAX));
+  };
+  Await(call, grace, quiet, EndedBy::kNothing);
 
   // What has not been confirmed has failed at its sender, so it must not be read after all.
   if ((options_.flags & RDMAD_CONFIRM_RECEIVES) != 0) inbox_.DropWaiting();
@@ -221,6 +241,7 @@ Error Endpoint::Shutdown(Deadline linger) {
   }
   if (const std::shared_ptr<Backend> ending = ending_) AwaitEnd(call, grace, *ending);
   ending_ = nullptr;
+  Changed();
   return outbox_.outcomes().ReportAll();
 }
 
@@ -240,6 +261,7 @@ void Endpoint::Free() {
     outbox_.CancelAll();
     backends.insert(Retire(ClosedError()));
   }
+  calls_.Clear();
   for (const std::shared_ptr<Backend>& backend : backends) backend->Close();
   Changed();
   Deadline grace(kShortestGrace);
@@ -269,11 +291,12 @@ Error Endpoint::Submit(const Outgoing& outgoing, Deadline deadline, uint64_t* ti
 
 Error Endpoint::Submit(Call& call, const Outgoing& outgoing, Deadline& deadline, uint64_t* ticket) {
   if (outgoing.fill == nullptr && outgoing.size <= kMostBytesUnderLock && backend_ != nullptr &&
-      !closing_ && outbox_.TryDeliver(outgoing.peer, outgoing.data, outgoing.size, ticket)) {
+      !closing_ &&
+      outbox_.TryDeliver(outgoing.peer, outgoing.data, outgoing.size, outgoing.envelope, ticket)) {
     ExpectAnswer();
     return {};
   }
-  Draft draft{.source = outgoing.data};
+  Draft draft{.source = outgoing.data, .envelope = outgoing.envelope};
   Error error;
   const auto reserve = [&](bool waits) {
     if (backend_ == nullptr || closing_) [[unlikely]] {
@@ -371,9 +394,13 @@ Error Endpoint::Flush(uint64_t posted, Deadline deadline) {
   Call call(*this);
   posted = std::min(posted, outbox_.outcomes().totals().posted);
   Pump();
-  const Waited waited = Await(call, deadline, [&] { return outbox_.Finished(posted); });
+  const Waited waited = Await(call, deadline, [&, transfers = transfers_.started()] {
+    return outbox_.Finished(posted) && transfers_.Finished(transfers);
+  });
   if (waited != Waited::kDone) {
-    Error error = waited == Waited::kTimedOut ? outbox_.ExplainWait() : InterruptedError();
+    Error error = waited == Waited::kInterrupted ? InterruptedError()
+                  : outbox_.Finished(posted)     ? transfers_.ExplainWait()
+                                                 : outbox_.ExplainWait();
     error.maybe_delivered = true;
     return error;
   }
@@ -403,15 +430,14 @@ Error Endpoint::Resolve(const char* name, rdmad_address& address, Deadline deadl
   return waited == Waited::kTimedOut ? NoAnswerError(run_directory_) : InterruptedError();
 }
 
-Error Endpoint::Allocate(size_t size, std::shared_ptr<std::byte>& memory, Deadline deadline) {
+Error Endpoint::Allocate(size_t size, os::Descriptor file, Allocation& memory, Deadline deadline) {
   Call call(*this);
   if (Error error = CheckWorking()) return error;
-  if (size == 0)
+  if (size == 0 && !file.valid())
     return {RDMAD_INVALID_ARGUMENT, "the size is not positive; allocate one byte or more"};
   // The answer may come after the deadline.
-  const auto answer =
-      std::make_shared<std::optional<std::pair<Error, std::shared_ptr<std::byte>>>>();
-  backend_->Allocate(size, [answer](const Error& error, std::shared_ptr<std::byte> allocated) {
+  const auto answer = std::make_shared<std::optional<std::pair<Error, Allocation>>>();
+  backend_->Allocate(size, std::move(file), [answer](const Error& error, Allocation allocated) {
     answer->emplace(error, std::move(allocated));
   });
   // A caller that came back after a signal would start again, and a large buffer takes long.
@@ -422,21 +448,85 @@ Error Endpoint::Allocate(size_t size, std::shared_ptr<std::byte>& memory, Deadli
   return (*answer)->first;
 }
 
-// Receiving.
+// Calls.
 
-Error Endpoint::Receive(rdmad_message& message, size_t capacity, Deadline deadline) {
+Error Endpoint::MakeCall(const Outgoing& request, rdmad_message& answer, Deadline deadline) {
   Call call(*this);
-  return Receive(call, message, capacity, deadline);
+  uint64_t number = 0;
+  if (Error error = StartCall(call, request, number, deadline)) return error;
+  Error outcome = AwaitAnswer(call, number, answer, deadline);
+  if (outcome) calls_.Forget(number);
+  return outcome;
 }
 
-Error Endpoint::ReceiveInto(std::span<std::byte> place, rdmad_message& message, Deadline deadline) {
+Error Endpoint::StartCall(const Outgoing& request, uint64_t& number, Deadline deadline) {
   Call call(*this);
-  const bool may_land = place.size() >= ReceiveRing::kLeastInPlaceBytes && !deadline.immediate() &&
-                        backend_ != nullptr;
+  return StartCall(call, request, number, deadline);
+}
+
+Error Endpoint::StartCall(Call& call, Outgoing request, uint64_t& number, Deadline& deadline) {
+  request.will_retry = true;  // So that the callee is known once it has been posted.
+  request.envelope = {calls_.NextNumber(), rings::TagKind::kCall};
+  uint64_t ticket = 0;
+  // First, since the answer to a long request can come before Submit has the lock again.
+  calls_.Add(request.envelope.tag);
+  if (Error error = Submit(call, request, deadline, &ticket)) {
+    calls_.Forget(request.envelope.tag);
+    return error;
+  }
+  number = request.envelope.tag;
+  calls_.OnPosted(number, ticket, outbox_.IncarnationOf(request.peer));
+  return {};
+}
+
+Error Endpoint::AwaitAnswer(uint64_t number, rdmad_message& answer, Deadline deadline) {
+  Call call(*this);
+  return AwaitAnswer(call, number, answer, deadline);
+}
+
+Error Endpoint::AwaitAnswer(Call& call, uint64_t number, rdmad_message& answer,
+                            Deadline& deadline) {
+  std::optional<Error> outcome;
+  const Waited waited = Await(call, deadline, [&] {
+    outcome = calls_.Claim(number, answer);
+    if (!outcome && !placing_) inbox_.PassOverAll();
+    return outcome.has_value();
+  });
+  if (waited == Waited::kDone) return *std::move(outcome);
+  return OfMessage(waited == Waited::kTimedOut ? ExplainSilence("no answer") : InterruptedError(),
+                   true);
+}
+
+void Endpoint::ForgetCall(uint64_t number) {
+  const Call call(*this);
+  calls_.Forget(number);
+}
+
+// Receiving.
+
+Error Endpoint::ExplainSilence(const std::string& what) const {
+  return {RDMAD_TIMED_OUT,
+          what + " arrived before the deadline" +
+              (inbox_.clogged() ? ", and 64 MiB of other messages have been passed over, which "
+                                  "holds back all behind them; receive those"
+                                : "")};
+}
+
+Error Endpoint::Receive(rdmad_message& message, size_t capacity, Deadline deadline,
+                        const Match& match) {
+  Call call(*this);
+  return Receive(call, message, capacity, deadline, match);
+}
+
+Error Endpoint::ReceiveInto(std::span<std::byte> place, rdmad_message& message, Deadline deadline,
+                            const Match& match) {
+  Call call(*this);
+  const bool may_land = match.any() && place.size() >= ReceiveRing::kLeastInPlaceBytes &&
+                        !deadline.immediate() && backend_ != nullptr;
   InPlaceReceive* const receive = may_land ? backend_->InPlaceReceiveFor(place) : nullptr;
   if (receive != nullptr && AwaitInPlace(call, *receive, place, deadline) == Waited::kInterrupted)
     return InterruptedError();
-  if (Error error = Receive(call, message, place.size(), deadline)) return error;
+  if (Error error = Receive(call, message, place.size(), deadline, match)) return error;
   if (message.size == 0 || message.data == place.data()) return {};
   std::optional<Unlocked> unlocked;
   if (message.size > kMostBytesUnderLock) unlocked.emplace(call.lock);
@@ -487,7 +577,7 @@ Error Endpoint::Consume(void (*copy)(void*, const rdmad_message*), void* context
                         Deadline deadline) {
   Call call(*this);
   rdmad_message message;
-  if (Error error = Receive(call, message, SIZE_MAX, deadline)) return error;
+  if (Error error = Receive(call, message, SIZE_MAX, deadline, {})) return error;
   {
     std::optional<Unlocked> unlocked;
     if (message.size > kMostBytesUnderLock) unlocked.emplace(call.lock);
@@ -497,20 +587,32 @@ Error Endpoint::Consume(void (*copy)(void*, const rdmad_message*), void* context
   return {};
 }
 
-Error Endpoint::Receive(Call& call, rdmad_message& message, size_t capacity, Deadline& deadline) {
+Error Endpoint::Receive(Call& call, rdmad_message& message, size_t capacity, Deadline& deadline,
+                        const Match& match) {
+  if (Error error = match.peer != nullptr ? outbox_.CheckPeer(*match.peer) : Error()) return error;
+  Arrival* next = nullptr;
+  const auto found = [&] {
+    if (placing_) return false;
+    next = inbox_.Find(match);
+    return next != nullptr || backend_ == nullptr || !backend_->receiving();
+  };
   // So that the next large message moves while the application works on this one.
-  if (!inbox_.empty() && inbox_.next_size() > options_.slot_bytes) Pump();
-  const Waited waited = Await(call, deadline, [&] { return Readable(); });
-  if (waited == Waited::kTimedOut) return {RDMAD_TIMED_OUT, "nothing arrived before the deadline"};
-  if (waited == Waited::kInterrupted) return InterruptedError();
-  if (inbox_.empty()) return CheckWorking() ? CheckWorking() : ClosedError();
-  if (inbox_.next_size() > capacity) {
-    message.size = inbox_.next_size();
+  if (!found() || next == nullptr || next->size > options_.slot_bytes) {
+    if (next != nullptr) Pump();
+    const Waited waited = Await(call, deadline, found);
+    if (waited == Waited::kTimedOut)
+      return ExplainSilence(match.any() ? "nothing" : "no such message");
+    if (waited == Waited::kInterrupted) return InterruptedError();
+    if (next == nullptr) return CheckWorking() ? CheckWorking() : ClosedError();
+  }
+  if (next->size > capacity) {
+    message.size = next->size;
     return {RDMAD_TOO_LONG, "the next message has " + std::to_string(message.size) +
                                 " bytes, and the buffer " + std::to_string(capacity) +
                                 "; it is still there, so give a larger buffer"};
   }
-  message = inbox_.Take();
+  if (inbox_.clogged()) Changed();  // Another thread may then pass over more.
+  message = inbox_.Take(*next);
   return {};
 }
 
@@ -630,7 +732,7 @@ void Endpoint::WithBackend(const std::function<void(Backend&)>& action) {
 
 bool Endpoint::HoldsMessages() {
   const Call call(*this);
-  return !inbox_.empty() || NeedsAttention();
+  return !inbox_.empty() || outbox_.expects_large_messages();
 }
 
 Error Endpoint::Check() {

@@ -2,12 +2,16 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 
+#include "sdk/core/calls.h"
+#include "sdk/core/grants.h"
 #include "sdk/core/inbox.h"
 #include "sdk/core/monitor.h"
 #include "sdk/core/outbox.h"
 #include "sdk/core/session.h"
+#include "sdk/core/transfers.h"
 
 namespace rdmad::core {
 
@@ -22,6 +26,7 @@ class Endpoint final : public Monitor {
     void (*fill)(void* context, void* buffer, size_t size) = nullptr;
     void* context = nullptr;
     bool will_retry = false;
+    rings::Envelope envelope;
   };
 
   // `session` is null for a remote endpoint. Call Free before dropping the endpoint.
@@ -41,11 +46,19 @@ class Endpoint final : public Monitor {
   Error Flush(uint64_t posted, Deadline deadline);
   Error Abandon(const rdmad_peer& peer, uint64_t& count);
   Error Resolve(const char* name, rdmad_address& address, Deadline deadline);
-  Error Allocate(size_t size, std::shared_ptr<std::byte>& memory, Deadline deadline);
+  // With a `file`, it adopts that instead.
+  Error Allocate(size_t size, os::Descriptor file, Allocation& memory, Deadline deadline);
+
+  Error MakeCall(const Outgoing& request, rdmad_message& answer, Deadline deadline);
+  Error StartCall(const Outgoing& request, uint64_t& number, Deadline deadline);
+  Error AwaitAnswer(uint64_t number, rdmad_message& answer, Deadline deadline);
+  void ForgetCall(uint64_t number);
 
   // A message above `capacity` stays.
-  Error Receive(rdmad_message& message, size_t capacity, Deadline deadline);
-  Error ReceiveInto(std::span<std::byte> place, rdmad_message& message, Deadline deadline);
+  Error Receive(rdmad_message& message, size_t capacity, Deadline deadline,
+                const Match& match = {});
+  Error ReceiveInto(std::span<std::byte> place, rdmad_message& message, Deadline deadline,
+                    const Match& match = {});
   Error Consume(void (*copy)(void*, const rdmad_message*), void* context, Deadline deadline);
   Error Release(uint64_t token);
   Error Keep(uint64_t token);
@@ -76,6 +89,8 @@ class Endpoint final : public Monitor {
   Error Check();
 
  private:
+  friend class OneSided;
+
   explicit Endpoint(Options options);
 
   bool Advance() override;
@@ -83,7 +98,7 @@ class Endpoint final : public Monitor {
     return !placing_ && (!inbox_.empty() || backend_ == nullptr || !backend_->receiving());
   }
   bool NeedsAttention() const override {
-    return backend_ != nullptr && backend_->expects_large_messages();
+    return outbox_.expects_large_messages() || !transfers_.Finished(UINT64_MAX);
   }
 
   void StartOpening(std::shared_ptr<Session> session);
@@ -98,7 +113,11 @@ class Endpoint final : public Monitor {
   Error Commit(const rdmad_peer& peer, Draft& draft, uint64_t* ticket);
   Error CommitAndCopy(Call& call, const Outgoing& outgoing, Draft& draft, uint64_t* ticket);
   Error AwaitOutcome(Call& call, uint64_t ticket, Deadline& deadline);
-  Error Receive(Call& call, rdmad_message& message, size_t capacity, Deadline& deadline);
+  Error Receive(Call& call, rdmad_message& message, size_t capacity, Deadline& deadline,
+                const Match& match);
+  Error ExplainSilence(const std::string& what) const;
+  Error StartCall(Call& call, Outgoing request, uint64_t& number, Deadline& deadline);
+  Error AwaitAnswer(Call& call, uint64_t number, rdmad_message& answer, Deadline& deadline);
   // Waits for a message that can land in `place`. Afterwards none lies there but the inbox's next.
   Waited AwaitInPlace(Call& call, InPlaceReceive& receive, std::span<std::byte> place,
                       Deadline& deadline);
@@ -110,7 +129,11 @@ class Endpoint final : public Monitor {
   std::string run_directory_;
   std::weak_ptr<Session> session_;
   Outbox outbox_;
-  Inbox inbox_;
+  Inbox inbox_{/*takes_replies=*/!options_.gateway()};
+  Calls calls_{*this, outbox_, inbox_};
+  Grants grants_{*this};
+  Transfers transfers_{outbox_};
+  std::set<uint64_t> incarnations_;  // Of all its openings.
 
   std::shared_ptr<Backend> backend_;  // Null unless it works.
   Error failure_;                     // Why it is null.

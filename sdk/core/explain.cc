@@ -92,6 +92,28 @@ Error ExplainCause(const rings::Completion& completion, bool of_messages, const 
       return {RDMAD_PEER_UNREACHABLE,
               "this host's own daemon did not run for " + detail + " ms, so " + who +
                   " gave its messages up; send again, and find what stopped or froze the daemon"};
+    case Cause::kBadToken:
+      return BadTokenError();
+    case Cause::kExpired:
+      return {RDMAD_EXPIRED, "the grant of " + who + " has expired; ask it for a new token"};
+    case Cause::kRevoked:
+      return {RDMAD_REVOKED, who + " has revoked the grant; ask it for a new token"};
+    case Cause::kOutsideGrant:
+      return {RDMAD_OUT_OF_RANGE,
+              "a range reaches outside the grant of " + who +
+                  ", so nothing has moved; count remote offsets from the grant's first byte"};
+    case Cause::kAccessDenied:
+      return {RDMAD_ACCESS_DENIED, "the grant of " + who +
+                                       " is only for reading, or only for writing, and allows no "
+                                       "such transfer; ask it for one that does"};
+    case Cause::kNotOurGrant:
+      return {RDMAD_PERMISSION_DENIED, "the grant of " + who +
+                                           " is for another peer, or for an earlier start of this "
+                                           "one; ask it for a token of your own"};
+    case Cause::kTooManyGrants:
+      return {RDMAD_NO_RESOURCES,
+              "this user holds its whole quota of grants; revoke some, or raise the daemon's "
+              "--quota grants=N"};
     case Cause::kOverloaded:
       return {RDMAD_NO_RESOURCES,
               "the engine has reached its limit of peers; try again once idle ones have been "
@@ -149,6 +171,16 @@ Error DatagramTooLongError(uint64_t size, uint32_t mtu) {
   return {RDMAD_TOO_LONG, "a datagram of " + to_string(size) +
                               " bytes is above the MTU towards this peer, " + to_string(mtu) +
                               " bytes; send it in smaller pieces"};
+}
+
+Error DatagramsCannotError(const std::string& what) {
+  return {RDMAD_INVALID_ARGUMENT, "a datagram endpoint cannot " + what + "; open one for messages"};
+}
+
+Error BadTokenError() {
+  return {
+      RDMAD_BAD_TOKEN,
+      "that is not a grant's token, or it has been damaged; pass on all 40 bytes of one unchanged"};
 }
 
 Error RingsFailedError(rings::Failure failure) {

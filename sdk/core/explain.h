@@ -22,6 +22,8 @@ Error PeerRestartedError(const std::string& who);
 Error MessageTooLongError(uint64_t size);
 Error DatagramTooLongError(uint64_t size, uint32_t mtu);
 
+Error DatagramsCannotError(const std::string& what);
+Error BadTokenError();
 Error RingsFailedError(rings::Failure failure);
 // For a system call that has just failed for want of something.
 Error ResourcesError(const std::string& what);

@@ -14,7 +14,7 @@ class StreamBackend;
 
 inline constexpr uint32_t kDefaultDepth = 256;
 // That of ExchangeResponse.Opened.
-inline constexpr uint32_t kExchangeVersion = 1;
+inline constexpr uint32_t kExchangeVersion = 2;
 
 // Those with the names of rdmad_options mean what they do there.
 struct Options {

@@ -189,13 +189,14 @@ bool Outbox::WaitsForItsName(const Route& route) const {
          !named->queued.empty();
 }
 
-bool Outbox::TryDeliver(const rdmad_peer& peer, const void* data, uint32_t size, uint64_t* ticket) {
+bool Outbox::TryDeliver(const rdmad_peer& peer, const void* data, uint32_t size,
+                        const rings::Envelope& envelope, uint64_t* ticket) {
   const std::string_view name = NameToFind(peer);
   const Route* route =
       name.empty() ? routes_.FindIncarnation(peer.address.incarnation) : routes_.FindName(name);
   if (route == nullptr || route->unfinished != 0 || route->in_flight != 0 ||
       route->state != State::kReady || !route->failures.empty() || WaitsForItsName(*route) ||
-      !backend_->TryDeliver(route->destination, data, size)) {
+      !backend_->TryDeliver(route->destination, data, size, envelope)) {
     return false;
   }
   const uint64_t number = outcomes_.BeginAndSucceed(size, ticket != nullptr);
@@ -206,11 +207,22 @@ bool Outbox::TryDeliver(const rdmad_peer& peer, const void* data, uint32_t size,
 Error Outbox::Reserve(const rdmad_peer& peer, size_t size, bool waits, bool overdraw,
                       Draft& draft) {
   if (!options_.datagrams() && size > rings::kMaxMessageBytes) return MessageTooLongError(size);
+  if (options_.datagrams() && draft.envelope.kind != rings::TagKind::kNone)
+    return DatagramsCannotError("have tags or make calls");
   routes_.Trim(*backend_);
   Route* known = routes_.FindName(NameToFind(peer));
   if (known == nullptr || known->state != State::kReady || !known->failures.empty()) {
     if (Error error = CheckPeer(peer)) return error;
     known = &RouteTo(peer);
+  }
+  // A server need not hear that a caller has gone, so a reply just tries again.
+  if (known->state != State::kReady && draft.envelope.kind == rings::TagKind::kReply &&
+      !options_.gateway()) [[unlikely]] {
+    waits = false;
+    if (known->state == State::kLost && known->failures.empty()) {
+      Routes::Reset(*known, backend_);
+      known = &RouteTo(peer);
+    }
   }
   Route& route = *known;
   // Unread messages fail the very next send, even if it cannot wait to hear of a restart.
@@ -267,6 +279,7 @@ uint64_t Outbox::Commit(const rdmad_peer& peer, Draft& draft, bool watched) {
   Send& send = unfinished_.back();
   const uint64_t number = send.number = outcomes_.Begin(watched ? &send : nullptr);
   send.size = draft.size;
+  send.envelope = draft.envelope;
   send.watched = watched;
   if (follows_names_) send.name = NameToFind(peer);
   const bool staged = draft.buffer.region() == 0 && backend_->info().shares_memory;
@@ -281,6 +294,22 @@ uint64_t Outbox::Commit(const rdmad_peer& peer, Draft& draft, bool watched) {
     Launch(route);
   }
   return number;
+}
+
+Error Outbox::Post(const rdmad_peer& peer, const rings::Envelope& envelope,
+                   std::span<const std::byte> bytes, uint64_t& ticket) {
+  if (backend_ == nullptr) return ClosedError();
+  Draft draft{.envelope = envelope};
+  if (Error error = Reserve(peer, bytes.size(), /*waits=*/false, /*overdraw=*/true, draft))
+    return error;
+  std::ranges::copy(bytes, draft.buffer.data());
+  ticket = Commit(peer, draft, /*watched=*/true);
+  return {};
+}
+
+uint64_t Outbox::IncarnationOf(const rdmad_peer& peer) const {
+  const Route* named = routes_.FindName(NameToFind(peer));
+  return (named != nullptr ? named->destination.peer.address : peer.address).incarnation;
 }
 
 Error Outbox::Resolve(const rdmad_peer& peer, rdmad_address& address) {
@@ -381,8 +410,8 @@ void Outbox::Transmit(Route& route, Send& send) {
   ++in_flight_;
   route.in_flight_bytes += send.size;
   in_flight_bytes_ += send.size;
-  backend_->Transmit(route.destination, send.buffer, send.size, reinterpret_cast<uint64_t>(&send),
-                     route.in_flight);
+  backend_->Transmit(route.destination, send.buffer, send.size, send.envelope,
+                     reinterpret_cast<uint64_t>(&send), route.in_flight);
 }
 
 void Outbox::OnFinished(uint64_t token, const Error& error) {
@@ -553,7 +582,8 @@ void Outbox::Fail(Send& send, const Error& cause, bool maybe_delivered, Route* l
   error.maybe_delivered = maybe_delivered && !options_.datagrams();
   if (error.status == RDMAD_TIMED_OUT)
     error.status = RDMAD_UNAVAILABLE;  // It would mean "not yet".
-  outcomes_.Fail(send.number, error, send.watched, lost);
+  const bool quiet = send.envelope.kind >= rings::TagKind::kCall;
+  outcomes_.Fail(send.number, error, send.watched, quiet, lost);
   RemoveFromWindow(*send.route, send);
   if (!send.transmitted) return Recycle(unfinished_, send);
   send.abandoned = true;

@@ -16,6 +16,7 @@ struct Send {
   std::shared_ptr<Route>
       route;  // A spare keeps it, since its next message is likely to go there too.
   uint32_t size = 0;
+  rings::Envelope envelope;
   Buffer buffer;        // What the backend sends from.
   Buffer staged;        // Until it has been copied there.
   uint32_t copied = 0;  // Of the staged bytes.
@@ -30,7 +31,8 @@ struct Send {
 // Memory for a message that is yet to be written and posted.
 struct Draft {
   const void* source = nullptr;  // The application's bytes, if it has them already.
-  bool written = false;          // The buffer is that very memory.
+  rings::Envelope envelope;
+  bool written = false;  // The buffer is that very memory.
   Buffer buffer;
   uint32_t size = 0;
   Route* route = nullptr;  // Clear it when giving up the lock.
@@ -53,7 +55,8 @@ class Outbox {
 
   // Posts a message and gives it its outcome, success, if that takes no waiting. Otherwise it is
   // false, and has done nothing.
-  bool TryDeliver(const rdmad_peer& peer, const void* data, uint32_t size, uint64_t* ticket);
+  bool TryDeliver(const rdmad_peer& peer, const void* data, uint32_t size,
+                  const rings::Envelope& envelope, uint64_t* ticket);
   // These two errors have no text, and mean "not yet": RDMAD_RING_FULL for a full window, and
   // RDMAD_TIMED_OUT for the daemon. The second comes only if the caller `waits`. With `overdraw`,
   // the first never comes.
@@ -63,6 +66,17 @@ class Outbox {
   bool StartWriting(const Draft& draft);
   // Gives the message's number.
   uint64_t Commit(const rdmad_peer& peer, Draft& draft, bool watched);
+  // All the steps for a small message of the library's own. It is kept even if its window is full.
+  Error Post(const rdmad_peer& peer, const rings::Envelope& envelope,
+             std::span<const std::byte> bytes, uint64_t& ticket);
+  // That of the peer which a message has just been posted to.
+  uint64_t IncarnationOf(const rdmad_peer& peer) const;
+  rdmad_address AddressOf(uint64_t incarnation) {
+    return routes_.ByAddress({.incarnation = incarnation}).destination.peer.address;
+  }
+  bool expects_large_messages() const {
+    return backend_ != nullptr && backend_->expects_large_messages();
+  }
   bool IsCurrent(const Draft& draft) const {
     return backend_ != nullptr && draft.opening == opening_;
   }

@@ -16,11 +16,15 @@ void Outcomes::Succeed(uint64_t number, uint32_t size, bool watched) {
     found->second.outcome.emplace();
 }
 
-void Outcomes::Fail(uint64_t number, const Error& error, bool watched, Route* lost) {
+void Outcomes::Fail(uint64_t number, const Error& error, bool watched, bool quiet, Route* lost) {
   if (totals_.failed++ == 0 || number < totals_.first_failed) totals_.first_failed = number;
   if (error.maybe_delivered) ++totals_.maybe_delivered;
   const auto found = watched ? watched_.find(number) : watched_.end();
-  if (found == watched_.end()) return Record(number, error, lost);
+  if (found == watched_.end()) {
+    if (!quiet) Record(number, error, lost);
+    return;
+  }
+  found->second.quiet = quiet;
   found->second.outcome = error;
   if (lost == nullptr) return;
   found->second.lost = lost->shared_from_this();
@@ -70,7 +74,7 @@ std::optional<Error> Outcomes::Claim(uint64_t number) {
 
 void Outcomes::Unwatch(uint64_t number) {
   const auto node = watched_.extract(number);
-  if (!node || !node.mapped().outcome || !*node.mapped().outcome) return;
+  if (!node || !node.mapped().outcome || !*node.mapped().outcome || node.mapped().quiet) return;
   const Watched& watched = node.mapped();
   Record(number, *watched.outcome, watched.still_lost() ? watched.lost.get() : nullptr);
 }

@@ -26,8 +26,11 @@ class Outcomes {
   // For a watched message that has no outcome yet.
   const Send& Unfinished(uint64_t number) const { return *watched_.at(number).send; }
   void Succeed(uint64_t number, uint32_t size, bool watched);
-  // `error` says whether it may have arrived. With `lost`, the route's loss is the reason.
-  void Fail(uint64_t number, const Error& error, bool watched, Route* lost);
+  // `error` says whether it may have arrived. With `lost`, the route's loss is the reason. No flush
+  // reports a `quiet` one, which is a call or a reply.
+  void Fail(uint64_t number, const Error& error, bool watched, bool quiet, Route* lost);
+  // Of something that is no message.
+  void AddFailure(const Error& error) { general_.AddFailure(totals_.posted, error); }
   void AddUnread(Route& route, uint32_t count);
 
   // Nothing while it has no outcome.
@@ -46,6 +49,7 @@ class Outcomes {
     std::optional<Error> outcome;
     std::shared_ptr<Route> lost;
     uint32_t epoch = 0;
+    bool quiet = false;
 
     bool still_lost() const { return lost != nullptr && lost->epoch == epoch; }
   };

@@ -41,6 +41,7 @@ bool ReceiveRing::Finish(const rings::Completion& completion, Arrival& arrival) 
   const auto index = static_cast<uint32_t>(completion.user_data);
   const bool failed = completion.status != 0;  // It is the sender who is told.
   arrival.size = completion.length;
+  arrival.envelope = completion.envelope();
   if (index < slot_count_) [[likely]] {
     const bool announcement = !failed && (completion.flags & rings::kAnnouncement) != 0;
     if (announcement) announced_.push_back({completion.length, completion.peer});
@@ -69,10 +70,9 @@ bool ReceiveRing::Finish(const rings::Completion& completion, Arrival& arrival) 
   return true;
 }
 
-void ReceiveRing::Release(Arrival& arrival) {
+void ReceiveRing::Release(const Arrival& arrival) {
   if (!arrival.buffer) return PostSlot(arrival.slot);
   ReturnToBudget(arrival.buffer, arrival.size);
-  if (!arrival.kept) arrival.buffer = {};
 }
 
 void ReceiveRing::ReturnToBudget(const Buffer& buffer, uint32_t size) {

@@ -33,7 +33,7 @@ class ReceiveRing {
 
   // For each completion of a receive. True if it has put a message into `arrival`.
   bool Finish(const rings::Completion& completion, Arrival& arrival);
-  void Release(Arrival& arrival);
+  void Release(const Arrival& arrival);
   // Posts claims. The caller rings the doorbell.
   void ClaimAnnounced();
 

@@ -4,7 +4,9 @@
 #include <cstring>
 
 #include "common/os/wakeups.h"
+#include "sdk/core/grants.h"
 #include "sdk/core/outbox.h"
+#include "sdk/core/transfers.h"
 
 namespace rdmad::core {
 namespace {
@@ -34,14 +36,14 @@ std::shared_ptr<Backend> RingBackend::Open(const Owner& owner, std::shared_ptr<S
 }
 
 void RingBackend::Ask(const rings::AttachRequest& request, Session::Callback done,
-                      std::span<const std::byte> body) {
+                      std::span<const std::byte> body, os::Descriptor file) {
   if (session_ == nullptr) return;
   // The session is kept too, since nothing would answer once it had gone.
   auto answered = [self = shared_from_this(), session = session_,
                    done = std::move(done)](Reply& reply) {
     if (done) done(reply);
   };
-  session_->Request(request, owner_.monitor.Callback(std::move(answered)), body);
+  session_->Request(request, owner_.monitor.Callback(std::move(answered)), body, std::move(file));
 }
 
 void RingBackend::OnOpened(Reply& reply) {
@@ -199,6 +201,10 @@ void RingBackend::OnOther(const rings::Completion& completion) {
     const std::string who = Describe(owner_.outbox.PeerOf(completion.user_data));
     owner_.outbox.OnFinished(completion.user_data,
                              ExplainCompletion(completion, !owner_.options.datagrams(), who));
+  } else if (completion.opcode == Opcode::kTransfer) {
+    owner_.transfers.OnCompletion(completion);
+  } else if (completion.opcode == Opcode::kShare || completion.opcode == Opcode::kRevoke) {
+    owner_.grants.OnCompletion(completion);
   } else if (completion.opcode == Opcode::kUnread) {
     owner_.outbox.OnUnread(completion.peer, completion.length);
   } else if (completion.opcode == Opcode::kDirectOffered ||
@@ -257,20 +263,22 @@ Error RingBackend::Acquire(const Destination& to, uint32_t size, bool first_of_p
   return pool_->Acquire(size, first_of_peer, buffer);
 }
 
-void RingBackend::Allocate(size_t size, const OnAllocated& done) {
-  Ask({.kind = AttachKind::kAllocate, .handle = parts_.domain, .argument = size},
-      [this, done](Reply& reply) {
-        std::shared_ptr<std::byte> memory;
-        const Error error = shared_.Add(reply, session_, memory);
-        done(error, std::move(memory));
-      });
+void RingBackend::Allocate(size_t size, os::Descriptor file, const OnAllocated& done) {
+  const AttachKind kind = file.valid() ? AttachKind::kAdopt : AttachKind::kAllocate;
+  const auto answered = [this, done](Reply& reply) {
+    std::shared_ptr<std::byte> memory;
+    const Error error = shared_.Add(reply, session_, memory);
+    done(error, {std::move(memory), reply.head.bytes});
+  };
+  Ask({.kind = kind, .handle = parts_.domain, .argument = size}, answered, {}, std::move(file));
 }
 
-void RingBackend::Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
-                           uint32_t in_flight) {
+void RingBackend::Transmit(Destination& to, Buffer& buffer, uint32_t size,
+                           const rings::Envelope& envelope, uint64_t token, uint32_t in_flight) {
   const Opcode opcode = std::exchange(next_send_, Opcode::kSend);
-  if (direct_->Take(to, buffer, size, token, in_flight)) return;
-  rings_->Post(rings::SendEntry{token, buffer.region(), buffer.offset(), to.id, size, 0, opcode});
+  if (direct_->Take(to, buffer, size, envelope, token, in_flight)) return;
+  rings_->Post(rings::SendEntry{token, buffer.region(), buffer.offset(), to.id, size, 0, opcode,
+                                rings::kSignalled, envelope.kind, envelope.tag});
   // Its receiver may be sending one to us in the same way, and wait for that before it receives.
   if (size > rings::kMaxAreaMessageBytes) in_place_->StopExpecting();
 }
@@ -344,13 +352,13 @@ void RingBackend::ReportRead(uint64_t count) {
   shape_.messages_read(queue_memory_.get()).store(count, std::memory_order_relaxed);
 }
 
-void RingBackend::Recycle(Arrival& arrival) {
+void RingBackend::Recycle(const Arrival& arrival) {
   if (arrival.direct) return arrival.direct.Release();
   const bool large = static_cast<bool>(arrival.buffer);
   receives_->Release(arrival);
   if (failure_ || !receiving_ || closing_) return;
   // A doorbell for each slot would cost more than the message did. Every wait rings it too.
-  const bool may_wait = !large && !owner_.options.datagrams() && !owner_.inbox.empty();
+  const bool may_wait = !large && !owner_.options.datagrams() && owner_.inbox.has_backlog();
   if (may_wait && ++unrung_slots_ < shape_.receive_depth / 16) return;
   ClaimAnnounced();
   RingDoorbells();

@@ -34,22 +34,31 @@ class RingBackend final : public Backend, public WakeSource {
   void AskProblem(uint64_t id, const std::function<void(const std::string&)>& done) override;
 
   Error Acquire(const Destination& to, uint32_t size, bool first_of_peer, Buffer& buffer) override;
-  void Allocate(size_t size, const OnAllocated& done) override;
+  void Allocate(size_t size, os::Descriptor file, const OnAllocated& done) override;
+  bool FindShared(const void* data, size_t size, Buffer& buffer) override {
+    return shared_.Lend(data, size, buffer);
+  }
+  Error AcquireShared(uint32_t size, Buffer& buffer) override {
+    return pool_->Acquire(size, /*first_of_peer=*/false, buffer);
+  }
+  void Post(const rings::SendEntry& entry) override { controls_.push_back(entry); }
   bool Lend(const Destination& to, const void* data, uint32_t size, Buffer& buffer) override {
     // A direct ring's one copy costs less than the engine's two.
     return direct_->To(to) == nullptr && shared_.Lend(data, size, buffer);
   }
-  bool TryDeliver(const Destination& to, const void* data, uint32_t size) override {
+  bool TryDeliver(const Destination& to, const void* data, uint32_t size,
+                  const rings::Envelope& envelope) override {
     DirectSender* direct = direct_->To(to);
-    return direct != nullptr && direct->TryDeliver(data, size);
+    return direct != nullptr && direct->TryDeliver(data, size, envelope);
   }
   bool CanTransmit() override;
-  void Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
-                uint32_t in_flight) override;
+  void Transmit(Destination& to, Buffer& buffer, uint32_t size, const rings::Envelope& envelope,
+                uint64_t token, uint32_t in_flight) override;
   bool StartWriting(const Destination& to) override;
   void ReportWritten(uint32_t bytes, bool whole) override;
   void Cancel(const Destination& to) override;
 
+  void Recycle(const Arrival& arrival) override;
   uint64_t arriving_bytes() const override { return receives_->arriving_bytes(); }
   bool expects_large_messages() const override { return receives_->expects_large_messages(); }
   InPlaceReceive* InPlaceReceiveFor(std::span<std::byte> place) override;
@@ -65,7 +74,7 @@ class RingBackend final : public Backend, public WakeSource {
  private:
   // `done` runs under the endpoint's lock. Nothing is asked once the backend has closed.
   void Ask(const rings::AttachRequest& request, Session::Callback done,
-           std::span<const std::byte> body = {});
+           std::span<const std::byte> body = {}, os::Descriptor file = {});
   void OnOpened(Reply& reply);
   Error Map(Reply& reply);
   void Find(rings::AttachKind kind, const rings::PeerRecord& wanted, OnFound done);
@@ -79,7 +88,6 @@ class RingBackend final : public Backend, public WakeSource {
   void RingDoorbells();
   bool PollDirect();
   void ReportRead(uint64_t count) override;
-  void Recycle(Arrival& arrival) override;
 
   std::shared_ptr<Session> session_;  // Null once it has closed.
   uint64_t handle_ = 0;

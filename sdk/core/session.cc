@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "common/os/packets.h"
 #include "common/os/run_directory.h"
 #include "sdk/core/explain.h"
 #include "sdk/core/monitor.h"
@@ -50,22 +51,12 @@ Error ConnectSocket(int socket, const std::string& directory) {
 ssize_t ReadReply(int socket, Reply& reply) {
   std::array<char, rings::kMaxAttachReplyBytes> body;
   std::array<iovec, 2> parts{{{&reply.head, sizeof reply.head}, {body.data(), body.size()}}};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(rings::kMaxAttachDescriptors * sizeof(int))> control;
-  msghdr message{.msg_iov = parts.data(),
-                 .msg_iovlen = parts.size(),
-                 .msg_control = control.data(),
-                 .msg_controllen = control.size()};
-  const ssize_t size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+  const ssize_t size = os::ReceivePacket(socket, parts, reply.descriptors);
   if (size <= 0) return size;
   reply.head.text.back() = '\0';
   reply.body.assign(body.data(), size - std::min<size_t>(size, sizeof reply.head));
   if (reply.head.code != 0)
     reply.error = {StatusOfGrpcCode(reply.head.code), reply.head.text.data()};
-  const cmsghdr* header = CMSG_FIRSTHDR(&message);
-  if (header == nullptr || header->cmsg_type != SCM_RIGHTS) return size;
-  std::vector<int> received((header->cmsg_len - CMSG_LEN(0)) / sizeof(int));
-  std::memcpy(received.data(), CMSG_DATA(header), received.size() * sizeof(int));
-  reply.descriptors = std::vector<os::Descriptor>(received.begin(), received.end());
   return size;
 }
 
@@ -143,7 +134,7 @@ Error Session::Start() {
 }
 
 void Session::Request(rings::AttachRequest request, Callback callback,
-                      std::span<const std::byte> body) {
+                      std::span<const std::byte> body, os::Descriptor file) {
   const std::lock_guard lock(mutex_);
   request.id = ++last_id_;
   callbacks_[request.id] = std::move(callback);
@@ -154,7 +145,7 @@ void Session::Request(rings::AttachRequest request, Callback callback,
   std::string packet(reinterpret_cast<char*>(&request), sizeof request);
   packet.append(reinterpret_cast<const char*>(body.data()), body.size());
   (request.kind == rings::AttachKind::kAwaitPeer ? unsent_lookups_ : unsent_)
-      .emplace_back(request.id, std::move(packet));
+      .push_back({request.id, std::move(packet), std::move(file)});
   SendQueued();
 }
 
@@ -165,8 +156,11 @@ void Session::SendQueued() {
 
 void Session::SendFrom(Queue& queue, std::set<uint64_t>& under_way) const {
   for (; !queue.empty() && under_way.size() < rings::kMaxAttachRequests / 2; queue.pop_front()) {
-    const auto& [id, packet] = queue.front();
-    if (send(descriptor(), packet.data(), packet.size(), MSG_NOSIGNAL) < 0) return;
+    const auto& [id, packet, file] = queue.front();
+    const int passed = file.get();
+    if (!os::TrySendPacket(descriptor(), std::as_bytes(std::span(packet)),
+                           std::span(&passed, file.valid() ? 1 : 0)))
+      return;
     under_way.insert(id);
   }
 }

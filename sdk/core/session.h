@@ -66,7 +66,7 @@ class Session : public std::enable_shared_from_this<Session> {
   ~Session();
 
   void Request(rings::AttachRequest request, Callback callback = nullptr,
-               std::span<const std::byte> body = {});
+               std::span<const std::byte> body = {}, os::Descriptor file = {});
   // The monitor is resumed when the session ends. Its own socket may not tell it, since the other
   // ends of its direct rings keep that open.
   void WakeAtEnd(std::weak_ptr<Monitor> monitor);
@@ -88,7 +88,12 @@ class Session : public std::enable_shared_from_this<Session> {
   const char* token() const { return token_.c_str(); }
 
  private:
-  using Queue = std::deque<std::pair<uint64_t, std::string>>;  // Packets, with their ids.
+  struct Unsent {
+    uint64_t id;
+    std::string packet;
+    os::Descriptor file;
+  };
+  using Queue = std::deque<Unsent>;
 
   Session(const std::function<os::Descriptor()>& make_socket, std::string run_directory)
       : socket_(make_socket), run_directory_(std::move(run_directory)) {}

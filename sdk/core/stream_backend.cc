@@ -29,7 +29,7 @@ bool StreamBackend::Next(rdmad_relay_item& request) {
   request = {};
   TakeRequest(request);
   request.peer = current_.peer.view();
-  request.unread = confirmed_ > read_ ? confirmed_ - read_ : 0;
+  request.unread = confirmed_ - std::min(confirmed_, read_count_.in_turn());
   return true;
 }
 
@@ -48,6 +48,8 @@ void StreamBackend::TakeRequest(rdmad_relay_item& item) {
   current_ = next;
   item.kind = next.written != 0 ? RDMAD_RELAY_PIECE : next.kind;
   item.number = next.size;
+  item.status = next.envelope.piece_kind();
+  item.version = next.envelope.tag;
   item.data = next.data.get() + next.written;
   item.size = std::min(next.size - next.written, kPieceBytes);
   next.written += item.size;
@@ -96,6 +98,7 @@ void StreamBackend::AddPiece(const rdmad_relay_item& piece) {
   if (piece.kind == RDMAD_RELAY_FIRST_PIECE) {
     arriving_.sender = Pinned<Sender>(*std::make_shared<Sender>(Peer::Of(piece.peer)));
     arriving_.size = std::min<uint64_t>(piece.number, rings::kMaxMessageBytes);
+    arriving_.envelope = rings::Envelope::OfPiece(piece.status, piece.version);
     arrived_bytes_ = 0;
     failure_ = Buffer::OnHeap(arriving_.size, arriving_.buffer);
   }
@@ -129,10 +132,11 @@ void StreamBackend::FindPeer(const Peer& peer, OnFound done) {
 }
 
 // By address, so that it never goes to a successor.
-void StreamBackend::Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
+void StreamBackend::Transmit(Destination& to, Buffer& buffer, uint32_t size,
+                             const rings::Envelope& envelope, uint64_t token,
                              uint32_t /*in_flight*/) {
   requests_.push_back(
-      {RDMAD_RELAY_FIRST_PIECE, {.address = to.peer.address}, buffer.Share(), size});
+      {RDMAD_RELAY_FIRST_PIECE, {.address = to.peer.address}, buffer.Share(), size, envelope});
   tokens_[++transmitted_] = token;
 }
 
@@ -141,14 +145,10 @@ void StreamBackend::Confirm(uint32_t count) {
   confirms_ += count;
 }
 
-void StreamBackend::ReportRead(uint64_t count) {
-  if (count > credited_) credits_ += count - std::exchange(credited_, count);
-  Flush();
-}
-
-void StreamBackend::Recycle(Arrival& arrival) {
+void StreamBackend::Recycle(const Arrival& arrival) {
   held_bytes_ -= arrival.size;
-  if (held_bytes_ + arrival.size >= rings::kReceiveBudgetBytes) Flush();
+  ++credits_;
+  Flush();
 }
 
 void StreamBackend::StopReceiving() {

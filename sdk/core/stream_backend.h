@@ -35,12 +35,14 @@ class StreamBackend final : public Backend {
                 Buffer& buffer) override {
     return Buffer::OnHeap(size, buffer);
   }
-  void Transmit(Destination& to, Buffer& buffer, uint32_t size, uint64_t token,
-                uint32_t in_flight) override;
+  void Transmit(Destination& to, Buffer& buffer, uint32_t size, const rings::Envelope& envelope,
+                uint64_t token, uint32_t in_flight) override;
   void Cancel(const Destination& to) override {
     requests_.push_back({RDMAD_RELAY_ABANDON, to.peer});
   }
 
+  void Recycle(const Arrival& arrival) override;
+  bool expects_large_messages() const override { return static_cast<bool>(arriving_.buffer); }
   uint64_t arriving_bytes() const override { return arriving_.size; }
   void Confirm(uint32_t count) override;
 
@@ -55,13 +57,12 @@ class StreamBackend final : public Backend {
     Peer peer;
     std::shared_ptr<const std::byte> data;
     uint32_t size = 0;
+    rings::Envelope envelope;
     uint32_t written = 0;
   };
 
   void TakeRequest(rdmad_relay_item& item);
   void AddPiece(const rdmad_relay_item& piece);
-  void ReportRead(uint64_t count) override;
-  void Recycle(Arrival& arrival) override;
 
   std::condition_variable changed_;
   std::deque<Request> requests_;
@@ -77,7 +78,6 @@ class StreamBackend final : public Backend {
   Arrival arriving_;
   uint32_t arrived_bytes_ = 0;  // Of that one.
   uint64_t held_bytes_ = 0;     // Of those that are unread or unreleased.
-  uint64_t credited_ = 0;
 
   bool leaving_ = false;
   bool closing_ = false;

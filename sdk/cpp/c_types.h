@@ -13,10 +13,18 @@ namespace rdmad::sdk {
 
 // What a call of the C library has just returned on this thread.
 absl::Status FromC(int result);
+// The same, for ReasonOf.
+absl::Status FromCWithReason(int result);
 absl::Status NeedsSharedMemoryError(const std::string& what);
 
 int64_t NanosecondsUntil(Deadline deadline);
 int64_t Nanoseconds(Deadline::duration time);
+
+inline std::string CopyAndRelease(rdmad_endpoint* endpoint, rdmad_message& message) {
+  std::string data(static_cast<const char*>(message.data), message.size);
+  rdmad_message_release(endpoint, &message);
+  return data;
+}
 
 inline rdmad_address ToC(const Address& address) {
   return std::bit_cast<rdmad_address>(Pack(address));

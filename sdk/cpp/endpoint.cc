@@ -28,6 +28,17 @@ Peer SenderOf(const rdmad_message& message) {
   return {message.peer_name, sdk::FromC(message.peer.address)};
 }
 
+void Copy(const rdmad_message& from, Message& to) {
+  to.data.assign(static_cast<const char*>(from.data), from.size);
+  to.peer = SenderOf(from);
+  to.tag = from.tag;
+  to.call = from.call;
+}
+
+std::shared_ptr<char> OwnerOf(rdmad_buffer buffer) {
+  return {static_cast<char*>(buffer.data), [buffer](char*) mutable { rdmad_buffer_free(&buffer); }};
+}
+
 rdmad_options OptionsOf(const EndpointOptions& options) {
   rdmad_options result;
   rdmad_options_init(&result, sizeof result);
@@ -159,15 +170,20 @@ rdmad_peer Endpoint::ToC(const Peer& peer, std::string& escaped) const {
 
 absl::Status Endpoint::Send(std::string_view name, std::string_view data,
                             std::optional<Deadline> deadline) {
-  return Send(Peer{.name = std::string(name)}, data, deadline);
+  return SendTagged(name, 0, data, deadline);
 }
 
 absl::Status Endpoint::Send(const Peer& peer, std::string_view data,
                             std::optional<Deadline> deadline) {
+  return SendTagged(peer, 0, data, deadline);
+}
+
+absl::Status Endpoint::SendTagged(const PeerOrName& peer, uint64_t tag, std::string_view data,
+                                  std::optional<Deadline> deadline) {
   std::string escaped;
-  const rdmad_peer to = ToC(peer, escaped);
-  RDMAD_RETURN_IF_ERROR(
-      Translate(rdmad_send_peer(handle_, &to, data.data(), data.size(), SendTimeout(deadline))));
+  const rdmad_peer to = ToC(peer.get(), escaped);
+  RDMAD_RETURN_IF_ERROR(Translate(
+      rdmad_send_tagged(handle_, &to, tag, data.data(), data.size(), SendTimeout(deadline))));
   return options_.service == v1::SERVICE_DATAGRAMS ? Flush(deadline) : absl::OkStatus();
 }
 
@@ -185,6 +201,14 @@ absl::Status Endpoint::Post(const Peer& peer, std::string_view data,
   return Translate(rdmad_post_peer(handle_, &to, data.data(), data.size(), SendTimeout(deadline)));
 }
 
+absl::Status Endpoint::PostTagged(const PeerOrName& peer, uint64_t tag, std::string_view data,
+                                  std::optional<Deadline> deadline) {
+  std::string escaped;
+  const rdmad_peer to = ToC(peer.get(), escaped);
+  return Translate(
+      rdmad_post_tagged(handle_, &to, tag, data.data(), data.size(), SendTimeout(deadline)));
+}
+
 absl::Status Endpoint::PostInPlace(const Peer& peer, size_t size, Fill fill,
                                    std::optional<Deadline> deadline) {
   std::string escaped;
@@ -198,8 +222,13 @@ absl::Status Endpoint::PostInPlace(const Peer& peer, size_t size, Fill fill,
 absl::StatusOr<std::shared_ptr<char>> Endpoint::Allocate(size_t size, Deadline deadline) {
   rdmad_buffer buffer;
   RDMAD_RETURN_IF_ERROR(Translate(rdmad_allocate(handle_, size, &buffer, SendTimeout(deadline))));
-  return std::shared_ptr<char>(static_cast<char*>(buffer.data),
-                               [buffer](char*) mutable { rdmad_buffer_free(&buffer); });
+  return OwnerOf(buffer);
+}
+
+absl::StatusOr<std::shared_ptr<char>> Endpoint::Adopt(int memfd, Deadline deadline) {
+  rdmad_buffer buffer;
+  RDMAD_RETURN_IF_ERROR(Translate(rdmad_adopt(handle_, memfd, &buffer, SendTimeout(deadline))));
+  return OwnerOf(buffer);
 }
 
 absl::Status Endpoint::Flush(std::optional<Deadline> deadline) {
@@ -231,8 +260,7 @@ absl::Status Endpoint::Take(absl::FunctionRef<int(int64_t)> receive, Deadline de
 absl::StatusOr<Message> Endpoint::Receive(Deadline deadline) {
   absl::StatusOr<Message> result(absl::in_place);
   const auto copy = [](void* to, const rdmad_message* from) {
-    static_cast<Message*>(to)->data.assign(static_cast<const char*>(from->data), from->size);
-    static_cast<Message*>(to)->peer = SenderOf(*from);
+    Copy(*from, *static_cast<Message*>(to));
   };
   const auto receive = [&](int64_t timeout) {
     return rdmad_recv_with(handle_, copy, &*result, timeout);
@@ -245,19 +273,121 @@ absl::StatusOr<MessageView> Endpoint::ReceiveInPlace(Deadline deadline) {
   rdmad_message message;
   const auto receive = [&](int64_t timeout) { return rdmad_recv(handle_, &message, timeout); };
   RDMAD_RETURN_IF_ERROR(Take(receive, deadline));
-  Peer sender = SenderOf(message);
-  return MessageView{views_->Hold(handle_, message), std::move(sender)};
+  MessageView view{{}, SenderOf(message), message.tag, message.call};
+  view.data = views_->Hold(handle_, message);
+  return view;
+}
+
+absl::StatusOr<Message> Endpoint::ReceiveMatching(const Match& match, Deadline deadline) {
+  std::string escaped;
+  const rdmad_peer from = match.peer ? ToC(*match.peer, escaped) : rdmad_peer{};
+  rdmad_message message;
+  const auto receive = [&](int64_t timeout) {
+    return rdmad_recv_matching(handle_, match.peer ? &from : nullptr,
+                               match.tag ? &*match.tag : nullptr, &message, timeout);
+  };
+  RDMAD_RETURN_IF_ERROR(Take(receive, deadline));
+  Message result;
+  Copy(message, result);
+  rdmad_message_release(handle_, &message);
+  return result;
 }
 
 absl::StatusOr<Received> Endpoint::ReceiveInto(std::span<char> buffer, Deadline deadline) {
+  return ReceiveMatchingInto({}, buffer, deadline);
+}
+
+absl::StatusOr<Received> Endpoint::ReceiveMatchingInto(const Match& match, std::span<char> buffer,
+                                                       Deadline deadline) {
+  std::string escaped;
+  const rdmad_peer from = match.peer ? ToC(*match.peer, escaped) : rdmad_peer{};
   rdmad_message message;
   const auto receive = [&](int64_t timeout) {
-    return rdmad_recv_into(handle_, buffer.data(), buffer.size(), &message, timeout);
+    return rdmad_recv_matching_into(handle_, match.peer ? &from : nullptr,
+                                    match.tag ? &*match.tag : nullptr, buffer.data(), buffer.size(),
+                                    &message, timeout);
   };
   RDMAD_RETURN_IF_ERROR(Take(receive, deadline));
-  Received received{message.size, SenderOf(message)};
+  Received received{message.size, SenderOf(message), message.tag, message.call};
   rdmad_message_release(handle_, &message);
   return received;
+}
+
+absl::StatusOr<std::string> Endpoint::Call(const PeerOrName& peer, std::string_view data,
+                                           Deadline deadline) {
+  std::string escaped;
+  const rdmad_peer to = ToC(peer.get(), escaped);
+  rdmad_message answer;
+  RDMAD_RETURN_IF_ERROR(Translate(rdmad_call(handle_, &to, data.data(), data.size(), &answer,
+                                             sdk::NanosecondsUntil(deadline))));
+  return sdk::CopyAndRelease(handle_, answer);
+}
+
+absl::StatusOr<PendingCall> Endpoint::StartCall(const PeerOrName& peer, std::string_view data,
+                                                Deadline deadline) {
+  std::string escaped;
+  const rdmad_peer to = ToC(peer.get(), escaped);
+  uint64_t call = 0;
+  RDMAD_RETURN_IF_ERROR(Translate(rdmad_call_start(handle_, &to, data.data(), data.size(), &call,
+                                                   sdk::NanosecondsUntil(deadline))));
+  return PendingCall({handle_, sdk::Forget{rdmad_call_forget, call}});
+}
+
+absl::Status Endpoint::ReplyTo(const Peer& caller, uint64_t call, std::string_view data,
+                               Deadline deadline) {
+  std::string escaped;
+  const rdmad_peer to = ToC(caller, escaped);
+  return Translate(
+      rdmad_reply(handle_, &to, call, data.data(), data.size(), sdk::NanosecondsUntil(deadline)));
+}
+
+absl::StatusOr<Grant> Endpoint::Share(std::span<char> memory, const GrantOptions& options,
+                                      Deadline deadline) {
+  std::string escaped;
+  const rdmad_peer only = options.peer ? ToC(*options.peer, escaped) : rdmad_peer{};
+  const uint32_t access = (options.read ? RDMAD_READ : 0) | (options.write ? RDMAD_WRITE : 0);
+  Grant grant(handle_);
+  RDMAD_RETURN_IF_ERROR(sdk::FromCWithReason(rdmad_share(
+      handle_, memory.data(), memory.size(), access, options.peer ? &only : nullptr,
+      sdk::Nanoseconds(options.lifetime), &grant.token_, sdk::NanosecondsUntil(deadline))));
+  return grant;
+}
+
+absl::StatusOr<Transfer> Endpoint::Write(const PeerOrName& peer, std::string_view token,
+                                         std::span<const char> memory,
+                                         std::span<const Range> ranges,
+                                         std::optional<Notice> notice) {
+  return StartTransfer(rdmad_write, peer.get(), token, memory, ranges, notice);
+}
+
+absl::StatusOr<Transfer> Endpoint::Read(const PeerOrName& peer, std::string_view token,
+                                        std::span<char> memory, std::span<const Range> ranges,
+                                        std::optional<Notice> notice) {
+  return StartTransfer(rdmad_read, peer.get(), token, memory, ranges, notice);
+}
+
+absl::StatusOr<Transfer> Endpoint::StartTransfer(decltype(&rdmad_read) start, const Peer& peer,
+                                                 std::string_view token,
+                                                 std::span<const char> memory,
+                                                 std::span<const Range> ranges,
+                                                 std::optional<Notice> notice) {
+  std::string escaped;
+  const rdmad_peer to = ToC(peer, escaped);
+  rdmad_transfer_request request{.peer = &to,
+                                 .token = token.data(),
+                                 .token_size = token.size(),
+                                 .memory = const_cast<char*>(memory.data()),
+                                 .memory_size = memory.size(),
+                                 .ranges = ranges.data(),
+                                 .range_count = ranges.size()};
+  if (notice) {
+    request.notice = notice->data.empty() ? "" : notice->data.data();
+    request.notice_size = notice->data.size();
+    request.notice_tag = notice->tag;
+  }
+  uint64_t number = 0;
+  RDMAD_RETURN_IF_ERROR(sdk::FromCWithReason(start(handle_, &request, &number)));
+  return Transfer({handle_, sdk::Forget{rdmad_transfer_forget, number}});
 }
 
 absl::Status Endpoint::Confirm(Deadline deadline) {

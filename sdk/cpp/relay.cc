@@ -22,6 +22,8 @@ v1::ExchangeRequest ToRequest(const rdmad_relay_item& item) {
     case RDMAD_RELAY_FIRST_PIECE:
       set_address(*request.mutable_piece()->mutable_peer());
       request.mutable_piece()->set_size(item.number);
+      request.mutable_piece()->set_tag(item.version);
+      request.mutable_piece()->set_kind(static_cast<v1::Piece::Kind>(item.status));
       [[fallthrough]];
     case RDMAD_RELAY_PIECE:
       request.mutable_piece()->set_data(item.data, item.size);
@@ -113,6 +115,8 @@ void Relay::Deliver(const v1::ExchangeResponse& response) {
     const v1::Piece& piece = response.piece();
     data = piece.data();
     item = {.kind = piece.has_peer() ? RDMAD_RELAY_FIRST_PIECE : RDMAD_RELAY_PIECE,
+            .status = piece.kind(),
+            .version = piece.tag(),
             .number = piece.size(),
             .peer = ToC(piece.peer())};
   } else if (response.has_outcome()) {

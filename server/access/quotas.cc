@@ -17,16 +17,25 @@ namespace rdmad::access {
 namespace {
 
 constexpr std::array<const char*, Quotas().size()> kQuotaNames = {
-    "pinned_bytes", "endpoints", "vector_entries", "address_handles", "sessions",
-    "objects",      "groups",    "members",        "watches",         "descriptors"};
+    "pinned_bytes", "endpoints", "vector_entries", "address_handles", "sessions",   "objects",
+    "grants",       "groups",    "members",        "watches",         "descriptors"};
 
 constexpr char kAllClients[] = "all clients";
 
 // Seven eighths of each table, or so. The rest is the admins' reserve.
 Quotas QuotasOfAllClients() {
   constexpr uint64_t kAny = UINT64_MAX;
-  return {kAny,    kAny, kAny,    kAny, kAny,
-          900'000, 9000, 900'000, 3584, os::MostDescriptors() / 4 * 3};
+  return {kAny,
+          kAny,
+          kAny,
+          kAny,
+          kAny,
+          900'000,
+          kAny,
+          9000,
+          900'000,
+          3584,
+          os::MostDescriptors() / 4 * 3};
 }
 
 }  // namespace
@@ -39,6 +48,7 @@ Quotas DefaultQuotas() {
           2'000'000,
           4096,
           1024,
+          65'536,
           65'536,
           1000,
           250'000,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -22,6 +23,7 @@ enum class Quota : uint8_t {
   kAddressHandles,
   kSessions,
   kObjects,
+  kGrants,
   // These stand for tables of the whole daemon, and do not bind admin.sock or admin certificates.
   kGroups,
   kMembers,
@@ -52,6 +54,10 @@ class Account : public std::enable_shared_from_this<Account> {
   const Identity& identity() const { return identity_; }
   absl::Status Take(Quota quota, uint64_t amount);
   void Return(Quota quota, uint64_t amount);
+  // What is left of Quota::kGrants. The engines count those themselves, and take no lock.
+  std::shared_ptr<std::atomic<int64_t>> spare_grants() {
+    return {shared_from_this(), &spare_grants_};
+  }
   // A group counts once, while any of its holds lasts.
   absl::StatusOr<std::shared_ptr<void>> HoldGroup(const std::string& group);
 
@@ -61,6 +67,8 @@ class Account : public std::enable_shared_from_this<Account> {
   const std::shared_ptr<Account> pool_;
   std::mutex mutex_;
   Quotas used_{};
+  std::atomic<int64_t> spare_grants_{static_cast<int64_t>(
+      std::min<uint64_t>(limits_[static_cast<size_t>(Quota::kGrants)], INT64_MAX / 2))};
   std::mutex groups_mutex_;
   std::map<std::string, size_t> groups_;
 };

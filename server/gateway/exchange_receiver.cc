@@ -41,6 +41,9 @@ void ExchangeReceiver::Deliver(ExchangeStream& stream) {
       written_bytes_ = 0;
       *piece.mutable_peer() = ToProto(next.peer);
       piece.set_size(next.size);
+      const rings::Envelope envelope = core::EnvelopeOf(next);
+      piece.set_tag(envelope.tag);
+      piece.set_kind(static_cast<v1::Piece::Kind>(envelope.piece_kind()));
     }
     const size_t bytes = std::min(message_->size - written_bytes_, kMaxPieceBytes);
     piece.set_data(static_cast<const char*>(message_->data) + written_bytes_, bytes);

@@ -69,6 +69,12 @@ absl::StatusOr<bool> ExchangeSender::Begin(const v1::Piece& piece, bool may_wait
                      "; wait for an outcome before sending another"));
   }
   const uint64_t size = piece.has_size() ? piece.size() : piece.data().size();
+  if (!v1::Piece::Kind_IsValid(piece.kind())) {
+    return absl::InvalidArgumentError(absl::StrCat("message ", begun_ + 1, " has the unknown kind ",
+                                                   piece.kind(),
+                                                   "; leave it out, or give a call or a reply"));
+  }
+  draft_.envelope = rings::Envelope::OfPiece(piece.kind(), piece.tag());
   const core::Error error = Reserve(piece.peer(), size, peer.bytes, may_wait);
   if (error.status == RDMAD_TIMED_OUT || error.status == RDMAD_RING_FULL) return false;
   missing_bytes_ = size;

@@ -5,6 +5,11 @@
 #include "absl/strings/str_cat.h"
 
 namespace rdmad::resources {
+namespace {
+
+constexpr uint64_t kMaxRegionBytes = uint64_t{64} << 30;
+
+}  // namespace
 
 absl::StatusOr<DomainInfo> Memory::CreateDomain(const Caller& caller, const std::string& name,
                                                 const std::string& device, bool for_messages) {
@@ -30,11 +35,24 @@ absl::StatusOr<DomainInfo> Memory::CreateDomain(const Caller& caller, const std:
 
 absl::StatusOr<RegionInfo> Memory::CreateRegion(const Caller& caller, const std::string& name,
                                                 const Ref& domain, uint64_t size) {
-  constexpr uint64_t kMaxSize = uint64_t{64} << 30;
-  if (size == 0 || size > kMaxSize) {
+  if (size == 0 || size > kMaxRegionBytes) {
     return absl::InvalidArgumentError(absl::StrCat("a memory region cannot have a size of ", size,
                                                    " bytes; choose from 1 byte to 64 GiB"));
   }
+  return AddRegion(caller, name, domain, size, std::nullopt);
+}
+
+absl::StatusOr<RegionInfo> Memory::AdoptRegion(const Caller& caller, const Ref& domain,
+                                               os::Descriptor file) {
+  RDMAD_ASSIGN_OR_RETURN(os::SharedMemory shared,
+                         os::SharedMemory::Adopt(std::move(file), kMaxRegionBytes));
+  const uint64_t size = shared.mapping.bytes().size();
+  return AddRegion(caller, "", domain, size, std::move(shared));
+}
+
+absl::StatusOr<RegionInfo> Memory::AddRegion(const Caller& caller, const std::string& name,
+                                             const Ref& domain, uint64_t size,
+                                             std::optional<os::SharedMemory> shared) {
   auto region = std::make_unique<Region>();
   Ref pinned;  // The name could mean another domain by the time that we commit.
   std::shared_ptr<device::ProtectionDomain> device;
@@ -48,8 +66,10 @@ absl::StatusOr<RegionInfo> Memory::CreateRegion(const Caller& caller, const std:
   }));
 
   threads_.reaper.Wait();  // Regions that were just deleted count against memlock until then.
-  RDMAD_ASSIGN_OR_RETURN(os::SharedMemory shared, os::SharedMemory::Create("rdmad-region", size));
-  region->memory = threads_.reaper.Adopt(std::make_unique<os::SharedMemory>(std::move(shared)));
+  if (!shared) {
+    RDMAD_ASSIGN_OR_RETURN(shared, os::SharedMemory::Create("rdmad-region", size));
+  }
+  region->memory = threads_.reaper.Adopt(std::make_unique<os::SharedMemory>(*std::move(shared)));
   const std::span<std::byte> bytes = region->memory->mapping.bytes();
   RDMAD_ASSIGN_OR_RETURN(auto made, device->Register(bytes));
   const uint32_t key = made->key();

@@ -16,11 +16,18 @@ class Memory {
                                           const std::string& device, bool for_messages = false);
   absl::StatusOr<RegionInfo> CreateRegion(const Caller& caller, const std::string& name,
                                           const Ref& domain, uint64_t size);
+  // The same with a client's own memfd, which is untrusted.
+  absl::StatusOr<RegionInfo> AdoptRegion(const Caller& caller, const Ref& domain,
+                                         os::Descriptor file);
 
   // As in engine::Events.
   void RcKeyWanted(uint64_t region, size_t port);
 
  private:
+  // It makes the memory, unless that is given.
+  absl::StatusOr<RegionInfo> AddRegion(const Caller& caller, const std::string& name,
+                                       const Ref& domain, uint64_t size,
+                                       std::optional<os::SharedMemory> shared);
   absl::StatusOr<engine::RcKey> RegisterForRc(const Port& port,
                                               const std::shared_ptr<os::SharedMemory>& memory);
 

@@ -277,7 +277,10 @@ absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
                                      .message_port = message_port,
                                      .confirms = request.confirm_receives,
                                      .owner = added->charge.identity().number,
-                                     .group = site.table->group_tags};
+                                     .group = site.table->group_tags,
+                                     .spare_grants = added->charge.account() != nullptr
+                                                         ? added->charge.account()->spare_grants()
+                                                         : nullptr};
     threads_.engines[site.engine].Post([spec](engine::Loop& loop) { loop.AddQueuePair(spec); });
     // A confirm reaches its sender only through the engine.
     if (request.managed && request.messages)

@@ -28,7 +28,8 @@ RcSignal::Rail EndOf(const RcDraft::Site& site, const engine::RcRailSpec& rail, 
                      .lid = site.state.lid,
                      .mtu = static_cast<uint16_t>(site.mtu()),
                      .speed = SpeedOf(site),
-                     .protocol = protocol};
+                     .protocol = protocol,
+                     .more_segments = static_cast<uint8_t>(site.port->info.max_segments - 1)};
   for (size_t i = 0; i < end.qpns.size(); ++i) end.qpns[i] = rail.queue_pairs[i]->number();
   return end;
 }
@@ -146,7 +147,8 @@ absl::StatusOr<engine::RcRailSpec> RcDraft::MakeRail(const Site& site) {
         auto queue,
         domain->CreateQueuePair(*rail.completions, {.send_depth = engine::kQueuePairSends,
                                                     .receive_depth = engine::kQueuePairReceives,
-                                                    .reliable = true}));
+                                                    .reliable = true,
+                                                    .segments = site.port->info.max_segments}));
     qp = reaper_.Adopt(std::move(queue), domain, rail.completions, spec_.keep_alive);
   }
   if (packets) RDMAD_RETURN_IF_ERROR(MakePackets(site, rail));
@@ -175,6 +177,7 @@ absl::Status RcDraft::MakePackets(const Site& site, const engine::RcRailSpec& ra
 absl::Status RcDraft::Connect(const Site& site, engine::RcRailSpec& rail, const Route& route,
                               const RcSignal::Rail& theirs, uint32_t packet_qpn) const {
   rail.speed = std::min(SpeedOf(site), theirs.speed);
+  rail.segments = std::min(site.port->info.max_segments, theirs.more_segments + 1U);
   const uint32_t mtu = std::min<uint32_t>(site.mtu(), theirs.mtu);
   device::Connection connection{.route = WithFlowLabel(route),
                                 .mtu = mtu,

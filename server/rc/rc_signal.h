@@ -32,7 +32,7 @@ struct RcSignal {
     uint16_t mtu = 0;
     uint16_t speed = 0;  // In 100 Mbit/s; 0 if unknown.
     Protocol protocol = Protocol::kUnspecified;
-    uint8_t zero = 0;
+    uint8_t more_segments = 0;  // How many segments a request may have there, beyond one.
 
     bool used() const { return mtu != 0; }
     Address address() const { return {.gid = {gid}, .protocol = protocol, .lid = lid}; }

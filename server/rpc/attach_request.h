@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstring>
+#include <memory>
 #include <span>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "common/os/descriptor.h"
 #include "common/rings/attach.h"
 
 namespace rdmad::rpc {
@@ -14,8 +16,9 @@ inline constexpr size_t kMaxAttachRequestBytes =
     sizeof(rings::AttachRequest) + sizeof(rings::OpenRequest);
 
 struct ParsedAttachRequest : rings::AttachRequest {
-  rings::OpenRequest open;  // For kOpen.
-  rings::PeerRecord peer;   // For kFindPeer and kAwaitPeer.
+  rings::OpenRequest open;               // For kOpen.
+  rings::PeerRecord peer;                // For kFindPeer and kAwaitPeer.
+  std::shared_ptr<os::Descriptor> file;  // For kAdopt. It came beside the bytes.
 };
 
 template <size_t Capacity>
@@ -47,7 +50,7 @@ inline absl::StatusOr<ParsedAttachRequest> ParseAttachRequest(std::span<const st
                                                    static_cast<uint32_t>(head.kind), " ", fault,
                                                    "; use the client library to send one"));
   };
-  if (head.kind < AttachKind::kHello || head.kind > AttachKind::kEndDirect)
+  if (head.kind < AttachKind::kHello || head.kind > AttachKind::kAdopt)
     return malformed("is unknown");
 
   std::span<std::byte> body;

@@ -3,8 +3,10 @@
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "common/os/errors.h"
+#include "common/os/packets.h"
 #include "common/os/unix_socket.h"
 
 namespace rdmad::rpc {
@@ -103,7 +105,16 @@ void AttachServer::Accept() {
 
 bool AttachServer::Answer(const std::shared_ptr<Connection>& connection) {
   std::array<std::byte, kMaxAttachRequestBytes + 1> buffer;  // To see one that is too long.
-  const ssize_t size = recv(connection->socket.get(), buffer.data(), sizeof buffer, 0);
+  std::vector<os::Descriptor> files;
+  iovec part{buffer.data(), buffer.size()};
+  const ssize_t size = os::ReceivePacket(connection->socket.get(), {&part, 1}, files);
+  // To close a client's file can block, for as long as its own file system likes.
+  const absl::Cleanup close_elsewhere = [&] {
+    if (files.empty()) return;
+    workers_.Post(
+        OwnerOf(connection->principal),
+        [unwanted = std::make_shared<decltype(files)>(std::move(files))] { unwanted->clear(); });
+  };
   if (size <= 0) return false;
 
   AttachAnswer answer;
@@ -111,8 +122,7 @@ bool AttachServer::Answer(const std::shared_ptr<Connection>& connection) {
     Reply(*connection, 0, status, answer);
     return false;
   };
-  const absl::StatusOr<ParsedAttachRequest> request =
-      ParseAttachRequest(std::span(buffer).first(size));
+  absl::StatusOr<ParsedAttachRequest> request = ParseAttachRequest(std::span(buffer).first(size));
   if (!request.ok()) return refuse(request.status());
   if (request->kind == rings::AttachKind::kHello) {
     const absl::Status status = Greet(*connection, answer);
@@ -129,6 +139,10 @@ bool AttachServer::Answer(const std::shared_ptr<Connection>& connection) {
   if (++connection->slow_requests > rings::kMaxAttachRequests) {
     return refuse(absl::ResourceExhaustedError(absl::StrCat(
         "more than ", rings::kMaxAttachRequests, " requests have no reply yet; wait for those")));
+  }
+  if (request->kind == rings::AttachKind::kAdopt) {
+    request->file = std::make_shared<os::Descriptor>(files.empty() ? os::Descriptor()
+                                                                   : std::move(files.front()));
   }
   (request->kind == rings::AttachKind::kAwaitPeer ? lookups_ : workers_)
       .Post(OwnerOf(client.principal), [this, connection, client, request = *request] {

@@ -121,7 +121,14 @@ absl::Status AttachService::AnswerSlowly(const Client& client, const ParsedAttac
                                                  request.peer.address.incarnation),
                            answer);
     case rings::AttachKind::kAllocate:
-      return Allocate(client, request.handle, request.argument, answer);
+      return GiveRegion(
+          client, resources_.memory().CreateRegion(client.caller(), "", object, request.argument),
+          answer);
+    case rings::AttachKind::kAdopt:
+      return GiveRegion(
+          client,
+          resources_.memory().AdoptRegion(client.caller(), object, std::move(*request.file)),
+          answer);
     case rings::AttachKind::kFree:
       return resources_.objects().Delete(own, resources::Kind::kMemoryRegion, object);
     case rings::AttachKind::kClose:
@@ -183,14 +190,14 @@ absl::Status AttachService::HandOver(const Client& client, const resources::Endp
   return absl::OkStatus();
 }
 
-absl::Status AttachService::Allocate(const Client& client, uint64_t domain, uint64_t bytes,
-                                     AttachAnswer& answer) {
+absl::Status AttachService::GiveRegion(const Client& client,
+                                       const absl::StatusOr<resources::RegionInfo>& region,
+                                       AttachAnswer& answer) {
   constexpr auto kKind = resources::Kind::kMemoryRegion;
-  RDMAD_ASSIGN_OR_RETURN(const auto region,
-                         resources_.memory().CreateRegion(client.caller(), "", {domain}, bytes));
-  answer.reply.handle = region.handle;
-  absl::Status status = Attach(client, kKind, region.handle, answer);
-  if (!status.ok()) resources_.objects().Destroy(kKind, region.handle);
+  RDMAD_RETURN_IF_ERROR(region.status());
+  answer.reply.handle = region->handle;
+  absl::Status status = Attach(client, kKind, region->handle, answer);
+  if (!status.ok()) resources_.objects().Destroy(kKind, region->handle);
   return status;
 }
 

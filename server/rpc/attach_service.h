@@ -44,8 +44,8 @@ class AttachService {
   absl::Status Open(const Client& client, const rings::OpenRequest& open, AttachAnswer& answer);
   absl::Status HandOver(const Client& client, const resources::EndpointInfo& endpoint,
                         AttachAnswer& answer);
-  absl::Status Allocate(const Client& client, uint64_t domain, uint64_t bytes,
-                        AttachAnswer& answer);
+  absl::Status GiveRegion(const Client& client, const absl::StatusOr<resources::RegionInfo>& region,
+                          AttachAnswer& answer);
   absl::StatusOr<resources::EntryInfo> Lookup(const Client& client, uint64_t vector,
                                               const resources::EntryKey& key);
   absl::StatusOr<resources::EntryInfo> Insert(const Client& client, uint64_t vector,

@@ -68,7 +68,10 @@ FakeDevice::FakeDevice(FakeFabric& fabric, const FakeOptions& options, size_t en
                                               options.profile == Profile::kBnxt,
                                     .unordered_sends = options.profile == Profile::kEfa,
                                     .hides_senders = options.profile == Profile::kEfa,
-                                    .garbles_qpn_top = options.profile == Profile::kBnxt},
+                                    .garbles_qpn_top = options.profile == Profile::kBnxt,
+                                    .max_segments = options.profile == Profile::kBnxt   ? 6U
+                                                    : options.profile == Profile::kMana ? 15U
+                                                                                        : 30U},
                            .state = FirstState(options)}) {
   const Lock lock(port_->fabric->mutex);
   for (size_t i = 0; i < engines; ++i) port_->channels.emplace_back(port_->fabric->mutex);

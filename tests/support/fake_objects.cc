@@ -169,6 +169,16 @@ class QueuePair final : public device::QueuePair, private Parents {
     const Lock lock(mutex());
     return pair_->PostReceives(requests);
   }
+  bool PostScattered(const device::SendRequest& request,
+                     Pair::Segments segments) noexcept override {
+    const Lock lock(mutex());
+    return pair_->PostSends({&request, 1}, segments) == 1;
+  }
+  bool PostScattered(const device::ReceiveRequest& request,
+                     Pair::Segments segments) noexcept override {
+    const Lock lock(mutex());
+    return pair_->PostReceives({&request, 1}, segments) == 1;
+  }
   bool ReclaimReceive(uint64_t id) noexcept override {
     const Lock lock(mutex());
     return pair_->ReclaimReceive(id);

@@ -146,7 +146,24 @@ void Pair::SetStarted(bool started) {
   started_ = started;
 }
 
-size_t Pair::PostSends(std::span<const device::SendRequest> requests) {
+template <typename Request>
+Pair::Work<Request> Pair::NewWork(const Request& request, Segments segments) {
+  Work<Request> work{request, next_serial_++, {segments.begin(), segments.end()}};
+  if (segments.empty()) work.memory = {{const_cast<std::byte*>(request.data), request.length}};
+  if (segments.size() > std::min(options_.segments, port_.info.max_segments))
+    Violation(absl::StrCat("got a request of ", segments.size(), " segments"));
+  size_t bytes = 0;
+  for (const device::Segment& segment : work.memory) bytes += segment.length;
+  if (bytes != request.length) Violation("got a request whose segments do not add up");
+  return work;
+}
+
+bool Pair::InRegion(uint32_t key, Segments memory) const {
+  return std::ranges::all_of(
+      memory, [&](const auto& each) { return InRegion(key, each.data, each.length); });
+}
+
+size_t Pair::PostSends(std::span<const device::SendRequest> requests, Segments segments) {
   CheckPost(requests.size());
   if (!requests.empty() && !requests.back().signalled) {
     Violation("got a burst whose last send is unsignalled");
@@ -166,7 +183,7 @@ size_t Pair::PostSends(std::span<const device::SendRequest> requests) {
       refusing_ = true;
     }
     if (refusing_ || !HasRoom(sends_.size(), options_.send_depth, "send")) break;
-    sends_.push_back({request, next_serial_++});
+    sends_.push_back(NewWork(request, segments));
     ++accepted;
     ++port_.counts.sends;
     if (request.signalled) ++port_.counts.signalled_sends;
@@ -176,7 +193,7 @@ size_t Pair::PostSends(std::span<const device::SendRequest> requests) {
   return accepted;
 }
 
-size_t Pair::PostReceives(std::span<const device::ReceiveRequest> requests) {
+size_t Pair::PostReceives(std::span<const device::ReceiveRequest> requests, Segments segments) {
   CheckPost(requests.size());
   if (port_.suspended || released_) return requests.size();
   // Kept a little longer, so that a caller who reads one too late finds junk and not freed memory.
@@ -185,7 +202,7 @@ size_t Pair::PostReceives(std::span<const device::ReceiveRequest> requests) {
   size_t accepted = 0;
   for (const device::ReceiveRequest& request : requests) {
     if (refusing_ || !HasRoom(receives_.size(), options_.receive_depth, "receive")) break;
-    receives_.push_back({request, next_serial_++});
+    receives_.push_back(NewWork(request, segments));
     ++accepted;
   }
   if (halted_ || refusing_) Halt();
@@ -241,7 +258,7 @@ void Pair::RunSends() {
     SendWork& work = *FirstNotDone(sends_);
     if (port_.held_from_bytes && work.request.length >= *port_.held_from_bytes) break;
     const std::optional<uint8_t> status =
-        reliable() ? TransmitReliably(work.request) : CheckSend(work.request);
+        reliable() ? TransmitReliably(work) : CheckSend(work.request);
     if (!status) break;
     if (*status != device::kSuccess) {
       Fail(work, *status);
@@ -260,9 +277,10 @@ void Pair::RunSends() {
   for (; !backwards.empty(); backwards.pop_back()) queue_->Add(backwards.back());
 }
 
-std::optional<uint8_t> Pair::TransmitReliably(const device::SendRequest& request) {
+std::optional<uint8_t> Pair::TransmitReliably(const SendWork& work) {
+  const device::SendRequest& request = work.request;
   if (!connection_) return device::kLocalOperationError;
-  if (!InRegion(request.key, request.data, request.length)) return device::kLocalProtectionError;
+  if (!InRegion(request.key, work.memory)) return device::kLocalProtectionError;
   for (const Port* port : port_.fabric->ports) {
     const auto found = port->pairs.find(connection_->qpn);
     if (found == port->pairs.end() || !Reaches(connection_->route, port_, *port)) continue;
@@ -275,18 +293,26 @@ std::optional<uint8_t> Pair::TransmitReliably(const device::SendRequest& request
         back.first_packet != connection_->first_packet) {
       break;
     }
-    const std::optional<uint8_t> status = other.ReceiveReliably(request);
+    const std::optional<uint8_t> status = other.ReceiveReliably(work);
     if (status == device::kSuccess) port_.counts.reliable_bytes += request.length;
     return status;
   }
   return device::kRetriesExceeded;
 }
 
-std::optional<uint8_t> Pair::ReceiveReliably(const device::SendRequest& send) {
+std::optional<uint8_t> Pair::ReceiveReliably(const SendWork& sent) {
+  const device::SendRequest& send = sent.request;
   const auto work = FirstNotDone(receives_);
   if (work == receives_.end()) return std::nullopt;
   if (!Admit(*work, send.length)) return kRemoteInvalidRequest;
-  std::copy_n(send.data, send.length, work->request.data);
+  std::vector<std::byte> bytes;
+  for (const auto& [data, length] : sent.memory) bytes.insert(bytes.end(), data, data + length);
+  std::span rest(bytes);
+  for (const auto& [data, length] : work->memory) {
+    const size_t count = std::min<size_t>(length, rest.size());
+    std::ranges::copy(rest.first(count), data);
+    rest = rest.subspan(count);
+  }
   queue_->Add({{.id = work->request.id,
                 .has_immediate = send.has_immediate,
                 .length = send.length,
@@ -298,7 +324,7 @@ std::optional<uint8_t> Pair::ReceiveReliably(const device::SendRequest& send) {
 
 bool Pair::Admit(ReceiveWork& work, size_t bytes) {
   const device::ReceiveRequest& request = work.request;
-  const bool registered = InRegion(request.key, request.data, request.length);
+  const bool registered = InRegion(request.key, work.memory);
   if (registered && bytes <= request.length) return work.done = true;
   Fail(work, registered ? device::kLocalLengthError : device::kLocalProtectionError);
   Halt();

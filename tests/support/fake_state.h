@@ -109,8 +109,10 @@ class Pair : public std::enable_shared_from_this<Pair> {
   bool Names(uint32_t key) const;
 
   void SetStarted(bool started);
-  size_t PostSends(std::span<const device::SendRequest> requests);
-  size_t PostReceives(std::span<const device::ReceiveRequest> requests);
+  using Segments = std::span<const device::Segment>;
+  // With `segments`, they are the memory of the only request.
+  size_t PostSends(std::span<const device::SendRequest> requests, Segments segments = {});
+  size_t PostReceives(std::span<const device::ReceiveRequest> requests, Segments segments = {});
   bool ReclaimReceive(uint64_t id);
   void Reset();
   void Release();
@@ -130,6 +132,7 @@ class Pair : public std::enable_shared_from_this<Pair> {
   struct Work {
     Request request;
     uint64_t serial;
+    std::vector<device::Segment> memory;
     bool done = false;
   };
   using SendWork = Work<device::SendRequest>;
@@ -138,13 +141,16 @@ class Pair : public std::enable_shared_from_this<Pair> {
   void CheckPost(size_t count);
   bool HasRoom(size_t used, size_t depth, const char* queue);
   bool InRegion(uint32_t key, const std::byte* data, size_t length) const;
+  template <typename Request>
+  Work<Request> NewWork(const Request& request, Segments segments);
+  bool InRegion(uint32_t key, Segments memory) const;
   uint8_t CheckSend(const device::SendRequest& request);
   void Transmit(const device::SendRequest& request);
   // Marks the receive done. If those bytes cannot land there, it fails and halts the queue pair.
   bool Admit(ReceiveWork& work, size_t bytes);
   // The send's status; unset while it must wait.
-  std::optional<uint8_t> TransmitReliably(const device::SendRequest& request);
-  std::optional<uint8_t> ReceiveReliably(const device::SendRequest& send);
+  std::optional<uint8_t> TransmitReliably(const SendWork& work);
+  std::optional<uint8_t> ReceiveReliably(const SendWork& sent);
   template <typename Request>
   void Fail(Work<Request>& work, uint8_t status);
   void Violation(const std::string& what);

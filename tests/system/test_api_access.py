@@ -18,7 +18,7 @@ host_only = pytest.mark.host_only
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root; it also runs in the guest")
 PUBLIC = {f"rdmad.v1.{name}"
           for name in ("Admin", "Config", "Directory", "Doctor", "Endpoints", "Fabric", "Messages",
-                       "Monitor", "Resources")}
+                       "Monitor", "Resources", "Work")}
 STRANGER = 54321
 
 

@@ -239,7 +239,8 @@ def test_only_the_owner_uses_objects_and_not_while_they_are_attached(alpha, new_
 @host_only
 def test_a_later_session_takes_up_the_operators_objects(own, new_session):
     side = Side(own)
-    handles = {QUEUE_PAIR: side.queue["handle"], COMPLETION_QUEUE: side.json("cq", "show")["handle"]}
+    handles = {QUEUE_PAIR: side.queue["handle"],
+               COMPLETION_QUEUE: side.json("cq", "show")["handle"]}
     for _ in range(2):
         session = new_session(own)
         for kind, handle in handles.items():

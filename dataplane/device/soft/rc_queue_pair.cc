@@ -15,6 +15,35 @@ namespace {
 
 constexpr size_t kBytesPerCall = 512 << 10;
 
+// What one system call moves: a frame, and some bytes of one request.
+class IoList {
+ public:
+  void Add(const void* data, size_t length) {
+    parts_[count_++] = {const_cast<void*>(data), length};
+    bytes_ += length;
+  }
+
+  template <typename Posted>
+  void AddBytes(const Posted& request, size_t start, size_t length) {
+    if (request.segments.empty()) return Add(request.data + start, length);
+    for (const Segment& segment : request.segments) {
+      const size_t skipped = std::min<size_t>(start, segment.length);
+      const size_t taken = std::min(length, segment.length - skipped);
+      if (taken != 0) Add(segment.data + skipped, taken);
+      start -= skipped;
+      if ((length -= taken) == 0) return;
+    }
+  }
+
+  size_t bytes() const { return bytes_; }
+  msghdr message() { return {.msg_iov = parts_.data(), .msg_iovlen = count_}; }
+
+ private:
+  std::array<iovec, SoftRcQueuePair::kMaxSegments + 1> parts_;
+  size_t count_ = 0;
+  size_t bytes_ = 0;
+};
+
 }  // namespace
 
 SoftRcQueuePair::SoftRcQueuePair(SoftCompletionQueue& completions, const QueuePairOptions& options,
@@ -58,18 +87,37 @@ void SoftRcQueuePair::Stop() {
 
 size_t SoftRcQueuePair::PostSends(std::span<const SendRequest> requests) noexcept {
   if (requests.size() + unacknowledged_.size() > sends_.room()) return 0;
-  for (const SendRequest& request : requests) sends_.Push() = request;
-  scheduler_.CountRequests(std::ssize(requests));
-  scheduler_.Serve(*this);
+  for (const SendRequest& request : requests) sends_.Push() = {request};
+  OnPosted(requests.size());
   return requests.size();
 }
 
 size_t SoftRcQueuePair::PostReceives(std::span<const ReceiveRequest> requests) noexcept {
   if (requests.size() > receives_.room()) return 0;
-  for (const ReceiveRequest& request : requests) receives_.Push() = request;
-  scheduler_.CountRequests(std::ssize(requests));
-  scheduler_.Serve(*this);
+  for (const ReceiveRequest& request : requests) receives_.Push() = {request};
+  OnPosted(requests.size());
   return requests.size();
+}
+
+bool SoftRcQueuePair::PostScattered(const SendRequest& request,
+                                    std::span<const Segment> segments) noexcept {
+  if (unacknowledged_.size() >= sends_.room()) return false;
+  sends_.Push() = {request, segments};
+  OnPosted(1);
+  return true;
+}
+
+bool SoftRcQueuePair::PostScattered(const ReceiveRequest& request,
+                                    std::span<const Segment> segments) noexcept {
+  if (receives_.room() == 0) return false;
+  receives_.Push() = {request, segments};
+  OnPosted(1);
+  return true;
+}
+
+void SoftRcQueuePair::OnPosted(size_t requests) noexcept {
+  scheduler_.CountRequests(static_cast<ptrdiff_t>(requests));
+  scheduler_.Serve(*this);
 }
 
 void SoftRcQueuePair::OnEvents(uint32_t events) noexcept {
@@ -106,15 +154,13 @@ void SoftRcQueuePair::Write() noexcept {
   }
   const size_t of_frame = std::min(written_, sizeof outgoing_);
   const size_t of_bytes = written_ - of_frame;
-  std::array<iovec, 2> parts{
-      {{reinterpret_cast<char*>(&outgoing_) + of_frame, sizeof outgoing_ - of_frame}}};
-  if (outgoing_.length != 0) {
-    parts[1] = {const_cast<std::byte*>(sends_.front().data) + of_bytes,
-                std::min(outgoing_.length - of_bytes, kBytesPerCall)};
-  }
-  const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-  const size_t moved = Moved(sendmsg(socket_.get(), &message, MSG_NOSIGNAL),
-                             parts[0].iov_len + parts[1].iov_len, writable_);
+  IoList parts;
+  parts.Add(reinterpret_cast<char*>(&outgoing_) + of_frame, sizeof outgoing_ - of_frame);
+  if (outgoing_.length != 0)
+    parts.AddBytes(sends_.front(), of_bytes, std::min(outgoing_.length - of_bytes, kBytesPerCall));
+  const msghdr message = parts.message();
+  const size_t moved =
+      Moved(sendmsg(socket_.get(), &message, MSG_NOSIGNAL), parts.bytes(), writable_);
   if (written_ == 0 && moved != 0) owed_ = 0;
   written_ += moved;
   if (written_ != sizeof outgoing_ + outgoing_.length) return;
@@ -139,10 +185,11 @@ void SoftRcQueuePair::Read() noexcept {
   const size_t placed = read_ - sizeof incoming_;
   const size_t left = incoming_.length - placed;
   Frame next;
-  std::array<iovec, 2> parts{{{receives_.front().data + placed, std::min(left, kBytesPerCall)},
-                              {&next, left <= kBytesPerCall ? sizeof next : 0}}};
-  const size_t moved = Moved(readv(socket_.get(), parts.data(), parts.size()),
-                             parts[0].iov_len + parts[1].iov_len, readable_);
+  IoList parts;
+  parts.AddBytes(receives_.front(), placed, std::min(left, kBytesPerCall));
+  if (left <= kBytesPerCall) parts.Add(&next, sizeof next);
+  msghdr message = parts.message();
+  const size_t moved = Moved(recvmsg(socket_.get(), &message, 0), parts.bytes(), readable_);
   read_ += std::min(moved, left);
   Digest();
   if (moved <= left) return;

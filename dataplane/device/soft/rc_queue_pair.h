@@ -15,6 +15,8 @@ namespace rdmad::device::soft {
 // receive here, our own sends do not complete.
 class SoftRcQueuePair final : public QueuePair {
  public:
+  static constexpr uint32_t kMaxSegments = 256;
+
   // Takes over `number`, and releases it to `numbers` at the end.
   SoftRcQueuePair(SoftCompletionQueue& completions, const QueuePairOptions& options,
                   RcDialler& dialler, QpnAllocator& numbers, uint32_t number);
@@ -26,6 +28,10 @@ class SoftRcQueuePair final : public QueuePair {
   void Stop() override;
   size_t PostSends(std::span<const SendRequest> requests) noexcept override;
   size_t PostReceives(std::span<const ReceiveRequest> requests) noexcept override;
+  bool PostScattered(const SendRequest& request,
+                     std::span<const Segment> segments) noexcept override;
+  bool PostScattered(const ReceiveRequest& request,
+                     std::span<const Segment> segments) noexcept override;
   absl::Status Reset() override {
     return absl::UnimplementedError("an RC queue pair cannot be reset");
   }
@@ -45,11 +51,16 @@ class SoftRcQueuePair final : public QueuePair {
     uint16_t flags = 0;
     uint16_t acknowledged = 0;  // So many more of the other end's sends have landed.
   };
+  template <typename Request>
+  struct Posted : Request {
+    std::span<const Segment> segments;  // Empty if its bytes are at `data`.
+  };
   struct Sent {
     uint64_t id;
     bool signalled;
   };
 
+  void OnPosted(size_t requests) noexcept;
   // Each makes one system call if it can move anything.
   bool CanWrite() const noexcept;
   void Write() noexcept;
@@ -74,13 +85,13 @@ class SoftRcQueuePair final : public QueuePair {
   bool hung_up_ = false;
   Completion failure_{};
 
-  Fifo<SendRequest> sends_;  // Not wholly written.
+  Fifo<Posted<SendRequest>> sends_;  // Not wholly written.
   Fifo<Sent> unacknowledged_;
   Frame outgoing_;
   size_t written_ = 0;  // Of that frame and its bytes.
   uint16_t owed_ = 0;   // Acknowledgements.
 
-  Fifo<ReceiveRequest> receives_;
+  Fifo<Posted<ReceiveRequest>> receives_;
   Frame incoming_;
   size_t read_ = 0;  // Of that frame and its bytes.
 };

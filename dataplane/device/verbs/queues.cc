@@ -162,8 +162,8 @@ absl::Status VerbsQueuePair::CreateQp(ibv_pd& pd) {
                                 .recv_cq = completions_.get(),
                                 .cap = {.max_send_wr = options_.send_depth,
                                         .max_recv_wr = options_.receive_depth,
-                                        .max_send_sge = 1,
-                                        .max_recv_sge = options_.reliable ? 1U : 2U,
+                                        .max_send_sge = options_.segments,
+                                        .max_recv_sge = options_.reliable ? options_.segments : 2U,
                                         .max_inline_data = inline_bytes},
                                 .qp_type = options_.reliable ? IBV_QPT_RC : IBV_QPT_UD};
     auto [qp, error] = Create(ibv_create_qp, &pd, &attributes);
@@ -287,7 +287,28 @@ std::optional<ibv_wc> VerbsQueuePair::TakeHeld() noexcept {
   return early_[receives_.Slot(next_receive_++)];
 }
 
-size_t VerbsQueuePair::PostSends(std::span<const SendRequest> requests) noexcept {
+template <typename Request>
+bool VerbsQueuePair::PostSegments(const Request& request,
+                                  std::span<const Segment> segments) noexcept {
+  std::array<ibv_sge, kMaxSegments> list;
+  const uint32_t key = exists() ? adapter_.DeviceKey(request.key) : 0;
+  for (size_t i = 0; i < segments.size(); ++i)
+    list[i] = {reinterpret_cast<uintptr_t>(segments[i].data), segments[i].length, key};
+  return Post(std::span(&request, 1), std::span(list).first(segments.size())) == 1;
+}
+
+bool VerbsQueuePair::PostScattered(const SendRequest& request,
+                                   std::span<const Segment> segments) noexcept {
+  return PostSegments(request, segments);
+}
+
+bool VerbsQueuePair::PostScattered(const ReceiveRequest& request,
+                                   std::span<const Segment> segments) noexcept {
+  return PostSegments(request, segments);
+}
+
+size_t VerbsQueuePair::Post(std::span<const SendRequest> requests,
+                            std::span<ibv_sge> scattered) noexcept {
   if (requests.empty() || !exists()) return 0;
   std::array<ibv_send_wr, kMaxBurst> chain;
   std::array<ibv_sge, kMaxBurst> buffers;
@@ -314,6 +335,10 @@ size_t VerbsQueuePair::PostSends(std::span<const SendRequest> requests) noexcept
     if (wr.wr.ud.ah == nullptr) [[unlikely]]
       return PostSends(requests.first(i));
   }
+  if (!scattered.empty()) {
+    chain[0].sg_list = scattered.data();
+    chain[0].num_sge = static_cast<int>(scattered.size());
+  }
   ibv_send_wr* refused = nullptr;
   const int error = ibv_post_send(qp_.get(), chain.data(), &refused);
   const size_t accepted = CountAccepted(error, chain.data(), refused, requests.size());
@@ -321,7 +346,8 @@ size_t VerbsQueuePair::PostSends(std::span<const SendRequest> requests) noexcept
   return accepted;
 }
 
-size_t VerbsQueuePair::PostReceives(std::span<const ReceiveRequest> requests) noexcept {
+size_t VerbsQueuePair::Post(std::span<const ReceiveRequest> requests,
+                            std::span<ibv_sge> scattered) noexcept {
   if (requests.empty() || !exists()) return requests.size();
   std::array<ibv_recv_wr, kMaxBurst> chain;
   std::array<std::array<ibv_sge, 2>, kMaxBurst> buffers;
@@ -343,6 +369,10 @@ size_t VerbsQueuePair::PostReceives(std::span<const ReceiveRequest> requests) no
                 .next = i + 1 < requests.size() ? &chain[i + 1] : nullptr,
                 .sg_list = buffers[i].data(),
                 .num_sge = parts};
+  }
+  if (!scattered.empty()) {
+    chain[0].sg_list = scattered.data();
+    chain[0].num_sge = static_cast<int>(scattered.size());
   }
   ibv_recv_wr* refused = nullptr;
   const int error = ibv_post_recv(qp_.get(), chain.data(), &refused);

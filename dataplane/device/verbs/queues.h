@@ -65,6 +65,9 @@ class VerbsCompletionQueue final : public CompletionQueue, public Part {
 
 class VerbsQueuePair final : public QueuePair, public Part {
  public:
+  // Each makes every entry of a queue larger. With 30, one still fits 512 bytes on mlx5.
+  static constexpr uint32_t kMaxSegments = 30;
+
   VerbsQueuePair(Adapter& adapter, const VerbsProtectionDomain& domain,
                  VerbsCompletionQueue& completions, const QueuePairOptions& options);
   ~VerbsQueuePair() override { Leave(); }
@@ -72,8 +75,16 @@ class VerbsQueuePair final : public QueuePair, public Part {
   uint32_t number() const noexcept override { return number_.load(std::memory_order_relaxed); }
   void Start() override { completions_.Attach(started_as_ = number(), *this); }
   void Stop() override { completions_.Detach(started_as_, *this); }
-  size_t PostSends(std::span<const SendRequest> requests) noexcept override;
-  size_t PostReceives(std::span<const ReceiveRequest> requests) noexcept override;
+  size_t PostSends(std::span<const SendRequest> requests) noexcept override {
+    return Post(requests, {});
+  }
+  size_t PostReceives(std::span<const ReceiveRequest> requests) noexcept override {
+    return Post(requests, {});
+  }
+  bool PostScattered(const SendRequest& request,
+                     std::span<const Segment> segments) noexcept override;
+  bool PostScattered(const ReceiveRequest& request,
+                     std::span<const Segment> segments) noexcept override;
   absl::Status Connect(const Connection& connection) override;
   absl::Status Reset() override;
 
@@ -101,6 +112,11 @@ class VerbsQueuePair final : public QueuePair, public Part {
   void Drop() override;
   bool is_remade_at_reopening() const override { return false; }
   bool exists() const noexcept { return !adapter_.away() && qp_ != nullptr; }
+  // Unless `scattered` is empty, it is the memory of the only request.
+  size_t Post(std::span<const SendRequest> requests, std::span<ibv_sge> scattered) noexcept;
+  size_t Post(std::span<const ReceiveRequest> requests, std::span<ibv_sge> scattered) noexcept;
+  template <typename Request>
+  bool PostSegments(const Request& request, std::span<const Segment> segments) noexcept;
   bool HoldIfEarly(const ibv_wc& wc) noexcept;
   absl::Status CreateQp(ibv_pd& pd);
   absl::Status MoveToSending(const Connection& connection);

@@ -128,19 +128,21 @@ absl::StatusOr<Info> ReadInfo(ibv_context& context, const std::string& name, uin
   }
   const std::string driver = AdapterDriver(name);
   const bool hardware = !driver.empty();
-  return Info{.name = name,
-              .port = port,
-              .kind = "verbs",
-              .driver = hardware ? driver : "rxe",  // The only one for RoCE in software.
-              .hardware = hardware,
-              .numa_node = NumaNode(name),
-              .max_address_handles = static_cast<uint32_t>(limits.max_ah),
-              .max_queue_depth = static_cast<uint32_t>(limits.max_qp_wr),
-              .max_completion_depth = static_cast<uint32_t>(limits.max_cqe),
-              .max_sends_per_peer = hardware ? kSendsPerPeer : kSoftRoceSendsPerPeer,
-              .unordered_sends = IsEfa(context),
-              .hides_senders = IsEfa(context),
-              .garbles_qpn_top = limits.vendor_id == kBroadcom};
+  return Info{
+      .name = name,
+      .port = port,
+      .kind = "verbs",
+      .driver = hardware ? driver : "rxe",  // The only one for RoCE in software.
+      .hardware = hardware,
+      .numa_node = NumaNode(name),
+      .max_address_handles = static_cast<uint32_t>(limits.max_ah),
+      .max_queue_depth = static_cast<uint32_t>(limits.max_qp_wr),
+      .max_completion_depth = static_cast<uint32_t>(limits.max_cqe),
+      .max_sends_per_peer = hardware ? kSendsPerPeer : kSoftRoceSendsPerPeer,
+      .unordered_sends = IsEfa(context),
+      .hides_senders = IsEfa(context),
+      .garbles_qpn_top = limits.vendor_id == kBroadcom,
+      .max_segments = std::clamp<uint32_t>(limits.max_sge, 1, VerbsQueuePair::kMaxSegments)};
 }
 
 }  // namespace

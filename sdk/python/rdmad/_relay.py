@@ -45,7 +45,8 @@ def _requests(relay: ctypes.c_void_p, opening: OpenEndpointRequest) -> Iterator[
         data = ctypes.string_at(item.data, item.size)
         peer = {"address": unpack_address(item.peer.address)}
         kinds: dict[int, Any] = {
-            _FIRST_PIECE: {"piece": {"peer": peer, "size": item.number, "data": data}},
+            _FIRST_PIECE: {"piece": {"peer": peer, "size": item.number, "data": data,
+                                     "tag": item.version, "kind": item.status}},
             _PIECE: {"piece": {"data": data}}, _CREDIT: {"credit": item.number},
             _CONFIRM: {"confirm": item.number}, _FIND: {"find": item.peer.name},
             _ABANDON: {"abandon": peer}, _STOP_RECEIVING: {"stop_receiving": True},
@@ -61,7 +62,8 @@ def _deliver(relay: ctypes.c_void_p, response: ExchangeResponse) -> None:
         item = RelayItem(_OPENED, version=part.version, number=part.send_credit)
         item.peer.address = pack_address(part.endpoint.queue_pair.address)
     elif kind == "piece":
-        item = RelayItem(_FIRST_PIECE if part.HasField("peer") else _PIECE, number=part.size)
+        item = RelayItem(_FIRST_PIECE if part.HasField("peer") else _PIECE, part.kind,
+                         version=part.tag, number=part.size)
         data = part.data
     elif kind == "outcome":
         item = RelayItem(_OUTCOME, part.reason, part.maybe_delivered, number=part.number)

@@ -10,9 +10,13 @@ namespace rdmad::transport::sim {
 
 bool SimulatedRc::Touches(std::span<const std::byte> memory) const {
   return std::any_of(posted_.begin(), posted_.end(), [&](const auto& entry) {
-    const std::byte* data = entry.second.transfer.data;
-    return !std::less<>()(data, memory.data()) &&
-           std::less<>()(data, memory.data() + memory.size());
+    const Transfer& transfer = entry.second.transfer;
+    bool touches = false;
+    transfer.ForEach(0, transfer.bytes, [&](const std::byte* data, uint32_t length) {
+      touches |= std::less<>()(memory.data(), data + length) &&
+                 std::less<>()(data, memory.data() + memory.size());
+    });
+    return touches;
   });
 }
 
@@ -59,7 +63,14 @@ void SimulatedRc::Carry(uint64_t number) {
   const Transfer& to = receive->second.transfer;
   world_.Check(from.bytes == to.bytes && from.id.grant == to.id.grant, "the ends do not agree");
   const bool whole = !world_.random.Chance(world_.weather.rc_failures);
-  std::copy_n(from.data, whole ? to.bytes : to.bytes / 2, to.data);
+  std::vector<std::byte> bytes;
+  from.ForEach(0, from.bytes, [&](const std::byte* data, uint32_t length) {
+    bytes.insert(bytes.end(), data, data + length);
+  });
+  to.ForEach(0, whole ? to.bytes : to.bytes / 2,
+             [next = bytes.data()](std::byte* data, uint32_t length) mutable {
+               std::copy_n(std::exchange(next, next + length), length, data);
+             });
   other.bytes_received_ += whole ? to.bytes : 0;
   other.EndLater(receive->first, whole);
   // The last acknowledgement may be lost too.

@@ -154,7 +154,15 @@ int rdmad_post_in_place(rdmad_endpoint* endpoint, const rdmad_peer* peer, size_t
                         void (*fill)(void* context, void* buffer, size_t size), void* context,
                         int64_t timeout_ns);
 
-/* Waits for all that has been posted, and gives the first failure that no call has reported. */
+/* As rdmad_send_peer and rdmad_post_peer, with a tag for rdmad_recv_matching. The calls above give
+ * the tag 0. Datagrams have no other. */
+int rdmad_send_tagged(rdmad_endpoint* endpoint, const rdmad_peer* peer, uint64_t tag,
+                      const void* data, size_t size, int64_t timeout_ns);
+int rdmad_post_tagged(rdmad_endpoint* endpoint, const rdmad_peer* peer, uint64_t tag,
+                      const void* data, size_t size, int64_t timeout_ns);
+
+/* Waits for all messages and transfers that have been started, and gives the first failure that no
+ * call has reported. */
 int rdmad_flush(rdmad_endpoint* endpoint, int64_t timeout_ns);
 
 /* Gives up on the unfinished messages to one peer, and frees what they hold. No later call reports
@@ -177,7 +185,11 @@ typedef struct rdmad_buffer {
  * part unchanged until the message has its outcome. After rdmad_reopen, and on a remote endpoint,
  * it is ordinary memory, which is copied. */
 int rdmad_allocate(rdmad_endpoint* endpoint, size_t size, rdmad_buffer* buffer, int64_t timeout_ns);
-/* At any time, also after the endpoint has gone. Messages that have been posted are still sent. */
+/* The same with all of your own memfd, which keeps its contents. It must have F_SEAL_SHRINK, and no
+ * seal against writing. The buffer is a new mapping of it, and the descriptor stays yours. */
+int rdmad_adopt(rdmad_endpoint* endpoint, int memfd, rdmad_buffer* buffer, int64_t timeout_ns);
+/* At any time, also after the endpoint has gone. The memory stays for the messages, transfers and
+ * grants that still use it. */
 void rdmad_buffer_free(rdmad_buffer* buffer);
 
 /* Receiving. */
@@ -189,7 +201,9 @@ typedef struct rdmad_message {
   const char* peer_name; /* Empty if the sender is no member of the group. */
   rdmad_peer peer;       /* To answer it. */
   uint64_t token;        /* The library's. */
-  uint64_t reserved[4];
+  uint64_t tag;
+  uint64_t call; /* For rdmad_reply; 0 unless its sender waits for one. */
+  uint64_t reserved[2];
 } rdmad_message;
 
 /* What arrived before a failure is returned first. */
@@ -202,15 +216,97 @@ int rdmad_recv(rdmad_endpoint* endpoint, rdmad_message* message, int64_t timeout
  * For that it can pass its time-out while the daemon is frozen in mid-message. */
 int rdmad_recv_into(rdmad_endpoint* endpoint, void* buffer, size_t capacity, rdmad_message* message,
                     int64_t timeout_ns);
+/* As those two, for the oldest message from that peer and with that tag. Each may be null, for any.
+ * The others keep their order. Once 64 MiB and one message more have been passed over, their
+ * senders are held back, and so is all that comes behind them. */
+int rdmad_recv_matching(rdmad_endpoint* endpoint, const rdmad_peer* peer, const uint64_t* tag,
+                        rdmad_message* message, int64_t timeout_ns);
+int rdmad_recv_matching_into(rdmad_endpoint* endpoint, const rdmad_peer* peer, const uint64_t* tag,
+                             void* buffer, size_t capacity, rdmad_message* message,
+                             int64_t timeout_ns);
 /* Release each message once, in any order. Until then it takes up room that senders wait for. */
 int rdmad_message_release(rdmad_endpoint* endpoint, rdmad_message* message);
 /* For a message above 4 KiB that you may hold for long: senders no longer wait for its room. */
 int rdmad_message_keep(rdmad_endpoint* endpoint, const rdmad_message* message);
-/* In place of releasing it: the next rdmad_recv returns it again. */
+/* In place of releasing it: it waits for rdmad_recv again, in its old place. */
 int rdmad_message_put_back(rdmad_endpoint* endpoint, rdmad_message* message);
 
-/* With RDMAD_CONFIRM_RECEIVES: lets the senders of all that has been received hear of success. */
+/* With RDMAD_CONFIRM_RECEIVES: lets the senders of all that has been received hear of success, up
+ * to the first message that has been passed over. */
 int rdmad_confirm(rdmad_endpoint* endpoint, int64_t timeout_ns);
+
+/* Calls. A request is a message with a `call`, which the other end receives as usual. */
+
+/* Sends a request and waits for its answer, which you release like any message. After a failure a
+ * late answer is dropped. It also fails, within about two seconds, if the peer's program ends. */
+int rdmad_call(rdmad_endpoint* endpoint, const rdmad_peer* peer, const void* data, size_t size,
+               rdmad_message* answer, int64_t timeout_ns);
+/* The same in steps, for many calls from one thread. After an error from the start, the request has
+ * not been sent. Awaiting ends the call, unless it gives RDMAD_TIMED_OUT or RDMAD_INTERRUPTED. */
+int rdmad_call_start(rdmad_endpoint* endpoint, const rdmad_peer* peer, const void* data,
+                     size_t size, uint64_t* call, int64_t timeout_ns);
+int rdmad_call_await(rdmad_endpoint* endpoint, uint64_t call, rdmad_message* answer,
+                     int64_t timeout_ns);
+/* Ends a call that is still there. Its answer is dropped. */
+int rdmad_call_forget(rdmad_endpoint* endpoint, uint64_t call);
+/* Give a request's `peer` and `call`. It waits only for room, as a post does, but no flush reports
+ * its outcome: a caller that has gone is no error. */
+int rdmad_reply(rdmad_endpoint* endpoint, const rdmad_peer* caller, uint64_t call, const void* data,
+                size_t size, int64_t timeout_ns);
+
+/* One-sided transfers, between local message endpoints. docs/transfers.md explains them. */
+
+enum { RDMAD_READ = 1, RDMAD_WRITE = 2 };
+
+/* Whoever has these bytes can use the grant, unless it is for one peer. */
+typedef struct rdmad_token {
+  uint8_t bytes[40];
+} rdmad_token;
+
+/* Lets peers read or write some memory of one rdmad_buffer, until it is revoked, its lifetime is
+ * over or the endpoint closes. `peer` may be null, and the lifetime RDMAD_FOREVER. */
+int rdmad_share(rdmad_endpoint* endpoint, void* data, size_t size, uint32_t access,
+                const rdmad_peer* peer, int64_t lifetime_ns, rdmad_token* token,
+                int64_t timeout_ns);
+/* Once it has returned 0, no byte is read or written through that grant, and a transfer that it cut
+ * short fails. It never waits for a peer. It may be called again, and after the grant has ended. */
+int rdmad_revoke(rdmad_endpoint* endpoint, const rdmad_token* token, int64_t timeout_ns);
+
+typedef struct rdmad_range {
+  uint64_t local_offset;  /* In the request's memory. */
+  uint64_t remote_offset; /* In the grant. */
+  uint64_t length;
+} rdmad_range;
+
+/* Only `memory` must outlast the call that starts the transfer. */
+typedef struct rdmad_transfer_request {
+  const rdmad_peer* peer;
+  const void* token;
+  size_t token_size;
+  /* Within one rdmad_buffer it is not copied, and you may free that. Any other memory is copied
+   * while the transfer runs, and must stay until it has ended. */
+  void* memory;
+  size_t memory_size;
+  const rdmad_range* ranges; /* Up to 65,536. They move in any order. */
+  size_t range_count;
+  /* Unless it is null, the peer gets these bytes, up to 64 KiB, as a message after the data. */
+  const void* notice;
+  size_t notice_size;
+  uint64_t notice_tag;
+} rdmad_transfer_request;
+
+/* These start a transfer, and never wait. After an error nothing has moved. */
+int rdmad_read(rdmad_endpoint* endpoint, const rdmad_transfer_request* request, uint64_t* transfer);
+int rdmad_write(rdmad_endpoint* endpoint, const rdmad_transfer_request* request,
+                uint64_t* transfer);
+/* Gives the outcome and ends the handle, unless it gives RDMAD_TIMED_OUT or RDMAD_INTERRUPTED. A
+ * time-out of 0 polls. Success means that all the data, and then the notice, have arrived. After
+ * any outcome the local memory is yours again. */
+int rdmad_transfer_await(rdmad_endpoint* endpoint, uint64_t transfer, int64_t timeout_ns);
+/* It does not wait. The outcome comes soon, and is RDMAD_CANCELLED unless it had one already. */
+int rdmad_transfer_cancel(rdmad_endpoint* endpoint, uint64_t transfer);
+/* Ends a handle that is still there. The transfer goes on, and rdmad_flush has its outcome. */
+int rdmad_transfer_forget(rdmad_endpoint* endpoint, uint64_t transfer);
 
 /* Waiting elsewhere. */
 
@@ -245,6 +341,9 @@ int rdmad_endpoint_info(rdmad_endpoint* endpoint, rdmad_info* info);
  * rdmad_flush. */
 int rdmad_submit(rdmad_endpoint* endpoint, const rdmad_peer* peer, const void* data, size_t size,
                  uint64_t* ticket, uint32_t flags, int64_t timeout_ns);
+int rdmad_submit_tagged(rdmad_endpoint* endpoint, const rdmad_peer* peer, uint64_t tag,
+                        const void* data, size_t size, uint64_t* ticket, uint32_t flags,
+                        int64_t timeout_ns);
 /* Gives the outcome and ends the ticket, unless it gives RDMAD_TIMED_OUT or RDMAD_INTERRUPTED. */
 int rdmad_await(rdmad_endpoint* endpoint, uint64_t ticket, int64_t timeout_ns);
 /* Ends a ticket that is still there, and leaves the outcome to rdmad_flush. */

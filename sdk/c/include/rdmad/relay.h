@@ -22,8 +22,9 @@ extern "C" {
 /* They are named as in messages.proto. Each comment lists the fields that count. */
 typedef enum rdmad_relay_kind {
   /* Both ways. */
-  RDMAD_RELAY_FIRST_PIECE = 1, /* peer, number (the whole size), data */
-  RDMAD_RELAY_PIECE = 2,       /* data */
+  /* peer, number (the whole size), data, status (the Piece's kind), version (its tag) */
+  RDMAD_RELAY_FIRST_PIECE = 1,
+  RDMAD_RELAY_PIECE = 2, /* data */
   /* Requests. Each also has `unread`. */
   RDMAD_RELAY_CREDIT = 3,  /* number */
   RDMAD_RELAY_CONFIRM = 4, /* number */

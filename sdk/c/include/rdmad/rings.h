@@ -53,7 +53,16 @@ typedef enum rdmad_status {
   RDMAD_PEER_NO_MEMORY = -23, /* The receiver could not get the memory for it. */
   RDMAD_ABANDONED = -24,      /* By rdmad_abandon. */
   RDMAD_DEVICE_ERROR = -25,
-  RDMAD_FLUSHED = -26 /* A device error has reset the queue. Send it again. */
+  RDMAD_FLUSHED = -26, /* A device error has reset the queue. Send it again. */
+
+  /* Of grants and transfers. A grant for another peer gives RDMAD_PERMISSION_DENIED. */
+  RDMAD_BAD_TOKEN = -27,   /* It is damaged, or was never one. */
+  RDMAD_STALE_TOKEN = -28, /* It is from an earlier start of that peer, or from another. */
+  RDMAD_EXPIRED = -29,
+  RDMAD_REVOKED = -30,
+  RDMAD_OUT_OF_RANGE = -31,  /* Of the grant or of the local memory. */
+  RDMAD_ACCESS_DENIED = -32, /* The grant is only for reading, or only for writing. */
+  RDMAD_CANCELLED = -33      /* By rdmad_transfer_cancel. */
 } rdmad_status;
 
 /* The cause and the remedy of this thread's last failure. It lasts until the next one. */

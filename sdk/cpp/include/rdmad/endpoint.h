@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <concepts>
 #include <cstdint>
 #include <list>
 #include <memory>
@@ -17,6 +18,7 @@
 #include "common/address/address.h"
 #include "rdmad/client.h"
 #include "rdmad/endpoint_options.h"
+#include "rdmad/pending.h"
 #include "rdmad/raw_endpoint.h"
 #include "rdmad/rdmad.h"
 
@@ -35,19 +37,61 @@ struct Peer {
   Address address;
 };
 
+// A parameter that takes a Peer or a member's name.
+class PeerOrName {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor)
+  PeerOrName(const Peer& peer) : given_(&peer) {}
+  PeerOrName(const std::convertible_to<std::string_view> auto& name)
+      : named_{.name = std::string(std::string_view(name))} {}
+  // NOLINTEND(google-explicit-constructor)
+  const Peer& get() const { return given_ != nullptr ? *given_ : named_; }
+
+ private:
+  const Peer* given_ = nullptr;
+  Peer named_;
+};
+
 struct Message {
   std::string data;
   Peer peer;
+  uint64_t tag = 0;
+  uint64_t call = 0;  // It is 0 unless the sender waits for Reply.
 };
 
 struct MessageView {
   std::string_view data;
   Peer peer;
+  uint64_t tag = 0;
+  uint64_t call = 0;
 };
 
 struct Received {
   size_t size = 0;  // So many bytes have been written, from the buffer's start.
   Peer peer;
+  uint64_t tag = 0;
+  uint64_t call = 0;
+};
+
+// Which messages a receive wants. What is left out matches all.
+struct Match {
+  std::optional<Peer> peer;
+  std::optional<uint64_t> tag;
+};
+
+struct GrantOptions {
+  bool read = false;
+  bool write = false;
+  std::optional<Peer> peer;  // Without one, it is for whoever has the token.
+  Deadline::duration lifetime = Deadline::duration::max();
+};
+
+using Range = rdmad_range;  // {local offset, remote offset, length}
+
+// A message of up to 64 KiB, which the peer gets after a transfer's data.
+struct Notice {
+  std::string_view data;
+  uint64_t tag = 0;
 };
 
 // Since the endpoint was opened. A send that Post itself refuses is in none of them.
@@ -109,13 +153,23 @@ class Endpoint {
   absl::Status PostInPlace(const Peer& peer, size_t size, Fill fill,
                            std::optional<Deadline> deadline = {});
 
+  // As Send and Post, with a tag for ReceiveMatching. Those give the tag 0.
+  absl::Status SendTagged(const PeerOrName& peer, uint64_t tag, std::string_view data,
+                          std::optional<Deadline> deadline = {});
+  absl::Status PostTagged(const PeerOrName& peer, uint64_t tag, std::string_view data,
+                          std::optional<Deadline> deadline = {});
+
   // Zeroed memory that Send and Post may read in place, so leave a message's bytes unchanged until
   // it has its outcome. You may drop it at any time, and it can outlast the endpoint.
   absl::StatusOr<std::shared_ptr<char>> Allocate(size_t size,
                                                  Deadline deadline = After(kCallTimeout));
 
-  // Waits for every posted send, and reports the first failure since the last Flush with the number
-  // of others. After DEADLINE_EXCEEDED or CANCELLED, sends are outstanding: call it again.
+  // The same with a new mapping of all of your own memfd, which must have F_SEAL_SHRINK.
+  absl::StatusOr<std::shared_ptr<char>> Adopt(int memfd, Deadline deadline = After(kCallTimeout));
+
+  // Waits for every posted send and transfer, and reports the first failure since the last Flush
+  // with the number of others. After DEADLINE_EXCEEDED or CANCELLED, sends are outstanding: call it
+  // again.
   absl::Status Flush(std::optional<Deadline> deadline = {});
 
   // Gives up on the outstanding messages to one peer, and returns their number. No later call
@@ -130,6 +184,37 @@ class Endpoint {
   // A message that does not fit stays, and gives an error with its size. In Allocate's memory a
   // large one lands with no copy; see rdmad_recv_into.
   absl::StatusOr<Received> ReceiveInto(std::span<char> buffer, Deadline deadline = kNoDeadline);
+
+  // As Receive and ReceiveInto, for the oldest message that matches. The others keep their order.
+  absl::StatusOr<Message> ReceiveMatching(const Match& match, Deadline deadline = kNoDeadline);
+  absl::StatusOr<Received> ReceiveMatchingInto(const Match& match, std::span<char> buffer,
+                                               Deadline deadline = kNoDeadline);
+
+  // Sends a request, which the peer receives as a message with a `call`, and returns its answer.
+  // After a failure a late answer is dropped.
+  absl::StatusOr<std::string> Call(const PeerOrName& peer, std::string_view data,
+                                   Deadline deadline = kNoDeadline);
+  // For many calls from one thread. It waits only for room, as Post does.
+  absl::StatusOr<PendingCall> StartCall(const PeerOrName& peer, std::string_view data,
+                                        Deadline deadline = kNoDeadline);
+  // `request` is what any receive has returned. It waits only for room, and a caller that has gone
+  // is no error.
+  absl::Status Reply(const auto& request, std::string_view data, Deadline deadline = kNoDeadline) {
+    return ReplyTo(request.peer, request.call, data, deadline);
+  }
+
+  // Lets peers read or write some memory of one Allocate or Adopt. docs/transfers.md explains these
+  // three, and ReasonOf tells their errors apart.
+  absl::StatusOr<Grant> Share(std::span<char> memory, const GrantOptions& options,
+                              Deadline deadline = After(kCallTimeout));
+  // These start a transfer of up to 65,536 ranges, and never wait. Memory that is not Allocate's or
+  // Adopt's is copied as it goes, and must stay until the transfer has its outcome.
+  absl::StatusOr<Transfer> Write(const PeerOrName& peer, std::string_view token,
+                                 std::span<const char> memory, std::span<const Range> ranges,
+                                 std::optional<Notice> notice = {});
+  absl::StatusOr<Transfer> Read(const PeerOrName& peer, std::string_view token,
+                                std::span<char> memory, std::span<const Range> ranges,
+                                std::optional<Notice> notice = {});
 
   // With confirm_receives: lets the senders of all that Receive has returned hear of success. Once
   // it returns, the endpoint may close.
@@ -163,6 +248,11 @@ class Endpoint {
   absl::Status Translate(int result) const;
   int64_t SendTimeout(std::optional<Deadline> deadline) const;
   rdmad_peer ToC(const Peer& peer, std::string& escaped) const;
+  absl::Status ReplyTo(const Peer& caller, uint64_t call, std::string_view data, Deadline deadline);
+  absl::StatusOr<Transfer> StartTransfer(decltype(&rdmad_read) start, const Peer& peer,
+                                         std::string_view token, std::span<const char> memory,
+                                         std::span<const Range> ranges,
+                                         std::optional<Notice> notice);
   absl::Status Take(absl::FunctionRef<int(int64_t)> receive, Deadline deadline);
   rdmad_info Info() const;
 
