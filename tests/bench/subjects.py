@@ -168,9 +168,9 @@ def perftest_round_trip(device: str, gid_index: int) -> float:
     return 2 * perftest(command, PAYLOAD, 4)  # t_typical, the median.
 
 
-def perftest_rate(device: str, gid_index: int, size: int, count: int) -> float:
+def perftest_rate(program: str, device: str, gid_index: int, size: int, count: int) -> float:
     """Over as many queue pairs as a rail of rdmad's RC links has."""
     pairs = 4
-    command = ["ib_send_bw", "-c", "RC", "-d", device, "-x", gid_index, "-q", pairs,
+    command = [program, "-c", "RC", "-d", device, "-x", gid_index, "-q", pairs,
                "-n", max(count // pairs, 5)]
     return perftest(command, size, 3) * MIB / size  # From the average, which it gives in MiB/s.

@@ -30,9 +30,9 @@ class Transport:
     def round_trip(self, size: int, seconds: float = SECONDS) -> float:
         return 2 * min(fields[1] for fields in self._run("tag_lat", size, seconds / 2))
 
-    def rate(self, size: int, seconds: float = SECONDS) -> float:
+    def rate(self, size: int, seconds: float = SECONDS, test: str = "tag_bw") -> float:
         # From the overall time, because the rate is printed with no fraction.
-        return 1e6 / min(fields[3] for fields in self._run("tag_bw", size, seconds))
+        return 1e6 / min(fields[3] for fields in self._run(test, size, seconds))
 
     def _run(self, test: str, size: int, seconds: float) -> list[list[float]]:
         """Iterations; median, average and overall latency; two bandwidths; two message rates."""

@@ -3,7 +3,7 @@
 import json
 
 import subjects
-from programs import C, rate, round_trip
+from programs import CPP, C, figure, rate, receiver, round_trip
 from report import BANDWIDTH, SECONDS, TIME, alternate, comparison, limit, show_size
 from subjects import KIB, MIB, Daemon
 
@@ -23,13 +23,26 @@ def rows(rounds: int, device: str) -> list[str]:
         def copied() -> int:
             return first.counter("bytes_copied") + second.counter("bytes_copied")
 
+        def theirs(program: str, size: int, count: int) -> float:
+            return size * subjects.perftest_rate(program, device, index, size, count)
+
         def bandwidth(size: int) -> str:
             # This makes the link, and tells how many messages take perftest as long.
             count = int(rate(C, first, second, size) * 2 * SECONDS)
             return comparison(
                 f"{show_size(size)}: bandwidth", "`ib_send_bw -c RC -q 4`", BANDWIDTH, 0.9,
                 alternate(rounds, lambda: size * rate(C, first, second, size, 2 * SECONDS),
-                          lambda: size * subjects.perftest_rate(device, index, size, count)))
+                          lambda: theirs("ib_send_bw", size, count)))
+
+        def writes() -> str:
+            def ours() -> float:
+                return figure(CPP, "write", first.folder, MIB, 2 * SECONDS)
+
+            with receiver([*CPP, "blocks", second.folder, 32, MIB], second):
+                count = int(ours() * 2 * SECONDS / MIB)
+                return comparison(
+                    "write, 32 ranges of 1 MiB", "`ib_write_bw -c RC -q 4`", BANDWIDTH, 0.85,
+                    alternate(rounds, ours, lambda: theirs("ib_write_bw", MIB, count)))
 
         table = []
         if "ud" in link:
@@ -44,4 +57,5 @@ def rows(rounds: int, device: str) -> list[str]:
             messages = (second.counter("rc_bytes_received") - before[1]) / MIB
             table.append(limit("the same: `bytes_copied` by both engines, for each message",
                                (copied() - before[0]) / messages, "bytes", 100))
+            table.append(writes())
     return table

@@ -17,6 +17,11 @@
 //   visit PLACE COUNT        greets each of those from as many endpoints, and stays
 //   batch PLACE SECONDS      prints the rate of the batch interface
 //   beside PLACE BYTES       prints a round trip's p99 beside a flood of that size
+//   blocks PLACE COUNT BYTES grants those blocks as bench/blocks, for ever
+//   write, read ...          as pour: print the bytes a second of transfers of those
+//   answer PLACE             replies to calls as bench/answer, for ever
+//   calls PLACE SECONDS      prints the calls a second to it
+//   grpc-answer, grpc-calls  the same with asynchronous gRPC; PLACE is HOST:PORT
 #include <grpcpp/grpcpp.h>
 #include <unistd.h>
 
@@ -25,8 +30,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "tests/bench/clients/batch.h"
+#include "tests/bench/clients/calls.h"
 #include "tests/bench/clients/neighbours.h"
 #include "tests/bench/clients/traffic.h"
+#include "tests/bench/clients/transfers.h"
 
 namespace rdmad {
 namespace {
@@ -120,6 +127,8 @@ absl::Status Run(std::vector<std::string> words) {
   if (on_c) return Print(RunOnC(mode, place, number, bytes));
   if (mode == "serve") return Serve(place);
   if (mode == "call") return Call(place, number);
+  if (mode == "grpc-answer") return AnswerGrpcCalls(place);
+  if (mode == "grpc-calls") return Print(MeasureGrpcCalls(place, number));
   RDMAD_ASSIGN_OR_RETURN(const Client client, Client::Connect({.run_directory = place}));
   if (mode == "hold" || mode == "visit") {
     return RunCrowd(client, mode == "visit", static_cast<int>(number));
@@ -130,6 +139,11 @@ absl::Status Run(std::vector<std::string> words) {
     return Print(MeasureBesideFlood(client, heavy, static_cast<uint32_t>(number)));
   }
   RDMAD_ASSIGN_OR_RETURN(const auto endpoint, Endpoint::Open(client, PathOf(mode)));
+  if (mode == "blocks") return ServeBlocks(*endpoint, static_cast<size_t>(number), bytes);
+  if (mode == "write" || mode == "read")
+    return Print(MeasureTransfers(*endpoint, mode == "write", bytes, number));
+  if (mode == "answer") return AnswerCalls(*endpoint);
+  if (mode == "calls") return Print(MeasureCalls(*endpoint, number));
   return Print(RunTraffic(CppCalls{*endpoint}, mode, number, bytes));
 }
 

@@ -1,6 +1,7 @@
 // The benchmark's loops, on the calls of the C API or of the C++ SDK.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <string>
 
@@ -99,6 +100,32 @@ absl::StatusOr<double> Pour(const Calls& calls, std::string_view payload, double
   }
   RDMAD_RETURN_IF_ERROR(calls.Flush());
   return static_cast<double>(count) / elapsed();
+}
+
+// Keeps so many operations in flight, and gives the number that end in a second. A shorter run
+// comes first, to warm up.
+template <typename Start, typename Finish>
+absl::StatusOr<double> RateInFlight(size_t window, double seconds, Start start, Finish finish) {
+  double rate = 0;
+  for (const double duration : {seconds / 4, seconds}) {
+    std::deque<typename std::invoke_result_t<Start>::value_type> pending;
+    const auto begun = os::Clock::now();
+    const auto elapsed = [&] {
+      return std::chrono::duration<double>(os::Clock::now() - begun).count();
+    };
+    size_t count = 0;
+    for (; count % window != 0 || elapsed() < duration; ++count) {
+      if (pending.size() == window) {
+        RDMAD_RETURN_IF_ERROR(finish(pending.front()));
+        pending.pop_front();
+      }
+      RDMAD_ASSIGN_OR_RETURN(auto next, start());
+      pending.push_back(std::move(next));
+    }
+    for (auto& each : pending) RDMAD_RETURN_IF_ERROR(finish(each));
+    rate = static_cast<double>(count) / elapsed();
+  }
+  return rate;
 }
 
 // The modes that every language's client has.

@@ -58,8 +58,7 @@ class Transfers : public testing::TestWithParam<Link> {
   std::unique_ptr<Endpoint> decode = On(far(), "g/decode");
 };
 
-INSTANTIATE_TEST_SUITE_P(, Transfers,
-                         testing::Values(Link::kOneDaemon, Link::kSoftRc, Link::kUd));
+INSTANTIATE_TEST_SUITE_P(, Transfers, testing::Values(Link::kOneDaemon, Link::kSoftRc, Link::kUd));
 
 TEST_P(Transfers, ScatteredRangesLandWhereTheyShouldAndNowhereElse) {
   constexpr size_t kBytes = 24 * kMebibyte;
@@ -153,8 +152,9 @@ TEST_P(Transfers, EachBadRequestHasItsOwnErrorAndTouchesNoByte) {
   EXPECT_EQ(
       Outcome(prefill->Read("decode", Share(target, {.write = true}).token(), source.bytes, some)),
       RDMAD_ACCESS_DENIED);
-  EXPECT_EQ(Write(Share(target, {.write = true, .lifetime = 1ns}).token(), source, some),
-            RDMAD_EXPIRED);
+  const Grant brief = Share(target, {.write = true, .lifetime = 1ms});
+  ASSERT_TRUE(Eventually([&] { return Write(brief.token(), source, {}) != RDMAD_OK; }));
+  EXPECT_EQ(Write(brief.token(), source, some), RDMAD_EXPIRED);
 
   const auto other = On(far(), "g/other");
   EXPECT_EQ(
@@ -249,7 +249,8 @@ TEST_P(Transfers, ATransferFailsWhenItsTargetCloses) {
   ASSERT_TRUE(Eventually([&] { return *static_cast<volatile char*>(target.owner.get()) != 0; }));
   decode.reset();
   std::ranges::fill(target.bytes, 0);
-  EXPECT_EQ(ReasonOf(write.Wait(Patiently())), RDMAD_PEER_CLOSED);
+  // Closing revokes its grants, and either news can come first.
+  EXPECT_THAT(ReasonOf(write.Wait(Patiently())), testing::AnyOf(RDMAD_PEER_CLOSED, RDMAD_REVOKED));
   EXPECT_TRUE(target.untouched());
 }
 
