@@ -64,6 +64,15 @@ PIN(RDMAD_PEER_NO_MEMORY == -23);
 PIN(RDMAD_ABANDONED == -24);
 PIN(RDMAD_DEVICE_ERROR == -25);
 PIN(RDMAD_FLUSHED == -26);
+PIN(RDMAD_BAD_TOKEN == -27);
+PIN(RDMAD_STALE_TOKEN == -28);
+PIN(RDMAD_EXPIRED == -29);
+PIN(RDMAD_REVOKED == -30);
+PIN(RDMAD_OUT_OF_RANGE == -31);
+PIN(RDMAD_ACCESS_DENIED == -32);
+PIN(RDMAD_CANCELLED == -33);
+PIN(RDMAD_READ == 1);
+PIN(RDMAD_WRITE == 2);
 PIN(RDMAD_DATAGRAMS == 1);
 PIN(RDMAD_CONFIRM_RECEIVES == 2);
 PIN(RDMAD_REOPEN_AFTER_SHUTDOWN == 4);
@@ -167,12 +176,34 @@ FIELD(rdmad_message, size, 8, 8);
 FIELD(rdmad_message, peer_name, 16, 8);
 FIELD(rdmad_message, peer, 24, 56);
 FIELD(rdmad_message, token, 80, 8);
-FIELD(rdmad_message, reserved, 88, 32);
+FIELD(rdmad_message, tag, 88, 8);
+FIELD(rdmad_message, call, 96, 8);
+FIELD(rdmad_message, reserved, 104, 16);
 PIN(sizeof(rdmad_message) == 120);
 FIELD(rdmad_buffer, data, 0, 8);
 FIELD(rdmad_buffer, size, 8, 8);
 FIELD(rdmad_buffer, owner, 16, 8);
 PIN(sizeof(rdmad_buffer) == 24);
+
+FIELD(rdmad_token, bytes, 0, 40);
+PIN(sizeof(rdmad_token) == 40);
+
+FIELD(rdmad_range, local_offset, 0, 8);
+FIELD(rdmad_range, remote_offset, 8, 8);
+FIELD(rdmad_range, length, 16, 8);
+PIN(sizeof(rdmad_range) == 24);
+
+FIELD(rdmad_transfer_request, peer, 0, 8);
+FIELD(rdmad_transfer_request, token, 8, 8);
+FIELD(rdmad_transfer_request, token_size, 16, 8);
+FIELD(rdmad_transfer_request, memory, 24, 8);
+FIELD(rdmad_transfer_request, memory_size, 32, 8);
+FIELD(rdmad_transfer_request, ranges, 40, 8);
+FIELD(rdmad_transfer_request, range_count, 48, 8);
+FIELD(rdmad_transfer_request, notice, 56, 8);
+FIELD(rdmad_transfer_request, notice_size, 64, 8);
+FIELD(rdmad_transfer_request, notice_tag, 72, 8);
+PIN(sizeof(rdmad_transfer_request) == 80);
 
 FIELD(rdmad_info, address, 0, 48);
 FIELD(rdmad_info, posted, 48, 8);
@@ -263,6 +294,28 @@ int rdmad_event_descriptor(rdmad_endpoint*);
 int rdmad_rearm(rdmad_endpoint*);
 int rdmad_endpoint_description(rdmad_endpoint*, void*, size_t);
 int rdmad_endpoint_session(rdmad_endpoint*, rdmad_session**);
+int rdmad_send_tagged(rdmad_endpoint*, const rdmad_peer*, uint64_t, const void*, size_t, int64_t);
+int rdmad_post_tagged(rdmad_endpoint*, const rdmad_peer*, uint64_t, const void*, size_t, int64_t);
+int rdmad_submit_tagged(rdmad_endpoint*, const rdmad_peer*, uint64_t, const void*, size_t,
+                        uint64_t*, uint32_t, int64_t);
+int rdmad_recv_matching(rdmad_endpoint*, const rdmad_peer*, const uint64_t*, rdmad_message*,
+                        int64_t);
+int rdmad_recv_matching_into(rdmad_endpoint*, const rdmad_peer*, const uint64_t*, void*, size_t,
+                             rdmad_message*, int64_t);
+int rdmad_call(rdmad_endpoint*, const rdmad_peer*, const void*, size_t, rdmad_message*, int64_t);
+int rdmad_call_start(rdmad_endpoint*, const rdmad_peer*, const void*, size_t, uint64_t*, int64_t);
+int rdmad_call_await(rdmad_endpoint*, uint64_t, rdmad_message*, int64_t);
+int rdmad_call_forget(rdmad_endpoint*, uint64_t);
+int rdmad_reply(rdmad_endpoint*, const rdmad_peer*, uint64_t, const void*, size_t, int64_t);
+int rdmad_adopt(rdmad_endpoint*, int, rdmad_buffer*, int64_t);
+int rdmad_share(rdmad_endpoint*, void*, size_t, uint32_t, const rdmad_peer*, int64_t, rdmad_token*,
+                int64_t);
+int rdmad_revoke(rdmad_endpoint*, const rdmad_token*, int64_t);
+int rdmad_read(rdmad_endpoint*, const rdmad_transfer_request*, uint64_t*);
+int rdmad_write(rdmad_endpoint*, const rdmad_transfer_request*, uint64_t*);
+int rdmad_transfer_await(rdmad_endpoint*, uint64_t, int64_t);
+int rdmad_transfer_cancel(rdmad_endpoint*, uint64_t);
+int rdmad_transfer_forget(rdmad_endpoint*, uint64_t);
 int rdmad_relay_next(rdmad_relay*, rdmad_relay_item*);
 int rdmad_relay_deliver(rdmad_relay*, const rdmad_relay_item*);
 void rdmad_relay_end(rdmad_relay*, int, const char*);
