@@ -6,12 +6,14 @@ Usage: python_clients.py blocking|asyncio|zmq|tcp|grpc MODE PLACE [SECONDS [BYTE
   ask    prints the median round trip to it, in microseconds
   sink   receives, for ever
   pour   prints the messages a second to it
+  read   with blocking: prints the bytes a second of transfers from message_clients' blocks
 
 PLACE is a run directory; for zmq and tcp, HOST:PORT; and for grpc, which has only the first two, a
 socket.
 """
 
 import asyncio
+import random
 import statistics
 import sys
 import time
@@ -49,12 +51,31 @@ def bursts(seconds: float, payload: bytes) -> Iterator[range | None]:
     print(rate)
 
 
+def read_blocks(endpoint: rdmad.Endpoint, seconds: float, size: int) -> None:
+    token, count = endpoint.call("blocks", b"token"), int(endpoint.call("blocks", b"count"))
+    memory = endpoint.allocate(count * size)
+    local, remote = (random.Random(seed).sample(range(count), count) for seed in (1, 2))
+    ranges = [(here * size, there * size, size) for here, there in zip(local, remote)]
+    for duration in seconds / 4, seconds:
+        start, transfers = time.perf_counter(), 1
+        earlier = endpoint.read("blocks", token, memory, ranges)
+        while transfers == 1 or time.perf_counter() - start < duration:
+            later = endpoint.read("blocks", token, memory, ranges)
+            earlier.wait()
+            earlier, transfers = later, transfers + 1
+        earlier.wait()
+        rate = transfers * count * size / (time.perf_counter() - start)
+    print(rate)
+
+
 def blocking(mode: str, run_dir: str, seconds: float, payload: bytes) -> None:
     with rdmad.connect(run_dir) as client, client.open(f"bench/{mode}") as endpoint:
         if mode == "ask":
             for _ in round_trips(seconds):
                 endpoint.post("echo", payload)
                 endpoint.recv()
+        elif mode == "read":
+            read_blocks(endpoint, seconds, len(payload))
         elif mode == "pour":
             for burst in bursts(seconds, payload):
                 if burst is None:

@@ -1,26 +1,31 @@
 """Usage: station.py HOST NODE TLS_DIR
 
-A daemon with `rdmactl send` and `recv`, which a test drives in the same way here or in a guest. As
-a program it is the guest's end: it uses the directory at HOST over TLS, and takes its orders there.
+A daemon with `rdmactl send` and `recv`, and either end of transfer_peer.py, which a test drives in
+the same way here or in a guest. As a program it is the guest's end: it uses the directory at HOST
+over TLS, and takes its orders there.
 """
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import sys
 import zlib
 
-from harness import Daemon, unique
+from harness import BIN, ROOT, Daemon, Process, unique, wait_until
 
 ORDERS_PORT, DIRECTORY_PORT = 7001, 7002
 TRANSFER_SECONDS = 300
+# For transfer_peer.py: blocks that are tiny, that fill a list of segments, and that exceed a part.
+MOVES = ["move 3000 40", "move 600 4096", "move 31 70001", "move 1 5000000", "check"]
 
 
 class Station:
     def __init__(self, daemon):
         self._daemon = daemon
-        self._recv = self._send = None
+        self._recv = self._send = self.peer = None
+        self._orders = 0
 
     def listen(self, path):
         self._recv = self._daemon.spawn("recv", path).wait_for_stderr("ready")
@@ -39,6 +44,27 @@ class Station:
         self._recv.wait_for(lambda: self._recv.stdout_size >= size, f"{size} bytes")
         assert self._recv.stop() == 0, self._recv.stderr
         return zlib.crc32(self._recv.stdout)
+
+    def start_peer(self, role, group):
+        variables = {"RDMAD_RUN_DIR": self._daemon.run_dir, "PYTHONPATH": BIN.parent / "python"}
+        self.peer = Process([sys.executable, "-B", ROOT / "tests/system/transfer_peer.py", role, group],
+                            env=os.environ | variables, stdin=subprocess.PIPE)
+        self._orders = 0
+
+    def stop_peer(self):
+        self.peer.kill()
+
+    def order(self, *orders):
+        self.peer.popen.stdin.write("".join(order + "\n" for order in orders).encode())
+        self.peer.popen.stdin.flush()
+        self._orders += len(orders)
+
+    def await_orders(self, *more):
+        def done():
+            assert self.peer.returncode is None, self.peer.stderr + self.log()
+            return self.peer.stdout.count(b"\n") == self._orders
+        self.order(*more)
+        wait_until(done, "the transfers", timeout=TRANSFER_SECONDS)
 
     def restart(self, *flags):
         self._daemon.stop()
@@ -81,6 +107,17 @@ def transfer(sender, receiver, file, *flags):
     sender.send(path, str(file), *flags)
     sender.await_sent()
     assert receiver.received(len(data)) == zlib.crc32(data)
+
+
+@contextlib.contextmanager
+def one_sided(initiator, target):
+    group = unique("group")
+    with contextlib.ExitStack() as stack:
+        for role, station in ("target", target), ("initiator", initiator):
+            station.start_peer(role, group)
+            stack.callback(station.stop_peer)
+        initiator.await_orders("check")
+        yield
 
 
 def numbered_lines(count):

@@ -21,7 +21,8 @@ import station
 from authority import Authority
 from harness import BIN, FULL_SIZE, ROOT, Daemon, Process, wait_until
 from namespace import Namespace
-from station import TRANSFER_SECONDS, RemoteStation, Station, numbered_lines, transfer
+from station import (MOVES, TRANSFER_SECONDS, RemoteStation, Station, numbered_lines, one_sided,
+                     transfer)
 
 pytestmark = pytest.mark.host_only
 
@@ -177,6 +178,33 @@ def test_a_huge_message_outlives_loss_and_the_death_of_its_link(network):
     assert receiver.received(len(data)) == zlib.crc32(data)
 
 
+def test_reads_and_writes_outlive_loss_a_revoke_and_the_death_of_their_link(network):
+    initiator, target = network.guests
+    nft = network.namespace.nft
+
+    def linked():
+        before = initiator.counters()["rc_bytes_sent"]
+        initiator.await_orders("move 64 4096")
+        return initiator.counters()["rc_bytes_sent"] > before
+
+    def recovered():
+        return sum(guest.counters()["flows_recovered"] for guest in network.guests)
+
+    with one_sided(initiator, target):
+        wait_until(linked, "a link", timeout=TRANSFER_SECONDS)
+        before = recovered()
+        nft("-f", "-", rules=RC_FAULTS)
+        try:
+            initiator.order(*MOVES)
+            wait_until(lambda: recovered() > before, "the link to fail", timeout=TRANSFER_SECONDS)
+            nft("flush chain bridge faults cut")
+            initiator.await_orders()
+        finally:
+            nft("delete table bridge faults")
+        wait_until(linked, "a new link", timeout=TRANSFER_SECONDS)
+        initiator.await_orders("revoke", "check", "move 100 4096", "check")
+
+
 @pytest.mark.parametrize("link, percent, names", [("ud", 5, ["file", "lines"]),
                                                   ("rc", 1, ["large sizes", "lines"])])
 def test_data_arrives_intact_through_loss_between_guests(network, link, percent, names):
@@ -184,4 +212,6 @@ def test_data_arrives_intact_through_loss_between_guests(network, link, percent,
     with loss(network, percent):
         for name, direction in zip(names, (1, -1)):
             transfer(*network.guests[::direction], network.folder / name, *INPUTS[name][1])
+        with one_sided(*network.guests):
+            network.guests[0].await_orders("move 300 40", "move 100 4096", "check")
     assert network.guests[0].counters()["packets_lost" if link == "ud" else "rc_bytes_sent"] > 0

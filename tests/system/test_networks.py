@@ -13,6 +13,7 @@ import pytest
 
 from harness import ROOT, TEST_DEVICE, TIMEOUT, BIN, Daemon, failed, run, wait_until
 from namespace import Namespace, ip
+from station import MOVES, Station, one_sided
 
 
 class Guest:
@@ -119,6 +120,21 @@ def test_a_stream_fails_over_in_mid_transfer_and_goes_back(lab, fault, remedy):
     lab.switch.ip(remedy)
     wait_until(lambda: lab.carried_by(1), "the stream to go back")
     lab.check()
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("fault", ["link set p12 nomaster", "link set p11 down"])
+def test_reads_and_writes_fail_over(lab, fault):
+    lab.cable(2)
+    lab.start(1, 2)
+    initiator = Station(lab.one)
+    with one_sided(initiator, Station(lab.two)):
+        initiator.await_orders(*MOVES)
+        before = lab.one.counters()["bytes_sent"]
+        initiator.order(*["move 2000 4096"] * 12)
+        wait_until(lambda: lab.one.counters()["bytes_sent"] > before, "a transfer")
+        lab.switch.ip(fault)
+        initiator.await_orders(*MOVES)
 
 
 def test_a_cable_that_never_worked_is_passed_over(lab):
