@@ -33,6 +33,16 @@ int rdmad_call_await(rdmad_endpoint* endpoint, uint64_t call, rdmad_message* ans
   });
 }
 
+int rdmad_calls_ready(rdmad_endpoint* endpoint, uint64_t* calls, size_t capacity) {
+  if (calls == nullptr && capacity != 0) return c::FailNull("the place for the calls");
+  size_t count = 0;
+  const int status = c::With(endpoint, [&](Endpoint& self) {
+    count = self.ListReadyCalls({calls, capacity});
+    return rdmad::core::Error();
+  });
+  return status != RDMAD_OK ? status : static_cast<int>(count);
+}
+
 int rdmad_call_forget(rdmad_endpoint* endpoint, uint64_t call) {
   return c::With(endpoint, [&](Endpoint& self) {
     self.ForgetCall(call);

@@ -63,6 +63,12 @@ int rdmad_transfer_await(rdmad_endpoint* endpoint, uint64_t transfer, int64_t ti
   });
 }
 
+int rdmad_transfer_peek(rdmad_endpoint* endpoint, uint64_t transfer, int64_t timeout_ns) {
+  return c::With(endpoint, [&](Endpoint& self) {
+    return OneSided(self).Peek(transfer, Deadline(timeout_ns));
+  });
+}
+
 int rdmad_transfer_cancel(rdmad_endpoint* endpoint, uint64_t transfer) {
   return c::With(endpoint, [&](Endpoint& self) {
     OneSided(self).Cancel(transfer);

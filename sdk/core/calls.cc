@@ -31,19 +31,32 @@ void Calls::TakeReplies() {
   }
 }
 
-std::optional<Error> Calls::Claim(uint64_t number, rdmad_message& answer) {
-  const auto found = calls_.find(number);
-  if (found == calls_.end()) {
-    return Error{RDMAD_INVALID_ARGUMENT, "that call has ended, or never was one; await each once"};
-  }
-  Call& call = found->second;
+bool Calls::IsReady(Call& call) {
   if (call.ticket != 0 && !call.answer) {
     if (std::optional<Error> outcome = outbox_.outcomes().Claim(call.ticket)) {
       call.ticket = 0;
       if (*outcome) call.failure = *std::move(outcome);
     }
   }
-  if (call.waiting()) return std::nullopt;
+  return !call.waiting();
+}
+
+size_t Calls::ListReady(std::span<uint64_t> numbers) {
+  size_t count = 0;
+  for (auto& [number, call] : calls_) {
+    if (count == numbers.size()) break;
+    if (IsReady(call)) numbers[count++] = number;
+  }
+  return count;
+}
+
+std::optional<Error> Calls::Claim(uint64_t number, rdmad_message& answer) {
+  const auto found = calls_.find(number);
+  if (found == calls_.end()) {
+    return Error{RDMAD_INVALID_ARGUMENT, "that call has ended, or never was one; await each once"};
+  }
+  Call& call = found->second;
+  if (!IsReady(call)) return std::nullopt;
   Error outcome = call.answer ? Error() : std::move(call.failure);
   if (call.answer) answer = inbox_.Hold(*std::move(call.answer));
   if (call.ticket != 0) outbox_.outcomes().Unwatch(call.ticket);

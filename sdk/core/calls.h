@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <unordered_map>
 
 #include "sdk/core/inbox.h"
@@ -28,6 +29,8 @@ class Calls {
   // Nothing while it has no answer. Otherwise the call has ended, and with no error `answer` is
   // held.
   std::optional<Error> Claim(uint64_t number, rdmad_message& answer);
+  // Fills in calls that Claim would end, and returns how many.
+  size_t ListReady(std::span<uint64_t> numbers);
   void Forget(uint64_t number);
   // No answer can come any more.
   void FailAll(const Error& reason);
@@ -48,6 +51,8 @@ class Calls {
     Error failure;
   };
 
+  // Whether it has an answer or a failure. It takes in the outcome of the request.
+  bool IsReady(Call& call);
   void ScheduleSweep();
   void Sweep();
   // The error that has ended the callee, if one has.

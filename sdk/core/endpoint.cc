@@ -497,6 +497,13 @@ Error Endpoint::AwaitAnswer(Call& call, uint64_t number, rdmad_message& answer,
                    true);
 }
 
+size_t Endpoint::ListReadyCalls(std::span<uint64_t> numbers) {
+  const Call call(*this);
+  if (!placing_) inbox_.PassOverAll();  // Answers may be behind messages that nobody receives.
+  Pump();
+  return calls_.ListReady(numbers);
+}
+
 void Endpoint::ForgetCall(uint64_t number) {
   const Call call(*this);
   calls_.Forget(number);

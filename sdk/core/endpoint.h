@@ -52,6 +52,7 @@ class Endpoint final : public Monitor {
   Error MakeCall(const Outgoing& request, rdmad_message& answer, Deadline deadline);
   Error StartCall(const Outgoing& request, uint64_t& number, Deadline deadline);
   Error AwaitAnswer(uint64_t number, rdmad_message& answer, Deadline deadline);
+  size_t ListReadyCalls(std::span<uint64_t> numbers);
   void ForgetCall(uint64_t number);
 
   // A message above `capacity` stays.

@@ -69,9 +69,20 @@ Error OneSided::Start(const rdmad_transfer_request& request, uint32_t access, ui
 
 Error OneSided::Await(uint64_t transfer, Deadline deadline) {
   Call call(self_);
+  return AwaitOutcome(call, transfer, deadline, /*claim=*/true);
+}
+
+Error OneSided::Peek(uint64_t transfer, Deadline deadline) {
+  Call call(self_);
+  return AwaitOutcome(call, transfer, deadline, /*claim=*/false);
+}
+
+Error OneSided::AwaitOutcome(Call& call, uint64_t transfer, Deadline& deadline, bool claim) {
   std::optional<Error> outcome;
-  const Waited waited = self_.Await(
-      call, deadline, [&] { return (outcome = self_.transfers_.Claim(transfer)).has_value(); });
+  const Waited waited = self_.Await(call, deadline, [&] {
+    outcome = claim ? self_.transfers_.Claim(transfer) : self_.transfers_.Peek(transfer);
+    return outcome.has_value();
+  });
   if (waited == Waited::kDone) return *std::move(outcome);
   return waited == Waited::kTimedOut ? self_.transfers_.ExplainWait(transfer) : InterruptedError();
 }

@@ -17,6 +17,7 @@ class OneSided {
 
   Error Start(const rdmad_transfer_request& request, uint32_t access, uint64_t& transfer);
   Error Await(uint64_t transfer, Deadline deadline);
+  Error Peek(uint64_t transfer, Deadline deadline);
   void Cancel(uint64_t transfer);
   void Forget(uint64_t transfer);
 
@@ -25,6 +26,7 @@ class OneSided {
   using Waited = Endpoint::Waited;
 
   Error CheckSupported() const;
+  Error AwaitOutcome(Call& call, uint64_t transfer, Deadline& deadline, bool claim);
   // Passes on what has just been posted.
   void Launch();
 

@@ -16,6 +16,11 @@ Error StaleTokenError(const Peer& peer) {
                                  "ask it for a new one"};
 }
 
+Error UnknownTransferError() {
+  return {RDMAD_INVALID_ARGUMENT,
+          "that transfer has ended, or never was one; take each outcome once"};
+}
+
 }  // namespace
 
 void Transfers::Detach(const Error& cause) {
@@ -231,12 +236,16 @@ void Transfers::Finish(Job& job) {
 
 std::optional<Error> Transfers::Claim(uint64_t number) {
   const auto found = jobs_.find(number);
-  if (found == jobs_.end() || found->second.forgotten) {
-    return Error{RDMAD_INVALID_ARGUMENT,
-                 "that transfer has ended, or never was one; take each outcome once"};
-  }
+  if (found == jobs_.end() || found->second.forgotten) return UnknownTransferError();
   if (found->second.line != nullptr) return std::nullopt;
   return std::move(jobs_.extract(found).mapped().failure);
+}
+
+std::optional<Error> Transfers::Peek(uint64_t number) const {
+  const auto found = jobs_.find(number);
+  if (found == jobs_.end()) return UnknownTransferError();
+  if (found->second.line != nullptr) return std::nullopt;
+  return found->second.failure;
 }
 
 void Transfers::Forget(uint64_t number) {

@@ -23,6 +23,8 @@ class Transfers {
   Error Start(const rdmad_transfer_request& request, uint32_t access, uint64_t& number);
   // Nothing while it has no outcome.
   std::optional<Error> Claim(uint64_t number);
+  // The same, but the outcome stays. It also knows a forgotten one until that ends.
+  std::optional<Error> Peek(uint64_t number) const;
   void Cancel(uint64_t number);
   void CancelAll();
   // Leaves its outcome to a flush.

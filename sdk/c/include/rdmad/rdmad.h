@@ -351,6 +351,13 @@ int rdmad_forget(rdmad_endpoint* endpoint, uint64_t ticket);
 /* As rdmad_flush, but it waits only for the first `posted` messages of rdmad_info. */
 int rdmad_flush_first(rdmad_endpoint* endpoint, uint64_t posted, int64_t timeout_ns);
 
+/* As rdmad_transfer_await, but the handle stays, so any number of threads can get the outcome. A
+ * forgotten transfer gives RDMAD_TIMED_OUT until it has ended, and then RDMAD_INVALID_ARGUMENT. */
+int rdmad_transfer_peek(rdmad_endpoint* endpoint, uint64_t transfer, int64_t timeout_ns);
+/* Lists up to `capacity` calls for which rdmad_call_await would not wait, and returns how many it
+ * has listed. It spares an event loop from trying every call in flight. It does not wait. */
+int rdmad_calls_ready(rdmad_endpoint* endpoint, uint64_t* calls, size_t capacity);
+
 /* rdmad_recv and rdmad_message_release in one quicker step. `copy` may run under the library's
  * lock, so it must only copy the message: it must not wait, or call this library. */
 int rdmad_recv_with(rdmad_endpoint* endpoint,
