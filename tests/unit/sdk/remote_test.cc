@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <optional>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "common/tls/authority.h"
@@ -44,6 +45,27 @@ TEST_F(Remote, TalksWithALocalEndpoint) {
   ASSERT_TRUE(far->Send(request.peer, "answer", Patiently()).ok());
   EXPECT_EQ(near->Receive(Patiently()).value().data, "answer");
   EXPECT_TRUE(absl::IsFailedPrecondition(RawEndpoint::Open(*client, {}).status()));
+}
+
+TEST_F(Remote, TagsAndCallsCrossTheRelay) {
+  const auto far = Endpoint::Open(*client, "shop/far").value();
+  const auto near = Endpoint::Open(daemon->Connect(), "shop/near").value();
+  const std::string large(3 << 20, 'x');  // Several pieces.
+  for (const auto& [from, to, name] :
+       {std::tuple(far.get(), near.get(), "near"), std::tuple(near.get(), far.get(), "far")}) {
+    ASSERT_TRUE(from->SendTagged(name, 1, "first", Patiently()).ok());
+    ASSERT_TRUE(from->SendTagged(name, UINT64_MAX, large, Patiently()).ok());
+    EXPECT_TRUE(to->ReceiveMatching({.tag = UINT64_MAX}, Patiently()).value().data == large);
+    EXPECT_EQ(to->Receive(Patiently()).value().tag, 1);
+
+    PendingCall call = from->StartCall(name, "ask", Patiently()).value();
+    const Message request = to->Receive(Patiently()).value();
+    EXPECT_EQ(request.data, "ask");
+    ASSERT_TRUE(to->Reply(request, large, Patiently()).ok());
+    EXPECT_TRUE(call.Wait(Patiently()).value() == large);
+  }
+  const std::shared_ptr<char> buffer = far->Allocate(64).value();
+  EXPECT_TRUE(absl::IsFailedPrecondition(far->Share({buffer.get(), 64}, {.read = true}).status()));
 }
 
 TEST_F(Remote, OutcomesGetPastAFullInbox) {
