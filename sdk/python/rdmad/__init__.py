@@ -7,11 +7,12 @@ from ._client import Client, Stub, connect  # noqa: F401
 from ._endpoint import Endpoint  # noqa: F401
 from ._groups import Event, Membership, Watch  # noqa: F401
 from ._message import Message, Peer, Received  # noqa: F401
+from ._one_sided import Grant, Transfer  # noqa: F401
 from .errors import *  # noqa: F401, F403
 
 __version__: str = _native.quick.rdmad_version().decode()
-__all__ = ["Address", "Client", "Endpoint", "Event", "Member", "Membership", "Message", "Peer",
-           "Received", "Stub", "Watch", "aio", "connect"]
+__all__ = ["Address", "Client", "Endpoint", "Event", "Grant", "Member", "Membership", "Message",
+           "Peer", "Received", "Stub", "Transfer", "Watch", "aio", "connect"]
 
 if typing.TYPE_CHECKING:
     from . import aio, v1  # noqa: F401

@@ -9,6 +9,7 @@ from . import _native, _process, errors
 from ._connection import Connection
 from ._message import MAX_MESSAGE_BYTES
 from ._native import NO_WAIT, Deadline, check, quick, waiting
+from ._orphans import Orphans
 
 _MAX_DEPTH = 16384
 _HURRIED_LINGER = 1.0
@@ -29,6 +30,7 @@ class Handle:
         self.group, _, self.name = path.partition("/")
         self.closed = self.hurried = False
         self.pointer = c_void_p()
+        self.orphans = Orphans(self.pointer)
         # The library starts a relay with its lock held, and that needs the GIL.
         self.library = waiting if connection.target.server else quick
         self._connection, self._linger, self._closing = connection, linger, threading.RLock()
@@ -83,6 +85,7 @@ class Handle:
             finally:
                 self.closed = True
                 waiting.rdmad_shutdown(self.pointer, NO_WAIT)  # A signal may have ended the first.
+                self.orphans.sweep()
                 self._connection.release(self.close)
 
     def drop(self) -> None:

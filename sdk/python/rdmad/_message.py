@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import operator
 import re
 import socket
 import struct
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native, _process
-from .errors import BadBufferError, InvalidArgumentError, TooLongError
+from .errors import BadBufferError, InvalidArgumentError, OutOfRangeError, TooLongError
 
 if TYPE_CHECKING:
     from .v1.common_pb2 import Address
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 MAX_MESSAGE_BYTES = 1 << 30
 _ADDRESS = struct.Struct("=16sQIIIHHBB6x")
 _FIELDS = "incarnation", "qpn", "qkey", "mtu", "lid", "pkey", "sl", "protocol"
+_NO_TAG = ctypes.c_uint64(0)
 _DEFAULT_QKEY, _NOWHERE = 0x11111111, bytes(_ADDRESS.size)
 
 
@@ -70,14 +72,28 @@ class Peer(str):
         return Peer, (self.name, self.address if any(self._native.address) else None)
 
 
-class Message(NamedTuple):
+class _Message(NamedTuple):
     data: bytes
     peer: Peer
 
 
-class Received(NamedTuple):
+class _Received(NamedTuple):
     size: int  # recv_into has written so many bytes, from the buffer's start.
     peer: Peer
+
+
+class Message(_Message):
+    """It unpacks and compares as (data, peer)."""
+
+    tag = 0
+    call = 0  # It is 0 unless the sender waits for reply().
+
+
+class Received(_Received):
+    """It unpacks and compares as (size, peer). The rest is as in a Message."""
+
+    tag = 0
+    call = 0
 
 
 peer_of = functools.lru_cache(1024)(Peer._of)  # A new one costs more than a small message does.
@@ -89,18 +105,31 @@ def peer_argument(peer: str) -> Any:
     return ctypes.byref((peer if type(peer) is Peer else peer_of(_native.text(peer)))._native)
 
 
+def tag_argument(tag: int) -> ctypes.c_uint64:
+    if type(tag) is int and not tag:
+        return _NO_TAG
+    if not 0 <= (number := operator.index(tag)) < 1 << 64:  # ctypes would cut it short.
+        raise OutOfRangeError("the tag is negative or too large; give 0 to 2**64 - 1")
+    return ctypes.c_uint64(number)
+
+
+def match_arguments(peer: str | None, tag: int | None) -> tuple[Any, Any]:
+    """For rdmad_recv_matching."""
+    return (None if peer is None else peer_argument(peer),
+            None if tag is None else ctypes.byref(tag_argument(tag)))
+
+
+def reply_arguments(message: Message | Received, data: Any) -> tuple[Any, ...]:
+    if not isinstance(message, (Message, Received)):
+        raise TypeError(f"reply takes what recv has returned, not {type(message).__name__}")
+    return peer_argument(message.peer), ctypes.c_uint64(message.call), *buffer_arguments(data)
+
+
 def buffer_arguments(data: Any, writable: bool = False) -> tuple[Any, ctypes.c_size_t]:
     """A pointer to the elements in C order, copied only if they are not laid out so; their size."""
     if type(data) is bytes and not writable:
         return data, ctypes.c_size_t(len(data))
-    if isinstance(data, str):
-        raise BadBufferError("a message is bytes, not str; encode it first, as with text.encode()")
-    try:
-        view = memoryview(data)
-    except ValueError:  # NumPy exports no buffer of dates or durations.
-        view = memoryview(data.view(f"V{data.itemsize}"))
-    if "O" in view.format and "O" in re.sub(":[^:]*:", "", view.format):
-        raise BadBufferError("an array of Python objects holds only pointers; serialize it first")
+    view = _view_of(data)
     if writable and (view.readonly or not view.c_contiguous):
         raise BadBufferError(f"the buffer is {'read-only' if view.readonly else 'strided'}; "
                              "recv_into needs a writable one in C order, such as a bytearray")
@@ -109,6 +138,36 @@ def buffer_arguments(data: Any, writable: bool = False) -> tuple[Any, ctypes.c_s
             raise TooLongError(f"a message of {view.nbytes} bytes is above the limit of "
                                f"{MAX_MESSAGE_BYTES} bytes; send it in smaller pieces")
         return buffer_arguments(view.tobytes())
+    return _place_of(view)
+
+
+def memory_arguments(buffer: Any, writable: bool) -> tuple[Any, ctypes.c_size_t]:
+    """The same for a grant or a transfer, whose offsets would mean nothing in a copy."""
+    view = _view_of(buffer)
+    if not view.c_contiguous:
+        raise BadBufferError("the buffer is strided; give memory that is contiguous in C order, "
+                             "and choose its parts with ranges")
+    if writable and view.readonly:
+        raise BadBufferError("the buffer is read-only, and would be written to; give a writable "
+                             "one, such as that of allocate()")
+    return _place_of(view)
+
+
+def _view_of(data: Any) -> memoryview:
+    if isinstance(data, str):
+        raise BadBufferError("a message is bytes, not str; encode it first, as with text.encode()")
+    try:
+        view = memoryview(data)
+    except ValueError:  # NumPy exports no buffer of dates or durations.
+        if isinstance(data, memoryview):
+            raise BadBufferError("the memoryview has been released; give a live one") from None
+        view = memoryview(data.view(f"V{data.itemsize}"))
+    if "O" in view.format and "O" in re.sub(":[^:]*:", "", view.format):
+        raise BadBufferError("an array of Python objects holds only pointers; serialize it first")
+    return view
+
+
+def _place_of(view: memoryview) -> tuple[Any, ctypes.c_size_t]:
     exported = (ctypes.c_void_p * 10)()  # A Py_buffer. from_buffer refuses read-only memory.
     ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(view), exported, 0)
     pointer: Any = ctypes.c_void_p(exported[0])

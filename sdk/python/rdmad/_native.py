@@ -10,6 +10,8 @@ from . import errors
 TIMED_OUT, INTERRUPTED, RING_FULL = -1, -2, -9
 DATAGRAMS, CONFIRM_RECEIVES, RETURN_FOR_SIGNALS = 1, 2, 8
 WILL_RETRY = 1
+READ, WRITE = 1, 2
+TOKEN_BYTES = 40
 NO_WAIT, FOREVER = c_int64(0), c_int64(-1)
 _ERRORS: dict[int, type[errors.Error]] = {
     -1: errors.TimedOutError, -3: errors.DaemonNotRunningError, -4: errors.PermissionDeniedError,
@@ -19,7 +21,10 @@ _ERRORS: dict[int, type[errors.Error]] = {
     -14: errors.NameTakenError, -15: errors.UnavailableError, -16: errors.FailedPreconditionError,
     -17: errors.TooLongError, -18: errors.UnknownPeerError, -19: errors.PeerClosedError,
     -20: errors.PeerRestartedError, -21: errors.PeerUnreachableError, -22: errors.RefusedError,
-    -23: errors.RefusedError, -24: errors.AbandonedError, -26: errors.UnavailableError}
+    -23: errors.RefusedError, -24: errors.AbandonedError, -26: errors.UnavailableError,
+    -27: errors.BadTokenError, -28: errors.StaleTokenError, -29: errors.ExpiredError,
+    -30: errors.RevokedError, -31: errors.OutOfRangeError, -32: errors.AccessDeniedError,
+    -33: errors.CancelledError}
 
 # No argtypes, which double a call's cost: arguments are given as ctypes objects of the right width.
 _PATH = os.path.join(os.path.dirname(__file__), "librdmad_c.so")
@@ -39,7 +44,22 @@ class Peer(ctypes.Structure):
 
 class Message(ctypes.Structure):
     _fields_ = [("data", c_void_p), ("size", c_size_t), ("peer_name", c_char_p), ("peer", Peer),
-                ("token", c_uint64), ("reserved", c_uint64 * 4)]
+                ("token", c_uint64), ("tag", c_uint64), ("call", c_uint64),
+                ("reserved", c_uint64 * 2)]
+
+
+class Buffer(ctypes.Structure):
+    _fields_ = [("data", c_void_p), ("size", c_size_t), ("owner", c_void_p)]
+
+
+PeerPointer = ctypes.POINTER(Peer)
+
+
+class TransferRequest(ctypes.Structure):
+    _fields_ = [("peer", PeerPointer), ("token", c_char_p), ("token_size", c_size_t),
+                ("memory", c_void_p), ("memory_size", c_size_t), ("ranges", c_char_p),
+                ("range_count", c_size_t), ("notice", c_char_p), ("notice_size", c_size_t),
+                ("notice_tag", c_uint64)]
 
 
 class Info(ctypes.Structure):

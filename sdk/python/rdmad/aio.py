@@ -9,9 +9,10 @@ from functools import partial
 from typing import (Any, AsyncIterator, Awaitable, Callable, Concatenate, Coroutine, Generator,
                     Iterable, Iterator, ParamSpec, Self, TYPE_CHECKING, TypeVar, cast)
 
-from . import _client, _endpoint, _groups, _process
+from . import _client, _endpoint, _groups, _one_sided, _process
 from ._driver import Driver
-from ._message import Message, Received, buffer_arguments, peer_argument
+from ._message import (Message, Received, buffer_arguments, match_arguments, peer_argument,
+                       reply_arguments, tag_argument)
 from ._native import WILL_RETRY, Deadline
 from ._target import Path
 from .errors import ClosedError, TimedOutError
@@ -19,7 +20,8 @@ from .errors import ClosedError, TimedOutError
 if TYPE_CHECKING:
     from .v1.directory_pb2 import Member
 
-__all__ = ["Client", "Endpoint", "Membership", "Opening", "Responses", "Stub", "Watch", "connect"]
+__all__ = ["Client", "Endpoint", "Grant", "Membership", "Opening", "Responses", "Stub", "Transfer",
+           "Watch", "connect"]
 
 T = TypeVar("T")
 C = TypeVar("C", bound="_Closable")
@@ -115,49 +117,133 @@ class Endpoint(_endpoint.EndpointBase, _Source[Message]):
         if not await self._driver.until(line, partial(self._handle.attempt, *call), deadline):
             self._handle.wait(deadline, *call)  # No time is left, so it gives the error at once.
 
-    async def _submit(self, peer: str, data: Any, ticket: Any, deadline: Deadline) -> None:
-        submit = "rdmad_submit", peer_argument(peer), *buffer_arguments(data), ticket
+    async def _submit(self, peer: str, tag: int, data: Any, ticket: Any,
+                      deadline: Deadline) -> None:
+        submit = ("rdmad_submit_tagged", peer_argument(peer), tag_argument(tag),
+                  *buffer_arguments(data), ticket)
         attempt = partial(self._handle.attempt, *submit, WILL_RETRY)
         if not await self._driver.until(str(peer), attempt, deadline):
             self._handle.wait(deadline, *submit, 0)
 
-    async def send(self, peer: str, data: Any, timeout: float | None = None) -> None:
+    async def send(self, peer: str, data: Any, timeout: float | None = None, *,
+                   tag: int = 0) -> None:
         ticket, deadline = c_uint64(), Deadline(timeout)
         try:
-            await self._submit(peer, data, byref(ticket), deadline)
+            await self._submit(peer, tag, data, byref(ticket), deadline)
             await self._call(("outcome", peer), deadline, "rdmad_await", ticket)
         except BaseException:
             self._handle.library.rdmad_forget(self._handle.pointer, ticket)
             raise
 
-    async def post(self, peer: str, data: Any, timeout: float | None = None) -> None:
-        await self._submit(peer, data, None, Deadline(timeout))
+    async def post(self, peer: str, data: Any, timeout: float | None = None, *,
+                   tag: int = 0) -> None:
+        await self._submit(peer, tag, data, None, Deadline(timeout))
 
     async def allocate(self, size: int, timeout: float | None = 30) -> memoryview:
         return await _in_thread(self._blocking.allocate, size, timeout)
 
+    async def adopt(self, fd: int, timeout: float | None = 30) -> memoryview:
+        return await _in_thread(self._blocking.adopt, fd, timeout)
+
+    def share(self, buffer: Any, *, read: bool = False, write: bool = False,
+              peer: str | None = None, lifetime: float | None = None,
+              timeout: float | None = 30) -> Opening[Grant]:
+        return Opening(lambda: Grant(self, self._blocking.share(
+            buffer, read=read, write=write, peer=peer, lifetime=lifetime, timeout=timeout)))
+
+    def write(self, peer: str, token: Any, buffer: Any, ranges: Any, *, notify: Any = None,
+              tag: int = 0) -> Transfer:
+        return Transfer(self._driver, self._blocking.write(
+            peer, token, buffer, ranges, notify=notify, tag=tag))
+
+    def read(self, peer: str, token: Any, buffer: Any, ranges: Any, *, notify: Any = None,
+             tag: int = 0) -> Transfer:
+        return Transfer(self._driver, self._blocking.read(
+            peer, token, buffer, ranges, notify=notify, tag=tag))
+
     async def flush(self, timeout: float | None = None) -> None:
         posted = c_uint64(self._handle.info().posted)
         await self._call(object(), Deadline(timeout), "rdmad_flush_first", posted)
+        self._handle.orphans.sweep()
 
-    async def _receive(self, into: tuple[Any, ...] | None, deadline: Deadline) -> Any:
-        receive = partial(self._blocking._receive, into)
-        return await self._driver.until(None, partial(receive, None), deadline) or receive(deadline)
+    async def _receive(self, peer: str | None, tag: int | None, into: tuple[Any, ...] | None,
+                       deadline: Deadline) -> Any:
+        line, match = None, _endpoint.ANY_MESSAGE
+        if peer is not None or tag is not None:
+            match = match_arguments(peer, tag)
+            # Only tasks that want the same messages may wait behind each other.
+            line = "receive", peer, match[0] and bytes(match[0]._obj.address), tag
+        receive = partial(self._blocking._receive, match, into)
+        return await self._driver.until(line, partial(receive, None), deadline) or receive(deadline)
 
-    async def recv(self, timeout: float | None = None) -> Message:
-        return cast(Message, await self._receive(None, Deadline(timeout)))
+    async def recv(self, timeout: float | None = None, *, peer: str | None = None,
+                   tag: int | None = None) -> Message:
+        return cast(Message, await self._receive(peer, tag, None, Deadline(timeout)))
 
     _take = recv
 
-    async def recv_into(self, buffer: Any, timeout: float | None = None) -> Received:
+    async def recv_into(self, buffer: Any, timeout: float | None = None, *, peer: str | None = None,
+                        tag: int | None = None) -> Received:
         into = buffer_arguments(buffer, True)
-        return cast(Received, await self._receive(into, Deadline(timeout)))
+        return cast(Received, await self._receive(peer, tag, into, Deadline(timeout)))
+
+    async def call(self, peer: str, data: Any, timeout: float | None = None) -> bytes:
+        """If the task is cancelled, the request may still arrive, and its answer is dropped."""
+        number, deadline = c_uint64(), Deadline(timeout)
+        try:
+            await self._call(str(peer), deadline, "rdmad_call_start", peer_argument(peer),
+                             *buffer_arguments(data), byref(number))
+            take = partial(self._blocking._take_answer, number)
+            answer = await self._driver.until_answered(number.value, partial(take, None), deadline)
+            return cast(bytes, (answer or take(deadline))[0])
+        except BaseException:
+            self._handle.library.rdmad_call_forget(self._handle.pointer, number)
+            raise
+
+    async def reply(self, message: Message | Received, data: Any,
+                    timeout: float | None = None) -> None:
+        reply = reply_arguments(message, data)
+        await self._call(str(message.peer), Deadline(timeout), "rdmad_reply", *reply)
 
     async def confirm(self, timeout: float | None = None) -> None:
         await self._call(object(), Deadline(timeout), "rdmad_confirm")
 
     async def reopen(self, timeout: float | None = None) -> None:
         await _in_slices(lambda seconds: _in_thread(self._blocking.reopen, seconds), timeout)
+
+
+class Grant(_Closable):
+    def __init__(self, endpoint: Endpoint, blocking: _one_sided.Grant) -> None:
+        self._endpoint, self._blocking, self.token = endpoint, blocking, blocking.token
+
+    async def revoke(self, timeout: float | None = None) -> None:
+        """If the task is cancelled, revoking goes on."""
+        deadline, revoke = Deadline(timeout), ("rdmad_revoke", self.token)
+        if not self._endpoint._handle.attempt(*revoke):
+            await self._endpoint._call(object(), deadline, *revoke)
+
+    async def close(self) -> None:
+        await self.revoke()
+
+    async def __aexit__(self, *exception: Any) -> None:
+        await self.revoke()
+
+
+class Transfer:
+    """It has started already. Awaiting it is wait(), and gives the transfer itself."""
+
+    def __init__(self, driver: Driver, blocking: _one_sided.Transfer) -> None:
+        self._driver, self._blocking = driver, blocking
+        self.done, self.cancel = blocking.done, blocking.cancel
+
+    async def wait(self, timeout: float | None = None) -> None:
+        """If the task is cancelled, the transfer goes on."""
+        await self._driver.until(object(), self.done, Deadline(timeout))
+        self._blocking.wait(0)
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self.wait().__await__()
+        return self
 
 
 class Watch(_Source[_groups.Event]):

@@ -44,6 +44,34 @@ class BadBufferError(InvalidArgumentError, TypeError):
     """The object holds no bytes that can be sent, or cannot be received into."""
 
 
+class BadTokenError(InvalidArgumentError):
+    """The token is damaged, or never was one."""
+
+
+class OutOfRangeError(InvalidArgumentError):
+    """A range reaches outside the grant or the buffer, or a number does not fit 64 bits."""
+
+
+class StaleTokenError(Error):
+    """The token is from an earlier start of that peer, or from another peer."""
+
+
+class ExpiredError(Error):
+    """The grant's lifetime is over."""
+
+
+class RevokedError(Error):
+    """The grant has been revoked."""
+
+
+class AccessDeniedError(PermissionDeniedError):
+    """The grant is only for reading, or only for writing."""
+
+
+class CancelledError(Error):
+    """The transfer's cancel() has ended it. Some of its bytes may have moved."""
+
+
 class NotFoundError(Error, LookupError):
     """There is no such object."""
 
