@@ -1,13 +1,15 @@
-"""The programs of sdk/examples/cpp. test_datagrams.py runs echo."""
+"""The programs of sdk/examples. test_datagrams.py and test_sdks.py run those that echo."""
 
 import os
 import select
 import signal
 import subprocess
+import sys
+import zlib
 
 import pytest
 
-from harness import BIN, TIMEOUT, Process, failed, run, unique, wait_until
+from harness import BIN, ROOT, TIMEOUT, Process, failed, run, unique, wait_until
 
 KEYS = [f"key{number}" for number in range(24)]
 
@@ -21,8 +23,10 @@ def example():
     started = []
 
     def start(daemon, name, *args, **options):
-        started.append(Process([BIN / f"rdmad_example_{name}", *args], env=environment(daemon),
-                               **options))
+        command = ([sys.executable, "-B", ROOT / "sdk/examples/python" / name]
+                   if name.endswith(".py") else [BIN / f"rdmad_example_{name}"])
+        variables = environment(daemon) | {"PYTHONPATH": BIN.parent / "python"}
+        started.append(Process([*command, *args], env=variables, **options))
         return started[-1]
     yield start
     for program in started:
@@ -40,6 +44,41 @@ def test_the_echo_server_outlives_its_daemon(start_daemon, example):
     daemon.start()
     server.wait_for_stderr("ready again")
     assert run("rdmad_example_cache", "client", "echo", **ask).stdout == "get it\n"
+
+
+@pytest.mark.host_only
+def test_prefill_hands_kv_blocks_to_decode(alpha, beta, example):
+    group = unique("llm")
+    example(alpha, "kv_prefill.py", group).wait_for_stderr("ready")
+    decode = example(beta, "kv_decode.py", group)
+    assert (decode.wait(), decode.stderr) == (0, "")
+    assert decode.stdout == b"".join(b"request %d: 64 blocks\n" % number for number in (1, 2, 3))
+
+
+@pytest.mark.host_only
+def test_three_readers_pull_two_gibibytes_of_weights(alpha, beta, example, tmp_path):
+    group, path, checksum = unique("model"), tmp_path / "weights", 0
+    size, piece = 2 << 30, 1 << 20
+    with path.open("wb") as file:  # It is sparse, to spare the disk, but no two pieces are alike.
+        for offset in range(0, size, piece):
+            mark = os.urandom(4096)
+            os.pwrite(file.fileno(), mark, offset + piece - len(mark))
+            checksum = zlib.crc32(mark.rjust(piece, b"\0"), checksum)
+    example(alpha, "weights_server.py", group, path).wait_for_stderr("ready")
+    path.unlink()
+    for reader in [example(daemon, "weights_reader.py", group) for daemon in (alpha, beta, beta)]:
+        assert (reader.popen.wait(4 * TIMEOUT), reader.stderr) == (0, "")
+        assert reader.stdout == f"{size} {checksum:08x}\n".encode()
+
+
+@pytest.mark.host_only
+def test_the_threaded_server_answers_its_clients(alpha, beta, example):
+    group = unique("hash")
+    server = example(alpha, "request_server.py", group).wait_for_stderr("ready")
+    for client in [example(daemon, "request_client.py", group) for daemon in (alpha, beta)]:
+        assert (client.wait(), client.stderr) == (0, "")
+        assert client.stdout == b"1000 of 1000 answers are right\n"
+    assert server.stderr == "ready\n"
 
 
 class Cache:
