@@ -18,6 +18,7 @@ from ._process import Source
 if TYPE_CHECKING:
     from .v1.common_pb2 import Address
 
+NO_TAG = 0  # Any other object, even if it is equal, takes the path that checks it.
 ANY_MESSAGE: tuple[Any, Any] = None, None
 _new_tuple = tuple.__new__  # Twice as fast as the constructor of a named tuple.
 
@@ -61,8 +62,12 @@ class Endpoint(EndpointBase, Source[Message]):
         weakref.finalize(self, handle.drop).atexit = False
 
     def _submit(self, peer: str, tag: int, data: Any, ticket: Any, deadline: Deadline) -> None:
-        submit = ("rdmad_submit_tagged", peer_argument(peer), tag_argument(tag),
-                  *buffer_arguments(data), ticket)
+        submit: tuple[Any, ...]
+        if tag is NO_TAG:  # Each argument costs time.
+            submit = "rdmad_submit", peer_argument(peer), *buffer_arguments(data), ticket
+        else:
+            submit = ("rdmad_submit_tagged", peer_argument(peer), tag_argument(tag),
+                      *buffer_arguments(data), ticket)
         if not self._handle.attempt(*submit, WILL_RETRY):
             self._handle.wait(deadline, *submit, 0)
 
