@@ -1,21 +1,21 @@
 """The ranges of a transfer, as the C library takes them."""
 
 import operator
-import struct
-from itertools import starmap
+from array import array
 from typing import Any
 
 from .errors import InvalidArgumentError, OutOfRangeError
 
-# An rdmad_range. Python packs an unsigned long much faster than an unsigned long long.
-_RANGE = struct.Struct("3L" if struct.calcsize("L") == 8 else "3Q")
+_RANGE_BYTES = 24
+# Python converts an unsigned long much faster than an unsigned long long.
+_UINT64 = "L" if array("L").itemsize == 8 else "Q"
 _FORM = "give each range as three integers: local offset, remote offset and length"
 
 
 def pack_ranges(ranges: Any) -> tuple[bytes, int]:
     """Returns an array of rdmad_range, and its length."""
     packed = _pack_array(ranges) if _is_integer_array(ranges) else _pack_rows(ranges)
-    return packed, len(packed) // _RANGE.size
+    return packed, len(packed) // _RANGE_BYTES
 
 
 def _is_integer_array(ranges: Any) -> bool:
@@ -38,8 +38,14 @@ def _pack_rows(ranges: Any) -> bytes:
     except TypeError as error:
         raise InvalidArgumentError(f"the ranges are no list ({error}); {_FORM}") from None
     try:
-        return b"".join(starmap(_RANGE.pack, rows))
-    except (struct.error, TypeError, OverflowError):
+        # No Python code runs for each range, and no object is made.
+        if operator.countOf(map(len, rows), 3) == len(rows):
+            numbers: list[int] = []
+            any(map(numbers.extend, rows))
+            packed = array(_UINT64)
+            packed.fromlist(numbers)
+            return packed.tobytes()
+    except (TypeError, OverflowError):
         pass
     for index, row in enumerate(rows):
         _check_row(index, row)
