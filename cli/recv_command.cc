@@ -9,10 +9,12 @@
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
 #include "cli/context.h"
+#include "cli/stream_reader.h"
 #include "cli/support/payload_writer.h"
 #include "cli/support/progress.h"
 #include "cli/support/stop_watcher.h"
 #include "cli/transfer.h"
+#include "common/base/text.h"
 
 namespace rdmad::cli {
 namespace {
@@ -36,12 +38,14 @@ struct ReceiveArguments : EndpointArguments {
 
 absl::StatusOr<std::unique_ptr<Endpoint>> OpenReceiver(const Client& client,
                                                        const ReceiveArguments& arguments,
+                                                       const std::string& invitation,
                                                        Progress& progress) {
   const EndpointOptions options{
       .service = arguments.service(),
       .device = arguments.device,
       .send_depth = 1,
       .qkey = arguments.qkey,
+      .blob = invitation,
       .confirm_receives = !arguments.datagram,
       .max_message_size = arguments.max_size.value_or(rings::kMaxMessageBytes),
       .on_refusal = [&progress](const absl::Status& why) {
@@ -62,9 +66,13 @@ absl::StatusOr<std::unique_ptr<Endpoint>> OpenReceiver(const Client& client,
 // so however this process ends, no sender hears of success for one that was not written.
 class OutputReceiver {
  public:
-  OutputReceiver(Endpoint& endpoint, const ReceiveArguments& arguments, bool json,
-                 Progress& progress)
-      : endpoint_(endpoint), arguments_(arguments), json_(json), progress_(progress) {}
+  OutputReceiver(Endpoint& endpoint, const ReceiveArguments& arguments, std::string invitation,
+                 bool json, Progress& progress)
+      : endpoint_(endpoint),
+        arguments_(arguments),
+        invitation_(std::move(invitation)),
+        json_(json),
+        progress_(progress) {}
 
   // CANCELLED after a stop, or if the reader has gone.
   absl::Status Run(const StopWatcher& stop) {
@@ -77,7 +85,9 @@ class OutputReceiver {
       if (absl::IsDeadlineExceeded(message.status())) message = WaitForNext();
       if (absl::IsDeadlineExceeded(message.status())) return Silence();
       RDMAD_RETURN_IF_ERROR(message.status());
-      RDMAD_RETURN_IF_ERROR(Add(*message));
+      const std::optional<stream::Offer> offer =
+          message->call != 0 ? stream::Offer::Parse(invitation_, message->data) : std::nullopt;
+      RDMAD_RETURN_IF_ERROR(offer ? AddStream(*message, *offer, stop) : Add(*message));
       if (received_ - committed_ >= kMessagesPerCommit ||
           bytes_ - committed_bytes_ >= kBytesPerCommit) {
         RDMAD_RETURN_IF_ERROR(Commit());
@@ -115,16 +125,90 @@ class OutputReceiver {
     ++received_;
     bytes_ += message.data.size();
     if (!json_) return writer_.Add(message.data);
-    std::string head = Record()
-                           .Add("name", message.peer.name)
-                           .Add("gid", ToString(message.peer.address.gid))
-                           .Add("qpn", message.peer.address.qpn)
-                           .Add("size", message.data.size())
-                           .Json();
-    head.pop_back();  // The object stays open for the data, which may be too large to copy.
-    RDMAD_RETURN_IF_ERROR(writer_.Add(head + R"(,"data":")"));
+    RDMAD_RETURN_IF_ERROR(BeginJson(message.peer, message.data.size()));
     RDMAD_RETURN_IF_ERROR(writer_.AddAsBase64(message.data));
+    RDMAD_RETURN_IF_ERROR(writer_.EndBase64());
     return writer_.Add("\"}\n");
+  }
+
+  absl::Status BeginJson(const Peer& sender, std::optional<size_t> size) {
+    Record record;
+    record.Add("name", sender.name)
+        .Add("gid", ToString(sender.address.gid))
+        .Add("qpn", sender.address.qpn);
+    if (size) record.Add("size", *size);
+    std::string head = record.Json();
+    head.pop_back();  // The object stays open for the data, which may be too large to copy.
+    return writer_.Add(head + R"(,"data":")");
+  }
+
+  absl::Status AddStream(const MessageView& request, const stream::Offer& offer,
+                         const StopWatcher& stop) {
+    RDMAD_RETURN_IF_ERROR(Commit());  // Earlier senders need not wait for the stream.
+    writer_.Mark();
+    uint64_t size = 0;
+    absl::Status status = CopyStream(request.peer, offer, stop, size);
+    progress_.EndStream();
+    if (status.ok()) {
+      ++received_;
+      bytes_ += size;
+      return Answer(request, "");
+    }
+    if (absl::IsCancelled(status) && (size == 0 || !StopWatcher::Signalled())) return status;
+
+    const std::string what =
+        absl::StrCat("the stream from ", request.peer.name.empty() ? ToString(request.peer.address)
+                                                                   : Quote(request.peer.name));
+    // So that a sender which has died while it waited for its turn does no harm.
+    if (size == 0 && !absl::IsDeadlineExceeded(status)) {
+      progress_.Note(absl::StrCat("wrote nothing of ", what, ": ", WithoutOutcome(status)));
+      return Answer(request, stream::kDeclined);
+    }
+    return absl::DataLossError(absl::StrCat(
+        what, " was cut short with ", writer_.written_since_mark(),
+        " bytes written: ", WithoutOutcome(status),
+        writer_.TakeBack() ? "; the stream was removed from the output file, so send it again"
+                           : "; the output is incomplete, so discard it and send it again"));
+  }
+
+  // `size` counts the bytes that have been handed to the writer.
+  absl::Status CopyStream(const Peer& sender, const stream::Offer& offer, const StopWatcher& stop,
+                          uint64_t& size) {
+    RDMAD_ASSIGN_OR_RETURN(const MemberPath own, arguments_.Check());
+    StreamReader reader(sender, offer);
+    RDMAD_RETURN_IF_ERROR(reader.Open(endpoint_.client(), own.group, arguments_.device));
+    WidenPipe(STDOUT_FILENO);
+    while (true) {
+      progress_.SetStream(size, offer.size);
+      RDMAD_ASSIGN_OR_RETURN(const std::string piece, AwaitPiece(reader, stop));
+      if (json_ && size == 0) RDMAD_RETURN_IF_ERROR(BeginJson(sender, std::nullopt));
+      if (piece.empty()) break;
+      size += piece.size();
+      RDMAD_RETURN_IF_ERROR(json_ ? writer_.AddAsBase64(piece) : writer_.Add(piece));
+      RDMAD_RETURN_IF_ERROR(writer_.Flush());
+    }
+    if (!json_) return absl::OkStatus();
+    RDMAD_RETURN_IF_ERROR(writer_.EndBase64());
+    RDMAD_RETURN_IF_ERROR(writer_.Add(absl::StrCat(R"(","size":)", size, "}\n")));
+    return writer_.Flush();
+  }
+
+  absl::StatusOr<std::string> AwaitPiece(StreamReader& reader, const StopWatcher& stop) const {
+    const Deadline give_up = AfterSeconds(arguments_.timeout);
+    while (!stop.requested()) {
+      absl::StatusOr<std::string> piece = reader.Next(After(Progress::kInterval));
+      if (!absl::IsDeadlineExceeded(piece.status())) return piece;
+      if (Deadline::clock::now() >= give_up) {
+        return absl::DeadlineExceededError("its sender was silent for longer than --timeout");
+      }
+    }
+    return absl::CancelledError("this command was told to stop");
+  }
+
+  // A sender that cannot be told fails by itself, and that is no reason to stop receiving.
+  absl::Status Answer(const MessageView& request, std::string_view text) {
+    const absl::Status status = endpoint_.Reply(request, text);
+    return absl::IsCancelled(status) ? status : absl::OkStatus();
   }
 
   absl::Status Commit() {
@@ -137,6 +221,7 @@ class OutputReceiver {
 
   Endpoint& endpoint_;
   const ReceiveArguments& arguments_;
+  std::string invitation_;  // Empty if it takes no streams.
   bool json_;
   Progress& progress_;
   PayloadWriter writer_;
@@ -157,7 +242,11 @@ absl::Status ReceiveToOutput(const Context& context, const ReceiveArguments& arg
   RDMAD_RETURN_IF_ERROR(PayloadWriter::CheckOutput());
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectWithSession());
   Progress progress("received", STDOUT_FILENO);
-  RDMAD_ASSIGN_OR_RETURN(const auto endpoint, OpenReceiver(client, arguments, progress));
+  // A stream's size may be known only at its end, which is too late to refuse it.
+  const std::string invitation =
+      arguments.datagram || arguments.max_size ? "" : stream::NewInvitation();
+  RDMAD_ASSIGN_OR_RETURN(const auto endpoint,
+                         OpenReceiver(client, arguments, invitation, progress));
   RDMAD_ASSIGN_OR_RETURN(const auto stop,
                          StopWatcher::Start(StopWatcher::Watch::kSignalsAndClosedOutput,
                                             [&] { endpoint->Interrupt(); }));
@@ -169,7 +258,7 @@ absl::Status ReceiveToOutput(const Context& context, const ReceiveArguments& arg
                          : "for messages"));
 
   const absl::Status status =
-      OutputReceiver(*endpoint, arguments, context.json(), progress).Run(*stop);
+      OutputReceiver(*endpoint, arguments, invitation, context.json(), progress).Run(*stop);
   return absl::IsCancelled(status) ? absl::OkStatus() : status;
 }
 
@@ -185,7 +274,7 @@ void AddRecvCommand(Command root, const Context& context) {
   recv.Seconds("--timeout", arguments->timeout,
                "End after a silence this long; a failure if none came, or fewer than --count");
   recv.Size("--max-size", arguments->max_size,
-            "Refuse larger messages, and tell their senders (default: 1GiB)",
+            "Take no streams, and refuse larger messages, up to 1GiB (default: any size)",
             {.max = rings::kMaxMessageBytes});
   recv.Size("--depth", arguments->depth,
             "How many can wait to be written (default: 512 messages or 8192 datagrams, or what "

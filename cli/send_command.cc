@@ -9,15 +9,17 @@
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
 #include "cli/context.h"
+#include "cli/stream_sender.h"
 #include "cli/support/input.h"
 #include "cli/support/progress.h"
+#include "cli/support/stream_protocol.h"
 #include "cli/transfer.h"
+#include "rdmad/groups.h"
 
 namespace rdmad::cli {
 namespace {
 
 constexpr size_t kMaxMeasuredBytes = 1 << 20;  // How far input is read, only to name its size.
-constexpr size_t kPieceBytes = 1 << 20;
 constexpr uint32_t kDatagramSendDepth = 64;
 constexpr std::array<uint32_t, 3> kLineSendDepths = {1024, 128, 16};
 constexpr uint64_t kDefaultDatagramRate = 100'000;
@@ -68,13 +70,25 @@ class InputSender {
         input_(input),
         progress_(datagram ? "sent" : "delivered", input.descriptor()) {}
 
-  absl::Status SendWhole() {
-    if (const std::optional<uint64_t> size = input_.size(); size > read_limit_) {
-      return WholeTooLongError(absl::StrCat(*size));
-    }
+  // `path` is the receiver's.
+  absl::Status SendWhole(const std::string& path) {
+    const std::optional<uint64_t> file_size = input_.size();
     // Each piece is freed as it moves to the daemon's memory, so the input is held only once.
     std::deque<std::string> pieces;
-    RDMAD_ASSIGN_OR_RETURN(const size_t size, ReadPieces(pieces));
+    size_t size = 0;
+    RDMAD_RETURN_IF_ERROR(ReadPieces(stream::kPieceBytes, pieces, size));
+    if (!datagram_ && !input_.ended()) {
+      // If this fails, the message goes whole, or its own error says what is wrong.
+      const absl::StatusOr<v1::Member> member = ResolveMember(endpoint_.client(), path);
+      if (member.ok() && stream::IsInvitation(member->blob())) {
+        progress_.SetUnderWay("waiting to send", file_size.value_or(size));
+        RDMAD_ASSIGN_OR_RETURN(streamed_, SendStream(endpoint_, peer_, member->blob(),
+                                                     std::move(pieces.front()), input_, progress_));
+        return absl::OkStatus();
+      }
+    }
+    if (file_size > read_limit_) return WholeTooLongError(absl::StrCat(*file_size));
+    RDMAD_RETURN_IF_ERROR(ReadPieces(read_limit_ + 1, pieces, size));
     if (size > limit_) return WholeTooLongError(MeasuredSize(size));
     progress_.SetUnderWay("sending", size);
     RDMAD_RETURN_IF_ERROR(endpoint_.PostInPlace(peer_, size, [&](std::span<char> buffer) {
@@ -102,24 +116,28 @@ class InputSender {
                          later == 0 ? "" : absl::StrCat(", ", later, " of them after that line"))};
   }
 
+  // A stream counts as one message.
+  SendTotals totals() const {
+    return streamed_ != 0 ? SendTotals{.succeeded = 1, .succeeded_bytes = streamed_}
+                          : endpoint_.totals();
+  }
+
  private:
-  absl::StatusOr<size_t> ReadPieces(std::deque<std::string>& pieces) {
-    size_t size = 0;
-    size_t filled = 0;  // Of the last piece.
-    while (size <= read_limit_) {
-      if (pieces.empty() || filled == kPieceBytes) {
-        pieces.emplace_back(kPieceBytes, '\0');
-        filled = 0;
+  // Adds pieces until their `size` is `most`, or the input has ended.
+  absl::Status ReadPieces(size_t most, std::deque<std::string>& pieces, size_t& size) {
+    while (size < most && !input_.ended()) {
+      std::string& piece = pieces.emplace_back(std::min(stream::kPieceBytes, most - size), '\0');
+      size_t filled = 0;
+      while (filled < piece.size() && !input_.ended()) {
+        RDMAD_ASSIGN_OR_RETURN(const size_t count,
+                               input_.ReadSome(std::span(piece).subspan(filled)));
+        filled += count;
+        progress_.SetUnderWay("reading", size + filled);
       }
-      const size_t wanted = std::min(kPieceBytes - filled, read_limit_ + 1 - size);
-      RDMAD_ASSIGN_OR_RETURN(const size_t count, input_.ReadSome({&pieces.back()[filled], wanted}));
-      if (count == 0) break;
-      filled += count;
-      size += count;
-      progress_.SetUnderWay("reading", size);
+      piece.resize(filled);
+      size += filled;
     }
-    pieces.back().resize(filled);
-    return size;
+    return absl::OkStatus();
   }
 
   // Ends early, with no error of its own, once a line that was posted has failed.
@@ -177,7 +195,10 @@ class InputSender {
   }
 
   absl::Status WholeTooLongError(const std::string& size) const {
-    return TooLongError(input_.name(), size, "send it in pieces, or line by line with --lines");
+    return TooLongError(input_.name(), size,
+                        datagram_ ? "send it in pieces, or line by line with --lines"
+                                  : "send it in pieces, line by line with --lines, or to an "
+                                    "`rdmactl recv` with no --max-size, which takes any size");
   }
 
   absl::Status TooLongError(const std::string& what, const std::string& size,
@@ -196,6 +217,7 @@ class InputSender {
   Input& input_;
   Progress progress_;
   absl::Status early_flush_;
+  uint64_t streamed_ = 0;
 };
 
 absl::StatusOr<std::unique_ptr<Endpoint>> OpenSender(const Client& client, const MemberPath& to,
@@ -203,14 +225,20 @@ absl::StatusOr<std::unique_ptr<Endpoint>> OpenSender(const Client& client, const
   const std::string path =
       arguments.own_name.empty() ? to.group : absl::StrCat(to.group, "/", arguments.own_name);
   // It reads nothing, so it must not let anybody believe that a message to it has arrived.
-  const EndpointOptions options{.service = arguments.service(),
-                                .device = arguments.device,
-                                .send_depth = arguments.datagram ? kDatagramSendDepth : 1,
-                                .receive_depth = 1,
-                                .confirm_receives = !arguments.datagram,
-                                .max_message_size = 0};
-  if (arguments.datagram || !arguments.lines) return Endpoint::Open(client, path, options);
-  return OpenDeepest(client, path, options, &EndpointOptions::send_depth, kLineSendDepths);
+  EndpointOptions options{.service = arguments.service(),
+                          .device = arguments.device,
+                          .send_depth = arguments.datagram ? kDatagramSendDepth : 1,
+                          .receive_depth = 1,
+                          .confirm_receives = !arguments.datagram,
+                          .max_message_size = 0};
+  if (arguments.datagram) return Endpoint::Open(client, path, options);
+  if (arguments.lines) {
+    return OpenDeepest(client, path, options, &EndpointOptions::send_depth, kLineSendDepths);
+  }
+  // Only a stream reads, and needs room for its pulls. A remote endpoint cannot have a limit.
+  options.send_depth = options.receive_depth = stream::kDepth;
+  options.max_message_size = client.remote() ? rings::kMaxMessageBytes : stream::kMaxPullBytes;
+  return Endpoint::Open(client, path, options);
 }
 
 // Returns the MTU towards it.
@@ -241,16 +269,19 @@ absl::Status SendInput(const Context& context, const SendArguments& arguments) {
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectWithSession());
   RDMAD_ASSIGN_OR_RETURN(const auto endpoint, OpenSender(client, to, arguments));
   RDMAD_ASSIGN_OR_RETURN(const uint32_t mtu, FindReceiver(client, *endpoint, to, arguments));
+  SendTotals totals;
   {
     InputSender sender(*endpoint, to.name, arguments.datagram, mtu, input);
     const uint64_t rate = arguments.rate.value_or(arguments.datagram ? kDefaultDatagramRate : 0);
-    RDMAD_RETURN_IF_ERROR(arguments.lines ? sender.SendLines(rate) : sender.SendWhole());
+    RDMAD_RETURN_IF_ERROR(arguments.lines ? sender.SendLines(rate)
+                                          : sender.SendWhole(arguments.path));
+    totals = sender.totals();
   }
   if (!context.json()) return absl::OkStatus();
   return context.Print(
       Record()
-          .Add("sent", endpoint->totals().succeeded)
-          .Add("bytes", endpoint->totals().succeeded_bytes)
+          .Add("sent", totals.succeeded)
+          .Add("bytes", totals.succeeded_bytes)
           .Add("device_kind", endpoint->description().protection_domain().device_kind()));
 }
 

@@ -1,6 +1,10 @@
 #include "cli/transfer.h"
 
+#include <fcntl.h>
+
+#include "absl/strings/str_replace.h"
 #include "cli/arguments.h"
+#include "cli/support/stream_protocol.h"
 #include "common/base/text.h"
 
 namespace rdmad::cli {
@@ -39,5 +43,16 @@ absl::StatusOr<std::unique_ptr<Endpoint>> OpenDeepest(const Client& client, cons
   return endpoint;
 }
 // NOLINTEND(performance-unnecessary-value-param)
+
+std::string WithoutOutcome(const absl::Status& status) {
+  return absl::StrReplaceAll(
+      status.message(), {{" (not delivered)", ""}, {" (unknown whether it was delivered)", ""}});
+}
+
+void WidenPipe(int descriptor) {
+  constexpr int kBytes = stream::kPieceBytes;
+  // A failure costs only speed.
+  if (fcntl(descriptor, F_GETPIPE_SZ) < kBytes) fcntl(descriptor, F_SETPIPE_SZ, kBytes);
+}
 
 }  // namespace rdmad::cli

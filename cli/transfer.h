@@ -29,4 +29,11 @@ absl::StatusOr<std::unique_ptr<Endpoint>> OpenDeepest(const Client& client, cons
                                                       uint32_t EndpointOptions::*depth,
                                                       std::span<const uint32_t> depths);
 
+// An error's text without its closing "(not delivered)" or the like. In a stream, that would be
+// about one call and not about the payload.
+std::string WithoutOutcome(const absl::Status& status);
+
+// Lets a pipe hold a whole piece of a stream, which saves switches between its two programs.
+void WidenPipe(int descriptor);
+
 }  // namespace rdmad::cli

@@ -44,7 +44,22 @@ std::optional<uint64_t> Input::size() const {
 absl::StatusOr<size_t> Input::ReadSome(std::span<char> into) {
   const ssize_t count = TEMP_FAILURE_RETRY(read(file_.get(), into.data(), into.size()));
   if (count < 0) return ReadError(name_);
+  ended_ = count == 0;
   return static_cast<size_t>(count);
+}
+
+absl::StatusOr<size_t> Input::Fill(std::span<char> into, std::chrono::milliseconds patience) {
+  const auto give_up = std::chrono::steady_clock::now() + patience;
+  size_t filled = 0;
+  while (filled < into.size() && !ended_ && patience.count() > 0) {
+    pollfd readable{.fd = file_.get(), .events = POLLIN};
+    if (poll(&readable, 1, static_cast<int>(patience.count())) < 1) break;
+    RDMAD_ASSIGN_OR_RETURN(const size_t count, ReadSome(into.subspan(filled)));
+    filled += count;
+    patience =
+        std::chrono::ceil<std::chrono::milliseconds>(give_up - std::chrono::steady_clock::now());
+  }
+  return filled;
 }
 
 absl::Status Input::ReadMore() {
@@ -52,7 +67,6 @@ absl::Status Input::ReadMore() {
   std::array<char, kChunkBytes> chunk;
   RDMAD_ASSIGN_OR_RETURN(const size_t count, ReadSome(chunk));
   buffer_.append(chunk.data(), count);
-  ended_ = count == 0;
   return absl::OkStatus();
 }
 

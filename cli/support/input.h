@@ -35,6 +35,9 @@ class Input {
 
   // One read that passes by the buffer, so do not mix it with the others. 0 at the end.
   absl::StatusOr<size_t> ReadSome(std::span<char> into);
+  // As ReadSome, until `into` is full, the input has ended, or `patience` has passed.
+  absl::StatusOr<size_t> Fill(std::span<char> into, std::chrono::milliseconds patience);
+  bool ended() const { return ended_; }
 
  private:
   Input(os::Descriptor file, std::string name) : file_(std::move(file)), name_(std::move(name)) {}

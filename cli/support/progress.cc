@@ -1,7 +1,9 @@
 #include "cli/support/progress.h"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <utility>
 
@@ -19,7 +21,25 @@ std::string ReadableSize(uint64_t bytes) {
   return absl::StrFormat("%.2f GiB", bytes / 0x1p30);
 }
 
+// A line that wraps could not be drawn over.
+size_t UsableColumns() {
+  winsize window{};
+  const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col != 0;
+  return known ? window.ws_col - 1 : std::string::npos;
+}
+
 }  // namespace
+
+std::string StreamLine(uint64_t bytes, uint64_t size, double bytes_per_second) {
+  constexpr size_t kBarColumns = 20;
+  const std::string rate = ReadableSize(static_cast<uint64_t>(bytes_per_second)) + "/s";
+  if (size == 0 || bytes > size) return absl::StrCat(ReadableSize(bytes), ", ", rate);
+  const auto percent = static_cast<size_t>(100.0 * bytes / size);
+  std::string bar(percent * kBarColumns / 100, '#');
+  bar.resize(kBarColumns, '-');
+  return absl::StrFormat("[%s] %3d%%  %s of %s, %s", bar, percent, ReadableSize(bytes),
+                         ReadableSize(size), rate);
+}
 
 Progress::Progress(std::string verb, int payload_file) : verb_(std::move(verb)) {
   if (isatty(STDERR_FILENO) != 0 && isatty(payload_file) == 0) {
@@ -31,6 +51,29 @@ Progress::~Progress() {
   ticker_ = {};
   Erase();
   if (count_ != 0 && isatty(STDERR_FILENO) != 0) cli::Note(Totals());
+}
+
+void Progress::SetStream(uint64_t bytes, uint64_t size) {
+  const std::lock_guard lock(stream_mutex_);
+  if (!stream_) stream_ = Stream{.samples = {{std::chrono::steady_clock::now(), bytes}}};
+  stream_->bytes = bytes;
+  stream_->size = size;
+}
+
+void Progress::EndStream() {
+  const std::lock_guard lock(stream_mutex_);
+  stream_.reset();
+}
+
+std::string Progress::Sampled(Stream& stream) {
+  constexpr size_t kRateTicks = 10;
+  const Sample first = stream.samples.front();
+  const Sample now =
+      stream.samples.emplace_back(Sample{std::chrono::steady_clock::now(), stream.bytes});
+  if (stream.samples.size() > kRateTicks) stream.samples.pop_front();
+  const std::chrono::duration<double> elapsed = now.time - first.time;
+  return StreamLine(stream.bytes, stream.size,
+                    (now.bytes - first.bytes) / std::max(elapsed.count(), 1e-3));
 }
 
 void Progress::Note(const std::string& text) {
@@ -50,7 +93,8 @@ void Progress::Tick(const std::stop_token& stop) {
     if (const uint64_t bytes = active_bytes_; bytes != 0) {
       absl::StrAppend(&line, "; ", activity_.load(), " ", ReadableSize(bytes));
     }
-    std::fprintf(stderr, "\r%s\x1b[K", line.c_str());
+    if (const std::lock_guard stream_lock(stream_mutex_); stream_) line = Sampled(*stream_);
+    std::fprintf(stderr, "\r%s\x1b[K", line.substr(0, UsableColumns()).c_str());
     drawn_ = true;
   }
 }

@@ -5,11 +5,16 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <deque>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 
 namespace rdmad::cli {
+
+// The line for a stream. With a `size` of 0 it has no bar and no share.
+std::string StreamLine(uint64_t bytes, uint64_t size, double bytes_per_second);
 
 // Safe from any thread. It shows nothing unless standard error is a terminal, and ends with a line
 // of totals if anything has moved.
@@ -33,10 +38,24 @@ class Progress {
     activity_ = activity;
     active_bytes_ = bytes;
   }
+  // Until EndStream, the line is a bar for this stream alone. A `size` of 0 is unknown.
+  void SetStream(uint64_t bytes, uint64_t size);
+  void EndStream();
   // As cli::Note, without mixing the two lines.
   void Note(const std::string& text);
 
  private:
+  struct Sample {
+    std::chrono::steady_clock::time_point time;
+    uint64_t bytes = 0;
+  };
+  struct Stream {
+    uint64_t bytes = 0;
+    uint64_t size = 0;
+    std::deque<Sample> samples;  // Of the last few ticks, for the rate.
+  };
+
+  static std::string Sampled(Stream& stream);
   void Tick(const std::stop_token& stop);
   std::string Totals() const;
   void Erase();
@@ -47,6 +66,8 @@ class Progress {
   std::atomic<uint64_t> bytes_ = 0;
   std::atomic<const char*> activity_ = "";
   std::atomic<uint64_t> active_bytes_ = 0;
+  std::mutex stream_mutex_;  // Apart, so that a terminal that is paused does not stop a stream.
+  std::optional<Stream> stream_;
   std::mutex mutex_;  // For the terminal, and drawn_.
   bool drawn_ = false;
   std::jthread ticker_;

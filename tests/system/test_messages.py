@@ -133,8 +133,8 @@ def test_each_of_several_senders_keeps_its_order(alpha, beta, path, tmp_path):
 
 
 @host_only
-def test_a_gibibyte_from_pipe_to_pipe_is_held_once_at_each_end(alpha, beta, path):
-    recv = start_recv(beta, path, stdout=subprocess.PIPE)
+def test_a_whole_gibibyte_from_pipe_to_pipe_is_held_once_at_each_end(alpha, beta, path):
+    recv = start_recv(beta, path, "--max-size", GIB, stdout=subprocess.PIPE)
     send = alpha.spawn("send", path, stdin=subprocess.PIPE)
     for pipe in send.popen.stdin, recv.popen.stdout:
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, MIB)
@@ -155,7 +155,7 @@ def test_a_gibibyte_from_pipe_to_pipe_is_held_once_at_each_end(alpha, beta, path
 
 @host_only
 def test_input_above_the_limit_is_refused_and_the_next_arrives(alpha, path, tmp_path):
-    recv = start_recv(alpha, path, "--count", 1)
+    recv = start_recv(alpha, path, "--count", 1, "--max-size", GIB)
     with open(tmp_path / "sparse", "wb") as sparse:
         sparse.truncate(GIB + 5)
     failed(alpha.run("send", path, "--file", sparse.name), GIB + 5, GIB, "--lines", "not delivered")
