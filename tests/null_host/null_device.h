@@ -50,6 +50,19 @@ class NullPair final : public device::QueuePair {
   uint32_t number() const noexcept override { return number_; }
   size_t PostSends(std::span<const device::SendRequest> requests) noexcept override;
   size_t PostReceives(std::span<const device::ReceiveRequest> requests) noexcept override;
+  // It takes one segment.
+  bool PostScattered(const device::SendRequest& request,
+                     std::span<const device::Segment> segments) noexcept override {
+    device::SendRequest whole = request;
+    whole.data = segments.front().data;
+    return PostSends({&whole, 1}) == 1;
+  }
+  bool PostScattered(const device::ReceiveRequest& request,
+                     std::span<const device::Segment> segments) noexcept override {
+    device::ReceiveRequest whole = request;
+    whole.data = segments.front().data;
+    return PostReceives({&whole, 1}) == 1;
+  }
   absl::Status Reset() override { return absl::OkStatus(); }
 
   // Makes it RC.
