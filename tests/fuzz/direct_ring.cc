@@ -1,8 +1,10 @@
 // Both ends of a direct ring, while something else writes to their memory.
 #include "sdk/core/direct_receiver.h"
 #include "sdk/core/direct_sender.h"
+#include "sdk/core/grants.h"
 #include "sdk/core/inbox.h"
 #include "sdk/core/outbox.h"
+#include "sdk/core/transfers.h"
 #include "tests/fuzz/targets.h"
 
 namespace rdmad::fuzz {
@@ -24,14 +26,15 @@ class Origin final : public core::Backend {
   using Backend::Backend;
 
  private:
-  void Recycle(core::Arrival& arrival) override { arrival.direct.Release(); }
+  void Recycle(const core::Arrival& arrival) override { arrival.direct.Release(); }
 
   bool Flush() override { return false; }
   void FindPeer(const core::Peer&, OnFound) override {}
   core::Error Acquire(const core::Destination&, uint32_t, bool, core::Buffer&) override {
     return {};
   }
-  void Transmit(core::Destination&, core::Buffer&, uint32_t, uint64_t, uint32_t) override {}
+  void Transmit(core::Destination&, core::Buffer&, uint32_t, const rings::Envelope&, uint64_t,
+                uint32_t) override {}
   void Cancel(const core::Destination&) override {}
   uint64_t arriving_bytes() const override { return 0; }
   void Confirm(uint32_t) override {}
@@ -53,9 +56,11 @@ void FuzzDirectRing(Input input) {
   IdleMonitor monitor;
   const core::Options options;
   core::Outbox outbox(options);
-  core::Inbox inbox;
-  const auto origin =
-      std::make_shared<Origin>(core::Backend::Owner{monitor, options, outbox, inbox});
+  core::Inbox inbox(/*takes_replies=*/true);
+  core::Grants grants(monitor);
+  core::Transfers transfers(outbox);
+  const auto origin = std::make_shared<Origin>(
+      core::Backend::Owner{monitor, options, outbox, inbox, grants, transfers});
   const auto receiver =
       std::make_shared<core::DirectReceiver>(1, core::DirectEnd{memory}, core::Peer(), 8);
   const auto sender = std::make_shared<core::DirectSender>(monitor, outbox, 0);
@@ -63,13 +68,13 @@ void FuzzDirectRing(Input input) {
   Require(sender->accepted(), "the sender does not see that its ring was accepted");
   // A sender delivers at once only after it has taken a message.
   core::Buffer first;
-  Require(!sender->Acquire(0, first) && sender->Take(first, 0, 0), "a new ring has no room");
+  Require(!sender->Acquire(0, first) && sender->Take(first, 0, {}, 0), "a new ring has no room");
   sender->TakeWaiting();
 
   std::deque<std::string> sent;
   bool scribbled = false;
   const auto receive = [&] {
-    const rdmad_message message = inbox.Take();
+    const rdmad_message message = inbox.Take(*inbox.Find({}));
     const auto* const data = static_cast<const std::byte*>(message.data);
     Require(data >= memory.get() + rings::kDirectOffsets.front() &&
                 data + message.size <= memory.get() + kBytes,
@@ -87,7 +92,7 @@ void FuzzDirectRing(Input input) {
     const uint8_t step = input.Get<uint8_t>() % 8;
     if (step < 3) {
       const std::string data(input.Get<uint16_t>() % 9000, static_cast<char>(sent.size()));
-      if (sender->TryDeliver(data.data(), data.size())) sent.push_back(data);
+      if (sender->TryDeliver(data.data(), data.size(), {})) sent.push_back(data);
     } else if (step == 3) {
       receiver->Poll(*origin, inbox);
     } else if (step < 6 && !inbox.empty()) {
