@@ -66,6 +66,8 @@ const Record& App::Submit(const Remote& to, Stream& stream, uint32_t length, boo
   Record& record = stream.records.emplace_back();
   record.length = length;
   record.has_immediate = immediate;
+  if (world_.random.Chance(habits_.tags))
+    record.tag = world_.random.Next() << 2 | world_.random.Between(1, 3);
   record.noise_offset = world_.random.Between(0, kNoiseOffsets);
   record.memory.assign(Noise() + record.noise_offset, Noise() + record.noise_offset + length);
   if (StartsWithIndex(record)) std::memcpy(record.memory.data(), &index, kIndexBytes);
@@ -77,9 +79,11 @@ const Record& App::Submit(const Remote& to, Stream& stream, uint32_t length, boo
                         .length = length,
                         .immediate = immediate ? ~index : 0,
                         .has_immediate = immediate,
+                        .tag_kind = static_cast<uint8_t>(record.tag % 4),
                         .user_data = index,
                         .region = next_region_++,
-                        .peer = to.incarnation};
+                        .peer = to.incarnation,
+                        .tag = record.tag};
   const bool unwritten = habits_.slow_writes != 0 && length > machine_.config().eager_bytes &&
                          !stream.writing && world_.random.Chance(habits_.slow_writes);
   if (unwritten) {
@@ -183,7 +187,9 @@ void App::Confirm(uint32_t count) {
 void App::OnDelivered(const Remote& sender, std::string_view /*name*/,
                       std::span<const Delivery> deliveries) {
   for (const Delivery& each : deliveries) {
-    OnReceived(*each.buffer, {&sender, each.length, each.immediate, each.has_immediate}, each.room);
+    world_.Check(each.tag_kind == each.tag % 4, "a tag arrived with another kind");
+    OnReceived(*each.buffer, {&sender, each.length, each.immediate, each.has_immediate, each.tag},
+               each.room);
   }
 }
 
@@ -280,6 +286,7 @@ void App::CheckDelivery(const Buffer& buffer, const Arrival& arrival) {
                    std::memcmp(buffer.data + skip, Noise() + record.noise_offset + skip,
                                record.length - skip) == 0,
                "a message arrived changed");
+  world_.Check(arrival.tag == record.tag, "a message arrived with another tag");
   stream.next_arrival = index + 1;
   record.delivered_at = world_.now();
 

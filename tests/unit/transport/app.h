@@ -24,6 +24,7 @@ struct Habits {
   double short_claims = 0;  // The share of its claims that are too small.
   double unclaims = 0;      // The share of its claims that it then asks to have back.
   double slow_writes = 0;   // The share of its large messages that it sends before writing them.
+  double tags = 0;          // The share of its messages that have a tag.
   bool confirms = false;
   uint32_t area_pages = 0;
   Time repost_delay{};  // kNever: it does not. The same goes for the next two.
@@ -36,6 +37,7 @@ struct Habits {
 struct Record {
   uint32_t length = 0;
   bool has_immediate = false;
+  uint64_t tag = 0;  // Its lowest two bits are its kind.
   uint32_t noise_offset = 0;
   std::vector<std::byte> memory;
   Time sent_at{};

@@ -127,6 +127,7 @@ class Scenario {
                                      .short_claims = random_.OneOf({0.0, 0.0, 0.2}),
                                      .unclaims = random_.OneOf({0.0, 0.3}),
                                      .slow_writes = random_.OneOf({0.0, 0.7}),
+                                     .tags = random_.OneOf({0.0, 0.5, 1.0}),
                                      .confirms = random_.Chance(0.3),
                                      .area_pages = random_.OneOf({0U, 3U, 64U}),
                                      .repost_delay = delay(),
