@@ -10,13 +10,10 @@ namespace rdmad::transport::sim {
 
 bool SimulatedRc::Touches(std::span<const std::byte> memory) const {
   return std::any_of(posted_.begin(), posted_.end(), [&](const auto& entry) {
-    const Transfer& transfer = entry.second.transfer;
-    bool touches = false;
-    transfer.ForEach(0, transfer.bytes, [&](const std::byte* data, uint32_t length) {
-      touches |= std::less<>()(memory.data(), data + length) &&
-                 std::less<>()(data, memory.data() + memory.size());
+    return std::ranges::any_of(entry.second.pieces, [&](std::span<const std::byte> piece) {
+      return std::less<>()(memory.data(), piece.data() + piece.size()) &&
+             std::less<>()(piece.data(), memory.data() + memory.size());
     });
-    return touches;
   });
 }
 
@@ -32,23 +29,30 @@ RcTransfers::Start SimulatedRc::Receive(const Host& host, Reach /*senders*/, Tra
   const size_t peer = World::IndexOf(host);
   if (world_.random.Chance(world_.weather.rc_failures)) return Start::kNoLink;
   for (const auto& [number, each] : posted_) {
-    if (each.peer != peer || each.transfer.id.sending) continue;
+    if (each.transfer.id.link != transfer.id.link || each.transfer.id.sending) continue;
     if (each.transfer.id.stream != transfer.id.stream) return Start::kBusy;
   }
   transfer.bytes = std::min(transfer.bytes, world_.random.OneOf({2000U, 100'000U}));
   rc_target = {.link = world_.random.Next(), .queue_pairs = 1};
-  posted_[next_number_++] = {transfer, peer, rc_target.link};
+  Post(transfer, peer, rc_target.link);
   return Start::kStarted;
 }
 
 bool SimulatedRc::Send(const Host& host, const RcTarget& rc_target, const Transfer& transfer) {
   if (world_.random.Chance(world_.weather.rc_failures)) return false;
-  const uint64_t number = next_number_++;
-  posted_[number] = {transfer, World::IndexOf(host), rc_target.link};
+  const uint64_t number = Post(transfer, World::IndexOf(host), rc_target.link);
   world_.After(world_.random.UpTo(4 * world_.weather.latency), [this, number, rail = host.port] {
     if (!world_.cut_rails.contains(rail)) Carry(number);
   });
   return true;
+}
+
+uint64_t SimulatedRc::Post(const Transfer& transfer, size_t peer, uint64_t link) {
+  Posted& posted = posted_[next_number_] = {transfer, peer, link};
+  transfer.ForEach(0, transfer.bytes, [&](std::byte* data, uint32_t length) {
+    posted.pieces.emplace_back(data, length);
+  });
+  return next_number_++;
 }
 
 void SimulatedRc::Carry(uint64_t number) {
@@ -64,13 +68,14 @@ void SimulatedRc::Carry(uint64_t number) {
   world_.Check(from.bytes == to.bytes && from.id.grant == to.id.grant, "the ends do not agree");
   const bool whole = !world_.random.Chance(world_.weather.rc_failures);
   std::vector<std::byte> bytes;
-  from.ForEach(0, from.bytes, [&](const std::byte* data, uint32_t length) {
-    bytes.insert(bytes.end(), data, data + length);
-  });
-  to.ForEach(0, whole ? to.bytes : to.bytes / 2,
-             [next = bytes.data()](std::byte* data, uint32_t length) mutable {
-               std::copy_n(std::exchange(next, next + length), length, data);
-             });
+  for (const auto piece : send->second.pieces)
+    bytes.insert(bytes.end(), piece.begin(), piece.end());
+  std::span rest = std::span(bytes).first(whole ? bytes.size() : bytes.size() / 2);
+  for (const auto piece : receive->second.pieces) {
+    const size_t count = std::min(piece.size(), rest.size());
+    std::ranges::copy(rest.first(count), piece.begin());
+    rest = rest.subspan(count);
+  }
   other.bytes_received_ += whole ? to.bytes : 0;
   other.EndLater(receive->first, whole);
   // The last acknowledgement may be lost too.

@@ -12,8 +12,8 @@ namespace rdmad::transport::sim {
 class Machine;
 class World;
 
-// One machine's RC links: one to each host, with room for the receives of one stream. Each end
-// closes a link by itself, and its transfers end a while later.
+// One machine's RC links: one to each host on each rail, with room for the receives of one stream.
+// Each end closes a link by itself, and its transfers end a while later.
 class SimulatedRc final : public RcTransfers {
  public:
   SimulatedRc(World& world, Machine& machine) : world_(world), machine_(machine) {}
@@ -36,8 +36,11 @@ class SimulatedRc final : public RcTransfers {
     size_t peer = 0;
     uint64_t link = 0;
     bool ending = false;
+    // A device has its own list, which outlasts a closed endpoint's.
+    std::vector<std::span<std::byte>> pieces;
   };
 
+  uint64_t Post(const Transfer& transfer, size_t peer, uint64_t link);
   void Carry(uint64_t number);
   void EndLater(uint64_t number, bool whole);
 
