@@ -1,2 +1,2 @@
-rdmad_unit_test(transport_test rdmad_transport)
+rdmad_unit_test(transport_test rdmad_one_sided)
 target_compile_options(transport_test PRIVATE -O1)

@@ -1,0 +1,102 @@
+// One-sided transfers in the simulator, in cases that chance seldom finds or that need a clock.
+#include <gtest/gtest.h>
+
+#include "tests/unit/transport/app.h"
+#include "tests/unit/transport/party.h"
+
+namespace rdmad::one_sided {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The parameter is the access.
+class OneSided : public testing::TestWithParam<uint32_t> {
+ protected:
+  ~OneSided() override {
+    world_.CheckAllIsForgotten();
+    for (Party* party : {&near_, &far_}) {
+      party->CheckMemory();
+      party->CheckNothingIsLeft();
+    }
+  }
+
+  Job& Start(const Shape& shape) {
+    return near_.Start(far_.Share(shape.bytes()), GetParam(), shape);
+  }
+  bool Ends(const Job& job, Time limit) {
+    return world_.RunUntil([&] { return job.outcome.has_value(); }, limit);
+  }
+  // Of the link that the data takes.
+  sim::Machine& source() { return (GetParam() == rings::kWrite ? near_ : far_).machine(); }
+  sim::Machine& sink() { return (GetParam() == rings::kWrite ? far_ : near_).machine(); }
+  void LimitRate() {
+    world_.weather.per_byte = 1ns;
+    world_.weather.queue_bytes = 1 << 20;
+  }
+
+  sim::Cluster world_;
+  Party near_{world_, world_.AddMachine()};
+  Party far_{world_, world_.AddMachine()};
+};
+
+INSTANTIATE_TEST_SUITE_P(, OneSided, testing::Values(rings::kRead, rings::kWrite),
+                         [](const auto& access) {
+                           return access.param == rings::kRead ? "Read" : "Write";
+                         });
+
+TEST_P(OneSided, ARangeLongerThanAPartSurvivesLoss) {
+  world_.weather.loss = 0.02;
+  const Job& job = Start({1, 2 * kPartBytes + 77, true});
+  ASSERT_TRUE(Ends(job, 5s));
+  EXPECT_TRUE(job.succeeded());
+}
+
+TEST_P(OneSided, ABulkTransferAndLargeMessagesShareALinkEvenly) {
+  LimitRate();
+  sim::App& from = world_.AddApp(source());
+  sim::App& to = world_.AddApp(sink());
+  constexpr uint32_t kBytes = 256 << 10;
+  for (int i = 0; i < 64; ++i) from.Send(to, kBytes);
+  const Job& job = Start({32, kBytes, true});
+  ASSERT_TRUE(Ends(job, 1s));
+  EXPECT_TRUE(job.succeeded());
+  EXPECT_NEAR(std::ranges::count_if(from.sent(), &sim::Record::delivered), 32, 8);
+}
+
+TEST_P(OneSided, ASmallMessageDoesNotWaitForABulkTransfer) {
+  LimitRate();
+  sim::App& from = world_.AddApp(source());
+  sim::App& to = world_.AddApp(sink());
+  from.Send(to, 64);
+  const Job& job = Start({32, 256 << 10, true});
+  world_.RunFor(2ms);
+  const sim::Record& small = from.Send(to, 64);
+  ASSERT_TRUE(Ends(job, 1s));
+  // That is how long a full window of 256 packets takes.
+  EXPECT_LT(small.delivered_at - small.sent_at, 1100us);
+  EXPECT_GT(job.ended_at - small.sent_at, 5ms);
+}
+
+TEST_P(OneSided, RevokedGrantsDoNotHoldUpAnother) {
+  for (int i = 0; i < 60; ++i) {
+    Job& doomed = Start({2 * kPartRanges, 4});
+    const Job& other = Start({10 * kPartRanges, 4});
+    world_.RunFor(i * 3us);
+    far_.Revoke(doomed.grant);
+    ASSERT_TRUE(Ends(other, 10ms)) << i;
+    EXPECT_TRUE(other.succeeded());
+    ASSERT_TRUE(Ends(doomed, 10ms)) << i;
+  }
+}
+
+TEST_P(OneSided, ExpiryStopsATransferThatIsUnderWay) {
+  world_.weather.per_byte = 4us;
+  world_.weather.queue_bytes = 64 << 10;
+  Shared& grant = far_.Share(1 << 20, {.access = GetParam(), .expires_at = world_.now() + 1s});
+  const Job& job = near_.Start(grant, GetParam(), {1, 1 << 20, true});
+  ASSERT_TRUE(Ends(job, 3s));
+  EXPECT_EQ(job.outcome->refusal, Signal::kExpired);
+}
+
+}  // namespace
+}  // namespace rdmad::one_sided
