@@ -1,5 +1,5 @@
 rdmad_library(rdmad_transport transport)
-rdmad_library(rdmad_one_sided one_sided rdmad_transport absl::flat_hash_map absl::function_ref)
+rdmad_library(rdmad_one_sided one_sided rdmad_transport absl::flat_hash_map absl::flat_hash_set absl::function_ref)
 rdmad_library(rdmad_device device rdmad_address rdmad_os absl::function_ref PkgConfig::libnl)
 rdmad_library(rdmad_soft device/soft rdmad_device rdmad_os absl::flat_hash_map PkgConfig::isal)
 rdmad_library(rdmad_verbs device/verbs rdmad_device rdmad_os absl::flat_hash_map PkgConfig::ibverbs)

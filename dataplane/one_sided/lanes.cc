@@ -72,6 +72,7 @@ void Lanes::Send(uint64_t peer, uint64_t part, Signal signal, std::span<const st
                  std::span<const std::byte> rest) {
   uint32_t& under_way = signals_under_way_[peer];
   if (under_way == kMostSignalsToOnePeer) return;
+  if (signal == Signal::kRequest && !requests_under_way_.insert(part).second) return;
   ++under_way;
   if (spare_outbound_.empty()) {
     spare_outbound_.push_back(outbound_.size());
@@ -151,6 +152,7 @@ void Lanes::Queue(const Event& event, const std::optional<transport::Buffer>& re
 void Lanes::OnSignalSent(const transport::Message& message, const transport::Verdict& verdict) {
   spare_outbound_.push_back(message.user_data);
   if (--signals_under_way_[message.peer] == 0) signals_under_way_.erase(message.peer);
+  if (SignalOf(message.immediate) == Signal::kRequest) requests_under_way_.erase(message.tag);
   if (verdict.result == transport::Result::kOk) return;
   Queue({.kind = Event::Kind::kSignalFailed,
          .signal = SignalOf(message.immediate),

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "dataplane/one_sided/owner.h"
 #include "dataplane/transport/containers.h"
@@ -45,7 +46,8 @@ class Lanes {
   // Returns how many there were.
   size_t TakeEvents(transport::Time now, absl::FunctionRef<void(const Event&)> handle);
 
-  // It copies the bytes. To a peer that takes none, it soon drops them; initiators ask again.
+  // It copies the bytes. To a peer that takes none, it soon drops them; initiators ask again. It
+  // also drops a request whose last copy is still under way, or they would pile up on a slow path.
   void Send(uint64_t peer, uint64_t part, Signal signal, std::span<const std::byte> head = {},
             std::span<const std::byte> rest = {});
   // These two use the memory until the part's kDataEnd.
@@ -99,6 +101,7 @@ class Lanes {
   absl::flat_hash_map<uint64_t, uint32_t> signals_under_way_;  // By peer.
   std::vector<std::vector<std::byte>> outbound_;               // A signal's user data is its index.
   std::vector<uint32_t> spare_outbound_;
+  absl::flat_hash_set<uint64_t> requests_under_way_;  // By part.
 };
 
 }  // namespace rdmad::one_sided

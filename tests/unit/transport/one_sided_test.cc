@@ -89,6 +89,15 @@ TEST_P(OneSided, RevokedGrantsDoNotHoldUpAnother) {
   }
 }
 
+TEST_P(OneSided, RequestsDoNotPileUpOnASlowPath) {
+  world_.weather.per_byte = 30us;
+  world_.weather.queue_bytes = 1 << 20;
+  const Job& job = Start({3 * kPartWindow * kPartRanges, 1});
+  // Its requests and data take 5 s.
+  EXPECT_TRUE(Ends(job, 15s));
+  EXPECT_TRUE(job.succeeded());
+}
+
 TEST_P(OneSided, ExpiryStopsATransferThatIsUnderWay) {
   world_.weather.per_byte = 4us;
   world_.weather.queue_bytes = 64 << 10;
