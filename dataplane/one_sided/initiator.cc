@@ -194,6 +194,9 @@ void Initiator::OnDataEnd(const Event& event) {
   if (result == Result::kOk) {
     line->quiet_ticks = 0;
     owner_.OnMoved(event.sent, part->local.bytes());
+  } else if (event.sent) {
+    // Our offer may not have arrived, and the target has room for only a few parts.
+    lanes_.Send(event.peer, event.part, Signal::kDrop);
   }
   if (result == Result::kOk || !part->transfer->outcome.ok()) {
     Erase(*line, part);

@@ -19,7 +19,7 @@ inline constexpr uint64_t kPartLimit = uint64_t{1} << 62;
 enum class Signal : uint8_t {
   // From the initiator.
   kRequest = 1,  // A Request and its ranges. It may come again.
-  kDrop,         // Answers a kPull for a part that it no longer has.
+  kDrop,         // It will send no data for a part that the target has pulled.
   kWriteData,
   // From the target.
   kPull,  // It is ready for the part's kWriteData.

@@ -77,6 +77,19 @@ TEST_P(OneSided, ASmallMessageDoesNotWaitForABulkTransfer) {
   EXPECT_GT(job.ended_at - small.sent_at, 5ms);
 }
 
+TEST_P(OneSided, CancelledTransfersDoNotHoldUpTheNext) {
+  for (int i = 0; i < 40; ++i) {
+    Job& job = Start({kPartWindow * kPartRanges, 4});
+    world_.RunFor(i * 5us);
+    near_.Cancel(job);
+    ASSERT_TRUE(Ends(job, 1ms));
+    world_.RunFor(1ms);
+  }
+  const Job& last = Start({kPartWindow * kPartRanges, 4});
+  EXPECT_TRUE(Ends(last, 10ms));
+  EXPECT_TRUE(last.succeeded());
+}
+
 TEST_P(OneSided, RevokedGrantsDoNotHoldUpAnother) {
   for (int i = 0; i < 60; ++i) {
     Job& doomed = Start({2 * kPartRanges, 4});
