@@ -164,7 +164,9 @@ void Target::OnDataEnd(const Event& event) {
   const auto part = parts_.find({event.peer, event.part});
   if (event.verdict.result == transport::Result::kOk) {
     owner_.OnMoved(event.sent, part->second.scatter.bytes());
-  } else if (event.verdict.result == transport::Result::kCancelled) {
+  } else if (event.verdict.result == transport::Result::kCancelled ||
+             (event.sent && event.verdict.result == transport::Result::kClosed)) {
+    // One end has aborted the stream, and the initiator may not have seen this part's offer.
     lanes_.Send(event.peer, event.part, Signal::kAgain);
   }
   Erase(part);

@@ -102,6 +102,18 @@ TEST_P(OneSided, RevokedGrantsDoNotHoldUpAnother) {
   }
 }
 
+TEST_P(OneSided, ACancelledTransferDoesNotHoldUpAnother) {
+  LimitRate();
+  for (int i = 0; i < 60; ++i) {
+    Job& doomed = Start({2 * kPartRanges, 40});
+    const Job& other = Start({10 * kPartRanges, 4});
+    world_.RunFor(i * 3us);
+    near_.Cancel(doomed);
+    ASSERT_TRUE(Ends(other, 10ms)) << i;
+    EXPECT_TRUE(other.succeeded());
+  }
+}
+
 TEST_P(OneSided, RequestsDoNotPileUpOnASlowPath) {
   world_.weather.per_byte = 30us;
   world_.weather.queue_bytes = 1 << 20;
