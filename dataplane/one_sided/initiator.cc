@@ -216,12 +216,14 @@ void Initiator::OnTick() {
     if (++line.quiet_ticks >= kTicksOfPatience && std::ranges::none_of(line.parts, &Part::moving)) {
       FailAll(line, {.result = Result::kTimedOut, .detail = kTicksOfPatience * 500});
       Advance(line);
-    } else if (line.quiet_ticks % kTicksBetweenAsks == 0) {
-      // This also finds a target that has died. The transport watches a write that is moving.
-      for (const Part& part : line.parts) {
-        const bool sending = part.moving && part.transfer->spec.request.access == rings::kWrite;
-        if (!sending && part.transfer->outcome.ok()) Ask(line, part);
-      }
+      continue;
+    }
+    // A part that waits is asked for at every tick: with no link left, this tick is the last.
+    // Asking also finds a target that has died. The transport watches a write that is moving.
+    const bool quiet = line.quiet_ticks % kTicksBetweenAsks == 0;
+    for (const Part& part : line.parts) {
+      const bool read = part.transfer->spec.request.access == rings::kRead;
+      if (part.transfer->outcome.ok() && (!part.moving || (read && quiet))) Ask(line, part);
     }
   }
 }

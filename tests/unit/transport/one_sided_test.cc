@@ -123,6 +123,31 @@ TEST_P(OneSided, RequestsDoNotPileUpOnASlowPath) {
   EXPECT_TRUE(job.succeeded());
 }
 
+TEST_P(OneSided, ALostAnswerIsMadeUpForWhileOtherTransfersGoOn) {
+  const Job& job = Start({1, 100});
+  ASSERT_TRUE(world_.RunUntil([&] { return far_.parts_served() != 0; }, 1ms));
+  far_.HearOfDeath(near_);  // That discards the signals to it.
+  for (int i = 0; i < 20; ++i) {
+    Start({1, 100});
+    world_.RunFor(100ms);
+  }
+  EXPECT_TRUE(job.succeeded());
+}
+
+// With its last link a transport loses its only reason to sweep.
+TEST_P(OneSided, ATransferEndsIfItsRouteGoesWhileItWaitsForAnAnswer) {
+  far_.serve_delay = 1000h;
+  for (const Time wait : {100ms, 600ms, 1100ms}) {
+    world_.unroutable_rails = world_.cut_rails = {};
+    const Job& job = Start({1, 100});
+    world_.RunFor(wait);
+    world_.unroutable_rails = world_.cut_rails = {0};
+    near_.machine().Use().FailHost(far_.machine().host(), world_.now());
+    EXPECT_TRUE(Ends(job, 30s) && job.outcome->verdict.result == transport::Result::kUnreachable);
+  }
+  far_.Close();
+}
+
 TEST_P(OneSided, ExpiryStopsATransferThatIsUnderWay) {
   world_.weather.per_byte = 4us;
   world_.weather.queue_bytes = 64 << 10;
