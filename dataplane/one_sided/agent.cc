@@ -10,6 +10,7 @@ size_t Agent::Serve(transport::Time now) {
         return OnSignal(event, now);
       case Event::Kind::kSignalFailed:
         if (event.signal == Signal::kRequest) initiator_.OnRequestFailed(event);
+        if (event.signal == Signal::kPull) target_.OnDrop(event);
         return;
       case Event::Kind::kOffer:
         if (of_write) return target_.OnOffer(event, now);

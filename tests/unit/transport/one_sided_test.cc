@@ -134,6 +134,14 @@ TEST_P(OneSided, ALostAnswerIsMadeUpForWhileOtherTransfersGoOn) {
   EXPECT_TRUE(job.succeeded());
 }
 
+TEST_P(OneSided, ATargetForgetsAnInitiatorThatClosesAtOnce) {
+  Start({1, 100});
+  ASSERT_TRUE(world_.RunUntil([&] { return far_.parts_served() != 0; }, 1ms));
+  near_.Close();
+  world_.RunFor(1ms);
+  EXPECT_EQ(far_.parts_served(), 0);
+}
+
 // With its last link a transport loses its only reason to sweep.
 TEST_P(OneSided, ATransferEndsIfItsRouteGoesWhileItWaitsForAnAnswer) {
   far_.serve_delay = 1000h;
