@@ -84,8 +84,15 @@ void Link::QueueEcho(uint64_t destination, uint32_t packet_bytes) {
 }
 
 void Link::Echo(uint64_t destination) {
+  // An endpoint that has closed never answers, so after silence the Echo names the next one.
+  const auto turn = [&](uint64_t each) { return each - echo_destination_ - 1; };
+  if (turn(destination) < turn(next_echo_destination_)) next_echo_destination_ = destination;
   if (core_.now - echo_sent_at_ < core_.failover_patience()) return;
-  if (echoed_at_ < echo_sent_at_) echoes_ = 0;
+  if (echoed_at_ < echo_sent_at_) {
+    echoes_ = 0;
+    destination = next_echo_destination_;
+  }
+  echo_destination_ = next_echo_destination_ = destination;
   echo_sent_at_ = core_.now;
   ++echo_path_;
   QueueEcho(destination, kSmallEchoBytes);

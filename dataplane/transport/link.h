@@ -189,7 +189,9 @@ class Link {
   MtuSearch mtu_search_;
 
   uint64_t echo_token_ = 0;
-  uint32_t echoes_ = 0;  // Answered in a row.
+  uint64_t echo_destination_ = 0;
+  uint64_t next_echo_destination_ = 0;  // Of those asked for since, the next in rising order.
+  uint32_t echoes_ = 0;                 // Answered in a row.
   uint8_t echo_path_ = 0;
   bool failed_ = false;
   Time echo_sent_at_{};

@@ -35,6 +35,19 @@ class FailoverTest : public testing::TestWithParam<uint32_t> {
   App& receiver_ = cluster_.AddApp({}, config_);
 };
 
+TEST_P(FailoverTest, StreamsToClosedEndpointsDoNotKeepAnotherOnADeadRail) {
+  cluster_.cut_rails = {0};
+  for (int i = 0; i < 3; ++i) {
+    App& closed = cluster_.AddApp(receiver_.machine());
+    closed.Close();
+    sender_.Send(closed, 1);
+  }
+  const Record& record = sender_.Send(receiver_, GetParam());
+  cluster_.RunFor(1s);
+  EXPECT_TRUE(record.succeeded());
+  cluster_.Finish(20s);
+}
+
 TEST_P(FailoverTest, AStreamLeavesARailThatDiesUnderItAndReturnsWhenItHeals) {
   EXPECT_EQ(Pass(sender_, 1s), 0);
   cluster_.After(25us, [&] { cluster_.cut_rails = {0, 1}; });
