@@ -13,10 +13,13 @@ namespace rdmad::resources {
 struct LargeClient : Client {
   static constexpr uint32_t kHalf = 6 << 20;
 
-  LargeClient(Daemon& daemon, const std::string& name, uint32_t half = kHalf)
-      : Client(daemon.host.Attach(Must(daemon.endpoints.Open(
-            daemon.caller,
-            {.group = "g", .name = name, .memory_size = 2ULL * half, .messages = true})))),
+  LargeClient(Daemon& daemon, const std::string& name, uint32_t half = kHalf, bool managed = false)
+      : Client(daemon.host.Attach(
+            Must(daemon.endpoints.Open(daemon.caller, {.group = "g",
+                                                       .name = name,
+                                                       .memory_size = 2ULL * half,
+                                                       .messages = true,
+                                                       .managed = managed})))),
         out(parts().buffers, half),
         in(parts().buffers + half, half) {
     std::mt19937_64 random(std::hash<std::string>()(name));
