@@ -4,6 +4,7 @@
 
 #include "common/address/address_list.h"
 #include "common/address/gid_table_text.h"
+#include "sdk/core/token.h"
 #include "server/rc/rc_signal.h"
 #include "server/rpc/attach_request.h"
 #include "tests/fuzz/targets.h"
@@ -65,6 +66,24 @@ void FuzzControl(Input input) {
           "a signal does not read back");
 }
 
+void FuzzTokens(Input input) {
+  const std::span<const std::byte> given = Input(input).Bytes();
+  if (const auto token = core::Token::Parse(given)) {
+    const rdmad_token again = token->Bytes();
+    Require(std::ranges::equal(given, std::as_bytes(std::span(again.bytes))),
+            "a token does not read back");
+  }
+  // A fuzzer would seldom find a good checksum.
+  const auto made = input.Get<core::Token>();
+  rdmad_token token = made.Bytes();
+  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(token.bytes));
+  Require(core::Token::Parse(bytes).has_value() == (made.incarnation != 0),
+          "a token that was made cannot be parsed");
+  const auto damage = input.Get<std::byte>();
+  bytes[input.Get<uint8_t>() % bytes.size()] ^= damage;
+  Require(damage == std::byte{0} || !core::Token::Parse(bytes), "a damaged token has passed");
+}
+
 }  // namespace
 }  // namespace rdmad::fuzz
 
@@ -72,10 +91,17 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   namespace fuzz = rdmad::fuzz;
   static const auto target = [] {
     const std::map<std::string, void (*)(fuzz::Input)> targets = {
-        {"addresses", fuzz::FuzzAddresses}, {"attach", fuzz::FuzzAttach},
-        {"control", fuzz::FuzzControl},     {"gid-tables", fuzz::FuzzGidTables},
-        {"rings", fuzz::FuzzRings},         {"roce", fuzz::FuzzRoce},
-        {"transport", fuzz::FuzzTransport}, {"direct-ring", fuzz::FuzzDirectRing}};
+        {"addresses", fuzz::FuzzAddresses},
+        {"attach", fuzz::FuzzAttach},
+        {"control", fuzz::FuzzControl},
+        {"gid-tables", fuzz::FuzzGidTables},
+        {"rings", fuzz::FuzzRings},
+        {"roce", fuzz::FuzzRoce},
+        {"transport", fuzz::FuzzTransport},
+        {"direct-ring", fuzz::FuzzDirectRing},
+        {"one-sided", fuzz::FuzzOneSided},
+        {"tokens", fuzz::FuzzTokens},
+        {"transfer-requests", fuzz::FuzzTransferRequests}};
     const char* name = std::getenv("RDMAD_FUZZ_TARGET");
     fuzz::Require(name != nullptr && targets.contains(name),
                   "set RDMAD_FUZZ_TARGET, or use ./dev fuzz");

@@ -45,6 +45,8 @@ inline void Require(bool holds, const char* otherwise) {
 void FuzzRoce(Input input);
 void FuzzTransport(Input input);
 void FuzzRings(Input input);
+void FuzzOneSided(Input input);
+void FuzzTransferRequests(Input input);
 void FuzzDirectRing(Input input);
 
 }  // namespace rdmad::fuzz

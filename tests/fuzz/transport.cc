@@ -1,32 +1,27 @@
 // Changes to the packets of a live exchange, and packets out of nowhere.
 #include "dataplane/transport/transport.h"
 
-#include <deque>
 #include <map>
 #include <vector>
 
+#include "tests/fuzz/node.h"
 #include "tests/fuzz/targets.h"
-#include "tests/support/seeded_secrets.h"
 
 namespace rdmad::fuzz {
 namespace {
 
-using Packets = std::deque<std::vector<std::byte>>;
-
 // Its messages and buffers are on the heap, where AddressSanitizer guards them.
-class End final : public transport::Network, public transport::Client {
+class End final : public Node, public transport::Client {
  public:
-  explicit End(uint32_t number)
-      : address{{.qpn = number}, number},
-        transport(
-            {.mtu = transport::kMinMtu, .eager_bytes = 700, .flow_slots = 3, .stash_slots = 4},
-            *this, secrets),
-        endpoint_(transport.Open(number, *this)) {
-    secrets.believes_all = true;
-  }
+  explicit End(uint32_t number) : Node(number), endpoint_(transport.Open(number, *this)) {}
 
   void Send(const End& to, uint32_t length) {
-    const transport::Message message{.data = Lend(length), .length = length, .user_data = serial_};
+    const transport::Message message{.data = Lend(length),
+                                     .length = length,
+                                     .has_immediate = length % 3 == 0,
+                                     .tag_kind = static_cast<uint8_t>(length / 4 % 4),
+                                     .user_data = serial_,
+                                     .tag = ~serial_};
     transport::StreamHint hint;
     transport.Send(endpoint_, to.address, {&message, 1}, hint, /*unwritten=*/length > 900);
   }
@@ -38,21 +33,7 @@ class End final : public transport::Network, public transport::Client {
     const transport::Buffer buffer{Lend(length), length, length % 2 != 0, serial_};
     if (!transport.Claim(endpoint_, buffer)) transport.Post(endpoint_, {&buffer, 1});
   }
-  void Poll(transport::Time now) {
-    for (const transport::LinkId link : std::exchange(new_links_, {}))
-      transport.SetLinkPaths(link, 2, now);
-    transport.Poll(now);
-  }
 
-  uint32_t OpenLink(transport::LinkId link, const transport::Host& /*host*/) override {
-    new_links_.push_back(link);
-    return transport::kMinMtu;
-  }
-  void CloseLink(transport::LinkId /*link*/) override {}
-  std::span<std::byte> NextPacket(transport::LinkId /*link*/) override { return packet_; }
-  void SendPacket(transport::LinkId /*link*/, uint8_t /*path*/, size_t bytes) override {
-    sent.emplace_back(packet_.data(), packet_.data() + bytes);
-  }
   void OnSent(const transport::Message& message, const transport::Verdict& /*verdict*/) override {
     TakeBack(message.user_data);
   }
@@ -61,6 +42,7 @@ class End final : public transport::Network, public transport::Client {
     for (const transport::Delivery& each : all) {
       Require(each.length <= each.buffer->length || each.room != nullptr,
               "a message is larger than its buffer");
+      Require(each.tag_kind != 0 || each.tag == 0, "a message has a tag of no kind");
       if (each.room != nullptr) ReturnRoom(each.room, each.length);
       TakeBack(each.buffer->user_data);
     }
@@ -80,11 +62,6 @@ class End final : public transport::Network, public transport::Client {
   }
   uint32_t FreePages() override { return serial_ % 4; }
 
-  const transport::Remote address;
-  transport::SeededSecrets secrets{address.incarnation};
-  transport::Transport transport;
-  Packets sent;
-
  private:
   std::byte* Lend(uint32_t length) {
     return (lent_[++serial_] = std::vector<std::byte>(length)).data();
@@ -92,8 +69,6 @@ class End final : public transport::Network, public transport::Client {
   void TakeBack(uint64_t serial) { Require(lent_.erase(serial) == 1, "memory came back twice"); }
 
   transport::Endpoint& endpoint_;
-  std::vector<std::byte> packet_ = std::vector<std::byte>(transport::kMinMtu);
-  std::vector<transport::LinkId> new_links_;
   std::map<uint64_t, std::vector<std::byte>> lent_;
   std::map<std::byte*, std::vector<std::byte>> rooms_;
   uint64_t serial_ = 0;
@@ -129,8 +104,7 @@ void FuzzTransport(Input input) {
     } else if (step == 6 && choice / 16 == 1) {
       from.Unclaim();
     } else {
-      for (const auto& packet : std::exchange(from.sent, {}))
-        to.transport.Receive(from.address.host, packet, now);
+      from.CarryTo(to, now);
     }
     for (End& end : ends) end.Poll(now);
   }

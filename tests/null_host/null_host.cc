@@ -61,13 +61,13 @@ NullHost::~NullHost() {
   for (const uint64_t queue : queues_) loop_->RemoveQueuePair(queue);
 }
 
-NullEndpoint& NullHost::Open(bool messages, uint32_t depth, size_t bytes) {
+NullEndpoint& NullHost::Open(bool messages, uint32_t depth, size_t bytes, bool managed) {
   engine::QueuePairSpec spec{.handle = NewHandle(),
                              .domain = kNullDomain,
                              .completion_queue = NewHandle(),
                              .vector = NewHandle(),
                              .address = address_};
-  spec.shape = {engine::SlotOf(spec.handle), depth, depth};
+  spec.shape = {engine::SlotOf(spec.handle), depth, depth, managed, managed ? 64U : 0U};
   spec.rings = NewMemory(spec.shape.bytes());
   const rings::CompletionShape shape{1, 4 * depth};
   const std::shared_ptr<std::byte> ring = NewMemory(shape.bytes());
@@ -87,7 +87,8 @@ NullEndpoint& NullHost::Open(bool messages, uint32_t depth, size_t bytes) {
   queues_.push_back(spec.handle);
 
   const uint64_t region = NewHandle();
-  loop_->AddRegion({region, kNullDomain, {NewMemory(bytes).get(), bytes}});
+  const std::span memory(NewMemory(bytes).get(), bytes);
+  loop_->AddRegion({region, kNullDomain, memory});
   loop_->SetRcKey(region, 0, {.registration = std::make_shared<int>()});
   return endpoints_.emplace_back(
       NullEndpoint{{spec.rings.get(), spec.shape, ring.get(), shape,
@@ -95,7 +96,8 @@ NullEndpoint& NullHost::Open(bool messages, uint32_t depth, size_t bytes) {
                    spec.address,
                    spec.vector,
                    region,
-                   {{{spec.rings.get(), spec.shape.bytes()}, {ring.get(), shape.bytes()}}}});
+                   {{{spec.rings.get(), spec.shape.bytes()}, {ring.get(), shape.bytes()}}},
+                   memory});
 }
 
 uint64_t NullHost::AddPeer(const NullEndpoint& from, const Address& to) {

@@ -16,6 +16,7 @@ struct NullEndpoint {
   uint64_t vector = 0;
   uint64_t region = 0;
   std::array<std::span<std::byte>, 2> ring_memory;
+  std::span<std::byte> memory;  // The region's.
 };
 
 // A real engine loop on the null device, and the little of a control plane that it needs.
@@ -27,7 +28,7 @@ class NullHost final : engine::Events, engine::MessagePortEvents, engine::RcEven
   ~NullHost() override;
 
   // Its region has `bytes`, and its rings `depth`.
-  NullEndpoint& Open(bool messages, uint32_t depth, size_t bytes);
+  NullEndpoint& Open(bool messages, uint32_t depth, size_t bytes, bool managed = false);
   uint64_t AddPeer(const NullEndpoint& from, const Address& to);
   void ConnectRc(NullHost& other);
 
