@@ -28,7 +28,8 @@ class Station:
         self._orders = 0
 
     def listen(self, path):
-        self._recv = self._daemon.spawn("recv", path).wait_for_stderr("ready")
+        # A limit turns streams off, so that a file goes as one message.
+        self._recv = self._daemon.spawn("recv", path, "--max-size", "1GiB").wait_for_stderr("ready")
 
     def send(self, path, file, *flags):
         self._send = self._daemon.spawn("send", path, "--file", file, *flags)
@@ -47,7 +48,8 @@ class Station:
 
     def start_peer(self, role, group):
         variables = {"RDMAD_RUN_DIR": self._daemon.run_dir, "PYTHONPATH": BIN.parent / "python"}
-        self.peer = Process([sys.executable, "-B", ROOT / "tests/system/transfer_peer.py", role, group],
+        program = ROOT / "tests/system/transfer_peer.py"
+        self.peer = Process([sys.executable, "-B", program, role, group],
                             env=os.environ | variables, stdin=subprocess.PIPE)
         self._orders = 0
 

@@ -29,7 +29,8 @@ def target(endpoint):
             grant.revoke()
             memory[:] = bytes(BYTES)
             grant = endpoint.share(memory, read=True, write=True)
-        endpoint.reply(request, b"%d" % zlib.crc32(memory) if request.data == b"crc" else grant.token)
+        answer = b"%d" % zlib.crc32(memory) if request.data == b"crc" else grant.token
+        endpoint.reply(request, answer)
 
 
 class Initiator:
@@ -60,12 +61,13 @@ class Initiator:
         self._source[:] = bytes(BYTES)
         self._endpoint.write("target", self._token, self._source, [(0, 0, 64)]).wait(SECONDS)
         self._source[:] = b"x" * BYTES
-        endless = self._endpoint.write("target", self._token, self._source, [(0, 0, BYTES)] * 60_000)
+        ranges = [(0, 0, BYTES)] * 60_000
+        endless = self._endpoint.write("target", self._token, self._source, ranges)
         self._token = self._call(b"revoke")
         self._expected = bytearray(BYTES)
         try:
             endless.wait(SECONDS)
-        except rdmad.errors.Revoked:
+        except rdmad.errors.RevokedError:
             return
         raise AssertionError("the transfer outlived its grant")
 

@@ -305,6 +305,7 @@ int rdmad_recv_matching_into(rdmad_endpoint*, const rdmad_peer*, const uint64_t*
 int rdmad_call(rdmad_endpoint*, const rdmad_peer*, const void*, size_t, rdmad_message*, int64_t);
 int rdmad_call_start(rdmad_endpoint*, const rdmad_peer*, const void*, size_t, uint64_t*, int64_t);
 int rdmad_call_await(rdmad_endpoint*, uint64_t, rdmad_message*, int64_t);
+int rdmad_calls_ready(rdmad_endpoint*, uint64_t*, size_t);
 int rdmad_call_forget(rdmad_endpoint*, uint64_t);
 int rdmad_reply(rdmad_endpoint*, const rdmad_peer*, uint64_t, const void*, size_t, int64_t);
 int rdmad_adopt(rdmad_endpoint*, int, rdmad_buffer*, int64_t);
@@ -314,6 +315,7 @@ int rdmad_revoke(rdmad_endpoint*, const rdmad_token*, int64_t);
 int rdmad_read(rdmad_endpoint*, const rdmad_transfer_request*, uint64_t*);
 int rdmad_write(rdmad_endpoint*, const rdmad_transfer_request*, uint64_t*);
 int rdmad_transfer_await(rdmad_endpoint*, uint64_t, int64_t);
+int rdmad_transfer_peek(rdmad_endpoint*, uint64_t, int64_t);
 int rdmad_transfer_cancel(rdmad_endpoint*, uint64_t);
 int rdmad_transfer_forget(rdmad_endpoint*, uint64_t);
 int rdmad_relay_next(rdmad_relay*, rdmad_relay_item*);
