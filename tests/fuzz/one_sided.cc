@@ -160,8 +160,9 @@ class Rogue final : public Node, private transport::Client {
 std::vector<std::byte> MakeRequest(Input& input) {
   const auto number = [&] { return static_cast<uint64_t>(input.Get<int8_t>() * 9); };
   // The grant's key, the end and the access.
-  std::vector<uint64_t> words{input.Get<uint8_t>() % 4U, kGrantSecret + input.Get<uint8_t>() / 250,
-                              0, number(), input.Get<uint8_t>() % 4U};
+  std::vector<uint64_t> words{(input.Get<uint8_t>() + 3U) % 6,
+                              kGrantSecret + input.Get<uint8_t>() / 250, 0, number(),
+                              (input.Get<uint8_t>() + 1U) % 4};
   for (int i = input.Get<uint8_t>() % 8; i > 0; --i) words.push_back(number());
   const auto bytes = std::as_bytes(std::span(words));
   return {bytes.begin(), bytes.end()};
@@ -178,6 +179,12 @@ void FuzzOneSided(Input input) {
     victim.Poll(now);
     rogue.Poll(now);
   };
+  // A fuzzer would take long to get this far by itself.
+  for (const uint32_t access : {rings::kRead, rings::kWrite, rings::kRead | rings::kWrite}) {
+    victim.Share(access, 0, transport::kNever);
+    rogue.Post(Lane::kControl, 4096);
+    rogue.Post(Lane::kData, 4096);
+  }
   while (!input.empty()) {
     const auto choice = input.Get<uint8_t>();
     const int step = choice % 12;
@@ -213,7 +220,7 @@ void FuzzOneSided(Input input) {
       now += std::chrono::microseconds(1 << input.Get<uint8_t>() % 26);
       if (odd) (lane == Lane::kData ? rogue.sent : victim.sent).clear();
     } else {
-      for (int i = step == 10 ? 1 : 4; i > 0; --i) {
+      for (int i = step == 10 ? 1 : 8; i > 0; --i) {
         rogue.CarryTo(victim, now);
         victim.CarryTo(rogue, now);
         serve();
