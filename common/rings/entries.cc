@@ -10,8 +10,9 @@ const char* Describe(Failure failure) {
       return "a work ring's doorbell was corrupt; look for a stray write or a second thread in "
              "the client, then open the endpoint again";
     case Failure::kBadEntry:
-      return "an entry had an unknown opcode or flag, or answered nothing; look for a stray write "
-             "in the client, "
+      return "an entry had an unknown opcode, flag, region or grant, or answered nothing; look for "
+             "a "
+             "stray write in the client, "
              "then open the endpoint again";
     case Failure::kBadCompletionDoorbell:
       return "the completion ring's doorbell was corrupt; look for a stray write or a second "
