@@ -36,12 +36,12 @@ def find_request(vector, name, size=None, kind=FIND_PEER):
     (request(HELLO)[:-1], Code.INVALID_ARGUMENT, "32 bytes"),
     (request(HELLO) + bytes(60_000), Code.INVALID_ARGUMENT, "32 bytes"),
     (request(0), Code.INVALID_ARGUMENT, "unknown"),
-    (request(18), Code.INVALID_ARGUMENT, "unknown"),
+    (request(19), Code.INVALID_ARGUMENT, "unknown"),
     (open_request()[:-1], Code.INVALID_ARGUMENT, "bytes"),
     (open_request(name_size=129), Code.INVALID_ARGUMENT, "out of range"),
     (open_request(qkey=1 << 32), Code.INVALID_ARGUMENT, "out of range"),
     (find_request(1, b"a", 1 << 63), Code.INVALID_ARGUMENT, "out of range"),
-], ids=["newer", "older", "one byte", "short", "long", "kind 0", "kind 18", "short open",
+], ids=["newer", "older", "one byte", "short", "long", "kind 0", "kind 19", "short open",
         "long name", "wide qkey", "long peer"])
 def test_a_malformed_request_ends_its_session_alone(alpha, operator, new_session, packet, code,
                                                     phrase):

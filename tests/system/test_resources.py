@@ -82,8 +82,9 @@ def test_every_kind_is_created_shown_listed_and_deleted(alpha):
         made = alpha.json(kind, "create", name, *options)
         assert expected.items() <= made.items()
         if not TEST_DEVICE:  # The tables are the same on every device, and a guest is slow.
-            assert alpha.json(kind, "show", name) == made
-            assert alpha.json(kind, "show", f"handle={made['handle']}") == made
+            live = {"parked": None}  # The engine parks an idle queue pair when it likes.
+            for reference in name, f"handle={made['handle']}":
+                assert alpha.json(kind, "show", reference) | live == made | live
             assert name in [each["name"] for each in alpha.json(kind, "list")[key]]
     for kind, *_ in reversed(kinds):
         assert alpha.ok(kind, "delete", name) == ""

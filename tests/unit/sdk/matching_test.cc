@@ -39,7 +39,7 @@ TEST_P(Matching, ATagArrivesWithAMessageOfAnySize) {
 
 TEST_P(Matching, MessagesThatArePassedOverKeepTheirOrder) {
   constexpr int kCount = 5000;  // Far more than the receive ring holds.
-  auto sender = std::async(std::launch::async, [&] {
+  const std::jthread sender([&] {
     for (int i = 0; i < kCount; ++i)
       EXPECT_EQ(front->PostTagged("cache", i % 3, absl::StrCat(i), Patiently()), ok);
     EXPECT_EQ(front->SendTagged("cache", 9, "last", Patiently()), ok);
@@ -83,7 +83,7 @@ TEST_P(Matching, ALargeMessageThatNobodyWantsBlocksNoneBehindIt) {
 TEST_P(Matching, AFloodThatIsPassedOverHoldsItsSenderBack) {
   constexpr int kCount = 600;
   const std::string block = Pattern(kMebibyte);
-  auto sender = std::async(std::launch::async, [&] {
+  const std::jthread sender([&] {
     for (int i = 0; i < kCount; ++i) EXPECT_EQ(front->PostTagged("cache", 1, block), ok);
     EXPECT_EQ(front->Flush(Patiently()), ok);
   });
@@ -124,7 +124,7 @@ TEST_P(Matching, AnswersMayComeInAnyOrder) {
     calls.push_back(front->StartCall("cache", absl::StrCat(i), Patiently()).value());
     requests.push_back(Take(*cache));
   }
-  auto answering = std::async(std::launch::async, [&] {
+  const std::jthread answering([&] {
     for (auto request = requests.rbegin(); request != requests.rend(); ++request)
       EXPECT_EQ(cache->Reply(*request, request->data, Patiently()), ok);
   });
