@@ -23,6 +23,7 @@ rdmad_library(rdmad_rpc rpc rdmad_gateway rdmad_fabric rdmad_doctor rdmad_monito
 rdmad_program(rdmad . rdmad_rpc rdmad_declared rdmad_soft rdmad_selection rdmad_health_description
               CLI11::CLI11)
 rdmad_folder_sources(config_sources config)
-target_sources(rdmad PRIVATE ${config_sources})
-target_link_libraries(rdmad PRIVATE PkgConfig::systemd absl::failure_signal_handler absl::synchronization)
+rdmad_folder_sources(handover_sources handover)
+target_sources(rdmad PRIVATE ${config_sources} ${handover_sources})
+target_link_libraries(rdmad PRIVATE PkgConfig::systemd PkgConfig::isal absl::failure_signal_handler absl::synchronization)
 install(TARGETS rdmad)

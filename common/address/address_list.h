@@ -14,6 +14,8 @@ struct NamedAddress {
   std::string name;  // Empty if the line has none.
   Address address;
   size_t line;  // From 1.
+
+  void Carry(auto& archive) { archive(name, address, line); }
 };
 
 enum class Names { kOptional, kRequired };

@@ -20,6 +20,7 @@ struct PortAddress {
   uint32_t speed_mbps = 0;      // 0 if unknown.
   std::vector<Gid> other_gids;  // The same queue pair answers at these too.
 
+  void Carry(auto& archive) { archive(address, rail, speed_mbps, other_gids); }
   friend bool operator==(const PortAddress&, const PortAddress&) = default;
 };
 

@@ -33,6 +33,9 @@ struct Key {
 
 constexpr std::array kSettings = {Key{"node", Kind::kText},
                                   Key{"run_dir", Kind::kPath},
+                                  Key{"client_dir", Kind::kPath},
+                                  Key{"client_group", Kind::kText},
+                                  Key{"client_mode", Kind::kText},
                                   Key{"devices", Kind::kTexts},
                                   Key{"cpus", Kind::kNumbers},
                                   Key{"directory", Kind::kLocation},

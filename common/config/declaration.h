@@ -26,6 +26,7 @@ struct ObjectId {
   ObjectKind kind = ObjectKind::kPd;
   std::string name;
 
+  void Carry(auto& archive) { archive(kind, name); }
   friend bool operator==(const ObjectId&, const ObjectId&) = default;
   friend bool operator<(const ObjectId& a, const ObjectId& b) {
     return a.kind != b.kind ? a.kind < b.kind : a.name < b.name;
@@ -68,6 +69,8 @@ struct Declaration {
 
   RouteOptions route() const;
   std::vector<ObjectId> parts() const;
+  // Of an earlier declaration, a transition needs only the entries.
+  void Carry(auto& archive) { archive(entries); }
 
   Values values;  // An address handle's `lid` and `protocol` are part of its `gid`.
   std::vector<NamedAddress> entries;

@@ -16,16 +16,17 @@ namespace rdmad::os {
 
 inline constexpr size_t kMaxPacketDescriptors = 4;
 
+template <size_t Descriptors>
 struct alignas(cmsghdr) ControlBuffer {
-  std::array<char, CMSG_SPACE(kMaxPacketDescriptors * sizeof(int))> bytes{};
+  std::array<char, CMSG_SPACE(Descriptors * sizeof(int))> bytes{};
 };
 
 // Never blocks. False, with errno set, if it was not sent.
-inline bool TrySendPacket(int socket, std::span<const std::byte> bytes,
-                          std::span<const int> descriptors) {
-  assert(descriptors.size() <= kMaxPacketDescriptors);
+template <size_t Descriptors = kMaxPacketDescriptors>
+bool TrySendPacket(int socket, std::span<const std::byte> bytes, std::span<const int> descriptors) {
+  assert(descriptors.size() <= Descriptors);
   iovec data{const_cast<std::byte*>(bytes.data()), bytes.size()};
-  ControlBuffer control;
+  ControlBuffer<Descriptors> control;
   msghdr message{.msg_iov = &data, .msg_iovlen = 1};
   if (!descriptors.empty()) {
     message.msg_control = control.bytes.data();
@@ -40,9 +41,9 @@ inline bool TrySendPacket(int socket, std::span<const std::byte> bytes,
 }
 
 // Gives what recvmsg does.
-inline ssize_t ReceivePacket(int socket, std::span<iovec> parts,
-                             std::vector<Descriptor>& descriptors) {
-  ControlBuffer control;
+template <size_t Descriptors = kMaxPacketDescriptors>
+ssize_t ReceivePacket(int socket, std::span<iovec> parts, std::vector<Descriptor>& descriptors) {
+  ControlBuffer<Descriptors> control;
   msghdr message{.msg_iov = parts.data(),
                  .msg_iovlen = parts.size(),
                  .msg_control = control.bytes.data(),

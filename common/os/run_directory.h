@@ -11,6 +11,7 @@ inline constexpr char kSystemRunDirectory[] = "/run/rdmad";
 inline constexpr char kAdminSocket[] = "/admin.sock";
 inline constexpr char kClientSocket[] = "/client.sock";
 inline constexpr char kAttachSocket[] = "/attach.sock";
+inline constexpr char kUpdateSocket[] = "/update.sock";
 
 // Empty if it is not set.
 inline std::string Environment(const char* name) {

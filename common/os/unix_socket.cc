@@ -1,6 +1,7 @@
 #include "common/os/unix_socket.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #include <array>
@@ -9,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/os/bound_sockets.h"
 #include "common/os/errors.h"
 #include "common/os/packets.h"
 
@@ -26,10 +28,32 @@ absl::StatusOr<sockaddr_un> SocketAddress(const std::string& path) {
   return address;
 }
 
+// By its file, since a successor may spell the path otherwise, or see it through another mount.
+std::string NameOfSocketFile(const std::string& path) {
+  struct stat file {};
+  stat(path.c_str(), &file);
+  return absl::StrCat("unix ", file.st_dev, " ", file.st_ino);
+}
+
 }  // namespace
+
+Descriptor ConnectToUnixSocket(const std::string& path, int type) {
+  const absl::StatusOr<sockaddr_un> address = SocketAddress(path);
+  Descriptor connection(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (address.ok() &&
+      connect(connection.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) == 0)
+    return connection;
+  return {};
+}
+
+bool IsAnothersListener(const std::string& path, int type) {
+  return !HasInheritedSocket(NameOfSocketFile(path)) && ConnectToUnixSocket(path, type).valid();
+}
 
 absl::StatusOr<Descriptor> ListenOnUnixSocket(const std::string& path, int type) {
   RDMAD_ASSIGN_OR_RETURN(const sockaddr_un address, SocketAddress(path));
+  if (Descriptor inherited = TakeInheritedSocket(NameOfSocketFile(path)); inherited.valid())
+    return inherited;
   unlink(path.c_str());
   Descriptor listener(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!listener.valid() ||
@@ -39,6 +63,7 @@ absl::StatusOr<Descriptor> ListenOnUnixSocket(const std::string& path, int type)
         std::string(LastError("cannot listen on " + Quote(path)).message()) +
         "; remove what is there, or choose another --run-dir");
   }
+  NoteBoundSocket(NameOfSocketFile(path), listener);
   return listener;
 }
 

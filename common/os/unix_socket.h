@@ -13,8 +13,14 @@
 
 namespace rdmad::os {
 
-// Replaces any file at `path`. The socket does not block.
+// Replaces any file at `path`, unless a predecessor has left its socket there. The socket does not
+// block.
 absl::StatusOr<Descriptor> ListenOnUnixSocket(const std::string& path, int type);
+
+// It does not block. Invalid, with errno set, on failure.
+Descriptor ConnectToUnixSocket(const std::string& path, int type);
+// Whether a process other than our predecessor listens there.
+bool IsAnothersListener(const std::string& path, int type);
 
 // Never blocks.
 absl::Status SendPacket(const Descriptor& socket, std::span<const std::byte> bytes,

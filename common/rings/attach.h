@@ -113,5 +113,7 @@ static_assert(std::has_unique_object_representations_v<OpenRequest> &&
 
 // The gRPC metadata key that carries the token.
 inline constexpr char kSessionMetadataKey[] = "rdmad-session";
+// In the trailer of an UNAVAILABLE or CANCELLED that is the daemon's own, and no lost connection.
+inline constexpr char kAnsweredMetadataKey[] = "rdmad-answered";
 
 }  // namespace rdmad::rings

@@ -29,8 +29,8 @@ class CompletionWriter {
     Failure failure = Failure::kNone;
   };
 
-  // Sets the ring up, so it must come before the client maps the memory.
-  CompletionWriter(std::byte* memory, const CompletionShape& shape)
+  // Sets the ring up, so it must come before the client maps the memory; or else Carry must follow.
+  CompletionWriter(std::byte* memory, const CompletionShape& shape, bool in_use = false)
       : header_(shape.header(memory)),
         entries_(shape.entries(memory)),
         queue_(shape.id),
@@ -40,8 +40,13 @@ class CompletionWriter {
         consumed_(tail_),
         room_(depth_),
         word_(Doorbell{queue_, 0, tail_}.Pack()) {
+    if (in_use) return;
     header_->doorbell.store(word_, std::memory_order_relaxed);
     header_->read.store(tail_, std::memory_order_relaxed);
+  }
+
+  void Carry(auto& archive) {
+    archive(tail_, published_, consumed_, room_, word_, answered_, corrupt_);
   }
 
   // Reserves up to `wanted` slots and returns how many.

@@ -39,6 +39,8 @@ class AreaAllocator {
     return TakeKnownFree(bytes);
   }
 
+  void Carry(auto& archive) { archive(words_); }
+
   // For pages that the client has not been told of.
   void Return(const std::byte* room, uint32_t bytes) noexcept {
     words_[PageOf(room) / 64].taken ^= PageMask(PageOf(room), bytes);

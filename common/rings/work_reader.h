@@ -15,14 +15,18 @@ namespace rdmad::rings {
 template <typename Entry>
 class WorkReader {
  public:
-  // Sets the ring up, so it must come before the client maps the memory.
-  WorkReader(std::byte* memory, const QueuePairShape& shape) : queue_(shape.id) {
+  // Sets the ring up, so it must come before the client maps the memory; or else Carry must follow.
+  WorkReader(std::byte* memory, const QueuePairShape& shape, bool in_use = false)
+      : queue_(shape.id) {
     std::tie(doorbell_, entries_, depth_) = shape.ring<Entry>(memory);
     head_ = tail_ = FirstIndex(depth_);
     word_ = Doorbell{queue_, 0, tail_}.Pack();
+    if (in_use) return;
     doorbell_->store(word_, std::memory_order_relaxed);
     shape.retired<Entry>(memory).store(head_, std::memory_order_relaxed);
   }
+
+  void Carry(auto& archive) { archive(word_, head_, tail_); }
 
   // Reads the doorbell. False means that the client corrupted it.
   [[nodiscard]] bool Refresh() noexcept {

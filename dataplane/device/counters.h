@@ -74,6 +74,13 @@ class Counters {
     return values_[static_cast<size_t>(counter)].load(std::memory_order_relaxed);
   }
 
+  void Carry(auto& archive) {
+    for (auto& value : values_) {
+      const uint64_t carried = archive.Value(value.load(std::memory_order_relaxed));
+      if (archive.loading()) value.store(carried, std::memory_order_relaxed);
+    }
+  }
+
  private:
   std::array<std::atomic<uint64_t>, kCounterNames.size()> values_{};
 };

@@ -78,8 +78,9 @@ struct QueuePairOptions {
   uint32_t send_depth = 0;
   uint32_t receive_depth = 0;
   uint32_t qkey = kDefaultQkey;
-  bool reliable = false;  // RC, in place of UD.
-  uint32_t segments = 1;  // For RC, up to Info::max_segments.
+  bool reliable = false;       // RC, in place of UD.
+  uint32_t segments = 1;       // For RC, up to Info::max_segments.
+  uint32_t wished_number = 0;  // A predecessor's. Only the soft device can grant it.
 };
 
 // The other end of an RC queue pair. A send waits for ever for a receive there, and fails after
@@ -132,6 +133,8 @@ class Device {
   // number. Address handles and RC queue pairs never do.
   virtual absl::Status Reopen() { return absl::OkStatus(); }
 
+  // For a successor, once its predecessor has stopped using the sockets that they share.
+  virtual void TakeOver() {}
   // The addresses that have a new MAC since the last call; a handle may hold the old one. One
   // thread.
   virtual std::vector<Gid> TakeMovedNeighbours() { return {}; }

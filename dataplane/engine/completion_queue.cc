@@ -8,7 +8,10 @@
 namespace rdmad::engine {
 
 CompletionQueue::CompletionQueue(Context& context, Port& port, CompletionQueueSpec spec)
-    : context_(context), port_(port), spec_(std::move(spec)), ring_(spec_.ring.get(), spec_.shape) {
+    : context_(context),
+      port_(port),
+      spec_(std::move(spec)),
+      ring_(spec_.ring.get(), spec_.shape, spec_.inherited) {
   StartPolling();
 }
 

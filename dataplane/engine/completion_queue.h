@@ -34,6 +34,8 @@ class CompletionQueue {
     OnClientWakeup();
   }
 
+  void Carry(Archive& archive) { archive(ring_, last_error_); }
+
   // Reserves up to `wanted` completion slots, and counts a stall when there are none.
   uint32_t Reserve(uint32_t wanted) noexcept;
 

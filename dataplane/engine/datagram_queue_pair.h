@@ -36,9 +36,15 @@ class DatagramQueuePair final : public QueuePair {
   bool waits_in_rings() noexcept {
     return sends_.ring().pending() + receives_.ring().pending() != 0;
   }
+  void LetGo() noexcept override { spec().device->EnterError(); }
 
  private:
   std::pair<WorkRingState, WorkRingState> ring_states() noexcept override;
+  void CarryRequests(const transport::HandOver& hand_over) override {
+    sends_.Carry(hand_over);
+    receives_.Carry(hand_over);
+  }
+  void OnTakenOver() noexcept override { receives_.PostInherited(); }
   bool TryParkRings() noexcept override;
   void ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const override;
   std::vector<std::shared_ptr<const void>> Abandon() override;

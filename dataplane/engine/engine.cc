@@ -37,7 +37,9 @@ void Engine::Post(std::function<void(Loop&)> command) {
     const std::lock_guard lock(mutex_);
     commands_.push_back(std::move(command));
   }
-  if (!has_commands_.exchange(true)) alarm_.poller.Interrupt();
+  if (has_commands_.exchange(true)) return;
+  alarm_.poller.Interrupt();
+  has_commands_.notify_one();
 }
 
 void Engine::ResumeCommands() {
@@ -45,14 +47,22 @@ void Engine::ResumeCommands() {
   Post([](Loop&) {});
 }
 
+void Engine::SetPace(Pace pace) {
+  if (pace_.exchange(pace) == Pace::kStill) Post([](Loop&) {});
+}
+
 void Engine::RunCommands() {
+  for (RunQueued(); pace_ != Pace::kRunning && !stopping_; RunQueued()) has_commands_.wait(false);
+}
+
+void Engine::RunQueued() {
   has_commands_.store(false);
   {
     const std::lock_guard lock(mutex_);
     std::ranges::move(commands_, std::back_inserter(taken_));
     commands_.clear();
   }
-  for (; !taken_.empty() && !paused_; --unfinished_) {
+  for (; !taken_.empty() && !paused_ && pace_ != Pace::kStill; --unfinished_) {
     taken_.front()(*loop_);
     taken_.pop_front();
   }
@@ -72,8 +82,10 @@ void Engine::Main(os::Clock::duration spin) {
     return now;
   };
   while (!stopping_) {
-    if (has_commands_.load()) [[unlikely]]
+    if (has_commands_.load()) [[unlikely]] {
       RunCommands();
+      if (stopping_) return;  // A successor that gives up must not take a turn.
+    }
     const size_t work = loop_->Turn();
     if (work != 0) {
       moved += work;

@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <future>
+#include <latch>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -58,8 +59,15 @@ class Engine {
   void PauseCommands() { paused_ = true; }
   void ResumeCommands();
 
+  // For a hand-over. While it is still, another thread may use its loop.
+  enum class Pace : uint8_t { kRunning, kCommandsOnly, kStill };
+  // From a command, or from any thread to leave kStill.
+  void SetPace(Pace pace);
+  Loop& still_loop() { return *loop_; }
+
  private:
   void RunCommands();
+  void RunQueued();
   void Main(os::Clock::duration spin);
 
   std::unique_ptr<Loop> loop_;
@@ -71,6 +79,7 @@ class Engine {
   std::deque<std::function<void(Loop&)>> taken_;  // Engine thread only.
   std::atomic<bool> has_commands_ = false;
   std::atomic<bool> paused_ = false;
+  std::atomic<Pace> pace_ = Pace::kRunning;
   std::atomic<size_t> unfinished_ = 0;
   std::thread thread_;
 };
@@ -87,6 +96,17 @@ class EngineGroup {
   Engine& operator[](size_t index) { return *engines_[index]; }
   void PostToAll(const std::function<void(Loop&)>& command) {
     for (const auto& engine : engines_) engine->Post(command);
+  }
+  // Runs the command on all at once, and waits for them.
+  void RunOnAll(const std::function<void(size_t index, Loop&)>& command) {
+    std::latch done(std::ssize(engines_));
+    for (size_t index = 0; index < engines_.size(); ++index) {
+      engines_[index]->Post([&, index](Loop& loop) {
+        command(index, loop);
+        done.count_down();
+      });
+    }
+    done.wait();
   }
   void Flush() {
     for (const auto& engine : engines_) engine->Flush();

@@ -37,6 +37,12 @@ class Fifo {
     Item& operator[](uint32_t index) const noexcept { return items[index & mask]; }
   };
   View view() noexcept { return {items_.data(), mask_}; }
+  // Its items are plain, and keep their indexes.
+  void Carry(auto& archive) {
+    archive(head_, tail_);
+    for (uint32_t index = head_; index != tail_; ++index) archive((*this)[index]);
+  }
+
   void MarkPushed(uint32_t count) noexcept { tail_ += count; }
   void MarkPopped(uint32_t count) noexcept { head_ += count; }
 

@@ -338,4 +338,62 @@ KeepAlive Loop::RemoveQueuePair(uint64_t handle) {
   return queue_pairs_.extract(handle).mapped()->Detach();
 }
 
+void Loop::SuspendRc(bool suspended) {
+  if (messenger_ != nullptr) messenger_->rc().Suspend(suspended);
+}
+
+bool Loop::rc_draining() { return messenger_ != nullptr && messenger_->rc().draining(); }
+
+void Loop::Settle() noexcept {
+  PollHandoffs();
+  for (const auto& [handle, queue] : completion_queues_) {
+    for (uint32_t left = queue->spec().shape.depth / kBudget;
+         queue->PollDevice() == kBudget && left != 0;)
+      --left;
+  }
+  for (const auto& [handle, queue] : queue_pairs_) queue->Settle();
+  Publish();
+}
+
+void Loop::Carry(Archive& archive, const PortMap& ports) {
+  // The successor lacks the daemon's own objects, and passes over them.
+  const auto carry_each = [&](auto& objects, const auto& carry) {
+    std::vector<uint64_t> handles;
+    handles.reserve(objects.size());
+    for (const auto& [handle, object] : objects) handles.push_back(handle);
+    archive(handles);
+    for (const uint64_t handle : handles) {
+      const auto found = objects.find(handle);
+      archive.Section(found != objects.end(), [&] { carry(*found->second); });
+    }
+  };
+  transport::HandOver hand_over{archive, TransportNow()};
+  bool moved = false;
+  const bool has_messages = archive.Value(messenger_ != nullptr) && messenger_ != nullptr;
+  archive(context_.counters, context_.regions);
+  archive.Section(has_messages,
+                  [&] { hand_over.rehome = messenger_->CarryPorts(archive, ports, moved); });
+  carry_each(vectors_, [&](PeerTable& peers) { archive(peers); });
+  carry_each(completion_queues_, [&](CompletionQueue& queue) { archive(queue); });
+  carry_each(queue_pairs_, [&](QueuePair& queue) {
+    if (archive.Value(!queue.failed())) queue.Carry(hand_over);
+  });
+  archive.Section(has_messages, [&] { messenger_->transport().CarryRest(hand_over); });
+  if (moved && archive.loading()) messenger_->transport().OnMoved(hand_over.now);
+}
+
+void Loop::LetGo() noexcept {
+  for (const auto& [handle, queue] : queue_pairs_) queue->LetGo();
+}
+
+void Loop::ResetDatagramPairs() noexcept {
+  for (DatagramQueuePair* queue : context_.datagram_pairs) {
+    if (queue != nullptr) queue->Halt(true);
+  }
+}
+
+void Loop::TakeOver() {
+  for (const auto& [handle, queue] : queue_pairs_) queue->TakeOver();
+}
+
 }  // namespace rdmad::engine

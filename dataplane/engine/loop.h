@@ -100,6 +100,21 @@ class Loop {
   QueuePair* FindQueuePair(uint64_t handle) const;
   // Empty if the queue pair has left the engine.
   Load LoadOf(uint64_t queue) const;
+  // A hand-over. The predecessor first closes its RC links, until none has a transfer. Both ends
+  // then take no more turns.
+  void SuspendRc(bool suspended);
+  bool rc_draining();
+  // Finishes what is half done, without taking new requests.
+  void Settle() noexcept;
+  // Saving changes nothing. Loading needs the objects, as inherited, and writes no shared memory.
+  void Carry(Archive& archive, const PortMap& ports);
+  // Once the hand-over is certain, these come in turn: no device touches clients' memory for the
+  // predecessor any more, and the successor starts to serve.
+  void LetGo() noexcept;
+  void TakeOver();
+  // If it fails after LetGo. Their requests complete as flushed.
+  void ResetDatagramPairs() noexcept;
+
   Timesheet& timesheet() { return timesheet_; }
 
   size_t queue_pairs() const { return queue_pairs_.size(); }

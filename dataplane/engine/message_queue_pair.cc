@@ -55,8 +55,8 @@ MessageQueuePair::MessageQueuePair(Context& context, CompletionQueue& completion
       rc_(rc),
       endpoint_(&transport.Open(spec().address.incarnation, *this,
                                 {spec().confirms, spec().shape.managed, spec().owner})),
-      send_ring_(spec().rings.get(), spec().shape),
-      receive_ring_(spec().rings.get(), spec().shape),
+      send_ring_(spec().rings.get(), spec().shape, spec().inherited),
+      receive_ring_(spec().rings.get(), spec().shape, spec().inherited),
       area_(spec().rings.get(), spec().shape),
       sends_{rings::FirstIndex(send_ring_.depth()), rings::FirstIndex(send_ring_.depth())},
       receives_{rings::FirstIndex(receive_ring_.depth()),
@@ -523,6 +523,18 @@ void MessageQueuePair::ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) co
 std::vector<std::shared_ptr<const void>> MessageQueuePair::Abandon() {
   completions().ring().Release(sends_.outstanding() + receives_.outstanding());
   return {};
+}
+
+void MessageQueuePair::Settle() noexcept {
+  while (has_one_sided_work()) one_sided_->agent().Serve(TransportNow());
+}
+
+void MessageQueuePair::CarryRequests(const transport::HandOver& hand_over) {
+  Archive& archive = hand_over.archive;
+  former_rings_ = archive.Value(reinterpret_cast<uintptr_t>(spec().rings.get()));
+  archive(send_ring_, receive_ring_, area_, sends_, receives_, unreserved_, backlog_);
+  transport_.Carry(hand_over, *endpoint_);
+  if (archive.Value(one_sided_ != nullptr)) one_sided().Carry(hand_over);
 }
 
 }  // namespace rdmad::engine

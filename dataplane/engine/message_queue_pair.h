@@ -26,6 +26,7 @@ class MessageQueuePair final : public QueuePair, private transport::Client {
   void OnGroupChanged(const transport::GroupTags& group) override;
   void Notify(const rings::Completion& news) override;
   void CountUnread(uint32_t count) override;
+  void Settle() noexcept override;
 
  private:
   // Requests complete in any order, so each ring counts instead of keeping a shadow.
@@ -39,6 +40,7 @@ class MessageQueuePair final : public QueuePair, private transport::Client {
     return {{send_ring_.doorbell(), sends_.accepted, sends_.retired},
             {receive_ring_.doorbell(), receives_.accepted, receives_.retired}};
   }
+  void CarryRequests(const transport::HandOver& hand_over) override;
   bool TryParkRings() noexcept override;
   bool OnFailed() noexcept override;
   void ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const override;
@@ -53,6 +55,13 @@ class MessageQueuePair final : public QueuePair, private transport::Client {
   std::byte* TakeRoom(uint32_t bytes) override { return area_.Take(bytes); }
   void ReturnRoom(std::byte* room, uint32_t bytes) override { area_.Return(room, bytes); }
   uint32_t FreePages() override { return area_.FreePages(); }
+  bool Relocate(transport::Message& message) override {
+    return context_.regions.Relocate(message.region, message.data);
+  }
+  bool Relocate(transport::Buffer& buffer, uint64_t /*sender*/) override {
+    return context_.regions.Relocate(buffer.region, buffer.data);
+  }
+  void RelocateRoom(std::byte*& room) override { Rebase(room, former_rings_, spec().rings.get()); }
 
   uint32_t AcceptableSends() const noexcept;
   uint32_t AcceptableReceives() const noexcept;
@@ -103,7 +112,8 @@ class MessageQueuePair final : public QueuePair, private transport::Client {
   uint32_t unreserved_ = 0;  // Taken from the ring, and not yet in the completion ring.
   transport::GrowableQueue<rings::Completion> backlog_;
   std::unique_ptr<OneSidedRequests>
-      one_sided_;  // From its first grant or transfer, until it fails.
+      one_sided_;               // From its first grant or transfer, until it fails.
+  uintptr_t former_rings_ = 0;  // Where the predecessor had them mapped.
 };
 
 }  // namespace rdmad::engine

@@ -103,4 +103,29 @@ void Messenger::SendPacket(transport::LinkId id, uint8_t path, size_t bytes) {
   link.port->SendPacket(link, path, bytes);
 }
 
+std::function<transport::Host(const transport::Host&)> Messenger::CarryPorts(Archive& archive,
+                                                                             const PortMap& ports,
+                                                                             bool& moved) {
+  std::vector<transport::Host> former;
+  former.reserve(ports_.size());
+  for (const auto& port : ports_) former.push_back(port->self());
+  archive(former);
+  // By the predecessor's number: its own address there, and ours. One that has gone gets our first.
+  std::map<uint16_t, std::pair<transport::Host, transport::Host>> selves;
+  for (const transport::Host& self : former) {
+    const auto same = std::ranges::find_if(ports_, [&](const auto& port) {
+      return ports.contains(self.port) && port->self().port == ports.at(self.port);
+    });
+    const transport::Host& ours = (same != ports_.end() ? *same : ports_.front())->self();
+    selves[self.port] = {self, ours};
+    moved |= !self.SameQueuePair(ours);
+  }
+  return [selves, first = ports_.front()->self().port](transport::Host host) {
+    const auto found = selves.find(host.port);
+    if (found != selves.end() && host == found->second.first) return found->second.second;
+    host.port = found != selves.end() ? found->second.second.port : first;
+    return host;
+  };
+}
+
 }  // namespace rdmad::engine

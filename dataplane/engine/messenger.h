@@ -42,6 +42,12 @@ class Messenger final : private transport::Network {
   // Leaves the devices. Returns what must outlive their queue pairs.
   std::vector<std::shared_ptr<const void>> Detach();
 
+  // Carries the ports' addresses. The result turns the predecessor's hosts into ours, and `moved`
+  // says whether peers must be told.
+  std::function<transport::Host(const transport::Host&)> CarryPorts(Archive& archive,
+                                                                    const PortMap& ports,
+                                                                    bool& moved);
+
  private:
   uint32_t OpenLink(transport::LinkId id, const transport::Host& host) override;
   void OnSilence(transport::LinkId id) override;

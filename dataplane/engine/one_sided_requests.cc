@@ -139,4 +139,18 @@ void OneSidedRequests::OnMoved(bool sent, uint32_t bytes) {
   (sent ? queue_.traffic().bytes_sent : queue_.traffic().bytes_received) += bytes;
 }
 
+void OneSidedRequests::Carry(const transport::HandOver& hand_over) {
+  agent_.Carry(hand_over);
+  if (const auto& spare = queue_.spec().spare_grants;
+      spare != nullptr && hand_over.archive.loading())
+    spare->fetch_sub(static_cast<int64_t>(agent_.target().grants()), std::memory_order_relaxed);
+}
+
+bool OneSidedRequests::Relocate(one_sided::Memory& memory) {
+  std::byte* data = memory.bytes.data();
+  const bool found = context_.regions.Relocate(memory.region, data);
+  memory.bytes = {data, memory.bytes.size()};
+  return found;
+}
+
 }  // namespace rdmad::engine

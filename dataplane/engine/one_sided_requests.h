@@ -27,6 +27,7 @@ class OneSidedRequests final : private one_sided::Owner {
 
   // False if the entry is corrupt.
   bool Accept(const rings::SendEntry& entry) noexcept;
+  void Carry(const transport::HandOver& hand_over);
 
  private:
   void Wake() override { queue_.Activate(); }
@@ -37,6 +38,7 @@ class OneSidedRequests final : private one_sided::Owner {
   void OnTransferEnd(uint64_t user_data, uint64_t target,
                      const one_sided::Outcome& outcome) override;
   void OnRevoked(uint64_t user_data) override;
+  bool Relocate(one_sided::Memory& memory) override;
   void OnMoved(bool sent, uint32_t bytes) override;
 
   // Unset unless the queue pair may use those bytes. With no `length`, up to the region's end.

@@ -95,4 +95,23 @@ void PeerTable::DropPath(Peer& peer) {
   abandoned_.emplace(key, std::move(path));
 }
 
+void PeerTable::Carry(Archive& archive) {
+  struct Contact {
+    uint64_t id;
+    bool in_touch;
+    bool heard;
+  };
+  std::vector<Contact> contacts;
+  for (const Peer& peer : archive.loading() ? std::span<Peer>() : all()) {
+    if (peer.in_touch || peer.heard) contacts.push_back({peer.id, peer.in_touch, peer.heard});
+  }
+  archive(contacts);
+  for (const Contact& contact : contacts) {
+    Peer* peer = Find(contact.id);
+    if (peer == nullptr) continue;
+    peer->in_touch = contact.in_touch;
+    peer->heard = contact.heard;
+  }
+}
+
 }  // namespace rdmad::engine

@@ -109,6 +109,9 @@ class PeerTable {
       abandoned_.erase(path);
   }
 
+  // Only what the control plane does not know: which peers have had messages.
+  void Carry(Archive& archive);
+
   WaitList& waiters() noexcept { return waiters_; }
 
  private:

@@ -15,7 +15,20 @@ QueuePair::QueuePair(Context& context, CompletionQueue& completions, PeerTable& 
       spec_(std::move(spec)),
       active_list_(context.active.Add(spec_.owner)) {
   completions_.queue_pairs().push_back(this);
+  if (!spec_.inherited) Activate();
+}
+
+void QueuePair::Carry(const transport::HandOver& hand_over) {
+  hand_over.archive(traffic_, described_sender_, last_error_);
+  CarryRequests(hand_over);
+  loaded_ = true;
+}
+
+void QueuePair::TakeOver() {
+  // It failed in the predecessor while the hand-over went on.
+  if (!loaded_) return Fail(Failure::kDevice);
   Activate();
+  OnTakenOver();
 }
 
 QueuePairState QueuePair::state() noexcept {

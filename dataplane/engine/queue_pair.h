@@ -72,6 +72,12 @@ class QueuePair {
   void DescribeSender(const rings::Completion& receive, uint64_t user_data,
                       std::string_view name = {}) noexcept;
 
+  // These four are as in Loop.
+  virtual void Settle() noexcept {}
+  void Carry(const transport::HandOver& hand_over);
+  virtual void LetGo() noexcept {}
+  void TakeOver();
+
   // Stops for good.
   void Fail(rings::Failure failure) noexcept;
 
@@ -99,6 +105,8 @@ class QueuePair {
   }
 
   virtual std::pair<WorkRingState, WorkRingState> ring_states() noexcept = 0;
+  virtual void CarryRequests(const transport::HandOver& hand_over) = 0;
+  virtual void OnTakenOver() noexcept {}
   // True if nothing can move and the rings are parked.
   virtual bool TryParkRings() noexcept = 0;
   // False if a device may still touch the client's memory.
@@ -122,6 +130,7 @@ class QueuePair {
   bool failed_ = false;
   rings::Failure untold_ = rings::Failure::kNone;
   bool active_ = false;
+  bool loaded_ = false;
   IdleTimer idle_;
   Traffic traffic_;
   uint64_t described_sender_ = rings::kNoPeer;

@@ -53,7 +53,7 @@ void RcLinks::Add(RcLinkSpec spec) {
   StartPolling(*link);
 
   if (const auto want = wants_.extract(host)) link->waiting() = std::move(want.mapped().packets);
-  link->Greet();
+  suspended_ ? link->Close() : link->Greet();
 }
 
 void RcLinks::Close(const Host& host, uint64_t id) {
@@ -66,6 +66,11 @@ void RcLinks::Close(const Host& host, uint64_t id) {
 
 void RcLinks::CloseAll() {
   for (const auto& [handle, link] : links_) link->Close();
+}
+
+void RcLinks::Suspend(bool suspended) {
+  suspended_ = suspended;
+  if (suspended) CloseAll();
 }
 
 void RcLinks::CloseOn(size_t port) {
@@ -125,7 +130,7 @@ RcLink* RcLinks::LinkTo(const Host& host) const noexcept {
 
 RcLinks::Want& RcLinks::RequestLink(const Host& host) {
   Want& want = wants_[host];
-  if (const Time now = TransportNow(); now - want.asked_at >= kBetweenAsks) {
+  if (const Time now = TransportNow(); !suspended_ && now - want.asked_at >= kBetweenAsks) {
     want.asked_at = now;
     const Served& served = served_.at(host.port);
     served.events->RcWanted(served.handle, host);

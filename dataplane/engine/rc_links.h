@@ -31,6 +31,8 @@ class RcLinks final : public transport::RcTransfers {
   // Closes the links that have a rail on that port.
   void CloseOn(size_t port);
   void RetireAll();
+  // While it is suspended, it has no open link and asks for none.
+  void Suspend(bool suspended);
   // A device may still touch memory of a transfer that has been cancelled.
   bool draining() const;
   size_t size() const { return links_.size(); }
@@ -91,6 +93,7 @@ class RcLinks final : public transport::RcTransfers {
   std::vector<RcLink*> polled_;
   std::vector<RcLink*> unflushed_;
   std::vector<std::byte> spare_packet_;
+  bool suspended_ = false;
   RcLink* packet_link_ = nullptr;  // Whose buffer NextPacket gave; null for the spare.
 };
 

@@ -15,7 +15,7 @@ using rings::Cause;
 ReceiveQueue::ReceiveQueue(Context& context, DatagramQueuePair& owner, const QueuePairSpec& spec)
     : context_(context),
       owner_(owner),
-      ring_(spec.rings.get(), spec.shape),
+      ring_(spec.rings.get(), spec.shape, spec.inherited),
       receives_(spec.shape.receive_depth),
       oldest_device_id_(FirstRequestId(spec.handle) | kReceiveBit),
       retired_(rings::FirstIndex(spec.shape.receive_depth)) {}
@@ -235,6 +235,30 @@ ReceiveQueue::Receive ReceiveQueue::Pop() noexcept {
   });
   owner_.NoteError(
       {.detail = detail, .opcode = rings::Opcode::kReceive, .status = status, .cause = cause});
+}
+
+void ReceiveQueue::Carry(const transport::HandOver& hand_over) {
+  hand_over.archive(ring_, receives_, retired_, flushing_);
+  if (!hand_over.archive.loading()) return;
+  for (uint32_t index = receives_.head(); index != receives_.tail(); ++index) {
+    Receive& receive = receives_[index];
+    hand_over.Require(context_.regions.Relocate(receive.region, receive.data));
+    if (!hand_over.archive.ok()) return;
+    receive.key = context_.regions.Find(receive.region)->key;
+  }
+}
+
+void ReceiveQueue::PostInherited() noexcept {
+  std::array<device::ReceiveRequest, kBudget> requests;
+  for (uint32_t posted = 0; posted != receives_.size() && !flushing_;) {
+    const auto burst = std::span(requests).first(std::min(receives_.size() - posted, kBudget));
+    for (device::ReceiveRequest& request : burst) {
+      const Receive& receive = receives_[receives_.head() + posted];
+      request = {oldest_device_id_ + posted++ * kRequestStep, receive.data, receive.length,
+                 receive.key};
+    }
+    if (owner_.spec().device->PostReceives(burst) != burst.size()) return owner_.Halt();
+  }
 }
 
 }  // namespace rdmad::engine

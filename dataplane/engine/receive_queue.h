@@ -36,6 +36,10 @@ class ReceiveQueue {
 
   void ForEachRegion(absl::FunctionRef<void(uint64_t)> visit) const;
 
+  void Carry(const transport::HandOver& hand_over);
+  // Gives the device the buffers that Carry has loaded.
+  void PostInherited() noexcept;
+
  private:
   struct Receive {
     uint64_t user_data;

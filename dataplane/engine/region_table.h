@@ -38,6 +38,26 @@ class RegionTable {
     return &keys[port];
   }
 
+  // Tells the successor where each is mapped, for Relocate.
+  void Carry(Archive& archive) {
+    std::vector<std::array<uint64_t, 2>> bases;
+    for (const RegionSpec& region : regions_) {
+      if (region.handle != 0 && !archive.loading())
+        bases.push_back({region.handle, reinterpret_cast<uintptr_t>(region.memory.data())});
+    }
+    archive(bases);
+    for (const auto& [handle, base] : bases) {
+      if (Find(handle) != nullptr) regions_[SlotOf(handle)].former_base = base;
+    }
+  }
+  // As in transport::Client.
+  template <typename Byte>
+  bool Relocate(uint64_t handle, Byte*& pointer) const {
+    const RegionSpec* region = Find(handle);
+    if (region != nullptr) Rebase(pointer, region->former_base, region->memory.data());
+    return region != nullptr || pointer == nullptr;
+  }
+
  private:
   std::vector<RegionSpec> regions_;
 };

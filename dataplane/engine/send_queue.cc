@@ -11,7 +11,7 @@ using rings::Cause;
 SendQueue::SendQueue(Context& context, DatagramQueuePair& owner, const QueuePairSpec& spec)
     : context_(context),
       owner_(owner),
-      ring_(spec.rings.get(), spec.shape),
+      ring_(spec.rings.get(), spec.shape, spec.inherited),
       sends_(spec.shape.send_depth, rings::FirstIndex(spec.shape.send_depth)),
       on_device_(spec.shape.send_depth),
       oldest_device_id_(FirstRequestId(spec.handle)),
@@ -344,6 +344,20 @@ SendQueue::Send& SendQueue::PopFromDevice(uint32_t count) noexcept {
     }
     if ((count -= taken) == 0) return sends.back();
   }
+}
+
+void SendQueue::Carry(const transport::HandOver& hand_over) {
+  hand_over.archive(ring_, sends_, deferred_);
+  if (!hand_over.archive.loading()) return;
+  for (uint32_t index = sends_.head(); index != sends_.tail(); ++index) sends_[index].done = true;
+  for (const uint32_t index : deferred_) {
+    Send& send = sends_[index];
+    hand_over.Require(context_.regions.Relocate(send.region, send.data));
+    if (!hand_over.archive.ok()) return;
+    send.key = context_.regions.Find(send.region)->key;
+    send.done = false;
+  }
+  retry_ = !deferred_.empty();
 }
 
 }  // namespace rdmad::engine

@@ -45,6 +45,9 @@ class SendQueue {
   // Leaves the peer table, and returns the address handles that the device may still read.
   std::vector<std::shared_ptr<const void>> Abandon();
 
+  // What a device or another engine has been given counts as sent.
+  void Carry(const transport::HandOver& hand_over);
+
  private:
   struct alignas(64) Send {
     uint64_t user_data;

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -51,6 +52,7 @@ struct RegionSpec {
   uint32_t key = 0;
   std::shared_ptr<void> owner;  // Keeps the memory mapped and registered.
   std::vector<RcKey> rc_keys;   // By port.
+  uintptr_t former_base = 0;    // Where the predecessor had it mapped.
 };
 
 struct CompletionQueueSpec {
@@ -60,6 +62,7 @@ struct CompletionQueueSpec {
   rings::CompletionShape shape;
   int wake_socket = -1;  // Open until the queue is removed.
   std::shared_ptr<device::CompletionQueue> device;
+  bool inherited = false;  // The predecessor still serves it; see Loop::Carry.
 };
 
 struct QueuePairSpec {
@@ -76,6 +79,7 @@ struct QueuePairSpec {
   transport::Owner owner = transport::kAdmins;
   transport::GroupTags group;                          // That of its vector.
   std::shared_ptr<std::atomic<int64_t>> spare_grants;  // Of its owner's quota; null for no limit.
+  bool inherited = false;                              // As in CompletionQueueSpec.
 };
 
 // One for each of a link's paths.
@@ -138,6 +142,9 @@ struct PeerRoute {
   size_t local_engine = 0;                                      // kLocal.
   os::Clock::time_point retry_at;  // kUnreachable: until then, sends fail at once.
 };
+
+// Our number for each of a predecessor's ports that we can use, by its own.
+using PortMap = std::map<uint16_t, uint16_t>;
 
 // Messages or datagrams that succeeded.
 struct Traffic {

@@ -30,4 +30,13 @@ void Agent::OnSignal(const Event& event, transport::Time now) {
   initiator_.OnAnswer(event);
 }
 
+void Agent::Carry(const transport::HandOver& hand_over) {
+  target_.Carry(hand_over);
+  initiator_.Carry(hand_over);
+  lanes_.Carry(hand_over, [this](uint64_t peer, uint64_t part, Signal signal, bool sent) {
+    return (signal == Signal::kWriteData) == sent ? initiator_.ScatterOf(peer, part)
+                                                  : target_.ScatterOf(peer, part);
+  });
+}
+
 }  // namespace rdmad::one_sided

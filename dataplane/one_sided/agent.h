@@ -27,6 +27,9 @@ class Agent {
     initiator_.ForEachRegion(visit);
   }
 
+  // As Transport::Carry, once Serve has nothing left to do.
+  void Carry(const transport::HandOver& hand_over);
+
  private:
   void OnSignal(const Event& event, transport::Time now);
 

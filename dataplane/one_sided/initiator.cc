@@ -228,4 +228,32 @@ void Initiator::OnTick() {
   }
 }
 
+void Initiator::Carry(const transport::HandOver& hand_over) {
+  Archive& archive = hand_over.archive;
+  archive(last_part_, lines_);
+  for (auto& [target, line] : lines_) {
+    for (Transfer& transfer : line.transfers) {
+      if (!archive.loading()) break;
+      hand_over.Require(owner_.Relocate(transfer.spec.local));
+      hand_over.Require(owner_.Relocate(transfer.spec.ranges));
+    }
+    line.parts.resize(archive.Count(line.parts.size()));
+    for (Part& part : line.parts) {
+      const auto is_its = [&](const Transfer& each) { return &each == part.transfer; };
+      const auto first = line.transfers.begin();
+      const auto place =
+          archive.Value(std::distance(first, std::ranges::find_if(line.transfers, is_its)));
+      if (!archive.ok()) return;
+      part.transfer = &*std::next(first, place);
+      archive(part.number, part.moving, part.remote);
+      part.local.Carry(archive, part.transfer->spec.local.bytes.data());
+    }
+  }
+}
+
+const transport::Scatter* Initiator::ScatterOf(uint64_t peer, uint64_t part) {
+  const auto [line, found] = Find({.peer = peer, .part = part});
+  return line != nullptr ? &found->local : nullptr;
+}
+
 }  // namespace rdmad::one_sided

@@ -36,6 +36,10 @@ class Initiator {
   void OnDataEnd(const Event& event);
   void OnTick();
 
+  void Carry(const transport::HandOver& hand_over);
+  // Null if there is no such part.
+  const transport::Scatter* ScatterOf(uint64_t peer, uint64_t part);
+
  private:
   struct Transfer {
     bool all_cut() const { return started && rest.length == 0 && spec.ranges.bytes.empty(); }
@@ -56,6 +60,8 @@ class Initiator {
   using Parts = std::list<Part>;
   // All that goes to one target.
   struct Line {
+    void Carry(Archive& archive) { archive(target, transfers, quiet_ticks); }
+
     uint64_t target = 0;
     std::list<Transfer> transfers;  // Oldest first.
     Parts parts;

@@ -207,4 +207,30 @@ void Lanes::LaneClient::OnEmpty(const transport::Buffer& buffer,
 
 void Lanes::LaneClient::OnSweep() { lanes_.Queue({.kind = Event::Kind::kTick}); }
 
+void Lanes::Carry(const transport::HandOver& hand_over, ScatterOf scatter_of) {
+  scatter_of_ = std::move(scatter_of);
+  former_inbound_ = hand_over.archive.Value(reinterpret_cast<uintptr_t>(inbound_.get()));
+  hand_over.archive(signals_under_way_, requests_under_way_, outbound_, spare_outbound_);
+  transport_.Carry(hand_over, control_);
+  transport_.Carry(hand_over, data_);
+}
+
+bool Lanes::LaneClient::Relocate(transport::Message& message) {
+  if (lane_ == Lane::kControl) {
+    message.data = lanes_.outbound_.at(message.user_data).data();
+    return true;
+  }
+  message.scatter =
+      lanes_.scatter_of_(message.peer, message.tag, SignalOf(message.immediate), true);
+  return message.scatter != nullptr;
+}
+
+bool Lanes::LaneClient::Relocate(transport::Buffer& buffer, uint64_t sender) {
+  Rebase(buffer.data, lanes_.former_inbound_, lanes_.inbound_.get());
+  if (buffer.scatter == nullptr) return true;
+  const Event claim = EndOfClaim(OnLane(sender, lane_), buffer.user_data, transport::Result::kOk);
+  buffer.scatter = lanes_.scatter_of_(claim.peer, claim.part, claim.signal, false);
+  return buffer.scatter != nullptr;
+}
+
 }  // namespace rdmad::one_sided

@@ -62,6 +62,12 @@ class Lanes {
   void Redirect(const transport::Remote& to, transport::Time now);
   void Fail(uint64_t peer, transport::Result result);
 
+  // Gives the memory of a part whose data has that signal, and that we send or else receive.
+  using ScatterOf =
+      std::function<const transport::Scatter*(uint64_t peer, uint64_t part, Signal, bool sent)>;
+  // While it has no events.
+  void Carry(const transport::HandOver& hand_over, ScatterOf scatter_of);
+
  private:
   class LaneClient final : public transport::Client {
    public:
@@ -72,6 +78,8 @@ class Lanes {
                      std::span<const transport::Delivery> deliveries) override;
     void OnEmpty(const transport::Buffer& buffer, const transport::Arrival& arrival) override;
     void OnSweep() override;
+    bool Relocate(transport::Message& message) override;
+    bool Relocate(transport::Buffer& buffer, uint64_t sender) override;
     std::span<const transport::Host> HostsOf(uint64_t incarnation) override {
       return lanes_.owner_.HostsOf(OnLane(incarnation, lane_));
     }
@@ -101,6 +109,9 @@ class Lanes {
   absl::flat_hash_map<uint64_t, uint32_t> signals_under_way_;  // By peer.
   std::vector<std::vector<std::byte>> outbound_;               // A signal's user data is its index.
   std::vector<uint32_t> spare_outbound_;
+  // These two count only during Carry.
+  ScatterOf scatter_of_;
+  uintptr_t former_inbound_ = 0;
   absl::flat_hash_set<uint64_t> requests_under_way_;  // By part.
 };
 

@@ -44,6 +44,8 @@ class Owner {
   // After these two, nothing touches that memory any more.
   virtual void OnTransferEnd(uint64_t user_data, uint64_t target, const Outcome& outcome) = 0;
   virtual void OnRevoked(uint64_t user_data) = 0;
+  // As in transport::Client::Relocate.
+  virtual bool Relocate(Memory& /*memory*/) { return false; }
   // For counters: a part has moved whole, as the initiator or as the target.
   virtual void OnMoved(bool sent, uint32_t bytes) = 0;
 };

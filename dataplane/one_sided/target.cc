@@ -180,4 +180,20 @@ void Target::OnTick(transport::Time now) {
   });
 }
 
+void Target::Carry(const transport::HandOver& hand_over) {
+  Archive& archive = hand_over.archive;
+  archive(last_generation_, grants_, grants_by_region_);
+  if (archive.loading()) {
+    for (auto& [generation, grant] : grants_) hand_over.Require(owner_.Relocate(grant.memory));
+  }
+  archive(parts_);
+  for (auto& [key, part] : parts_)
+    part.scatter.Carry(archive, grants_[part.generation].memory.bytes.data());
+}
+
+const transport::Scatter* Target::ScatterOf(uint64_t peer, uint64_t part) const {
+  const auto found = parts_.find({peer, part});
+  return found != parts_.end() ? &found->second.scatter : nullptr;
+}
+
 }  // namespace rdmad::one_sided

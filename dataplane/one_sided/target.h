@@ -37,6 +37,10 @@ class Target {
   void OnDataEnd(const Event& event);
   void OnTick(transport::Time now);
 
+  void Carry(const transport::HandOver& hand_over);
+  // Null if there is no such part.
+  const transport::Scatter* ScatterOf(uint64_t peer, uint64_t part) const;
+
  private:
   struct Grant : GrantSpec {
     uint64_t secret = 0;
@@ -45,6 +49,8 @@ class Target {
   };
   enum class State : uint8_t { kPulling, kReceiving, kSending };
   struct Part {
+    void Carry(Archive& archive) { archive(generation, state, ticks); }
+
     uint64_t generation = 0;
     State state = State::kPulling;
     uint32_t ticks = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cassert>
 #include <cstdint>
 #include <functional>
@@ -8,6 +9,8 @@
 #include <span>
 #include <utility>
 #include <vector>
+
+#include "common/base/archive.h"
 
 namespace rdmad::transport {
 
@@ -64,6 +67,26 @@ class GrowableQueue {
     capacity_ = 0;
   }
 
+  // Its items are plain, and keep their indexes. Loading replaces them.
+  void Carry(Archive& archive) {
+    const uint32_t count = archive.Count(size());
+    archive(head_);
+    if (archive.loading()) {
+      tail_ = head_ + count;
+      capacity_ = count != 0 ? std::bit_ceil(std::max(count, 2U)) : 0;
+      items_ = count != 0 ? std::make_unique<Item[]>(capacity_) : nullptr;
+    }
+    if (count == 0) return;
+    // The parts before and after the wrap lie differently in each process.
+    const uint32_t before_wrap = std::min(count, capacity_ - (head_ & (capacity_ - 1)));
+    archive.Plain(std::span(&front(), before_wrap));
+    archive.Plain(std::span(items_.get(), count - before_wrap));
+  }
+  template <typename Visit>
+  void ForEach(Visit&& visit) {
+    for (uint32_t at = head_; at != tail_; ++at) visit((*this)[at]);
+  }
+
  private:
   void Grow() {
     const uint32_t capacity = std::max(2 * capacity_, 2U);
@@ -106,6 +129,19 @@ class Slab {
         std::forward<Arguments>(arguments)...);
     return *objects_[slot];
   }
+  // For a predecessor's objects, before any other is added. EndRestoring follows the last.
+  template <typename... Arguments>
+  Object& Restore(Ticket ticket, Arguments&&... arguments) {
+    if (SlotOf(ticket) >= objects_.size()) objects_.resize(SlotOf(ticket) + 1);
+    return *(objects_[SlotOf(ticket)] =
+                 std::make_unique<Object>(ticket, std::forward<Arguments>(arguments)...));
+  }
+  void EndRestoring() {
+    for (uint32_t slot = objects_.size(); slot-- > 0;) {
+      if (objects_[slot] == nullptr) free_.push_back(slot);
+    }
+  }
+
   void Remove(Ticket ticket) {
     objects_[SlotOf(ticket)] = nullptr;
     free_.push_back(SlotOf(ticket));

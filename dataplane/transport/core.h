@@ -122,7 +122,7 @@ struct Core {
   Network& network;
   RcTransfers* const rc;  // May be null.
   Secrets& secrets;
-  const uint64_t origin;  // This and the next are for wire::Open.
+  uint64_t origin;  // This and the next are for wire::Open.
   uint64_t opens_sent = 0;
   ReplayFilter opens_received;
   Statistics statistics;
@@ -155,6 +155,10 @@ struct Core {
   // Until then, others may not know of the move, and our new address may be their name for another.
   Time settles_at = Time::min();
 };
+
+// As in Transport.
+void CarryEndpoint(Core& core, const HandOver& hand_over, Endpoint& endpoint);
+void CarryRest(Core& core, const HandOver& hand_over);
 
 // Hands each frame of a packet to its link or stream.
 void Dispatch(Core& core, const Host& from, std::span<const std::byte> packet);

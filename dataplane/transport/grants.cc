@@ -13,11 +13,20 @@ constexpr uint8_t kMaxRcFailures = 2;
 
 }  // namespace
 
-void Grants::Add(uint32_t sequence, const wire::Record& offer, const Buffer& buffer) {
+void Grants::Add(uint32_t sequence, const wire::Record& offer, const Buffer& buffer,
+                 uint32_t placed) {
   const auto later = std::ranges::find_if(
       flows_, [&](const Flow& flow) { return Before(sequence, flow.sequence); });
-  flows_.insert(later, {sequence, offer.length, offer.written, offer.reach, buffer});
+  flows_.insert(later, {sequence, offer.length, offer.written, offer.reach, buffer, placed});
   RequestSlot();
+}
+
+uint32_t Grants::BytesBeforeGap(uint32_t sequence) {
+  uint32_t bytes = FlowOf(sequence).granted;
+  for (const Window& window : windows_) {
+    if (window.grant.sequence == sequence) bytes = std::min(bytes, window.grant.offset);
+  }
+  return bytes;
 }
 
 void Grants::OnWritten(uint32_t sequence, uint32_t bytes) {

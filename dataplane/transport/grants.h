@@ -16,7 +16,9 @@ class Grants {
   Grants(Core& core, Ticket stream, Link* const& link, const uint32_t& mtu)
       : core_(core), stream_(stream), link_(link), mtu_(mtu) {}
 
-  void Add(uint32_t sequence, const wire::Record& offer, const Buffer& buffer);
+  // The first `placed` bytes are in the buffer already.
+  void Add(uint32_t sequence, const wire::Record& offer, const Buffer& buffer, uint32_t placed = 0);
+  uint32_t BytesBeforeGap(uint32_t sequence);
   // Only what the sender's application has written is granted. Otherwise one that stalls would hold
   // flow slots and queue pairs that others need.
   void OnWritten(uint32_t sequence, uint32_t bytes);

@@ -48,6 +48,11 @@ class FlowPool {
   Slot& operator[](uint32_t grant) { return slots_[grant >> wire::kGenerationBits]; }
   size_t used() const { return slots_.size() - free_.size(); }
 
+  // Only the generations, so that a chunk under a predecessor's grant is stale.
+  void Carry(Archive& archive) {
+    for (Slot& slot : slots_) archive(slot.generation);
+  }
+
  private:
   std::vector<Slot> slots_;
   GrowableQueue<uint32_t> free_;

@@ -7,27 +7,31 @@
 
 namespace rdmad::transport {
 
-Receiver::Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link,
-                   const wire::Open& open, std::string_view name)
+Receiver::Receiver(Ticket ticket, Core& core, Endpoint* endpoint, Link& link, const Remote& remote,
+                   uint64_t destination)
     : ticket_(ticket),
-      sender_(open.sender),
       core_(core),
-      endpoint_(&endpoint),
+      endpoint_(endpoint),
       link_(&link),
-      remote_{link.host(), open.source},
-      name_(name),
-      group_(open.group),
-      open_serial_(open.serial),
-      owner_(endpoint.options.owner),
-      destination_(open.destination),
-      mtu_(std::min(open.mtu, link.own_mtu())),
-      received_(open.first),
-      confirmed_(open.first),
-      serial_(core.FirstNumber()),
+      remote_(remote),
+      owner_(endpoint != nullptr ? endpoint->options.owner : kAdmins),
+      destination_(destination),
       heard_at_(core.now) {
   link_->AddStream();
-  link_->SetMtu(mtu_);
   core_.stream_shares.Add(owner_);
+}
+
+Receiver::Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link,
+                   const wire::Open& open, std::string_view name)
+    : Receiver(ticket, core, &endpoint, link, {link.host(), open.source}, open.destination) {
+  sender_ = open.sender;
+  name_ = name;
+  group_ = open.group;
+  open_serial_ = open.serial;
+  mtu_ = std::min(open.mtu, link.own_mtu());
+  received_ = confirmed_ = open.first;
+  serial_ = core.FirstNumber();
+  link_->SetMtu(mtu_);
   CheckGroup();
 }
 
@@ -226,7 +230,7 @@ void Receiver::DeliverRun(wire::Reader& records) {
     }
     records = reader;
     core_.statistics.bytes_copied += bytes;
-    if (count != 0) HandOver(std::span(run).first(count));
+    if (count != 0) PassToClient(std::span(run).first(count));
   }
 }
 
@@ -377,14 +381,14 @@ void Receiver::DeliverOldest() {
   const wire::Record& record = message.record;
   const Delivery delivery{&message.buffer, record.length, record.immediate, record.has_immediate,
                           record.tag_kind, record.tag,    message.room};
-  HandOver({&delivery, 1});
+  PassToClient({&delivery, 1});
 }
 
 void Receiver::DeliverWholeFlows() {
   while (grants_ != nullptr && grants_->TakeIfWhole(received_)) DeliverOldest();
 }
 
-void Receiver::HandOver(std::span<const Delivery> deliveries) {
+void Receiver::PassToClient(std::span<const Delivery> deliveries) {
   if (endpoint_->options.confirms) {
     for (uint32_t i = 0; i < deliveries.size(); ++i) {
       endpoint_->unconfirmed.Push({ticket_, received_ + i});
@@ -504,6 +508,29 @@ void Receiver::Destroy(Result result) {
   core_.stream_shares.Remove(owner_);
   core_.receivers_by_pair.erase({destination_, remote_.incarnation});
   core_.receivers.Remove(ticket_);
+}
+
+void Receiver::Carry(const HandOver& hand_over) {
+  Archive& archive = hand_over.archive;
+  archive(sender_, name_, group_, open_serial_, pinned_until_, mtu_, received_, confirmed_,
+          unconfirmed_, serial_, round_, outgrew_buffers_, pending_, heard_at_);
+  for (Pending& message : pending_) {
+    if (message.state != State::kHolding) continue;
+    const uint32_t sequence = SequenceOf(message);
+    const bool has_flow = message.offered() && !archive.loading();
+    const uint32_t placed = archive.Value(has_flow ? grants_->BytesBeforeGap(sequence) : 0);
+    if (!archive.loading()) continue;
+    hand_over.Require(endpoint_->client->Relocate(message.buffer, remote_.incarnation));
+    endpoint_->client->RelocateRoom(message.room);
+    message.placed = 0;
+    if (!message.offered()) continue;
+    if (grants_ == nullptr) grants_ = std::make_unique<Grants>(core_, ticket_, link_, mtu_);
+    grants_->Add(sequence, message.record, message.buffer, placed);
+  }
+  if (!archive.loading()) return;
+  mtu_ = std::min(mtu_, link_->own_mtu());
+  link_->SetMtu(mtu_);
+  StartRound();
 }
 
 }  // namespace rdmad::transport

@@ -20,6 +20,9 @@ class Receiver {
  public:
   Receiver(Ticket ticket, Core& core, Endpoint& endpoint, Link& link, const wire::Open& open,
            std::string_view name);
+  // For Carry to fill in.
+  Receiver(Ticket ticket, Core& core, Endpoint* endpoint, Link& link, const Remote& remote,
+           uint64_t destination);
 
   Ticket ticket() const { return ticket_; }
   Ticket sender() const { return sender_; }
@@ -27,6 +30,8 @@ class Receiver {
   // Its host is where the stream was opened from, also if the sender has moved since.
   const Remote& remote() const { return remote_; }
   Link& link() { return *link_; }
+  const Endpoint* endpoint() const { return endpoint_; }
+  uint64_t destination() const { return destination_; }
   // Of each buffer that it holds.
   void ForEachRegion(const std::function<void(uint64_t)>& visit) const;
 
@@ -65,6 +70,9 @@ class Receiver {
   void Destroy(Result result);
   // As Destroy, but the sender hears of it without asking.
   void Reject();
+
+  // A large message goes on from its first gap. A new round brings the rest again.
+  void Carry(const HandOver& hand_over);
 
  private:
   // A message whose first record has come, and that is not whole yet or waits for an earlier one.
@@ -113,7 +121,7 @@ class Receiver {
   void DeliverOldest();
   void DeliverWholeFlows();
   void OnWindowEnd();
-  void HandOver(std::span<const Delivery> deliveries);
+  void PassToClient(std::span<const Delivery> deliveries);
   void Advance(uint32_t count);
   // Lets go of all that it holds. With a result, buffers go back to the endpoint.
   void Release(std::optional<Result> result);
@@ -127,23 +135,23 @@ class Receiver {
   Arrival Describe(const wire::Record& record) const;
 
   Ticket ticket_;
-  Ticket sender_;
+  Ticket sender_ = 0;
   Core& core_;
   Endpoint* endpoint_;  // Null once it has closed.
   Link* link_;
   Remote remote_;
-  std::string name_;      // The sender's name.
-  GroupTags group_;       // The sender's group.
-  uint64_t open_serial_;  // Only an Open with a later one may replace the stream.
-  Owner owner_;           // The endpoint's.
+  std::string name_;          // The sender's name.
+  GroupTags group_;           // The sender's group.
+  uint64_t open_serial_ = 0;  // Only an Open with a later one may replace the stream.
+  Owner owner_;               // The endpoint's.
   Time pinned_until_ = Time::min();
   uint64_t destination_;  // The incarnation of the endpoint.
-  uint32_t mtu_;
+  uint32_t mtu_ = 0;
 
-  uint32_t received_;         // Every message before this sequence number is whole.
-  uint32_t confirmed_;        // Every message before this one has been handed to the application.
+  uint32_t received_ = 0;     // Every message before this sequence number is whole.
+  uint32_t confirmed_ = 0;    // Every message before this one has been handed to the application.
   uint32_t unconfirmed_ = 0;  // How many are whole and wait for that.
-  uint32_t serial_;           // Numbers each Status, so that the sender can ignore an older one.
+  uint32_t serial_ = 0;       // Numbers each Status, so that the sender can ignore an older one.
   uint32_t round_ = 0;        // Raised to have the sender start again from `received_`.
   bool reporting_ = false;    // A Status waits for a packet.
   bool outgrew_buffers_ = false;  // An eager message has been too large for the buffer that it met.

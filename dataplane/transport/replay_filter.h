@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <map>
 
+#include "common/base/archive.h"
+
 namespace rdmad::transport {
 
 // Remembers which Opens have come from each other transport, for longer than their streams last.
@@ -28,6 +30,8 @@ class ReplayFilter {
     window.seen[behind] = true;
     return true;
   }
+
+  void Carry(Archive& archive) { archive(windows_, uses_); }
 
  private:
   static constexpr size_t kSpan = 1024;

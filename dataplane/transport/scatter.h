@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "common/base/archive.h"
+
 namespace rdmad::transport {
 
 // Where the bytes of a message lie, if they are not in one piece. Both ends must cut theirs into
@@ -33,6 +35,13 @@ class Scatter {
       visit(extents_[i].data + (start - begin), end - start);
       start = end;
     }
+  }
+
+  // All its extents lie in the memory at `base`.
+  void Carry(Archive& archive, std::byte* base) {
+    const auto former_base = archive.Value(reinterpret_cast<uintptr_t>(base));
+    archive(extents_);
+    for (Extent& extent : extents_) Rebase(extent.data, former_base, base);
   }
 
  private:

@@ -587,4 +587,17 @@ void Sender::ForEachRegion(const std::function<void(uint64_t)>& visit) const {
   for (uint32_t at = queue_.head(); at != queue_.tail(); ++at) visit(queue_[at].message.region);
 }
 
+void Sender::Carry(const HandOver& hand_over) {
+  hand_over.archive(receiver_, pinned_until_, mtu_, eager_bytes_, queue_, received_, confirmed_,
+                    sent_end_, limit_, written_, serial_, round_, flows_sent_end_, credit_, unread_,
+                    writing_, blocked_, detoured_);
+  if (!hand_over.archive.loading()) return;
+  queue_.ForEach(
+      [&](Outgoing& each) { hand_over.Require(endpoint_.client->Relocate(each.message)); });
+  if (receiver_ != 0) link_->SetMtu(mtu_);
+  core_.started_senders.push_back(ticket_);
+  Rewind();
+  Wake();
+}
+
 }  // namespace rdmad::transport

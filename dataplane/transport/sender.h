@@ -68,6 +68,9 @@ class Sender {
 
   void ForEachRegion(const std::function<void(uint64_t)>& visit) const;
 
+  // Once loaded, it sends again all that has not been received.
+  void Carry(const HandOver& hand_over);
+
  private:
   struct Outgoing {
     Message message;

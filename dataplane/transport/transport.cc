@@ -346,6 +346,12 @@ Time Transport::deadline() const {
   return std::min(core.next_timer, core.next_sweep);
 }
 
+void Transport::Carry(const HandOver& hand_over, Endpoint& endpoint) {
+  CarryEndpoint(*core_, hand_over, endpoint);
+}
+
+void Transport::CarryRest(const HandOver& hand_over) { transport::CarryRest(*core_, hand_over); }
+
 uint64_t Transport::Random() { return core_->Random(); }
 
 void Transport::CountUnread(uint32_t count) { core_->statistics.messages_unread += count; }

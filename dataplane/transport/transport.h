@@ -84,6 +84,11 @@ class Transport {
   // When Poll is next needed; in the past if there is something to send.
   Time deadline() const;
 
+  // For a hand-over, while no device holds a transfer. Saving changes nothing. Loading needs a
+  // transport with no stream, calls only Client::Relocate, and ends with CarryRest.
+  void Carry(const HandOver& hand_over, Endpoint& endpoint);
+  void CarryRest(const HandOver& hand_over);
+
   // As Secrets::Random.
   uint64_t Random();
   // For messages that went another way.

@@ -5,10 +5,12 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <tuple>
 
+#include "common/base/archive.h"
 #include "dataplane/transport/scatter.h"
 
 namespace rdmad::transport {
@@ -157,6 +159,28 @@ class Client {
   virtual void ReturnRoom(std::byte* /*room*/, uint32_t /*bytes*/) {}
   // How many more pages TakeRoom can probably give.
   virtual uint32_t FreePages() { return 0; }
+
+  // For Transport::Carry: each has the predecessor's pointers, and gets ours. False if its memory
+  // is not here. `sender` is 0 for a buffer that no message has met.
+  virtual bool Relocate(Message& /*message*/) { return false; }
+  virtual bool Relocate(Buffer& /*buffer*/, uint64_t /*sender*/) { return false; }
+  virtual void RelocateRoom(std::byte*& /*room*/) {}
+};
+
+// One hand-over of a transport, as either end sees it.
+struct HandOver {
+  void Carry(Host& host) const {
+    archive(host);
+    if (archive.loading()) host = rehome(host);
+  }
+  void Require(bool relocated) const {
+    if (!relocated) archive.Fail("a request names memory that was being deleted; try again");
+  }
+
+  Archive& archive;
+  Time now;
+  // Gives our name for a host that the predecessor knew.
+  std::function<Host(const Host&)> rehome;
 };
 
 // Names a user of the host. Each has a share of the tables and of every link.

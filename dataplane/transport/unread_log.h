@@ -30,6 +30,12 @@ class UnreadLog {
       visit(runs_.front().sender, runs_.front().count);
   }
 
+  void Carry(const HandOver& hand_over) {
+    hand_over.archive(runs_, first_, since_trim_);
+    if (hand_over.archive.loading())
+      runs_.ForEach([&](Run& run) { run.sender.host = hand_over.rehome(run.sender.host); });
+  }
+
  private:
   // What a client that never reports its reading can make us remember.
   static constexpr uint32_t kMaxRuns = 1 << 15;

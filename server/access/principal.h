@@ -25,6 +25,12 @@ struct Principal {
   absl::Time valid_until() const {
     return renewed_until ? std::max(expires, absl::FromUnixSeconds(*renewed_until)) : expires;
   }
+  void Carry(auto& archive) {
+    archive(role, uid, certificate);
+    const absl::Time until = archive.Value(valid_until());
+    if (archive.loading()) expires = until;
+  }
+
   bool admin() const { return role == tls::Role::kAdmin; }
   bool node() const { return role == tls::Role::kNode; }
 };

@@ -84,7 +84,7 @@ absl::StatusOr<Quotas> ParseQuotas(std::span<const std::string> texts) {
 absl::Status Account::Take(Quota quota, uint64_t amount) {
   const auto index = static_cast<size_t>(quota);
   const std::lock_guard lock(mutex_);
-  if (amount <= limits_[index] - used_[index]) {
+  if (amount <= limits_[index] - std::min(used_[index], limits_[index]) || quotas_waived) {
     if (pool_ != nullptr) RDMAD_RETURN_IF_ERROR(pool_->Take(quota, amount));
     used_[index] += amount;
     return absl::OkStatus();

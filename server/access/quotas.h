@@ -38,6 +38,9 @@ Quotas DefaultQuotas();
 // The defaults, changed by texts such as "pinned_bytes=8GiB".
 absl::StatusOr<Quotas> ParseQuotas(std::span<const std::string> texts);
 
+// While a successor takes over what clients hold. A lower quota then refuses only what comes later.
+inline std::atomic<bool> quotas_waived = false;
+
 // Safe from any thread.
 class Account : public std::enable_shared_from_this<Account> {
  public:

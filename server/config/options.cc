@@ -1,5 +1,6 @@
 #include "server/config/options.h"
 
+#include <grp.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -180,6 +181,46 @@ absl::Status ReadDeviceSettings(const Settings& settings, device::Options& optio
   return absl::OkStatus();
 }
 
+absl::StatusOr<gid_t> ParseGroup(const std::string& text) {
+  if (gid_t number = 0; absl::SimpleAtoi(text, &number)) return number;
+  group entry{};
+  group* found = nullptr;
+  std::vector<char> strings(1 << 20);
+  getgrnam_r(text.c_str(), &entry, strings.data(), strings.size(), &found);
+  if (found != nullptr) return found->gr_gid;
+  return absl::InvalidArgumentError("--client-group " + Quote(text) +
+                                    " is unknown; give a group's name or number");
+}
+
+absl::StatusOr<mode_t> ParseMode(const std::string& text) {
+  const std::optional<uint64_t> mode =
+      ParseDigits(text.starts_with("0o") ? text.substr(2) : text, 8);
+  if (mode && *mode <= 0777) return *mode;
+  return absl::InvalidArgumentError("--client-mode " + Quote(text) +
+                                    " is no mode; give it in octal, as in 0660 or 0666");
+}
+
+absl::Status ReadClientDirectory(const Settings& settings, Options& options) {
+  options.client_directory = settings.Text("client_dir");
+  RDMAD_RETURN_IF_ERROR(
+      settings.Blame("client_dir", CheckRunDirectory(options.client_directory, "--client-dir")));
+  for (const std::string key : {"client_group", "client_mode"}) {
+    if (!settings.Has(key) || !options.client_directory.empty()) continue;
+    return settings.Blame(
+        key, absl::InvalidArgumentError("`" + key +
+                                        "` is for the sockets in --client-dir; give that too"));
+  }
+  if (settings.Has("client_group")) {
+    RDMAD_ASSIGN_OR_RETURN(
+        options.client_group,
+        settings.Blame("client_group", ParseGroup(settings.Text("client_group"))));
+  }
+  RDMAD_ASSIGN_OR_RETURN(
+      options.client_mode,
+      settings.Blame("client_mode", ParseMode(settings.Text("client_mode", "0660"))));
+  return absl::OkStatus();
+}
+
 absl::Status ReadEngineSettings(const Settings& settings, Options& options) {
   options.run_directory = settings.Text("run_dir", os::DaemonRunDirectory());
   options.devices = settings.Texts("devices");
@@ -336,6 +377,9 @@ std::string KeyThatNeedsRestart(const Options& a, const Options& b) {
       {"tls_dir", a.tls_directory == b.tls_directory},
       {"node", a.node == b.node},
       {"run_dir", a.run_directory == b.run_directory},
+      {"client_dir", a.client_directory == b.client_directory},
+      {"client_group", a.client_group == b.client_group},
+      {"client_mode", a.client_mode == b.client_mode},
       {"devices", a.devices == b.devices},
       {"cpus", a.cpus == b.cpus},
       {"directory", a.directory == b.directory},
@@ -369,6 +413,7 @@ absl::Status Complete(const std::optional<std::string>& file, Settings& settings
   RDMAD_RETURN_IF_ERROR(ReadNetworkSettings(settings, options));
   RDMAD_RETURN_IF_ERROR(ReadNodeName(settings, options));
   RDMAD_RETURN_IF_ERROR(CheckFollowedGroups(options));
+  RDMAD_RETURN_IF_ERROR(ReadClientDirectory(settings, options));
   return ReadEngineSettings(settings, options);
 }
 
@@ -377,6 +422,10 @@ void AddFlags(CLI::App& app, Settings& settings) {
                    "This daemon's name. Default: its certificate's, or else " + DefaultNodeName());
   settings.AddFlag(app, "run_dir", "DIR",
                    "Where its lock file and sockets go. Default: " + os::DaemonRunDirectory());
+  settings.AddFlag(app, "client_dir", "DIR",
+                   "Also serve client.sock and attach.sock there, for containers to mount");
+  settings.AddFlag(app, "client_group", "GROUP", "The group of those two. Default: the daemon's");
+  settings.AddFlag(app, "client_mode", "MODE", "Their mode, in octal. Default: 0660");
   settings.AddRepeatable(
       app, "--device", "devices", "SPEC",
       "rxe0, mlx5_0:1, netdev=eth0, soft:127.0.0.2 or soft:eth0, and optionally\n"
@@ -396,8 +445,8 @@ void AddFlags(CLI::App& app, Settings& settings) {
                        std::to_string(resources::Limits().rc_links));
   settings.AddRepeatable(app, "--quota", "quotas", "NAME=AMOUNT",
                          "For each uid and certificate: pinned_bytes, endpoints, vector_entries,\n"
-                         "address_handles, sessions, objects, groups, members, watches or\n"
-                         "descriptors; repeatable");
+                         "address_handles, sessions, objects, grants, groups, members, watches\n"
+                         "or descriptors; repeatable");
   settings.AddFlag(app, "cpus", "LIST",
                    "One pinned engine for each, as in 2,4-5.\n"
                    "Default: one on each NUMA node that has a port");
@@ -436,6 +485,9 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
       ->type_name("FILE");
   app.add_flag("--check-config", options.check_only,
                "Check the flags, the file and the certificates, and exit");
+  app.add_flag("--take-over", options.take_over,
+               "Take over from the daemon in the run directory, if one runs there");
+  options.arguments.assign(argv, argv + argc);
   AddFlags(app, settings);
   try {
     app.parse(argc, argv);
@@ -482,10 +534,13 @@ absl::StatusOr<Options> Reread(const Options& running) {
   RDMAD_RETURN_IF_ERROR(Complete(running.file, settings, next));
   const std::string key = KeyThatNeedsRestart(running, next);
   if (key.empty()) return next;
-  return settings.Blame(key, absl::FailedPreconditionError(
-                                 "`" + key +
-                                 "` differs from what the daemon started with, and changes only at "
-                                 "a restart; put it back, or restart the daemon"));
+  const char* remedy = key == "node" || key == "run_dir"
+                           ? "a restart; put it back, or restart the daemon"
+                           : "a restart or an upgrade; put it back, or run `rdmactl upgrade`";
+  return settings.Blame(
+      key,
+      absl::FailedPreconditionError(absl::StrCat(
+          "`", key, "` differs from what the daemon started with, and changes only at ", remedy)));
 }
 
 }  // namespace rdmad::server

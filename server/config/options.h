@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <chrono>
 #include <map>
 #include <memory>
@@ -19,11 +21,16 @@ namespace rdmad::server {
 
 struct Options {
   bool check_only = false;
-  std::string file;  // A default one may not exist yet.
+  bool take_over = false;
+  std::vector<std::string> arguments;  // As they were given.
+  std::string file;                    // A default one may not exist yet.
   bool file_is_required = false;
   std::map<std::string, config::Setting> flags;  // By key.
   std::string node;
   std::string run_directory;
+  std::string client_directory;  // Empty for none. The next two are for its sockets.
+  std::optional<gid_t> client_group;
+  mode_t client_mode = 0660;
   std::vector<std::string> devices;  // Empty: every RDMA port, or else the soft device on loopback.
   std::vector<int> cpus;             // Empty: one on each NUMA node that has a port.
   std::string directory;             // Empty: this daemon holds it.

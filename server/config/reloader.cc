@@ -41,11 +41,19 @@ Reloader::~Reloader() {
   if (hangups_.request_stop()) pthread_kill(hangups_.native_handle(), SIGHUP);
 }
 
-absl::Status Reloader::Start() {
+absl::Status Reloader::Start(std::optional<declared::State> inherited) {
   RDMAD_ASSIGN_OR_RETURN(metrics_, StartMetrics(options_.metrics));
   metrics_address_ = options_.metrics;
-  RDMAD_ASSIGN_OR_RETURN(declared::Outcome outcome, objects_.Apply(options_.objects));
-  LogOutcome(std::move(outcome));
+  if (inherited) objects_.Hold().second = std::move(*inherited);
+  if (absl::StatusOr<declared::Outcome> outcome = objects_.Apply(options_.objects); outcome.ok()) {
+    LogOutcome(*std::move(outcome));
+  } else if (inherited) {
+    spdlog::error("the declared objects stay as they were: {}",
+                  std::string(outcome.status().message()));
+    NoteProblem(outcome.status());
+  } else {
+    return outcome.status();
+  }
   probes_.SetPeers(options_.probe_peers);
   hangups_ = std::jthread([this](const std::stop_token& stop) {
     sigset_t hangup;

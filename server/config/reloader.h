@@ -35,7 +35,10 @@ class Reloader {
   ~Reloader();
 
   // Applies the options, and from then on reloads at each SIGHUP, which every thread must block.
-  absl::Status Start();
+  // A successor cannot turn back, so it keeps its predecessor's objects if it cannot apply its own.
+  absl::Status Start(std::optional<declared::State> inherited);
+  // For a hand-over: no reload runs until the hold is dropped.
+  auto Hold() { return std::pair{std::unique_lock(mutex_), objects_.Hold()}; }
 
   // Logs what it does. A failure changes nothing.
   absl::StatusOr<rpc::ReloadReport> Reload();

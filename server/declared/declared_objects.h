@@ -28,6 +28,11 @@ class DeclaredObjects {
   // All the operator's objects as TOML, with the declared ones that are still waiting.
   absl::StatusOr<std::string> Export();
 
+  // Nothing changes while the lock is held, and the state may be used.
+  std::pair<std::unique_lock<std::mutex>, State&> Hold() {
+    return {std::unique_lock(mutex_), state_};
+  }
+
  private:
   void KeepTrying(const std::stop_token& stop);
   void Retry(const config::ObjectId& id);

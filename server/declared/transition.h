@@ -11,6 +11,8 @@ namespace rdmad::declared {
 
 // What has become of a file's declarations.
 struct State {
+  void Carry(Archive& archive) { archive(declared, handles); }
+
   config::Declarations declared;
   Handles handles;
   std::map<config::ObjectId, std::string> waiting;  // Those with no handle yet, and why.

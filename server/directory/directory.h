@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/address/pairing.h"
+#include "common/base/archive.h"
 #include "common/config/group_rule.h"
 #include "server/directory/relay.h"
 
@@ -39,6 +40,7 @@ struct Member {
   std::string problem;  // Why its address is withheld from this host. Never stored.
   std::string owner;    // Who joined it, as in "uid:1000" or "cert:front-1"; empty for an admin.
 
+  void Carry(Archive& archive) { archive(name, address, blob, node, ports, host, owner); }
   friend bool operator==(const Member&, const Member&) = default;
 };
 
@@ -136,6 +138,11 @@ class Directory {
       std::string proposal, std::function<void(const std::string&)> adopt) = 0;
 
   virtual Relay& relay() = 0;
+
+  // Hands the lease and the members to a successor, which must have joined nothing. That leaves
+  // them alone until TakeOver, which gives this node's own member, if it had been claimed.
+  virtual void Carry(Archive& /*archive*/) {}
+  virtual std::optional<Member> TakeOver() { return std::nullopt; }
 
   // OK, or why the directory cannot be used now.
   virtual absl::Status health() const = 0;

@@ -101,6 +101,15 @@ class LeasedDirectory final : public Directory, private Relay {
   }
 
   Relay& relay() override { return *this; }
+  void Carry(Archive& archive) override { registration_.Carry(archive); }
+
+  std::optional<Member> TakeOver() override {
+    std::optional<Member> own = registration_.TakeOver();
+    if (own)
+      claim_.emplace(backend_, registration_, relay(), node_).Defend(own->address.incarnation);
+    return own;
+  }
+
   absl::Status health() const override { return registration_.health(); }
   std::string node() const override { return node_; }
 

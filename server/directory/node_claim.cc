@@ -28,11 +28,13 @@ NodeClaim::NodeClaim(Backend& backend, Registration& registration, Relay& relay,
       subscription_(relay.Listen(NodeChannel(node), std::bind_front(&NodeClaim::OnMessage, this))) {
 }
 
+void NodeClaim::Defend(uint64_t incarnation) {
+  const std::lock_guard lock(mutex_);
+  incarnation_ = incarnation;
+}
+
 absl::Status NodeClaim::Claim(const Member& member) {
-  {
-    const std::lock_guard lock(mutex_);
-    incarnation_ = member.address.incarnation;
-  }
+  Defend(member.address.incarnation);
   // The holder can change while it is asked; the next one is asked in turn.
   for (int attempt = 0; attempt < 3; ++attempt) {
     absl::Status joined = registration_.Join(kNodesGroup, {&member, 1}).front();

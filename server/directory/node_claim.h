@@ -22,6 +22,8 @@ class NodeClaim {
 
   // As Directory::ClaimNode. One thread at a time.
   absl::Status Claim(const Member& member);
+  // Answers for that holder of the name from now on.
+  void Defend(uint64_t incarnation);
 
  private:
   absl::Status Contest(const Member& member, uint64_t holder);

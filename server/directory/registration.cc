@@ -208,7 +208,39 @@ void Registration::Run(const std::stop_token& stop) {
   }
 }
 
+void Registration::Carry(Archive& archive) {
+  const std::lock_guard write_lock(write_mutex_);
+  archive(archive.loading() ? inherited_ : joined_);
+  inherited_lease_ = archive.Value(UsableLease());
+}
+
+std::optional<Member> Registration::TakeOver() {
+  const std::lock_guard write_lock(write_mutex_);
+  joined_ = std::exchange(inherited_, {});
+  for (const auto& [group, entries] : joined_) joined_count_ += entries.size();
+  {
+    // With no lease, a repair moves the members to a new one.
+    const std::lock_guard lock(mutex_);
+    usable_lease_ = lease_to_adopt_ = inherited_lease_;
+    RequestRound();
+  }
+  const auto nodes = joined_.find(kNodesGroup);
+  return nodes != joined_.end() ? std::optional(nodes->second.begin()->second.member)
+                                : std::nullopt;
+}
+
+void Registration::AdoptInheritedLease() {
+  std::unique_lock lock(mutex_);
+  const uint64_t lease = std::exchange(lease_to_adopt_, 0);
+  // A repair that was under way has moved the members to a lease of ours.
+  if (lease == 0 || (usable_lease_ != lease && usable_lease_ != 0)) return;
+  lock.unlock();
+  for (const uint64_t own : std::exchange(leases_, {lease})) backend_.Revoke(own).IgnoreError();
+  has_displaced_ = true;  // The next pass finds out.
+}
+
 absl::Status Registration::Maintain(const std::stop_token& stop) {
+  AdoptInheritedLease();
   RDMAD_RETURN_IF_ERROR(RenewLeases());
   std::unique_lock lock(mutex_);
   const bool needs_repair = usable_lease_ == 0 || leases_.empty();

@@ -35,8 +35,14 @@ class Registration {
   // Has the back end tried now, and waits until it has answered, however long that takes.
   void AwaitBackend(const std::stop_token& stop);
 
+  // As in Directory.
+  void Carry(Archive& archive);
+  std::optional<Member> TakeOver();
+
  private:
   struct Entry {
+    void Carry(Archive& archive) { archive(member, displaced, reported); }
+
     Member member;
     bool displaced = false;  // Another took the name while we were away.
     bool reported = false;   // That, to `on_displaced_`.
@@ -53,6 +59,7 @@ class Registration {
   // The keeper thread.
   void Run(const std::stop_token& stop);
   absl::Status Maintain(const std::stop_token& stop);
+  void AdoptInheritedLease();
   absl::Status RenewLeases();
   absl::Status Repair(const std::stop_token& stop);
   absl::Status Register(bool only_displaced, const std::stop_token& stop);
@@ -68,6 +75,8 @@ class Registration {
   std::map<std::string, std::map<std::string, Entry>> joined_;  // By group, then name.
   size_t joined_count_ = 0;
   DisplacedCallback on_displaced_;
+  decltype(joined_) inherited_;  // These two wait for TakeOver.
+  uint64_t inherited_lease_ = 0;
 
   mutable std::mutex mutex_;  // Taken after write_mutex_, and never held over the network.
   std::condition_variable_any changed_;
@@ -75,6 +84,7 @@ class Registration {
   std::set<std::string> logged_causes_;  // Of the present outage.
   absl::Status name_lost_;               // Set while another daemon has our place in kNodesGroup.
   uint64_t usable_lease_ = 0;
+  uint64_t lease_to_adopt_ = 0;  // For the keeper, in place of its own.
   bool round_requested_ = false;
   uint64_t rounds_started_ = 0;
   uint64_t rounds_finished_ = 0;

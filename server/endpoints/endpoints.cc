@@ -282,10 +282,8 @@ absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& re
         "the endpoint has no name to join under; open it with a group and a name");
   }
   const directory::Member member = MemberOf(endpoint);
-  const auto stop = std::bind_front(&resources::Queues::FailEndpoint, &resources_.queues(),
-                                    endpoint.completion_queue.engine, endpoint.queue_pair.handle);
   RDMAD_RETURN_IF_ERROR(
-      memberships_.Join(caller.owner, who, endpoint.group, {&member, 1}, stop).front());
+      memberships_.Join(caller.owner, who, endpoint.group, {&member, 1}, StopOf(endpoint)).front());
   if (member.address.qkey == kTransportQkey) {
     resources_.queues().NameEndpoint(endpoint);
   } else {
@@ -336,6 +334,44 @@ void Endpoints::Leave(const EndpointInfo& endpoint) {
 void Endpoints::Destroy(const EndpointInfo& endpoint) {
   resources_.objects().Destroy(Kind::kProtectionDomain, endpoint.domain.handle);
   resources_.objects().Destroy(Kind::kCompletionQueue, endpoint.completion_queue.handle);
+}
+
+Memberships::Stop Endpoints::StopOf(const EndpointInfo& endpoint) {
+  return std::bind_front(&resources::Queues::FailEndpoint, &resources_.queues(),
+                         endpoint.completion_queue.engine, endpoint.queue_pair.handle);
+}
+
+void Endpoints::Carry(Archive& archive) {
+  std::unique_lock lock(followers_mutex_);
+  const auto followers = followers_;
+  lock.unlock();
+  decltype(inherited_followers_) following;
+  for (const auto& [table, weak] : followers) {
+    if (const auto follower = weak.lock()) following[table] = {follower->who(), follower->group()};
+  }
+  archive(following);
+  std::map<uint64_t, Memberships::Stop> stops;
+  if (archive.loading()) {
+    inherited_followers_ = std::move(following);
+    for (const EndpointInfo& each :
+         resources_.objects().List<resources::Endpoint>({.admin = true}, 0, SIZE_MAX))
+      stops[each.queue_pair.address.incarnation] = StopOf(each);
+  }
+  memberships_.Carry(archive, [&](uint64_t incarnation) { return stops[incarnation]; });
+}
+
+void Endpoints::TakeOver() {
+  for (const EndpointInfo& moved : resources_.succession().TakeMoved()) Republish(moved);
+  for (const auto& [table, each] : std::exchange(inherited_followers_, {})) {
+    const auto& [who, group] = each;
+    const auto follower = std::make_shared<Follower>(
+        resources_.addresses(), directory_, rules_, table, who, group,
+        resources_.accounts().Of(who)->HoldGroup(group).value_or(nullptr));
+    resources_.addresses().SetSource(table, follower);
+    const std::lock_guard lock(followers_mutex_);
+    followers_[table] = follower;
+  }
+  ApplyRules();
 }
 
 }  // namespace rdmad::endpoints

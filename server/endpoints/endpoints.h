@@ -61,6 +61,11 @@ class Endpoints {
   // the others what they may now see.
   void ApplyRules();
 
+  // Hands over who follows and who has joined which group, after the objects. The successor touches
+  // no group until TakeOver.
+  void Carry(Archive& archive);
+  void TakeOver();
+
   // For a member that the vector lacks, or has only as `stale_incarnation`. It asks the directory,
   // and waits for the vector to catch up with it.
   absl::StatusOr<resources::EntryInfo> AwaitEntry(const resources::Caller& caller,
@@ -82,6 +87,7 @@ class Endpoints {
                                                 const EndpointRequest& request,
                                                 const access::Principal& who,
                                                 resources::EndpointInfo& parts);
+  Memberships::Stop StopOf(const resources::EndpointInfo& endpoint);
   void Republish(const resources::EndpointInfo& endpoint);
   void Destroy(const resources::EndpointInfo& endpoint);
 
@@ -93,6 +99,7 @@ class Endpoints {
   std::map<uint64_t, std::weak_ptr<Follower>> followers_;  // By table, which owns it.
   size_t followers_after_sweep_ = 0;
   std::mutex republishing_;
+  std::map<uint64_t, std::pair<access::Principal, std::string>> inherited_followers_;  // By table.
 };
 
 }  // namespace rdmad::endpoints

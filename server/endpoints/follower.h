@@ -26,6 +26,8 @@ class Follower final : public resources::GroupSource {
         group_hold_(std::move(group_hold)) {}
 
   uint64_t table() const { return table_; }
+  const access::Principal& who() const { return who_; }
+  const std::string& group() const { return group_; }
   // Ready when the table has been given the first members, or the directory has refused them.
   const std::shared_future<void>& filled() const { return filled_; }
   // OK, or why the directory refuses the group now.

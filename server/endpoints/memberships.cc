@@ -219,4 +219,37 @@ void Memberships::OnDisplaced(const std::string& group, const Member& stored) {
   }
 }
 
+void Memberships::Carry(Archive& archive, const std::function<Stop(uint64_t)>& stop_of) {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::pair<uint64_t, std::string>> places;
+  for (const auto& [owner, groups] : owners_) {
+    for (const auto& [group, names] : groups) places.emplace_back(owner, group);
+  }
+  archive(places);
+  for (const auto& [owner, group] : places)
+    CarryNames(archive, group, owners_[owner][group], stop_of);
+}
+
+void Memberships::CarryNames(Archive& archive, const std::string& group, Names& names,
+                             const std::function<Stop(uint64_t)>& stop_of) {
+  using Members = std::vector<std::pair<std::string, uint64_t>>;
+  std::map<std::shared_ptr<Batch>, Members> by_batch;
+  for (const auto& [name, joined] : names)
+    by_batch[joined.batch].emplace_back(name, joined.incarnation);
+  std::vector<std::pair<std::shared_ptr<Batch>, Members>> batches(by_batch.begin(), by_batch.end());
+  batches.resize(archive.Count(batches.size()));
+  for (auto& [batch, members] : batches) {
+    if (archive.loading()) batch = std::make_shared<Batch>();
+    archive(batch->who, batch->viewer.owner, batch->viewer.shared, members);
+    const bool is_endpoint = archive.Value(batch->stop != nullptr);
+    if (!archive.loading() || !archive.ok()) continue;
+    // Quotas are waived now.
+    batch->charge = access::Charge(accounts_.Of(batch->who));
+    batch->charge.Add(access::Quota::kMembers, members.size()).IgnoreError();
+    batch->group_hold = batch->charge.account()->HoldGroup(group).value_or(nullptr);
+    if (is_endpoint) batch->stop = stop_of(members.front().second);
+    for (auto& [name, incarnation] : members) names[std::move(name)] = {incarnation, batch};
+  }
+}
+
 }  // namespace rdmad::endpoints

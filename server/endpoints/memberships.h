@@ -52,6 +52,9 @@ class Memberships {
   // Ends the members that the rules no longer allow.
   void ApplyRules();
 
+  // `stop_of` is for the successor, and gives the Stop of the endpoint with that incarnation.
+  void Carry(Archive& archive, const std::function<Stop(uint64_t)>& stop_of);
+
  private:
   // What the members of one Join share.
   struct Batch {
@@ -80,6 +83,8 @@ class Memberships {
               std::span<const Member> stored);
   // Needs the lock. Null if there is none.
   static const Joined* Find(const Groups& groups, const std::string& group, const Member& member);
+  void CarryNames(Archive& archive, const std::string& group, Names& names,
+                  const std::function<Stop(uint64_t)>& stop_of);
   void OnDisplaced(const std::string& group, const Member& stored);
 
   directory::Directory& directory_;

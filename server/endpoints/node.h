@@ -37,11 +37,13 @@ class HostedResponder {
 class Node {
  public:
   Node(std::string name, resources::Resources& resources, Endpoints& endpoints,
-       directory::Directory& directory)
+       directory::Directory& directory, std::optional<directory::Member> inherited = {})
       : name_(std::move(name)),
         resources_(resources),
         endpoints_(endpoints),
-        directory_(directory) {}
+        directory_(directory),
+        incarnation_(inherited ? inherited->address.incarnation : NewIncarnation()),
+        published_(std::move(inherited)) {}
   ~Node();
 
   // Opens responders on the usable ports that have none, and publishes them; call it again whenever
@@ -58,7 +60,7 @@ class Node {
   resources::Resources& resources_;
   Endpoints& endpoints_;
   directory::Directory& directory_;
-  const uint64_t incarnation_ = NewIncarnation();
+  const uint64_t incarnation_;
   // By place in the list of ports. Null for one with no UD.
   std::map<size_t, std::unique_ptr<HostedResponder>> datagrams_;
   std::unique_ptr<HostedResponder> messages_;

@@ -43,15 +43,14 @@ void ForgetHandlePeers(Router& router, QueuePair& queue, std::optional<uint64_t>
   router.Publish(*queue.table);
 }
 
-absl::StatusOr<AddressHandleInfo> Addresses::CreateAddressHandle(const Caller& caller,
-                                                                 const std::string& name,
-                                                                 const Ref& domain,
-                                                                 const Address& destination,
-                                                                 const RouteOptions& options) {
+absl::StatusOr<AddressHandleInfo> Addresses::CreateAddressHandle(
+    const Caller& caller, const std::string& name, const Ref& domain, const Address& destination,
+    const RouteOptions& options, uint64_t inherited_handle) {
   Ref pinned;
   CachedHandle* cached = nullptr;
   std::promise<void> settled;
   auto handle = std::make_unique<AddressHandle>();
+  handle->info.handle = inherited_handle;
   RDMAD_RETURN_IF_ERROR(threads_.Call([&]() -> absl::Status {
     RDMAD_RETURN_IF_ERROR(table_.CheckNew(caller.owner, AddressHandle::kKind, name));
     RDMAD_ASSIGN_OR_RETURN(const Domain* parent, table_.FindOwn<Domain>(caller, domain));
@@ -103,7 +102,8 @@ absl::StatusOr<AddressHandleInfo> Addresses::CreateAddressHandle(const Caller& c
 
 absl::StatusOr<VectorInfo> Addresses::CreateVector(const Caller& caller, const std::string& name,
                                                    const Ref& domain, const std::string& group,
-                                                   const RouteOptions& options) {
+                                                   const RouteOptions& options,
+                                                   const Heritage* heritage) {
   if (!group.empty()) RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
   return threads_.Call([&]() -> absl::StatusOr<VectorInfo> {
     auto vector = std::make_unique<Vector>();
@@ -111,7 +111,9 @@ absl::StatusOr<VectorInfo> Addresses::CreateVector(const Caller& caller, const s
     const Port& port = *vector->domain->port;
     RDMAD_RETURN_IF_ERROR(ValidateRouteOptions(options, port.state.gids.link_layer));
     if (options.gid_index) RDMAD_RETURN_IF_ERROR(port.FindGid(*options.gid_index).status());
-    vector->table = router_.NewTable(vector->domain->device, port, table_.NewCharge(caller.owner));
+    vector->table = router_.NewTable(vector->domain->device, port, table_.NewCharge(caller.owner),
+                                     heritage != nullptr ? heritage->engine_name : 0);
+    if (heritage != nullptr) vector->info.handle = heritage->handle;
     vector->table->group = group;
     vector->table->options = options;
     vector->parts = {vector->domain};
@@ -294,7 +296,24 @@ std::shared_ptr<GroupSource> Addresses::FollowGroup(
   });
 }
 
+void Addresses::SetSource(uint64_t table, std::shared_ptr<GroupSource> source) {
+  threads_.control.Post(
+      [this, table, source = std::move(source)] { router_.SetSource(table, source); });
+}
+
+void Addresses::ShareInherited(Vector& vector, const Vector* sibling) {
+  const Vector& first = sibling != nullptr ? *sibling : vector;
+  SharingKey key{vector.info.group, vector.charge.account().get(), first.viewer, first.table->ports,
+                 first.table->takes_all_ports};
+  // Two tables whose ports differed may now be alike, and still have peer ids of their own.
+  if (sibling == nullptr && shared_.contains(key))
+    absl::StrAppend(&std::get<2>(key), vector.table->id);
+  Share(vector, key);
+  for (const uint64_t id : vector.insertions) ++(*vector.all_insertions)[id];
+}
+
 void Addresses::Share(Vector& vector, const SharingKey& key) {
+  vector.viewer = std::get<2>(key);
   SharedTable& shared = shared_[key];
   if (shared.table.expired()) shared.table = vector.table;
   vector.table = shared.table.lock();

@@ -28,10 +28,12 @@ class Addresses {
   absl::StatusOr<AddressHandleInfo> CreateAddressHandle(const Caller& caller,
                                                         const std::string& name, const Ref& domain,
                                                         const Address& destination,
-                                                        const RouteOptions& options);
+                                                        const RouteOptions& options,
+                                                        uint64_t inherited_handle = 0);
   absl::StatusOr<VectorInfo> CreateVector(const Caller& caller, const std::string& name,
                                           const Ref& domain, const std::string& group,
-                                          const RouteOptions& options);
+                                          const RouteOptions& options,
+                                          const Heritage* heritage = nullptr);
   // Lets messages through `vector`, which must still be empty, use the other usable ports too.
   void AddMessagePorts(uint64_t vector, size_t engine);
   // Gives such vectors the ports that have become usable since. True if there were any.
@@ -51,6 +53,8 @@ class Addresses {
   std::shared_ptr<GroupSource> FollowGroup(
       uint64_t vector, const std::optional<std::string>& viewer,
       const std::function<std::shared_ptr<GroupSource>(uint64_t table)>& make);
+  // For a table that a predecessor has left.
+  void SetSource(uint64_t table, std::shared_ptr<GroupSource> source);
   // These three are for a table's source, and do not wait.
   void Follow(uint64_t table, GroupUpdate update);
   void SetGroupTags(uint64_t table, const transport::GroupTags& tags);
@@ -60,6 +64,8 @@ class Addresses {
   void OnPeerEvent(std::function<void(const PeerEvent&)> callback);
 
   // Control thread only.
+  // For a predecessor's vector, whose table was that of `sibling`, or else has just been loaded.
+  void ShareInherited(Vector& vector, const Vector* sibling);
   void RebuildRoutes(const Port& port, RouteFilter stale);
 
  private:

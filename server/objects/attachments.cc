@@ -23,7 +23,7 @@ absl::Status CheckFree(Object& queue, const std::string& holder) {
 }
 
 absl::Status Share(std::shared_ptr<os::SharedMemory> memory, Attachment& attachment) {
-  attachment.file = os::Descriptor(fcntl(memory->file.get(), F_DUPFD_CLOEXEC, 0));
+  attachment.file = os::Descriptor::Copy(memory->file.get());
   attachment.memory = std::move(memory);
   return attachment.file.valid() ? absl::OkStatus() : os::LastError("cannot pass a descriptor");
 }

@@ -11,7 +11,7 @@ namespace rdmad::resources {
 namespace {
 
 absl::StatusOr<os::Descriptor> Duplicate(const os::Descriptor& original) {
-  os::Descriptor copy(fcntl(original.get(), F_DUPFD_CLOEXEC, 0));
+  os::Descriptor copy = os::Descriptor::Copy(original.get());
   if (!copy.valid()) return os::LastError("cannot pass a direct ring's descriptor");
   return copy;
 }
@@ -69,9 +69,7 @@ absl::StatusOr<DirectEnd> DirectRings::Offer(OwnerId owner, uint64_t queue,
       ring.receiver->incoming.size() >= rings::kMostIncomingRings) {
     return absl::ResourceExhaustedError("one end has too many direct rings; use the engine");
   }
-  ring.charge = access::Charge(ring.sender->queue->charge.account());
-  RDMAD_RETURN_IF_ERROR(ring.charge.Add(access::Quota::kPinnedBytes, sizeof(rings::DirectRing)));
-  RDMAD_RETURN_IF_ERROR(ring.charge.Add(access::Quota::kDescriptors));
+  RDMAD_RETURN_IF_ERROR(ring.Charge());
   RDMAD_ASSIGN_OR_RETURN(ring.memory,
                          os::SharedMemory::Create("rdmad-direct", rings::kDirectOffsets.back(),
                                                   sizeof(rings::DirectRing)));
@@ -92,13 +90,15 @@ absl::StatusOr<DirectEnd> DirectRings::Offer(OwnerId owner, uint64_t queue,
 absl::StatusOr<DirectEnd> DirectRings::Accept(OwnerId owner, uint64_t handle) {
   const auto found = rings_.find(handle);
   if (found == rings_.end() || found->second.receiver->queue->info.owner != owner ||
-      !found->second.memory.file.valid()) {
+      found->second.accepted) {
     return NoSuchRing();
   }
   Ring& ring = found->second;
   const QueuePair& sender = *ring.sender->queue;  // A ring that has not been accepted goes with it.
   RDMAD_ASSIGN_OR_RETURN(os::Descriptor wake_socket, Duplicate(*sender.completions->engine_socket));
-  return DirectEnd{handle, std::exchange(ring.memory.file, {}), std::move(wake_socket),
+  RDMAD_ASSIGN_OR_RETURN(os::Descriptor file, Duplicate(ring.memory.file));
+  ring.accepted = true;
+  return DirectEnd{handle, std::move(file), std::move(wake_socket),
                    RecordOf(sender, *ring.receiver->queue)};
 }
 
@@ -117,7 +117,7 @@ absl::Status DirectRings::End(OwnerId owner, uint64_t handle, bool by_receiver) 
 
 void DirectRings::EndSending(uint64_t handle, bool sender_has_gone) {
   Ring& ring = rings_.at(handle);
-  if (ring.memory.file.valid()) return Remove(handle);
+  if (!ring.accepted) return Remove(handle);
   Count(ring, ring.shared().Close());
   if (sender_has_gone) std::exchange(ring.sender, nullptr)->outgoing.erase(handle);
   OnEngine(*ring.receiver, [=](engine::QueuePair& receiver) {
@@ -165,6 +165,32 @@ void DirectRings::Count(Ring& ring, uint64_t sent) {
   OnEngine(*ring.sender, [=](engine::QueuePair& queue) {
     queue.CountDirect({.sent = messages, .bytes_sent = bytes});
   });
+}
+
+void DirectRings::Carry(os::Snapshot& snapshot) {
+  const auto carry_party = [&](Party*& party) {
+    const auto found =
+        parties_.find(snapshot.Value(party != nullptr ? party->queue->info.handle : 0));
+    party = found != parties_.end() ? &found->second : nullptr;
+  };
+  std::vector<uint64_t> handles;
+  handles.reserve(rings_.size());
+  for (const auto& [handle, ring] : rings_) handles.push_back(handle);
+  snapshot(handles);
+  for (const uint64_t handle : handles) {
+    Ring& ring = rings_[handle];
+    carry_party(ring.sender);
+    carry_party(ring.receiver);
+    snapshot(ring.accepted, ring.counted, ring.counted_bytes);
+    snapshot.File(ring.memory.file);
+    if (!snapshot.loading() || !snapshot.ok()) continue;
+    auto mapping = os::Mapping::Create(ring.memory.file, sizeof(rings::DirectRing));
+    if (!mapping.ok()) return snapshot.Fail(std::string(mapping.status().message()));
+    ring.memory.mapping = *std::move(mapping);
+    ring.Charge().IgnoreError();  // Quotas are waived now.
+    ring.receiver->incoming.insert(handle);
+    if (ring.sender != nullptr) ring.sender->outgoing.insert(handle);
+  }
 }
 
 }  // namespace rdmad::resources

@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "common/base/status.h"
+#include "common/os/snapshot.h"
 #include "common/rings/direct_ring.h"
 #include "dataplane/engine/engine.h"
 #include "dataplane/engine/queue_pair.h"
@@ -36,6 +38,8 @@ class DirectRings {
 
   // Brings the counters of the engines and the queue pairs up to date.
   void CountTraffic();
+  // After the queue pairs.
+  void Carry(os::Snapshot& snapshot);
   size_t size() const { return rings_.size(); }
 
  private:
@@ -48,11 +52,17 @@ class DirectRings {
   struct Ring {
     Party* sender = nullptr;  // Null once it has gone.
     Party* receiver = nullptr;
-    os::SharedMemory memory;  // With its file until the receiver has taken it.
+    os::SharedMemory memory;
+    bool accepted = false;
     access::Charge charge;
     uint64_t counted = 0;
     uint64_t counted_bytes = 0;
 
+    absl::Status Charge() {
+      charge = access::Charge(receiver->queue->charge.account());
+      RDMAD_RETURN_IF_ERROR(charge.Add(access::Quota::kPinnedBytes, sizeof(rings::DirectRing)));
+      return charge.Add(access::Quota::kDescriptors);
+    }
     rings::DirectRing& shared() const {
       return *reinterpret_cast<rings::DirectRing*>(memory.mapping.data());
     }

@@ -12,8 +12,10 @@ constexpr uint64_t kMaxRegionBytes = uint64_t{64} << 30;
 }  // namespace
 
 absl::StatusOr<DomainInfo> Memory::CreateDomain(const Caller& caller, const std::string& name,
-                                                const std::string& device, bool for_messages) {
+                                                const std::string& device, bool for_messages,
+                                                uint64_t inherited_handle) {
   auto domain = std::make_unique<Domain>();
+  domain->info.handle = inherited_handle;
   RDMAD_ASSIGN_OR_RETURN(domain->port, threads_.Call([&]() -> absl::StatusOr<Port*> {
     RDMAD_RETURN_IF_ERROR(table_.CheckNew(caller.owner, Domain::kKind, name));
     return for_messages && device.empty() ? ports_.Fastest() : ports_.Find(device);
@@ -50,10 +52,18 @@ absl::StatusOr<RegionInfo> Memory::AdoptRegion(const Caller& caller, const Ref& 
   return AddRegion(caller, "", domain, size, std::move(shared));
 }
 
+absl::StatusOr<RegionInfo> Memory::InheritRegion(const Caller& caller, const std::string& name,
+                                                 const Ref& domain, Heritage& heritage) {
+  const uint64_t size = heritage.memory->mapping.bytes().size();
+  return AddRegion(caller, name, domain, size, std::move(heritage.memory), heritage.handle);
+}
+
 absl::StatusOr<RegionInfo> Memory::AddRegion(const Caller& caller, const std::string& name,
                                              const Ref& domain, uint64_t size,
-                                             std::optional<os::SharedMemory> shared) {
+                                             std::optional<os::SharedMemory> shared,
+                                             uint64_t inherited_handle) {
   auto region = std::make_unique<Region>();
+  region->info.handle = inherited_handle;
   Ref pinned;  // The name could mean another domain by the time that we commit.
   std::shared_ptr<device::ProtectionDomain> device;
   RDMAD_RETURN_IF_ERROR(threads_.Call([&]() -> absl::Status {

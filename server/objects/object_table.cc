@@ -86,7 +86,8 @@ absl::Status ObjectTable::AddObject(OwnerId owner, const std::string& name,
   if (object->charge.account() == nullptr) object->charge = NewCharge(owner);
   RDMAD_RETURN_IF_ERROR(object->charge.Add(access::Quota::kObjects));
   RDMAD_RETURN_IF_ERROR(object->charge.Add(access::Quota::kDescriptors, DescriptorsOf(kind)));
-  const std::optional<uint64_t> handle = slots_.Take();
+  const std::optional<uint64_t> handle =
+      object->identity().handle != 0 ? object->identity().handle : slots_.Take();
   if (!handle) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the daemon holds its limit of ", engine::kSlots, " objects; delete some"));

@@ -34,13 +34,15 @@ class ObjectTable {
   // Whether `owner` could add an object of this name now. An empty name is always free.
   absl::Status CheckNew(OwnerId owner, Kind kind, const std::string& name) const;
 
-  // Gives the object its identity, and makes it a user of each of its parts.
+  // Gives the object its identity, and makes it a user of each of its parts. A predecessor's has
+  // its handle already, and EndInheriting follows the last of those.
   template <typename T>
   absl::StatusOr<T*> Add(OwnerId owner, const std::string& name, std::unique_ptr<T> object) {
     T* const added = object.get();
     RDMAD_RETURN_IF_ERROR(AddObject(owner, name, std::move(object)));
     return added;
   }
+  void EndInheriting() { slots_.Inherit(objects_); }
   // With all that is built on it.
   void Remove(Object& object);
   // The name must be free.

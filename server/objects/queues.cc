@@ -15,7 +15,9 @@ namespace rdmad::resources {
 
 namespace {
 
-absl::StatusOr<std::shared_ptr<os::SharedMemory>> MakeRing(const char* label, size_t bytes) {
+absl::StatusOr<std::shared_ptr<os::SharedMemory>> MakeRing(const char* label, size_t bytes,
+                                                           Heritage* heritage) {
+  if (heritage != nullptr) return std::make_shared<os::SharedMemory>(*std::move(heritage->memory));
   RDMAD_ASSIGN_OR_RETURN(os::SharedMemory memory, os::SharedMemory::Create(label, bytes));
   return std::make_shared<os::SharedMemory>(std::move(memory));
 }
@@ -62,21 +64,22 @@ absl::Status CheckWorking(QueuePair& queue) {
 
 size_t Queues::ChooseEngine(const CompletionQueueRequest& request, const Port& port) {
   queues_by_engine_.resize(threads_.engines.size());
-  if (request.completion_vector) return *request.completion_vector % threads_.engines.size();
+  const size_t engines = threads_.engines.size() - spare_engines_;
+  if (request.completion_vector) return *request.completion_vector % engines;
   const auto rank = [&](size_t engine) {
     const bool near =
         request.any_port || std::ranges::count(port.near_cpus, threads_.engines[engine].cpu()) != 0;
     return std::pair(!near, queues_by_engine_[engine]);
   };
   size_t best = 0;
-  for (size_t engine = 1; engine < threads_.engines.size(); ++engine) {
+  for (size_t engine = 1; engine < engines; ++engine) {
     if (rank(engine) < rank(best)) best = engine;
   }
   return best;
 }
 
 absl::StatusOr<CompletionQueueInfo> Queues::CreateCompletionQueue(
-    const Caller& caller, const CompletionQueueRequest& request) {
+    const Caller& caller, const CompletionQueueRequest& request, Heritage* heritage) {
   auto queue = std::make_unique<CompletionQueue>();
   CompletionQueueInfo& info = queue->info;
   RDMAD_ASSIGN_OR_RETURN(queue->port, threads_.Call([&]() -> absl::StatusOr<Port*> {
@@ -92,10 +95,18 @@ absl::StatusOr<CompletionQueueInfo> Queues::CreateCompletionQueue(
                                    MaxCompletionDepth(info.device)));
 
   RDMAD_RETURN_IF_ERROR(queue->charge.Add(access::Quota::kPinnedBytes, info.shape.bytes()));
-  queue->cookie = engine::MakeHandle(runtime::NextGeneration(), 0);
-  RDMAD_ASSIGN_OR_RETURN(queue->ring, MakeRing("rdmad-completions", info.shape.bytes()));
-  RDMAD_ASSIGN_OR_RETURN(std::tie(*queue->engine_socket, queue->client_socket),
-                         os::MakeWakeSockets());
+  RDMAD_ASSIGN_OR_RETURN(queue->ring, MakeRing("rdmad-completions", info.shape.bytes(), heritage));
+  if (heritage != nullptr) {
+    info.handle = heritage->handle;
+    info.engine = heritage->engine;
+    queue->cookie = heritage->engine_name;
+    *queue->engine_socket = std::move(heritage->engine_socket);
+    queue->client_socket = std::move(heritage->client_socket);
+  } else {
+    queue->cookie = engine::MakeHandle(runtime::NextGeneration(), 0);
+    RDMAD_ASSIGN_OR_RETURN(std::tie(*queue->engine_socket, queue->client_socket),
+                           os::MakeWakeSockets());
+  }
   queue->only_messages = request.only_messages;
   std::unique_ptr<device::CompletionQueue> made = std::make_unique<EmptyQueue>();
   if (!request.only_messages) {
@@ -113,9 +124,8 @@ absl::StatusOr<CompletionQueueInfo> Queues::CreateCompletionQueue(
     engine::Engine& engine = threads_.engines[info.engine];
     engine.Post([spec = engine::CompletionQueueSpec{
                      added->cookie, added->port->index, BytesOf(added->ring), info.shape,
-                     added->engine_socket->get(), added->device}](engine::Loop& loop) {
-      loop.AddCompletionQueue(spec);
-    });
+                     added->engine_socket->get(), added->device,
+                     heritage != nullptr}](engine::Loop& loop) { loop.AddCompletionQueue(spec); });
     added->release = [this, added, &engine] {
       added->WakeWaiters();
       --queues_by_engine_[added->info.engine];
@@ -191,7 +201,8 @@ absl::StatusOr<Queues::QueuePairPlan> Queues::PlanQueuePair(const Caller& caller
 }
 
 absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
-                                                      const QueuePairRequest& request) {
+                                                      const QueuePairRequest& request,
+                                                      Heritage* heritage) {
   QueuePairRequest pinned = request;  // Names could mean other objects by the time that we commit.
   std::shared_ptr<device::ProtectionDomain> domain;
   std::shared_ptr<device::CompletionQueue> completions;
@@ -216,7 +227,7 @@ absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
   }));
 
   threads_.reaper.Wait();  // A queue pair that was just deleted can add completions until then.
-  RDMAD_ASSIGN_OR_RETURN(queue->rings, MakeRing("rdmad-work", shape.bytes()));
+  RDMAD_ASSIGN_OR_RETURN(queue->rings, MakeRing("rdmad-work", shape.bytes(), heritage));
   queue->keep_alive = std::make_shared<engine::KeepAlive>();
   uint64_t message_port = 0;
   if (request.messages) {
@@ -225,8 +236,12 @@ absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
     address = shared.address;
   } else {
     RDMAD_ASSIGN_OR_RETURN(
-        auto made, domain->CreateQueuePair(*completions,
-                                           {shape.send_depth, shape.receive_depth, request.qkey}));
+        auto made,
+        domain->CreateQueuePair(
+            *completions, {.send_depth = shape.send_depth,
+                           .receive_depth = shape.receive_depth,
+                           .qkey = request.qkey,
+                           .wished_number = heritage != nullptr ? heritage->address.qpn : 0}));
     queue->device = threads_.reaper.Adopt(std::move(made), domain, completions, queue->keep_alive);
     address.qpn = queue->device->number();
     address.qkey = request.qkey;
@@ -246,6 +261,14 @@ absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
     info.completion_queue = plan.completions->info.name;
     info.address = address;
     info.address.incarnation = NewIncarnation();
+    if (heritage != nullptr) {
+      info.handle = heritage->handle;
+      info.failure = heritage->failure;
+      info.address.incarnation = heritage->address.incarnation;
+      // Its receive buffers are only known to hold that much.
+      info.address.mtu = std::min(address.mtu, heritage->address.mtu);
+    }
+    queue->confirms = request.confirm_receives;
     queue->first_address = info.address;
     RDMAD_ASSIGN_OR_RETURN(QueuePair * added,
                            table_.Add(caller.owner, request.name, std::move(queue)));
@@ -256,7 +279,8 @@ absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
     added->table = plan.vector != nullptr
                        ? plan.vector->table
                        : router_.NewTable(plan.domain->device, *plan.domain->port,
-                                          table_.NewCharge(caller.owner));
+                                          table_.NewCharge(caller.owner),
+                                          heritage != nullptr ? heritage->engine_name : 0);
 
     added->release = [this, added] {
       LeaveEngine(*added);
@@ -264,6 +288,9 @@ absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
       const rings::QueuePairShape& own = added->info.shape;
       added->completions->info.committed -= own.send_depth + own.receive_depth;
     };
+    added->in_engine = info.failure == rings::Failure::kNone;
+    if (!added->in_engine) return info;
+
     const Router::QueuePairSite site = SiteOf(*added);
     router_.AddQueuePair(site);
     const engine::QueuePairSpec spec{.handle = info.handle,
@@ -280,7 +307,8 @@ absl::StatusOr<QueuePairInfo> Queues::CreateQueuePair(const Caller& caller,
                                      .group = site.table->group_tags,
                                      .spare_grants = added->charge.account() != nullptr
                                                          ? added->charge.account()->spare_grants()
-                                                         : nullptr};
+                                                         : nullptr,
+                                     .inherited = heritage != nullptr};
     threads_.engines[site.engine].Post([spec](engine::Loop& loop) { loop.AddQueuePair(spec); });
     // A confirm reaches its sender only through the engine.
     if (request.managed && request.messages)

@@ -17,19 +17,22 @@ struct EndpointEvents {
 class Queues {
  public:
   Queues(runtime::Threads& threads, ObjectTable& table, Ports& ports, Router& router,
-         MessagePorts& message_ports, DirectRings& direct_rings)
+         MessagePorts& message_ports, DirectRings& direct_rings, size_t spare_engines)
       : threads_(threads),
         table_(table),
         ports_(ports),
         router_(router),
         message_ports_(message_ports),
-        direct_rings_(direct_rings) {}
+        direct_rings_(direct_rings),
+        spare_engines_(spare_engines) {}
 
   absl::StatusOr<CompletionQueueInfo> CreateCompletionQueue(const Caller& caller,
-                                                            const CompletionQueueRequest& request);
+                                                            const CompletionQueueRequest& request,
+                                                            Heritage* heritage = nullptr);
   absl::StatusOr<QueuePairInfo> CreateQueuePair(const Caller& caller,
-                                                const QueuePairRequest& request);
-  // Ties together objects that the caller has made.
+                                                const QueuePairRequest& request,
+                                                Heritage* heritage = nullptr);
+  // Ties together objects that the caller has made. Only a predecessor's has a handle already.
   absl::StatusOr<EndpointInfo> CreateEndpoint(const Caller& caller, const EndpointInfo& parts);
   // Its messages carry its member's name from now on.
   void NameEndpoint(const EndpointInfo& endpoint);
@@ -70,6 +73,7 @@ class Queues {
   Router& router_;
   MessagePorts& message_ports_;
   DirectRings& direct_rings_;
+  const size_t spare_engines_;  // As in Limits.
   std::vector<size_t> queues_by_engine_;
   std::optional<EndpointEvents> endpoint_events_;
   runtime::Executor reporter_{"rdmad-report", 1};

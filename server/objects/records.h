@@ -102,6 +102,7 @@ struct Vector : ObjectOf<Kind::kAddressVector, VectorInfo> {
   std::shared_ptr<AddressTable> table;
   std::shared_ptr<Insertions> all_insertions;  // Null unless the table can be shared.
   std::set<uint64_t> insertions;
+  std::string viewer;  // Empty unless the table can be shared.
 };
 
 struct QueuePair : ObjectOf<Kind::kQueuePair, QueuePairInfo> {
@@ -112,6 +113,7 @@ struct QueuePair : ObjectOf<Kind::kQueuePair, QueuePairInfo> {
   std::shared_ptr<device::QueuePair> device;      // For datagrams.
   std::shared_ptr<engine::KeepAlive> keep_alive;  // Dropped only after `device` has been destroyed.
   bool in_engine = true;
+  bool confirms = false;
   OwnerId holder = 0;  // These two are as in CompletionQueue.
   bool used = false;
 

@@ -7,6 +7,8 @@ Resources::Resources(const Limits& limits)
       connector_(threads_, limits, keyring_, ports_, rc_domains_),
       message_ports_(threads_, limits, keyring_, router_.cache(), connector_,
                      [this] { queues_.ReaddressAll(); }),
+      queues_(threads_, table_, ports_, router_, message_ports_, direct_rings_,
+              limits.spare_engines),
       port_monitor_(threads_, ports_,
                     {.routes_changed = std::bind_front(&Addresses::RebuildRoutes, &addresses_),
                      .addresses_changed =

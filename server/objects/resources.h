@@ -7,6 +7,7 @@
 #include "server/objects/posting.h"
 #include "server/objects/queues.h"
 #include "server/objects/statistics.h"
+#include "server/objects/succession.h"
 #include "server/rc/keyring.h"
 
 namespace rdmad::resources {
@@ -35,6 +36,7 @@ class Resources final : private engine::Events {
   Posting& posting() { return posting_; }
   Polling& polling() { return polling_; }
   Statistics& statistics() { return statistics_; }
+  Succession& succession() { return succession_; }
 
  private:
   explicit Resources(const Limits& limits);
@@ -62,13 +64,15 @@ class Resources final : private engine::Events {
   Attachments attachments_{threads_.engines, table_};
   Objects objects_{threads_, table_, attachments_};
   Memory memory_{threads_, table_, ports_, rc_domains_};
-  Queues queues_{threads_, table_, ports_, router_, message_ports_, direct_rings_};
+  Queues queues_;
   Addresses addresses_{threads_, table_, ports_, router_, message_ports_, connector_};
   Posting posting_{threads_, table_, attachments_, router_};
   Polling polling_{threads_, table_, attachments_, queues_};
   PortMonitor port_monitor_;
   Statistics statistics_{threads_,        table_,     port_monitor_,
                          router_.cache(), connector_, direct_rings_};
+  Succession succession_{{threads_, ports_, table_, router_, message_ports_, direct_rings_, memory_,
+                          queues_, addresses_}};
 };
 
 }  // namespace rdmad::resources

@@ -16,6 +16,16 @@ Session Sessions::Add() {
   return session;
 }
 
+void Sessions::Inherit(const Session& session) {
+  const std::lock_guard lock(mutex_);
+  owners_.emplace(session.token, session.owner);
+}
+
+void Sessions::Carry(Archive& archive) {
+  const std::lock_guard lock(mutex_);
+  archive(next_owner_);
+}
+
 void Sessions::Remove(const Session& session) {
   const std::lock_guard lock(mutex_);
   owners_.erase(session.token);

@@ -11,6 +11,7 @@
 
 #include "common/address/pairing.h"
 #include "common/address/route.h"
+#include "common/os/mapping.h"
 #include "common/rings/layout.h"
 #include "dataplane/device/device.h"
 #include "dataplane/engine/specs.h"
@@ -44,6 +45,8 @@ struct Program {
   std::string user;     // As in "uid 1000", "certificate front-1" or "operator".
   uint32_t pid = 0;     // 0 unless it came through attach.sock.
   std::string command;  // Its process's own word, so untrusted. It may be empty.
+
+  void Carry(Archive& archive) { archive(user, pid, command); }
 };
 
 // A handle, or else a name.
@@ -119,6 +122,20 @@ struct EndpointInfo : Identity {
   QueuePairInfo queue_pair;
   VectorInfo vector;
   std::vector<PortAddress> ports;  // The queue pair's own first.
+};
+
+// What an object keeps from the daemon's predecessor, which may still be serving it.
+struct Heritage {
+  uint64_t handle = 0;
+  uint64_t engine_name = 0;  // A completion queue's cookie, or the id of an address table.
+  std::optional<os::SharedMemory> memory;
+  // For a completion queue.
+  size_t engine = 0;
+  os::Descriptor engine_socket;
+  os::Descriptor client_socket;
+  // For a queue pair.
+  Address address;
+  rings::Failure failure = rings::Failure::kNone;
 };
 
 // Names, zeros and unset fields mean what they do in resources.proto.

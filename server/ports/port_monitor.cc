@@ -143,4 +143,11 @@ void PortMonitor::UpdatePort(Port& port, const absl::StatusOr<device::PortState>
   listener_.addresses_changed(port);
 }
 
+void PortMonitor::TakeOver() {
+  // Not Threads::Call, which would wait for the engines.
+  threads_.control.Call([this] {
+    for (const Port& port : ports_) port.device->TakeOver();
+  });
+}
+
 }  // namespace rdmad::resources

@@ -30,6 +30,8 @@ class PortMonitor {
   void SetMissing(std::vector<PortReport> missing);
   // True if one has changed lately, and so may well again.
   bool RefreshPorts();
+  // As in Device, for each port.
+  void TakeOver();
   std::vector<PortReport> ListPorts();
   absl::StatusOr<Path> SelectPath(const std::string& device, std::span<const PortAddress> peer,
                                   const RouteOptions& options);

@@ -17,6 +17,11 @@ class Keyring final : public transport::Secrets {
   // A few earlier ones stay, for daemons that the directory has yet to tell.
   void Adopt(const std::string& secret);
 
+  void Carry(Archive& archive) {
+    const std::lock_guard lock(mutex_);
+    archive(secrets_, adopted_);
+  }
+
   uint64_t Random() override;
   uint64_t Prove(std::span<const std::byte> bytes, uint32_t attempt) override;
   bool Verify(std::span<const std::byte> bytes, uint64_t proof) override;

@@ -23,7 +23,7 @@ absl::Status Entries::CheckRoom() {
 absl::StatusOr<Entry*> Entries::Add(Entry entry) {
   if (by_id_.size() == kMaxEntries) return CheckRoom();
   RDMAD_RETURN_IF_ERROR(charge_.Add(access::Quota::kVectorEntries));
-  const uint64_t id = entry.id = *slots_.Take();
+  const uint64_t id = entry.id = entry.id != 0 ? entry.id : *slots_.Take();
   if (!entry.name.empty()) by_name_[entry.name] = id;
   if (!entry.hidden()) by_address_.insert(KeyOf(entry.address, id));
   hidden_ += entry.hidden() ? 1 : 0;
@@ -50,10 +50,10 @@ void Entries::RememberDeparture(const Entry& entry) {
   constexpr size_t kMaxDeparted = 4096;
   departed_by_name_[entry.name] = entry.id;
   const Entry kept{entry.id, entry.name, entry.address, entry.followed};
-  if (departed_.insert_or_assign(entry.id, kept).second) departures_.push(entry.id);
+  if (departed_.insert_or_assign(entry.id, kept).second) departures_.push_back(entry.id);
   if (departures_.size() <= kMaxDeparted) return;
   const auto oldest = departed_.extract(departures_.front());
-  departures_.pop();
+  departures_.pop_front();
   replaced_.erase(oldest.mapped().address.incarnation);
   const auto named = departed_by_name_.find(oldest.mapped().name);
   if (named != departed_by_name_.end() && named->second == oldest.key()) {
@@ -90,6 +90,20 @@ Entry* Entries::Find(const EntryKey& key) {
   }
   const auto found = by_id_.find(id);
   return found != by_id_.end() ? &found->second : nullptr;
+}
+
+void Entries::CarryRest(Archive& archive) {
+  archive(expired_, departed_, departed_by_name_, replaced_, departures_);
+  if (archive.loading()) slots_.Inherit(by_id_);
+}
+
+void Entry::Carry(Archive& archive) {
+  archive(id, name, address, followed, flow_label, ports, withheld);
+  const std::string problem = archive.Value(std::string(withheld ? no_pair.message() : ""));
+  const auto options = archive.Value(hidden() ? std::optional(*handle_options) : std::nullopt);
+  if (!archive.loading()) return;
+  if (withheld) no_pair = absl::FailedPreconditionError(problem);
+  if (options) handle_options = std::make_shared<RouteOptions>(*options);
 }
 
 }  // namespace rdmad::resources

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <list>
 #include <map>
-#include <queue>
 #include <set>
 #include <string>
 #include <tuple>
@@ -23,6 +22,9 @@ struct CachedHandle;
 struct Entry {
   // It stands for an address handle and a QPN, and is found only by its id.
   bool hidden() const { return handle_options != nullptr; }
+
+  // What pairing it with our ports does not give.
+  void Carry(Archive& archive);
 
   uint64_t id = 0;
   std::string name;
@@ -52,7 +54,7 @@ class Entries {
   // OK, or why nothing can be added now.
   absl::Status CheckRoom();
 
-  // Gives it an id. The name, if any, must be free.
+  // Gives it an id, unless it has a predecessor's. The name, if any, must be free.
   absl::StatusOr<Entry*> Add(Entry entry);
   void Remove(uint64_t id);
   void SetAddress(Entry& entry, const Address& address);
@@ -67,6 +69,9 @@ class Entries {
   const Entry* Succeed(const Entry& member);
   // Whether that is one which Succeed gave.
   bool WasReplaced(uint64_t incarnation) const { return replaced_.contains(incarnation); }
+
+  // All but the entries themselves, which a successor adds first.
+  void CarryRest(Archive& archive);
 
   // In the order of insertion.
   std::map<uint64_t, Entry>& all() { return by_id_; }
@@ -91,7 +96,7 @@ class Entries {
   absl::flat_hash_map<uint64_t, Entry> departed_;
   absl::flat_hash_map<std::string, uint64_t> departed_by_name_;  // Those with no successor yet.
   absl::flat_hash_set<uint64_t> replaced_;                       // Incarnations.
-  std::queue<uint64_t, std::list<uint64_t>> departures_;
+  std::list<uint64_t> departures_;
 };
 
 }  // namespace rdmad::resources

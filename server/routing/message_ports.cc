@@ -47,8 +47,11 @@ absl::StatusOr<MessagePorts::Identity> MessagePorts::Create(const Port& port, si
 
   spec.address = address;
   if (port.info.has_ud) RDMAD_RETURN_IF_ERROR(MakeQueuePair(port, spec, record));
-  address.qpn =
-      port.info.has_ud ? spec.queue->number() : kRcOnlyMark | (NewIncarnation() & 0xffffff);
+  if (port.info.has_ud) {
+    address.qpn = spec.queue->number();
+  } else if (!IsRcOnly(address.qpn)) {
+    address.qpn = kRcOnlyMark | (NewIncarnation() & 0xffffff);
+  }
   address.qkey = kTransportQkey;
   address.incarnation = NewIncarnation();
   spec.address = record.first_address = record.address = address;
@@ -79,9 +82,11 @@ absl::Status MessagePorts::MakeQueuePair(const Port& port, engine::MessagePortSp
                          port.device->CreateCompletionQueue(
                              record.engine, spec.send_depth + spec.receive_depth, spec.handle));
   spec.completions = threads_.reaper.Adopt(std::move(completions));
-  RDMAD_ASSIGN_OR_RETURN(
-      auto queue, record.domain->CreateQueuePair(
-                      *spec.completions, {spec.send_depth, spec.receive_depth, kTransportQkey}));
+  RDMAD_ASSIGN_OR_RETURN(auto queue, record.domain->CreateQueuePair(
+                                         *spec.completions, {.send_depth = spec.send_depth,
+                                                             .receive_depth = spec.receive_depth,
+                                                             .qkey = kTransportQkey,
+                                                             .wished_number = spec.address.qpn}));
   spec.queue = record.queue = threads_.reaper.Adopt(std::move(queue), record.domain,
                                                     spec.completions, region, record.keep_alive);
   return absl::OkStatus();
@@ -306,6 +311,14 @@ void MessagePorts::PortHalted(uint64_t port) {
       });
     });
   });
+}
+
+std::vector<std::tuple<uint16_t, size_t, uint32_t>> MessagePorts::List() const {
+  std::vector<std::tuple<uint16_t, size_t, uint32_t>> all;
+  all.reserve(records_.size());
+  for (const auto& [handle, record] : records_)
+    all.emplace_back(record.port->index, record.engine, record.address.qpn);
+  return all;
 }
 
 }  // namespace rdmad::resources

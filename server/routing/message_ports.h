@@ -34,12 +34,14 @@ class MessagePorts : private engine::MessagePortEvents {
         connector_(connector),
         renumbered_(std::move(renumbered)) {}
 
-  // Any thread but the control thread. `address` is the port's.
+  // Any thread but the control thread. `address` is the port's, or a predecessor's queue pair's.
   absl::StatusOr<Identity> Open(const Port& port, size_t engine, const Address& address);
 
   // The rest is for the control thread.
   const Address& AddressOn(const Port& port, size_t engine) const;
   void Readdress(const Port& port);
+  // The port's index, the engine and the QPN of each.
+  std::vector<std::tuple<uint16_t, size_t, uint32_t>> List() const;
   // The links keep their old handles until they have new ones.
   void RebuildLinks(const Port& port, RouteFilter stale);
   // Why that port has lately had no path to the peer.

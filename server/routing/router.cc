@@ -80,11 +80,13 @@ Router::Router(runtime::Threads& threads)
     : threads_(threads), cache_(threads, std::bind_front(&Router::OnHandleChanged, this)) {}
 
 std::shared_ptr<AddressTable> Router::NewTable(std::shared_ptr<device::ProtectionDomain> domain,
-                                               const Port& port, access::Charge charge) {
-  auto* table = new AddressTable{.id = engine::MakeHandle(runtime::NextGeneration(), 0),
-                                 .owner = charge.identity().owner,
-                                 .domain = std::move(domain),
-                                 .ports = {&port}};
+                                               const Port& port, access::Charge charge,
+                                               uint64_t inherited_id) {
+  auto* table = new AddressTable{
+      .id = inherited_id != 0 ? inherited_id : engine::MakeHandle(runtime::NextGeneration(), 0),
+      .owner = charge.identity().owner,
+      .domain = std::move(domain),
+      .ports = {&port}};
   table->entries.SetCharge(std::move(charge));
   tables_[table->id] = table;
   return {table, [this](AddressTable* dead) {
@@ -149,7 +151,45 @@ absl::StatusOr<Entry*> Router::InsertHidden(AddressTable& table, const Address& 
   return Add(table, entry);
 }
 
+void Router::Carry(Archive& archive, AddressTable& table) {
+  archive(table.group_tags);
+  size_t count = archive.Count(table.entries.all().size());
+  for (auto& [id, entry] : table.entries.all()) archive(entry);
+  for (; archive.loading() && count != 0; --count) {
+    Entry entry = archive.Value(Entry());
+    Entry paired = Paired(table, "", entry.address, entry.ports);
+    entry.address = paired.address;
+    entry.port = paired.port;
+    entry.hosts = std::move(paired.hosts);
+    entry.no_pair.Update(paired.no_pair);
+    // Only a queue pair's own table is in an engine by now.
+    const absl::Status added = table.queue_pairs_by_engine.empty()
+                                   ? table.entries.Add(std::move(entry)).status()
+                                   : Add(table, entry).status();
+    if (!added.ok()) return archive.Fail(std::string(added.message()));
+  }
+  table.entries.CarryRest(archive);
+  Publish(table);
+}
+
+bool Router::HoldUpdates() {
+  if (!held_updates_) held_updates_.emplace();
+  return std::ranges::all_of(tables_,
+                             [](const auto& each) { return each.second->updates.empty(); });
+}
+
+void Router::ReleaseUpdates() {
+  auto held = std::exchange(held_updates_, std::nullopt);
+  if (!held) return;
+  for (auto& [id, update] : *held) Follow(id, std::move(update));
+}
+
+void Router::SetSource(uint64_t id, std::shared_ptr<GroupSource> source) {
+  if (AddressTable* table = Find(id)) table->source = std::move(source);
+}
+
 void Router::Follow(uint64_t id, GroupUpdate update) {
+  if (held_updates_) return held_updates_->push_back({id, std::move(update)});
   AddressTable* table = Find(id);
   if (table == nullptr) return;
   table->updates.push_back(std::move(update));

@@ -31,7 +31,14 @@ class Router {
 
   // It must be dropped on the control thread.
   std::shared_ptr<AddressTable> NewTable(std::shared_ptr<device::ProtectionDomain> domain,
-                                         const Port& port, access::Charge charge);
+                                         const Port& port, access::Charge charge,
+                                         uint64_t inherited_id = 0);
+  // Its entries keep their ids, and are paired with the ports that it has now.
+  void Carry(Archive& archive, AddressTable& table);
+  // While groups' updates are held, no new peer id is given out. False until those under way are
+  // done.
+  bool HoldUpdates();
+  void ReleaseUpdates();
 
   // The engines hear of these three changes at Publish.
   absl::StatusOr<Entry*> Insert(AddressTable& table, const NewEntry& entry);
@@ -46,6 +53,7 @@ class Router {
   static EntryInfo InfoOf(const Entry& entry);
 
   // These do nothing if the table has gone.
+  void SetSource(uint64_t table, std::shared_ptr<GroupSource> source);
   void Follow(uint64_t table, GroupUpdate update);
   void SetGroupTags(uint64_t table, const transport::GroupTags& tags);
   void FailQueuePairs(uint64_t table, rings::Failure failure);
@@ -103,6 +111,7 @@ class Router {
   absl::flat_hash_map<uint64_t, AddressTable*> tables_;
   std::set<uint64_t> incomplete_;
   std::vector<PeerChange> unpublished_;
+  std::optional<std::vector<std::pair<uint64_t, GroupUpdate>>> held_updates_;
   // The queue pairs that an engine can copy to, by port and QPN.
   absl::flat_hash_map<std::pair<const Port*, uint32_t>, QueuePairSite> local_;
   std::function<void(const PeerEvent&)> on_peer_event_;

@@ -146,6 +146,16 @@ class AdminService final : public v1::Admin::Service {
     return ToGrpc(Ping(*context, *request, *response));
   }
 
+  grpc::Status Upgrade(ServerContext* context, const v1::UpgradeRequest*,
+                       v1::UpgradeResponse* response) override {
+    if (const absl::Status admin = authenticator_.RequireAdmin(*context, "upgrade the daemon");
+        !admin.ok())
+      return ToGrpc(admin);
+    const absl::StatusOr<pid_t> successor = backends_.upgrade();
+    response->set_pid(successor.value_or(0));
+    return ToGrpc(successor.status());
+  }
+
  private:
   absl::Status Ping(ServerContext& context, const v1::PingRequest& request,
                     v1::BenchmarkResult& response) {

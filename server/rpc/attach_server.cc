@@ -18,23 +18,70 @@ void SetText(rings::AttachReply& reply, absl::string_view text) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(const std::string& path,
-                                                                  endpoints::Owners& owners,
-                                                                  const AttachService& service,
-                                                                  uint64_t max_connections) {
+absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Create(endpoints::Owners& owners,
+                                                                   const AttachService& service,
+                                                                   uint64_t max_connections) {
   std::unique_ptr<AttachServer> server(new AttachServer(owners, service, max_connections));
-  RDMAD_ASSIGN_OR_RETURN(server->listener_, os::ListenOnUnixSocket(path, SOCK_SEQPACKET));
   RDMAD_ASSIGN_OR_RETURN(server->poller_, os::Poller::Create());
-  RDMAD_RETURN_IF_ERROR(server->poller_.Add(server->listener_.get(), server->listener_.get()));
-  server->thread_ = std::thread(&AttachServer::Serve, server.get());
   return server;
 }
 
 AttachServer::~AttachServer() {
+  Pause();
+  while (!connections_.empty()) Close(connections_.begin()->first);
+}
+
+absl::Status AttachServer::Resume(std::span<const os::Descriptor> listeners) {
+  if (thread_.joinable()) return absl::OkStatus();
+  for (const resources::Session& session : std::exchange(ended_sessions_, {}))
+    Post(workers_, "", [this, session] { owners_.Close(session); });
+  for (const os::Descriptor& listener : listeners) {
+    RDMAD_RETURN_IF_ERROR(poller_.Add(listener.get(), listener.get()));
+    listeners_.push_back(listener.get());
+  }
+  stopping_ = false;
+  thread_ = std::thread(&AttachServer::Serve, this);
+  return absl::OkStatus();
+}
+
+void AttachServer::Pause() {
   if (!thread_.joinable()) return;
   stopping_ = true;
   poller_.Interrupt();
   thread_.join();
+  for (const int listener : std::exchange(listeners_, {})) poller_.Remove(listener);
+}
+
+void AttachServer::Carry(os::Snapshot& snapshot) {
+  std::vector<std::shared_ptr<Connection>> connections;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [socket, connection] : connections_) connections.push_back(connection);
+  }
+  connections.resize(snapshot.Count(connections.size()));
+  for (std::shared_ptr<Connection>& each : connections) {
+    if (snapshot.loading()) each = std::make_shared<Connection>();
+    snapshot(each->principal, each->description, each->accepted, each->pid, each->session);
+    if (each->accepted) snapshot.File(each->socket);
+    if (!snapshot.loading() || !snapshot.ok()) continue;
+    if (each->session) owners_.Claim(each->session->token, each->principal);
+    if (!each->accepted) {
+      if (each->session) ended_sessions_.push_back(*each->session);
+    } else if (const absl::Status added = Add(each); added.ok()) {
+      ++connections_by_uid_[*each->principal.uid];
+    } else {
+      snapshot.Fail(std::string(added.message()));
+    }
+  }
+}
+
+void AttachServer::Post(runtime::FairExecutor& executor, const std::string& owner,
+                        std::function<void()> task) {
+  ++tasks_;
+  executor.Post(owner, [this, task = std::move(task)] {
+    task();
+    --tasks_;
+  });
 }
 
 absl::StatusOr<os::Descriptor> AttachServer::Connect(const access::Principal& principal,
@@ -66,18 +113,17 @@ void AttachServer::Serve() {
     for (const epoll_event& event : poller_.Wait(-1)) {
       if (event.data.u64 == os::Poller::kInterrupted) continue;
       const auto socket = static_cast<int>(event.data.u64);
-      if (socket == listener_.get()) {
-        Accept();
+      if (std::ranges::count(listeners_, socket) != 0) {
+        Accept(socket);
       } else if (!Answer(find(socket))) {
         Close(socket);
       }
     }
   }
-  while (!connections_.empty()) Close(connections_.begin()->first);
 }
 
-void AttachServer::Accept() {
-  os::Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+void AttachServer::Accept(int listener) {
+  os::Descriptor socket(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!socket.valid() && (errno == EAGAIN || errno == ECONNABORTED)) return;
   ucred peer{};
   socklen_t size = sizeof peer;
@@ -144,14 +190,14 @@ bool AttachServer::Answer(const std::shared_ptr<Connection>& connection) {
     request->file = std::make_shared<os::Descriptor>(files.empty() ? os::Descriptor()
                                                                    : std::move(files.front()));
   }
-  (request->kind == rings::AttachKind::kAwaitPeer ? lookups_ : workers_)
-      .Post(OwnerOf(client.principal), [this, connection, client, request = *request] {
-        AttachAnswer late;
-        const absl::Status status = service_.AnswerSlowly(client, request, late);
-        --connection->slow_requests;
-        if (!Reply(*connection, request.id, status, late))
-          shutdown(connection->socket.get(), SHUT_RDWR);
-      });
+  Post(request->kind == rings::AttachKind::kAwaitPeer ? lookups_ : workers_,
+       OwnerOf(client.principal), [this, connection, client, request = *request] {
+         AttachAnswer late;
+         const absl::Status status = service_.AnswerSlowly(client, request, late);
+         --connection->slow_requests;
+         if (!Reply(*connection, request.id, status, late))
+           shutdown(connection->socket.get(), SHUT_RDWR);
+       });
   return true;
 }
 
@@ -189,7 +235,7 @@ void AttachServer::Close(int socket) {
     connections_by_uid_.erase(*connection->principal.uid);
   }
   if (!connection->session) return;
-  workers_.Post("", [this, session = *connection->session] { owners_.Close(session); });
+  Post(workers_, "", [this, session = *connection->session] { owners_.Close(session); });
 }
 
 }  // namespace rdmad::rpc

@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "common/os/poller.h"
+#include "common/os/snapshot.h"
 #include "server/endpoints/owners.h"
 #include "server/rpc/attach_service.h"
 #include "server/runtime/fair_executor.h"
@@ -19,11 +20,19 @@ namespace rdmad::rpc {
 // The connections of attach.sock; see common/rings/attach.h. Stopping it ends their sessions.
 class AttachServer {
  public:
-  static absl::StatusOr<std::unique_ptr<AttachServer>> Start(const std::string& path,
-                                                             endpoints::Owners& owners,
-                                                             const AttachService& service,
-                                                             uint64_t max_connections);
+  // It starts paused.
+  static absl::StatusOr<std::unique_ptr<AttachServer>> Create(endpoints::Owners& owners,
+                                                              const AttachService& service,
+                                                              uint64_t max_connections);
   ~AttachServer();
+
+  // Keep the listeners open until Pause.
+  absl::Status Resume(std::span<const os::Descriptor> listeners);
+  // Requests then wait in their sockets. Those that have been read are done once it is idle.
+  void Pause();
+  bool idle() const { return tasks_ == 0; }
+  // While it is paused and idle, and after the owners. Connections from inside the daemon end.
+  void Carry(os::Snapshot& snapshot);
 
   // A connection for a client inside the daemon, which acts for `principal`. Any thread.
   absl::StatusOr<os::Descriptor> Connect(const access::Principal& principal,
@@ -45,7 +54,8 @@ class AttachServer {
 
   absl::Status Add(std::shared_ptr<Connection> connection);
   void Serve();
-  void Accept();
+  void Accept(int listener);
+  void Post(runtime::FairExecutor& executor, const std::string& owner, std::function<void()> task);
   // False if the connection is over.
   bool Answer(const std::shared_ptr<Connection>& connection);
   absl::Status Greet(Connection& connection, AttachAnswer& answer);
@@ -56,13 +66,15 @@ class AttachServer {
   endpoints::Owners& owners_;
   AttachService service_;
   const uint64_t max_connections_;  // Of one uid.
-  os::Descriptor listener_;
+  std::vector<int> listeners_;
   bool failing_ = false;  // To accept.
   os::Poller poller_;
   std::mutex mutex_;  // For connections_.
   absl::flat_hash_map<int, std::shared_ptr<Connection>> connections_;
   std::map<uid_t, uint64_t> connections_by_uid_;
+  std::vector<resources::Session> ended_sessions_;  // A predecessor's, to close at Resume.
   std::atomic<bool> stopping_ = false;
+  std::atomic<size_t> tasks_ = 0;
   // Lookups have their own, so that many which wait for the directory hold up nothing else.
   runtime::FairExecutor workers_{"rdmad-attach", 256};
   runtime::FairExecutor lookups_{"rdmad-lookup", 256};

@@ -46,12 +46,23 @@ absl::StatusOr<std::unique_ptr<DirectoryHost>> DirectoryHost::Create(
   RDMAD_ASSIGN_OR_RETURN(const DirectoryLocation location, ParseDirectoryLocation(where));
   std::unique_ptr<DirectoryHost> host(new DirectoryHost);
   RDMAD_ASSIGN_OR_RETURN(host->backend_, NewBackend(location, lease, options));
-  host->registry_service_ =
-      location.kind == DirectoryLocation::Kind::kEmbedded
-          ? NewRegistryService(static_cast<directory::Store&>(*host->backend_), options.rules)
-          : NewRegistryReferral(node, where);
+  host->store_ = dynamic_cast<directory::Store*>(host->backend_.get());
+  host->registry_service_ = host->store_ != nullptr
+                                ? NewRegistryService(*host->store_, options.rules)
+                                : NewRegistryReferral(node, where);
   RDMAD_ASSIGN_OR_RETURN(host->directory_, directory::OpenDirectory(*host->backend_, node, lease));
   return host;
+}
+
+void DirectoryHost::Carry(Archive& archive) {
+  // In this order, a member that leaves meanwhile is never left in the store alone.
+  directory_->Carry(archive);
+  const bool both_embed = archive.Value(store_ != nullptr) && store_ != nullptr;
+  archive.Section(both_embed, [&] { archive(*store_, *registry_service_); });
+}
+
+void DirectoryHost::HoldLeases(bool held) {
+  if (store_ != nullptr) store_->HoldLeases(held);
 }
 
 }  // namespace rdmad::rpc

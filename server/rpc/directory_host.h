@@ -40,10 +40,15 @@ class DirectoryHost {
   // For admin.sock and TCP.
   Registry& registry_service() { return *registry_service_; }
 
+  // As in Directory and Store. A successor that uses another directory registers its members there.
+  void Carry(Archive& archive);
+  void HoldLeases(bool held);
+
  private:
   DirectoryHost();
 
   std::unique_ptr<directory::Backend> backend_;
+  directory::Store* store_ = nullptr;  // The back end, if it is embedded.
   std::unique_ptr<directory::Directory> directory_;
   std::unique_ptr<Registry> registry_service_;
 };

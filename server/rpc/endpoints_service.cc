@@ -49,7 +49,9 @@ v1::EndpointSummary SummaryOf(const resources::EndpointLoad& endpoint) {
 class SessionCall final : public StreamingCall<v1::OpenSessionRequest, v1::Session> {
  public:
   SessionCall(grpc::CallbackServerContext& context, const Backends& backends)
-      : StreamingCall(backends.sessions, context, /*room=*/1), backends_(backends) {}
+      : StreamingCall(backends.sessions, context, /*room=*/1),
+        backends_(backends),
+        earlier_token_(TokenOf(context).value_or("")) {}
 
  private:
   Progress Advance() override {
@@ -64,7 +66,10 @@ class SessionCall final : public StreamingCall<v1::OpenSessionRequest, v1::Sessi
   }
 
   void Open() {
-    session_ = backends_.owners.Open("gRPC stream, " + ToString(caller()), &caller());
+    const std::optional<resources::Session> inherited =
+        backends_.owners.Claim(earlier_token_, caller());
+    session_ = inherited ? *inherited
+                         : backends_.owners.Open("gRPC stream, " + ToString(caller()), &caller());
     if (!session_->ok()) return;
     const resources::Session& session = **session_;
     backends_.renewals.Add(session.token, caller());
@@ -78,6 +83,7 @@ class SessionCall final : public StreamingCall<v1::OpenSessionRequest, v1::Sessi
   }
 
   const Backends& backends_;
+  const std::string earlier_token_;
   std::optional<absl::StatusOr<resources::Session>> session_;
 };
 

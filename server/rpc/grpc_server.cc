@@ -1,5 +1,6 @@
 #include "server/rpc/grpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/server_posix.h>
@@ -45,20 +46,16 @@ bool IsReserved(const os::Descriptor& connection) {
 
 GrpcServer::GrpcServer() = default;
 
-GrpcServer::Started GrpcServer::OnAdminSocket(const std::string& path, const Backends& backends,
+GrpcServer::Started GrpcServer::OnAdminSocket(Sockets sockets, const Backends& backends,
                                               grpc::Service& registry) {
-  std::vector<os::Descriptor> sockets(1);
-  RDMAD_ASSIGN_OR_RETURN(sockets[0], os::ListenOnUnixSocket(path, SOCK_STREAM));
   const auto builder = NewBuilder();
   builder->RegisterService(&registry);
   return Listen(*builder, std::move(sockets), grpc::InsecureServerCredentials(),
                 /*open_to_all=*/false, backends);
 }
 
-GrpcServer::Started GrpcServer::OnTcp(const tls::HostPort& where,
-                                      std::shared_ptr<tls::WatchedFiles> files,
+GrpcServer::Started GrpcServer::OnTcp(Sockets sockets, std::shared_ptr<tls::WatchedFiles> files,
                                       const Backends& backends, grpc::Service& registry) {
-  RDMAD_ASSIGN_OR_RETURN(std::vector<os::Descriptor> sockets, ListenOnTcp(where, "--listen"));
   const auto builder = NewBuilder();
   // A dead host closes nothing. Local clients get no pings, so that they can stop in a debugger.
   builder->AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 15'000);
@@ -92,9 +89,7 @@ GrpcServer::Started GrpcServer::Listen(grpc::ServerBuilder& builder,
   return self;
 }
 
-GrpcServer::Started GrpcServer::OnClientSocket(const std::string& path, const Backends& backends) {
-  std::vector<os::Descriptor> sockets(1);
-  RDMAD_ASSIGN_OR_RETURN(sockets[0], os::ListenOnUnixSocket(path, SOCK_STREAM));
+GrpcServer::Started GrpcServer::OnClientSocket(Sockets sockets, const Backends& backends) {
   const auto users = std::make_shared<SocketUsers>(MaxConnections(backends.resources.accounts()));
   RDMAD_ASSIGN_OR_RETURN(
       auto self, Start(*NewBuilder(), std::bind_front(&SocketUsers::Identify, users), backends));
@@ -150,6 +145,7 @@ GrpcServer::Started GrpcServer::Start(grpc::ServerBuilder& builder, Identifier i
       backends.directory, backends.memberships, backends.rules, backends.watches, authenticator));
 
   for (const auto& service : self->services_) builder.RegisterService(service.get());
+  backends.gate.Guard(builder);
   self->server_ = builder.BuildAndStart();
   if (self->server_ == nullptr) {
     return absl::UnavailableError(
@@ -166,6 +162,26 @@ GrpcServer::Started GrpcServer::Start(grpc::ServerBuilder& builder, Identifier i
 GrpcServer::~GrpcServer() {
   listener_ = nullptr;
   if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+  if (draining_ == nullptr) return;
+  if (!drained_)
+    grpc_completion_queue_pluck(draining_, this, gpr_inf_future(GPR_CLOCK_MONOTONIC), nullptr);
+  grpc_completion_queue_destroy(draining_);
+}
+
+// The C++ call for this would block, and not tell when it has begun.
+void GrpcServer::SendClientsAway() {
+  for (const auto& [uid, server] : by_uid_) server->SendClientsAway();
+  draining_ = grpc_completion_queue_create_for_pluck(nullptr);
+  grpc_server_shutdown_and_notify(server_->c_server(), draining_, this);
+}
+
+bool GrpcServer::drained() {
+  drained_ =
+      drained_ ||
+      grpc_completion_queue_pluck(draining_, this, gpr_time_0(GPR_CLOCK_MONOTONIC), nullptr).type ==
+          GRPC_OP_COMPLETE;
+  return drained_ &&
+         std::ranges::all_of(by_uid_, [](const auto& each) { return each.second->drained(); });
 }
 
 }  // namespace rdmad::rpc

@@ -13,6 +13,8 @@
 #include "server/rpc/support/identify.h"
 #include "server/runtime/executor.h"
 
+struct grpc_completion_queue;
+
 namespace grpc {
 class Server;
 class ServerBuilder;
@@ -27,13 +29,20 @@ class GrpcServer {
  public:
   using Started = absl::StatusOr<std::unique_ptr<GrpcServer>>;
 
-  // Those on a Unix socket take over any at `path`, so hold the run directory's lock.
-  static Started OnAdminSocket(const std::string& path, const Backends& backends,
-                               grpc::Service& registry);
-  static Started OnTcp(const tls::HostPort& where, std::shared_ptr<tls::WatchedFiles> files,
+  using Sockets = std::vector<os::Descriptor>;  // They listen.
+
+  static Started OnAdminSocket(Sockets sockets, const Backends& backends, grpc::Service& registry);
+  static Started OnTcp(Sockets sockets, std::shared_ptr<tls::WatchedFiles> files,
                        const Backends& backends, grpc::Service& registry);
-  static Started OnClientSocket(const std::string& path, const Backends& backends);
+  static Started OnClientSocket(Sockets sockets, const Backends& backends);
   ~GrpcServer();
+
+  // New connections then wait for whoever accepts next.
+  void StopAccepting() { listener_ = nullptr; }
+  // After that: has its clients connect again for their next calls. Those in progress go on.
+  void SendClientsAway();
+  // Whether those have ended since.
+  bool drained();
 
  private:
   GrpcServer();
@@ -51,6 +60,8 @@ class GrpcServer {
   std::unique_ptr<grpc::Server> server_;
   std::map<uid_t, std::unique_ptr<GrpcServer>> by_uid_;
   runtime::Executor retirer_{"rdmad-retirer", 2};  // A server waits for its calls as it ends.
+  grpc_completion_queue* draining_ = nullptr;      // Hears when the last connection has closed.
+  bool drained_ = false;
   std::unique_ptr<Listener> listener_;
 };
 

@@ -9,6 +9,7 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/os/bound_sockets.h"
 #include "common/os/errors.h"
 
 namespace rdmad::rpc {
@@ -16,6 +17,9 @@ namespace {
 
 // Invalid, with errno set, on failure.
 os::Descriptor ListenOn(const addrinfo& address) {
+  const std::string name =
+      "tcp " + std::string(reinterpret_cast<char*>(address.ai_addr), address.ai_addrlen);
+  if (os::Descriptor inherited = os::TakeInheritedSocket(name); inherited.valid()) return inherited;
   os::Descriptor made(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const auto set = [&](int level, int name, int value) {
     return setsockopt(made.get(), level, name, &value, sizeof value) == 0;
@@ -26,6 +30,7 @@ os::Descriptor ListenOn(const addrinfo& address) {
       listen(made.get(), SOMAXCONN) != 0) {
     return {};
   }
+  os::NoteBoundSocket(name, made);
   return made;
 }
 

@@ -31,6 +31,11 @@ class NodeLeases {
   // `backend` must be in this process, since it is read whole.
   void RemoveForbiddenMembers(directory::Backend& backend, const access::GroupRules& rules);
 
+  void Carry(Archive& archive) {
+    const std::lock_guard lock(mutex_);
+    archive(deadlines_);
+  }
+
  private:
   std::mutex mutex_;
   // By node, then lease: when it is due to end.

@@ -46,8 +46,8 @@ void HangUp(const std::weak_ptr<os::Descriptor>& connection) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PageServer>> PageServer::Start(std::vector<os::Descriptor> sockets,
-                                                              Page page) {
-  std::unique_ptr<PageServer> self(new PageServer(std::move(page)));
+                                                              std::vector<Page> pages) {
+  std::unique_ptr<PageServer> self(new PageServer(std::move(pages)));
   const auto accepted = [server = self.get()](os::Descriptor connection) {
     server->Admit(std::move(connection));
     return absl::OkStatus();
@@ -88,15 +88,21 @@ void PageServer::Serve(int connection) const {
 std::string PageServer::Answer(const std::string& request) const {
   const std::vector<std::string> words = absl::StrSplit(request.substr(0, request.find('\n')), ' ');
   const bool wants_body = words[0] != "HEAD";
+  const auto answer = [&](const char* status, const std::string& type, const std::string& body) {
+    return HttpHeaders(status, type, body.size()) + (wants_body ? body : "");
+  };
   const auto refuse = [&](const char* status) {
-    const std::string body = absl::StrCat(status, "; ask for GET ", page_.path, "\n");
-    return HttpHeaders(status, "text/plain", body.size()) + (wants_body ? body : "");
+    return answer(status, "text/plain",
+                  absl::StrCat(status, "; ask for GET ", pages_.front().path, "\n"));
   };
   if (words.size() != 3 || !words[2].starts_with("HTTP/1.")) return refuse("400 Bad Request");
   if (words[0] != "GET" && words[0] != "HEAD") return refuse("405 Method Not Allowed");
-  if (words[1].substr(0, words[1].find('?')) != page_.path) return refuse("404 Not Found");
-  const std::string body = page_.render();
-  return HttpHeaders("200 OK", page_.content_type, body.size()) + (wants_body ? body : "");
+  const auto page = std::ranges::find(pages_, words[1].substr(0, words[1].find('?')), &Page::path);
+  if (page == pages_.end()) return refuse("404 Not Found");
+  const absl::StatusOr<std::string> body = page->render();
+  if (body.ok()) return answer("200 OK", page->content_type, *body);
+  return answer("503 Service Unavailable", "text/plain",
+                absl::StrCat(body.status().message(), "\n"));
 }
 
 }  // namespace rdmad::rpc

@@ -171,6 +171,8 @@ class RegistryService final : public Registry {
     return StartFeed(backend_.value_or(nullptr), rules_, feeds_, *context, Admit(*context));
   }
 
+  void Carry(Archive& archive) override { archive(leases_); }
+
   void ApplyRules() override {
     if (!backend_.ok()) return;
     leases_.RemoveForbiddenMembers(**backend_, rules_);

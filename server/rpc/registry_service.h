@@ -16,6 +16,8 @@ class Registry : public v1::Registry::WithCallbackMethod_Feed<v1::Registry::Serv
   // After the rules have changed: takes from each node the members and watches that it may no
   // longer have.
   virtual void ApplyRules() = 0;
+  // Which node has which lease.
+  virtual void Carry(Archive& archive) = 0;
 };
 
 // Serves `store`, which must outlive it, as the Registry of registry.proto. It knows its callers

@@ -12,6 +12,7 @@
 #include "server/gateway/messages_service.h"
 #include "server/gateway/work_service.h"
 #include "server/peer_rpc/peer_rpc.h"
+#include "server/rpc/call_gate.h"
 
 namespace grpc {
 class Service;
@@ -49,11 +50,13 @@ struct Backends {
   std::function<absl::StatusOr<ReloadReport>()> reload;  // Without it there is no Config service.
   std::function<absl::StatusOr<std::string>()> export_objects;
   std::function<std::string(bool with_cause)> config_problem;
+  std::function<absl::StatusOr<pid_t>()> upgrade;
   os::Clock::time_point started = os::Clock::now();
   const access::GroupRules& rules;
   LongCalls& watches;  // Directory.Watch and Wait, and Monitor.
   LongCalls& sessions;
   Renewals& renewals;
+  CallGate& gate;
   resources::Resources& resources;
   directory::Directory& directory;
   endpoints::Memberships& memberships;

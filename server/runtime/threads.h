@@ -18,6 +18,7 @@ struct Threads {
   // Runs `task` on the control thread, and waits until the engines know of what it has done.
   template <typename Task>
   auto Call(Task&& task) {
+    if (control.IsCurrent()) return task();  // Only while a successor loads its objects.
     const absl::Cleanup flush = [this] { engines.Flush(); };
     return control.Call(std::forward<Task>(task));
   }

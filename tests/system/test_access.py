@@ -104,10 +104,12 @@ def every_method(client, files=("admin", "config", "directory", "endpoints", "me
                 yield f"{service.name}.{method.name}", call
 
 
-def denied_methods(client):
+def denied_methods(client, untried=None):
     """Those that give PERMISSION_DENIED, and all the others."""
     denied, others = set(), set()
     for name, call in every_method(client):
+        if name == untried:
+            continue
         try:
             call()
             others.add(name)
@@ -137,7 +139,7 @@ def feed_of(client):
 
 def test_an_admin_is_refused_nothing_and_sees_every_object(site, connect):
     boss, client = connect("boss", "admin"), connect("front-1", "client").open_session()
-    assert denied_methods(boss)[0] == set()
+    assert denied_methods(boss, untried="Admin.Upgrade")[0] == set()
     theirs = client.resources.CreateProtectionDomain()
     assert "client certificate front-1" in theirs.owner
     assert boss.resources.GetProtectionDomain(**ref(theirs)) == theirs
@@ -153,7 +155,7 @@ def test_a_client_has_its_own_objects_and_orders_no_traffic(connect, admin):
         client.resources.CreateProtectionDomain()
     registry = {name for name, _ in every_method(client, ["registry"])}
     assert denied_methods(client.open_session())[0] == registry | {
-        "Config.Reload", "Config.Export", "Fabric.ForgetNodes",
+        "Config.Reload", "Config.Export", "Fabric.ForgetNodes", "Admin.Upgrade",
         "Admin.RunBenchmark", "Admin.Ping", "Doctor.Compare", "Fabric.Mesh", "Fabric.PingPaths"}
     with refused(Code.NOT_FOUND):
         client.resources.GetProtectionDomain(**ref(admin.resources.CreateProtectionDomain()))

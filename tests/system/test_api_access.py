@@ -74,7 +74,8 @@ def test_health_can_be_called_knowing_only_what_reflection_says(alpha, closing):
 def test_socket_modes_do_not_depend_on_the_umask(start_daemon, umask):
     daemon = start_daemon(umask=umask)
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in daemon.run_dir.iterdir()}
-    assert modes == {"admin.sock": 0o600, "client.sock": 0o660, "attach.sock": 0o660, "lock": 0o600}
+    assert modes == {"admin.sock": 0o600, "client.sock": 0o660, "attach.sock": 0o660, "lock": 0o600,
+                     "update.sock": 0o600}
 
 
 @host_only

@@ -62,7 +62,7 @@ def test_every_flag_has_a_key_and_both_are_in_the_manual():
     assert {"listen", "etcd-tls-dir"} <= flags
     for flag in flags - {"version"}:
         assert f"`--{flag}" in (ROOT / "docs/daemon.md").read_text()
-    for flag in flags - {"version", "config", "default-config", "check-config"}:
+    for flag in flags - {"version", "config", "default-config", "check-config", "take-over"}:
         key = flag + "s" if flag in ("device", "quota") else flag.replace("-", "_")
         assert f"`{key}`" in (ROOT / "docs/config.md").read_text()
         result = run("rdmad", "--check-config", "--config", "/dev/stdin",

@@ -59,6 +59,14 @@ absl::Status Bindings::Follow(GidTable& table) {
   return first_problem;
 }
 
+void Bindings::TakeOver() {
+  const std::lock_guard lock(mutex_);
+  // Without it, packets still reach their engines, through each other's inboxes.
+  for (const Binding& binding : bindings_)
+    SteerByQpn(binding.receivers.front()->descriptor, binding.receivers.size()).IgnoreError();
+  if (dialler_ != nullptr) dialler_->TakeOver();
+}
+
 bool Bindings::listens() {
   const std::lock_guard lock(mutex_);
   return dialler_ != nullptr && std::ranges::all_of(bindings_, &Binding::listens);

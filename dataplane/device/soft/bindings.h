@@ -21,6 +21,8 @@ class Bindings {
 
   // Whether the TCP port was free at each address.
   bool listens();
+  // As in Device.
+  void TakeOver();
 
   absl::StatusOr<std::unique_ptr<AddressHandle>> CreateAddressHandle(const Route& route);
 

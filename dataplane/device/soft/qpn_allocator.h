@@ -20,8 +20,10 @@ class QpnAllocator {
         rows_(kMaxQpn / engines),
         row_(absl::Uniform<uint32_t>(absl::BitGen(), 0, rows_)) {}
 
-  std::optional<uint32_t> Allocate(uint32_t engine) {
+  std::optional<uint32_t> Allocate(uint32_t engine, uint32_t wished = 0) {
     const std::lock_guard lock(mutex_);
+    if (wished >= kFirstOrdinary && wished % engines_ == engine && live_.insert(wished).second)
+      return wished;
     for (uint32_t tries = 0; tries < rows_; ++tries) {
       row_ = (row_ + 1) % rows_;
       const uint32_t number = row_ * engines_ + engine;

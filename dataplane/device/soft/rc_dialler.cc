@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "common/os/bound_sockets.h"
 #include "common/os/errors.h"
 #include "dataplane/device/soft/wire.h"
 
@@ -63,6 +64,13 @@ absl::StatusOr<std::unique_ptr<RcDialler>> RcDialler::Start(Counters& counters) 
 }
 
 absl::Status RcDialler::ListenOn(const LocalAddress& local) {
+  const std::string name = absl::StrCat("roce tcp ", ToIpString(local.gid), " ",
+                                        local.gid.IsLinkLocal() ? local.interface_index : 0);
+  if (os::Descriptor inherited = os::TakeInheritedSocket(name); inherited.valid()) {
+    const std::lock_guard lock(mutex_);
+    listeners_[local.gid.bytes] = std::move(inherited);
+    return absl::OkStatus();
+  }
   os::Descriptor listener = NewTcpSocket(local.gid);
   const auto address = SocketAddress::From(local.gid, kRocePort, local.interface_index);
   // With that low mark, a caller's socket is readable only once its whole hello is there.
@@ -76,8 +84,16 @@ absl::Status RcDialler::ListenOn(const LocalAddress& local) {
   }
   const std::lock_guard lock(mutex_);
   RDMAD_RETURN_IF_ERROR(poller_.Add(listener.get(), listener.get()));
+  os::NoteBoundSocket(name, listener);
   listeners_[local.gid.bytes] = std::move(listener);
   return absl::OkStatus();
+}
+
+void RcDialler::TakeOver() {
+  const std::lock_guard lock(mutex_);
+  // It fails for one of our own, which is there already.
+  for (const auto& [gid, listener] : listeners_)
+    poller_.Add(listener.get(), listener.get()).IgnoreError();
 }
 
 void RcDialler::StopListeningOn(const Gid& gid) {

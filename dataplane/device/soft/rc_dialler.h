@@ -24,6 +24,8 @@ class RcDialler {
   ~RcDialler();
 
   absl::Status ListenOn(const LocalAddress& local);
+  // Starts to accept on the listeners that a predecessor has left.
+  void TakeOver();
   void StopListeningOn(const Gid& gid);
 
   // For the end that connects first. `adopt` runs at most once, and never after Forget.

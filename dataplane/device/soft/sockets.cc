@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "common/os/bound_sockets.h"
 #include "dataplane/device/soft/wire.h"
 
 namespace rdmad::device::soft {
@@ -52,17 +53,6 @@ absl::Status Bind(const os::Descriptor& socket, const LocalAddress& local, uint1
         what + " is not ready; wait until `ip address` lists it, and not as tentative");
   }
   return absl::ErrnoToStatus(error, what);
-}
-
-absl::Status SteerByQpn(const os::Descriptor& socket, uint32_t engines) {
-  std::array<sock_filter, 4> code = {{
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kQpnWordOffset),
-      BPF_STMT(BPF_ALU | BPF_AND | BPF_K, kLow24Bits),
-      BPF_STMT(BPF_ALU | BPF_MOD | BPF_K, engines),
-      BPF_STMT(BPF_RET | BPF_A, 0),
-  }};
-  return SetOption(socket, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF,
-                   sock_fprog{code.size(), code.data()});
 }
 
 absl::StatusOr<std::shared_ptr<const SendSocket>> OpenSendSocket(const LocalAddress& local,
@@ -115,10 +105,30 @@ Gid SocketAddress::gid() const {
   return result;
 }
 
+absl::Status SteerByQpn(const os::Descriptor& socket, uint32_t engines) {
+  std::array<sock_filter, 4> code = {{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kQpnWordOffset),
+      BPF_STMT(BPF_ALU | BPF_AND | BPF_K, kLow24Bits),
+      BPF_STMT(BPF_ALU | BPF_MOD | BPF_K, engines),
+      BPF_STMT(BPF_RET | BPF_A, 0),
+  }};
+  return SetOption(socket, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF,
+                   sock_fprog{code.size(), code.data()});
+}
+
 absl::StatusOr<std::vector<os::Descriptor>> OpenReceiveSockets(const LocalAddress& local,
                                                                size_t engines) {
   std::vector<os::Descriptor> sockets;
+  size_t inherited = 0;
   for (size_t engine = 0; engine < engines; ++engine) {
+    const std::string name =
+        absl::StrCat("roce udp ", ToIpString(local.gid), " ",
+                     local.gid.IsLinkLocal() ? local.interface_index : 0, " ", engine);
+    if (os::Descriptor socket = os::TakeInheritedSocket(name); socket.valid()) {
+      sockets.push_back(std::move(socket));
+      ++inherited;
+      continue;
+    }
     RDMAD_ASSIGN_OR_RETURN(os::Descriptor socket, OpenSocket(local));
     RDMAD_RETURN_IF_ERROR(SetOption(socket, SOL_SOCKET, SO_RCVBUF, kReceiveBufferBytes));
     RDMAD_RETURN_IF_ERROR(SetOption(socket, SOL_UDP, UDP_GRO, 1));
@@ -134,9 +144,12 @@ absl::StatusOr<std::vector<os::Descriptor>> OpenReceiveSockets(const LocalAddres
     if (engine == 1) RDMAD_RETURN_IF_ERROR(SetOption(sockets[0], SOL_SOCKET, SO_REUSEPORT, 1));
     if (engine >= 1) RDMAD_RETURN_IF_ERROR(SetOption(socket, SOL_SOCKET, SO_REUSEPORT, 1));
     RDMAD_RETURN_IF_ERROR(Bind(socket, local, kRocePort));
+    os::NoteBoundSocket(name, socket);
     sockets.push_back(std::move(socket));
   }
-  if (engines > 1) RDMAD_RETURN_IF_ERROR(SteerByQpn(sockets[0], engines));
+  // A predecessor keeps its packets until Bindings::TakeOver.
+  if (engines > 1 && engines > inherited)
+    RDMAD_RETURN_IF_ERROR(SteerByQpn(sockets[0], inherited != 0 ? inherited : engines));
   return sockets;
 }
 

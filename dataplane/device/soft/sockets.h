@@ -32,6 +32,9 @@ union SocketAddress {
 absl::StatusOr<std::vector<os::Descriptor>> OpenReceiveSockets(const LocalAddress& local,
                                                                size_t engines);
 
+// For any socket of such a group.
+absl::Status SteerByQpn(const os::Descriptor& socket, uint32_t engines);
+
 // Unconnected and never fragmenting: only then is the IPv4 ID, which the ICRC covers, predictable.
 struct SendSocket {
   os::Descriptor descriptor;

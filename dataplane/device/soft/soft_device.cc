@@ -55,6 +55,8 @@ class SoftDevice final : public Device {
     return state;
   }
 
+  void TakeOver() override { bindings_.TakeOver(); }
+
   absl::StatusOr<std::unique_ptr<ProtectionDomain>> CreateProtectionDomain() override;
 
   absl::StatusOr<std::unique_ptr<CompletionQueue>> CreateCompletionQueue(size_t engine,
@@ -110,7 +112,8 @@ class SoftProtectionDomain final : public ProtectionDomain {
       CompletionQueue& completions, const QueuePairOptions& options) override {
     RDMAD_RETURN_IF_ERROR(ValidateQueuePair(device_.info_, options));
     auto& queue = static_cast<SoftCompletionQueue&>(completions);
-    const std::optional<uint32_t> number = device_.numbers_.Allocate(queue.channel().engine());
+    const std::optional<uint32_t> number =
+        device_.numbers_.Allocate(queue.channel().engine(), options.wished_number);
     if (!number) {
       return absl::ResourceExhaustedError(
           absl::StrCat(device_.info_.name, " has no free QPN; delete some queue pairs"));

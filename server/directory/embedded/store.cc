@@ -166,6 +166,25 @@ std::unique_ptr<Feed> Store::OpenFeed() {
   return std::make_unique<QueuedFeed>(std::bind_front(&Store::Subscribe, this));
 }
 
+void Store::HoldLeases(bool held) {
+  const std::lock_guard lock(mutex_);
+  leases_held_ = held;
+  for (auto& [id, lease] : leases_) Extend(id, lease);
+}
+
+void Store::Carry(Archive& archive) {
+  const std::lock_guard lock(mutex_);
+  archive(cursor_, groups_, members_, leases_, shortest_period_, vanished_);
+  if (!archive.loading()) return;
+  leases_held_ = true;
+  for (const auto& [group, records] : groups_) {
+    for (const auto& [name, record] : records) {
+      std::set<std::string>& names = leases_[record.lease].names[group];
+      names.insert(names.end(), name);
+    }
+  }
+}
+
 void Store::ExpireLeases() {
   const std::lock_guard lock(mutex_);
   EndDueLeases();
@@ -200,7 +219,8 @@ void Store::OnTimer() {
     for (auto& [id, lease] : leases_) Extend(id, lease);
   }
   EndDueLeases();
-  if (!deadlines_.empty()) nap = std::min(deadlines_.begin()->first - clock_(), nap);
+  if (!leases_held_ && !deadlines_.empty())
+    nap = std::min(deadlines_.begin()->first - clock_(), nap);
   timer_due_ = steady_clock::now() + nap;
   timer_.RunWithin(nap);
 }
@@ -241,7 +261,7 @@ void Store::EndLease(uint64_t id) {
 
 void Store::EndDueLeases() {
   const TimePoint now = clock_();
-  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+  while (!leases_held_ && !deadlines_.empty() && deadlines_.begin()->first <= now) {
     EndLease(deadlines_.begin()->second);
   }
 }

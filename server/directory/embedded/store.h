@@ -51,13 +51,22 @@ class Store final : public Backend {
   // Ends the leases that are due by the clock. A timer does this on time.
   void ExpireLeases();
 
+  // During a hand-over nobody can renew, so no lease ends. Each then gets a whole period.
+  void HoldLeases(bool held);
+  // Loading needs a store with no member, and holds the leases.
+  void Carry(Archive& archive);
+
  private:
   struct Record {
+    void Carry(Archive& archive) { archive(member, lease); }
+
     Member member;
     uint64_t lease = 0;
   };
   using Group = std::map<std::string, Record>;
   struct LeaseState {
+    void Carry(Archive& archive) { archive(period); }
+
     std::chrono::milliseconds period{};
     TimePoint deadline;
     std::map<std::string, std::set<std::string>> names;  // By group.
@@ -80,6 +89,7 @@ class Store final : public Backend {
   Cursor cursor_;
   std::map<std::string, Group> groups_;
   size_t members_ = 0;
+  bool leases_held_ = false;
   VanishedNodes vanished_;
   std::map<std::string, Fanout> watchers_;
   std::map<uint64_t, LeaseState> leases_;

@@ -19,6 +19,7 @@ class VanishedNodes {
   void Apply(std::span<const Change> changes, TimePoint now);
   void Forget(const std::string& node);
   std::vector<std::string> List(TimePoint now) const;
+  void Carry(Archive& archive) { archive(since_, by_age_); }
 
  private:
   bool Remove(const std::string& node);

@@ -17,13 +17,13 @@ absl::Status WrongRole(const access::Principal& caller, const char* roles,
       caller.uid ? "run as the daemon's user or root" : "use a certificate of such a role"));
 }
 
+}  // namespace
+
 std::optional<std::string> TokenOf(const grpc::ServerContextBase& context) {
   const auto token = context.client_metadata().find(rings::kSessionMetadataKey);
   if (token == context.client_metadata().end()) return std::nullopt;
   return std::string(token->second.data(), token->second.size());
 }
-
-}  // namespace
 
 absl::StatusOr<access::Principal> Authenticator::Identify(
     const grpc::ServerContextBase& context) const {

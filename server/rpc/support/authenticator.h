@@ -13,6 +13,9 @@
 
 namespace rdmad::rpc {
 
+// The session that the call names, if any.
+std::optional<std::string> TokenOf(const grpc::ServerContextBase& context);
+
 // Tells who makes a call on one of the daemon's listeners, and what that role may do. Every handler
 // starts here. Safe from any thread.
 class Authenticator {
