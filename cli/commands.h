@@ -19,7 +19,7 @@ void AddBenchCommand(Command root, const Context& context);     // ping, bench
 void AddFabricCommands(Command root, const Context& context);   // mesh
 void AddMonitorCommands(Command root, const Context& context);  // top, events
 void AddDoctorCommand(Command root, const Context& context);    // doctor
-void AddConfigCommands(Command root, const Context& context);   // reload, export
+void AddConfigCommands(Command root, const Context& context);   // reload, upgrade, export
 void AddCertCommands(Command root, const Context& context);     // cert
 
 // These are in work_commands.cc.

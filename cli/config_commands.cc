@@ -1,4 +1,4 @@
-// reload and export.
+// reload, upgrade and export.
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "rdmad/v1/config.grpc.pb.h"
@@ -20,6 +20,23 @@ absl::Status ReloadConfig(const Context& context) {
   return Write(text);
 }
 
+absl::Status UpgradeDaemon(const Context& context) {
+  using Admin = v1::Admin::Stub;
+  RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
+  // Not Client::Call, which would upgrade again if the answer were lost.
+  v1::UpgradeResponse response;
+  const absl::Status upgraded = client.Translate(
+      client.stub<Admin>().Upgrade(client.NewContext(After(kConfigTimeout)).get(), {}, &response));
+  if (absl::IsUnimplemented(upgraded)) {
+    return absl::FailedPreconditionError(
+        "the running daemon is of a release that cannot hand over; restart the daemon instead");
+  }
+  RDMAD_RETURN_IF_ERROR(upgraded);
+  RDMAD_ASSIGN_OR_RETURN(const v1::DaemonStatus successor,
+                         client.Call(&Admin::GetStatus, v1::GetStatusRequest()));
+  return context.Print(Record().Add("version", successor.version()).Add("pid", successor.pid()));
+}
+
 absl::Status ExportObjects(const Context& context) {
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
   v1::Config::Stub service(client.channel());
@@ -37,6 +54,8 @@ absl::Status ExportObjects(const Context& context) {
 void AddConfigCommands(Command root, const Context& context) {
   root.Add("reload", "Have the daemon read its config file again, and show what changed")
       .Run([&context] { return ReloadConfig(context); });
+  root.Add("upgrade", "Start the installed rdmad, and have it take over with nothing lost")
+      .Run([&context] { return UpgradeDaemon(context); });
   root.Add("export", "Print the operator's objects as config").Run([&context] {
     return ExportObjects(context);
   });

@@ -13,6 +13,7 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/context.h"
+#include "cli/streaming.h"
 #include "cli/support/stop_watcher.h"
 #include "common/base/text.h"
 #include "rdmad/addresses.h"
@@ -107,21 +108,19 @@ std::string EventLines(const Context& context, const v1::WatchResponse& response
 absl::Status WatchGroup(const Context& context, const std::string& group) {
   RDMAD_RETURN_IF_ERROR(ValidateName("group name", group));
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
-  const std::unique_ptr<grpc::ClientContext> call = client.NewContext(kNoDeadline);
-  RDMAD_ASSIGN_OR_RETURN(
-      const auto stop,
-      StopWatcher::Start(StopWatcher::Watch::kSignalsAndClosedOutput, [&] { call->TryCancel(); }));
+  std::stop_source stop;
+  RDMAD_ASSIGN_OR_RETURN(const auto watcher,
+                         StopWatcher::Start(StopWatcher::Watch::kSignalsAndClosedOutput,
+                                            [&] { stop.request_stop(); }));
   v1::WatchRequest request;
   request.set_group(group);
-  const auto stream = client.stub<Directory>().Watch(call.get(), request);
-  for (v1::WatchResponse response; stream->Read(&response);) {
+  const auto print = [&](const v1::WatchResponse& response) -> absl::StatusOr<bool> {
     RDMAD_RETURN_IF_ERROR(Write(EventLines(context, response)));
-  }
-  const grpc::Status end = stream->Finish();
-  if (stop->requested()) return absl::OkStatus();
+    return true;
+  };
+  RDMAD_RETURN_IF_ERROR(ReadStream(client, stop.get_token(), &Directory::Watch, request, print));
   // A watch has no end of its own.
-  return end.ok() || end.error_code() == grpc::CANCELLED ? client.DaemonGoneError()
-                                                         : client.Translate(end);
+  return stop.stop_requested() ? absl::OkStatus() : client.DaemonGoneError();
 }
 
 struct WaitArguments {

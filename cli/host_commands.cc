@@ -1,4 +1,5 @@
 // status, devices and address.
+#include <algorithm>
 #include <map>
 #include <memory>
 
@@ -24,10 +25,20 @@ Record NonZero(const google::protobuf::Map<std::string, uint64_t>& values) {
   return record;
 }
 
-absl::Status ShowStatus(const Context& context) {
+absl::Status CheckReady(const Client& client, const v1::DaemonStatus& status) {
+  if (!status.directory_problem().empty())
+    return absl::UnavailableError("not ready: " + status.directory_problem());
+  RDMAD_ASSIGN_OR_RETURN(const v1::ListDevicesResponse ports,
+                         client.Call(&v1::Admin::Stub::ListDevices, v1::ListDevicesRequest()));
+  if (std::ranges::any_of(ports.devices(), &v1::Device::usable)) return absl::OkStatus();
+  return absl::UnavailableError("not ready: no port can be used; `rdmactl devices` says why");
+}
+
+absl::Status ShowStatus(const Context& context, bool only_if_ready) {
   RDMAD_ASSIGN_OR_RETURN(const Client client, context.ConnectAsOperator());
   RDMAD_ASSIGN_OR_RETURN(const v1::DaemonStatus status,
                          client.Call(&v1::Admin::Stub::GetStatus, v1::GetStatusRequest()));
+  if (only_if_ready) RDMAD_RETURN_IF_ERROR(CheckReady(client, status));
   if (context.json()) return context.Print(Record(status));
 
   Record summary;
@@ -164,9 +175,10 @@ absl::Status ShowAddress(const Context& context, const std::vector<std::string>&
 }  // namespace
 
 void AddHostCommands(Command root, const Context& context) {
-  root.Add("status", "Show the daemon's engines, objects and counters").Run([&context] {
-    return ShowStatus(context);
-  });
+  const Command status = root.Add("status", "Show the daemon's engines, objects and counters");
+  const auto ready = std::make_shared<bool>(false);
+  status.Flag("--ready", *ready, "Fail unless a port and the directory can be used");
+  status.Run([&context, ready] { return ShowStatus(context, *ready); });
 
   const Command devices = root.Add("devices", "List the devices, and the GID chosen on each port");
   auto arguments = std::make_shared<DevicesArguments>();

@@ -66,7 +66,7 @@ core::Error SetRequest(const rdmad_options& given, rings::OpenRequest& request) 
 }
 
 core::Error Convert(const rdmad_options& given, const char* path, core::Options& options) {
-  if (given.size != sizeof given || given.flags >= 2 * RDMAD_RETURN_FOR_SIGNALS) {
+  if (given.size != sizeof given || given.flags >= 2 * RDMAD_RECONNECT) {
     return Invalid(
         "the options have an unknown size or flag; fill them with rdmad_options_init first");
   }

@@ -14,6 +14,7 @@ constexpr size_t kMostBytesUnderLock = 16 << 10;  // A longer copy lets other th
 constexpr size_t kCopyPieceBytes = 1 << 20;       // Each can leave while the next is copied.
 // How long a message that lands in the application's memory may keep other senders' waiting.
 constexpr Clock::duration kLongestTurnInPlace = 100ms;
+constexpr Clock::duration kLongestPauseToOpen = 100ms;
 // How long a close waits for the daemon. It cleans up after the session in any case.
 constexpr Clock::duration kShortestGrace = 1s;
 constexpr Clock::duration kLongestGrace = 5s;
@@ -89,6 +90,9 @@ bool Endpoint::Advance() {
   }
   if (backend_->failure()) [[unlikely]] {
     Retire(Error(backend_->failure()))->Close();
+    reconnecting_ = (options_.flags & RDMAD_RECONNECT) != 0 && !closing_ &&
+                    (failure_.status == RDMAD_DAEMON_GONE || failure_.status == RDMAD_UNAVAILABLE);
+    if (reconnecting_) ReconnectAfter(1ms);
     return true;
   }
   if (transfers_.has_work()) changed |= transfers_.Launch();
@@ -152,11 +156,24 @@ void Endpoint::FinishOpening() {
   backend_ = opened;
   info_ = opened->info();
   failure_ = {};
-  closing_ = false;
+  closing_ = reconnecting_ = false;
   incarnations_.insert(info_.address.incarnation);
   outbox_.Attach(*backend_);
   grants_.Attach(*backend_);
   transfers_.Attach(*backend_);
+}
+
+void Endpoint::ReconnectAfter(Clock::duration pause) {
+  Schedule(pause, [this, pause] {
+    if (!reconnecting_) return;
+    if (opening_ == nullptr && open_failure_ && !IsPassing(open_failure_)) {
+      failure_ = open_failure_;
+      reconnecting_ = false;
+      return;
+    }
+    if (opening_ == nullptr) StartOpening(nullptr);
+    ReconnectAfter(std::min(2 * pause, kLongestPauseToOpen));
+  });
 }
 
 std::shared_ptr<Backend> Endpoint::Retire(const Error& reason) {
@@ -178,8 +195,7 @@ Error Endpoint::Reopen(Deadline deadline) {
   const auto settled = [&, shutdowns = shutdowns_] {
     return (backend_ != nullptr && !closing_) || shutdowns != shutdowns_;
   };
-  for (Clock::duration pause = 1ms; !settled();
-       pause = std::min<Clock::duration>(2 * pause, 100ms)) {
+  for (Clock::duration pause = 1ms; !settled(); pause = std::min(2 * pause, kLongestPauseToOpen)) {
     // With a backend, another thread's shutdown has yet to finish.
     if (opening_ == nullptr && backend_ == nullptr) StartOpening(nullptr);
     Waited waited = Await(call, deadline, [&] { return opening_ == nullptr; });
@@ -194,7 +210,8 @@ Error Endpoint::Reopen(Deadline deadline) {
         return open_failure_ ? open_failure_ : ClosedError();
     }
     // Short waits hide signals from their own check.
-    const bool check_signals = (options_.flags & RDMAD_RETURN_FOR_SIGNALS) != 0 && pause == 100ms;
+    const bool check_signals =
+        (options_.flags & RDMAD_RETURN_FOR_SIGNALS) != 0 && pause == kLongestPauseToOpen;
     if (waited == Waited::kInterrupted || (check_signals && !settled())) return InterruptedError();
   }
   return CheckWorking();
@@ -203,6 +220,7 @@ Error Endpoint::Reopen(Deadline deadline) {
 Error Endpoint::Shutdown(Deadline linger) {
   Call call(*this);
   ++shutdowns_;
+  reconnecting_ = false;
   if (opening_ != nullptr) std::exchange(opening_, nullptr)->Close();
   Pump();
   if (!std::exchange(closing_, true) && backend_ != nullptr) {
@@ -253,6 +271,7 @@ void Endpoint::AwaitEnd(Call& call, Deadline& deadline, const Backend& backend) 
 void Endpoint::Free() {
   Call call(*this);
   ++shutdowns_;
+  reconnecting_ = false;
   closing_ = true;
   if (opening_ != nullptr) std::exchange(opening_, nullptr)->Close();
   std::set<std::shared_ptr<Backend>> backends = inbox_.Origins();
@@ -300,7 +319,7 @@ Error Endpoint::Submit(Call& call, const Outgoing& outgoing, Deadline& deadline,
   Error error;
   const auto reserve = [&](bool waits) {
     if (backend_ == nullptr || closing_) [[unlikely]] {
-      error = CheckWorking();
+      error = CheckWorkingSoon();
     } else {
       error = outbox_.Reserve(outgoing.peer, outgoing.size, waits, /*overdraw=*/false, draft);
     }
@@ -423,7 +442,7 @@ Error Endpoint::Resolve(const char* name, rdmad_address& address, Deadline deadl
   Call call(*this);
   Error error;
   const Waited waited = Await(call, deadline, [&] {
-    error = CheckWorking() ? CheckWorking() : outbox_.Resolve({name}, address);
+    error = CheckWorking() ? CheckWorkingSoon() : outbox_.Resolve({name}, address);
     return !IsNotYet(error);
   });
   if (waited == Waited::kDone) return error;
@@ -601,7 +620,7 @@ Error Endpoint::Receive(Call& call, rdmad_message& message, size_t capacity, Dea
   const auto found = [&] {
     if (placing_) return false;
     next = inbox_.Find(match);
-    return next != nullptr || backend_ == nullptr || !backend_->receiving();
+    return next != nullptr || ReceivesNoMore();
   };
   // So that the next large message moves while the application works on this one.
   if (!found() || next == nullptr || next->size > options_.slot_bytes) {

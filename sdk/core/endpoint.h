@@ -6,6 +6,7 @@
 #include <string>
 
 #include "sdk/core/calls.h"
+#include "sdk/core/explain.h"
 #include "sdk/core/grants.h"
 #include "sdk/core/inbox.h"
 #include "sdk/core/monitor.h"
@@ -95,8 +96,9 @@ class Endpoint final : public Monitor {
   explicit Endpoint(Options options);
 
   bool Advance() override;
-  bool Readable() const override {
-    return !placing_ && (!inbox_.empty() || backend_ == nullptr || !backend_->receiving());
+  bool Readable() const override { return !placing_ && (!inbox_.empty() || ReceivesNoMore()); }
+  bool ReceivesNoMore() const {
+    return backend_ != nullptr ? !backend_->receiving() : !reconnecting_;
   }
   bool NeedsAttention() const override {
     return outbox_.expects_large_messages() || !transfers_.Finished(UINT64_MAX);
@@ -104,12 +106,17 @@ class Endpoint final : public Monitor {
 
   void StartOpening(std::shared_ptr<Session> session);
   void FinishOpening();
+  void ReconnectAfter(Clock::duration pause);
   // Gives the backend, which is no longer polled.
   std::shared_ptr<Backend> Retire(const Error& reason);
   void WithBackend(const std::function<void(Backend&)>& action);
   void AwaitEnd(Call& call, Deadline& deadline, const Backend& backend);
 
   Error CheckWorking() const { return closing_ ? ClosedError() : failure_; }
+  // The same for a call that can wait: RDMAD_TIMED_OUT means "not yet".
+  Error CheckWorkingSoon() const {
+    return reconnecting_ ? NoAnswerError(run_directory_) : CheckWorking();
+  }
   Error Submit(Call& call, const Outgoing& outgoing, Deadline& deadline, uint64_t* ticket);
   Error Commit(const rdmad_peer& peer, Draft& draft, uint64_t* ticket);
   Error CommitAndCopy(Call& call, const Outgoing& outgoing, Draft& draft, uint64_t* ticket);
@@ -143,6 +150,7 @@ class Endpoint final : public Monitor {
   Error open_failure_;               // Of the last attempt.
   std::shared_ptr<Backend> ending_;  // While a shutdown waits for the daemon.
   bool closing_ = false;             // From the start of a shutdown until a reopen.
+  bool reconnecting_ = false;        // It has no backend, and calls wait for the next.
   bool placing_ = false;             // A message lands in one caller's memory, so others wait.
   uint64_t shutdowns_ = 0;
 };

@@ -186,6 +186,20 @@ absl::Status Client::Translate(const grpc::Status& status) const {
   return {static_cast<absl::StatusCode>(code), status.error_message()};
 }
 
+bool Client::ShouldRepeat(const grpc::ClientContext& context, const grpc::Status& status,
+                          int repeats) const {
+  constexpr int kMaxRepeats = 8;
+  const grpc::StatusCode code = status.error_code();
+  if (remote() || repeats >= kMaxRepeats ||
+      (code != grpc::UNAVAILABLE && code != grpc::CANCELLED) ||
+      context.GetServerTrailingMetadata().contains(rings::kAnsweredMetadataKey)) {
+    return false;
+  }
+  const rdmad_session* session = connection_->session.get();
+  return session != nullptr ? rdmad_session_check(session) == RDMAD_OK
+                            : CheckDaemon(run_directory()).ok();
+}
+
 absl::StatusOr<rdmad_session*> Client::session() const {
   if (remote()) return sdk::NeedsSharedMemoryError("mapping an object");
   if (connection_->session != nullptr) return connection_->session.get();

@@ -42,7 +42,7 @@ std::shared_ptr<char> OwnerOf(rdmad_buffer buffer) {
 rdmad_options OptionsOf(const EndpointOptions& options) {
   rdmad_options result;
   rdmad_options_init(&result, sizeof result);
-  result.flags = RDMAD_REOPEN_AFTER_SHUTDOWN |
+  result.flags = RDMAD_REOPEN_AFTER_SHUTDOWN | (options.reconnect ? RDMAD_RECONNECT : 0) |
                  (options.service == v1::SERVICE_DATAGRAMS ? RDMAD_DATAGRAMS : 0) |
                  (options.confirm_receives ? RDMAD_CONFIRM_RECEIVES : 0);
   result.send_depth = options.send_depth;

@@ -37,9 +37,11 @@ Deadline GroupTracker::deadline() const {
 void GroupTracker::Add(const v1::Member& member) {
   if (const auto known = members_.find(member.name()); known != members_.end()) {
     if (known->second.SerializeAsString() == member.SerializeAsString()) return;
-    Remove(member.name(), /*lapsed=*/true);
+    // The same incarnation has only moved, as when its daemon is upgraded.
+    if (known->second.address().incarnation() != member.address().incarnation())
+      Remove(member.name(), /*lapsed=*/true);
   }
-  members_.emplace(member.name(), member);
+  members_[member.name()] = member;
   events_.push_back({.kind = GroupEvent::Kind::kJoined, .member = member});
 }
 

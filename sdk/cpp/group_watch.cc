@@ -61,6 +61,7 @@ class GroupWatch::Follower {
     for (bool first = true;; first = false) {
       absl::Status status = Follow(stop);
       if (stop.stop_requested()) return;
+      if (status.ok()) continue;
       // The daemon's limit on watches may lift, so it does not end one that has been working.
       if (absl::IsPermissionDenied(status) || absl::IsInvalidArgument(status) ||
           (absl::IsResourceExhausted(status) && first && !tracker_.synced())) {
@@ -86,7 +87,8 @@ class GroupWatch::Follower {
     return false;
   }
 
-  // One Watch call, to its end. It is asynchronous so that a grace can end during a read.
+  // One Watch call, to its end. OK means to call again at once. It is asynchronous so that a grace
+  // can end during a read.
   absl::Status Follow(const std::stop_token& stop) {
     grpc::CompletionQueue completions;
     const auto succeeded = [&] {
@@ -112,12 +114,16 @@ class GroupWatch::Follower {
     for (bool open = succeeded(); open;) {
       stream->Read(&page, this);
       open = succeeded();
-      if (open) tracker_.Apply(page, Deadline::clock::now());
+      if (open) {
+        repeats_ = 0;
+        tracker_.Apply(page, Deadline::clock::now());
+      }
       Publish(stop);
     }
     grpc::Status status;
     stream->Finish(&status, this);
     succeeded();
+    if (client_.ShouldRepeat(*context, status, repeats_++)) return absl::OkStatus();
     // A daemon that is stopping cancels its calls.
     if (status.ok() || status.error_code() == grpc::CANCELLED) return client_.DaemonGoneError();
     return client_.Translate(status);
@@ -136,6 +142,7 @@ class GroupWatch::Follower {
   Client client_;
   const std::string group_;
   sdk::GroupTracker tracker_;
+  int repeats_ = 0;
 
   std::mutex mutex_;
   std::condition_variable_any room_;
@@ -172,7 +179,7 @@ GroupWatch::~GroupWatch() {
 absl::StatusOr<GroupEvent> GroupWatch::Next(Deadline deadline) {
   RDMAD_RETURN_IF_ERROR(sdk::CheckNotForked());
   RDMAD_ASSIGN_OR_RETURN(GroupEvent event, follower_->Next(deadline));
-  if (event.kind == GroupEvent::Kind::kJoined) members_.emplace(event.member.name(), event.member);
+  if (event.kind == GroupEvent::Kind::kJoined) members_[event.member.name()] = event.member;
   if (event.kind == GroupEvent::Kind::kLeft) members_.erase(event.member.name());
   return event;
 }

@@ -61,10 +61,17 @@ absl::StatusOr<std::unique_ptr<RemoteLink>> RemoteLink::Connect(const std::strin
                    " accepts TLS but no gRPC connection; check the port, and see its log"));
 }
 
-RemoteLink::~RemoteLink() {
-  if (!session_.joinable()) return;
-  session_call_.TryCancel();
-  session_.join();
+grpc::Status RemoteLink::HoldSession(const std::stop_token& stop, const std::string& earlier_token,
+                                     const std::function<bool(const std::string&)>& on_token) {
+  grpc::ClientContext call;
+  if (!earlier_token.empty()) call.AddMetadata(rings::kSessionMetadataKey, earlier_token);
+  const std::stop_callback cancel(stop, [&] { call.TryCancel(); });
+  const auto stream = v1::Endpoints::NewStub(channel_)->OpenSession(&call);
+  // While it waits in Read, this thread also answers the daemon's pings.
+  for (v1::Session session; stream->Read(&session);) {
+    if (!on_token(session.token())) call.TryCancel();
+  }
+  return stream->Finish();
 }
 
 absl::StatusOr<std::string> RemoteLink::OpenSession() {
@@ -73,19 +80,24 @@ absl::StatusOr<std::string> RemoteLink::OpenSession() {
   session_alive_ = os::Descriptor(ends[0]);
   std::promise<std::optional<std::string>> promise;
   auto token = promise.get_future();
-  // While it waits in Read, this thread also answers the daemon's pings.
-  session_ = std::thread(
-      [this, promise = std::move(promise), closed_last = os::Descriptor(ends[1])]() mutable {
-        const auto stream = v1::Endpoints::NewStub(channel_)->OpenSession(&session_call_);
-        v1::Session session;
-        const bool opened = stream->Read(&session);
-        if (opened) promise.set_value(session.token());
-        while (opened && stream->Read(&session)) {
+  session_ =
+      std::jthread([this, promise = std::move(promise),
+                    closed_last = os::Descriptor(ends[1])](const std::stop_token& stop) mutable {
+        std::string ours;
+        grpc::Status end;
+        // After an upgrade the successor keeps the session for us. Any other daemon gives a new
+        // one.
+        for (bool held = true; held;) {
+          held = false;
+          end = HoldSession(stop, ours, [&](const std::string& given) {
+            if (ours.empty()) promise.set_value(ours = given);
+            return held = given == ours;
+          });
+          held = held && end.error_code() == grpc::UNAVAILABLE && BecomesReady(*channel_);
         }
-        const grpc::Status end = stream->Finish();
         const std::lock_guard lock(mutex_);
         session_end_ = end;
-        if (!opened) promise.set_value(std::nullopt);
+        if (ours.empty()) promise.set_value(std::nullopt);
       });
   if (token.wait_for(kCallTimeout) != std::future_status::ready) return NoAnswerError();
   const std::optional<std::string> value = token.get();

@@ -4,6 +4,7 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -21,7 +22,6 @@ class RemoteLink {
   // Waits until the daemon has accepted our certificate.
   static absl::StatusOr<std::unique_ptr<RemoteLink>> Connect(const std::string& server,
                                                              const std::string& tls_directory);
-  ~RemoteLink();
 
   // At most once. Returns the token.
   absl::StatusOr<std::string> OpenSession();
@@ -38,6 +38,9 @@ class RemoteLink {
  private:
   RemoteLink(tls::HostPort where, std::string tls_directory, const tls::Files& files);
 
+  // One OpenSession call, to its end. It has `on_token` judge the answer.
+  grpc::Status HoldSession(const std::stop_token& stop, const std::string& earlier_token,
+                           const std::function<bool(const std::string&)>& on_token);
   // Shows the daemon each new certificate, so that the session outlasts the old one.
   void Renew(const std::stop_token& stop, const std::string& token);
 
@@ -45,11 +48,10 @@ class RemoteLink {
   const tls::Files files_;  // Of `channel_`.
   mutable tls::WatchedFiles newest_files_;
   std::shared_ptr<grpc::Channel> channel_;
-  grpc::ClientContext session_call_;
   os::Descriptor session_alive_;
   mutable std::mutex mutex_;
   grpc::Status session_end_;
-  std::thread session_;
+  std::jthread session_;
   std::jthread renewer_;
 };
 

@@ -57,12 +57,14 @@ class Client(_process.Closable):
     def open(self, path: str = "", *, datagrams: bool = False, device: str = "", blob: bytes = b"",
              send_depth: int = 256, receive_depth: int = 256,
              max_message_size: int = MAX_MESSAGE_BYTES, qkey: int | None = None,
-             linger: float = 15.0, confirm_receives: bool = False) -> Endpoint:
+             linger: float = 15.0, confirm_receives: bool = False,
+             reconnect: bool = False) -> Endpoint:
         """The path GROUP/NAME joins the group; GROUP reaches its members, and does not join."""
         return _process.start(lambda: Endpoint(Handle(
             self._connection, path, datagrams=datagrams, device=device, blob=bytes(blob),
             send_depth=send_depth, receive_depth=receive_depth, max_message_size=max_message_size,
-            qkey=qkey, linger=linger, confirm_receives=confirm_receives))).result()
+            qkey=qkey, linger=linger, confirm_receives=confirm_receives,
+            reconnect=reconnect))).result()
 
     def members(self, group: str) -> list[Member]:
         """In name order."""

@@ -28,7 +28,7 @@ _GLANCE_SECONDS = 0.25  # For a wait with a time-out of 0, which only the daemon
 
 
 class Event(NamedTuple):
-    """A member that restarts leaves, and then joins."""
+    """A member that restarts leaves, and then joins. One whose address changes only joins."""
 
     kind: Literal["joined", "left"]
     name: str
@@ -138,7 +138,8 @@ class _Watcher:
 
     def _set(self, name: str, member: Member | None, lapsed: bool) -> None:
         before = self._known.pop(name, None)
-        if before is not None and before != member:
+        if before is not None and (
+                member is None or before.address.incarnation != member.address.incarnation):
             self.events.append(Event("left", name, before, lapsed))
         if member is not None:
             self._known[name] = member

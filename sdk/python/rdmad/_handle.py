@@ -18,7 +18,7 @@ _HURRIED_LINGER = 1.0
 class Handle:
     def __init__(self, connection: Connection, path: str, *, datagrams: bool,
                  confirm_receives: bool, max_message_size: int, qkey: int | None, linger: float,
-                 **request: Any) -> None:
+                 reconnect: bool, **request: Any) -> None:
         for what, value, least, most in (  # ctypes would cut them short.
                 ("send_depth", request["send_depth"], 1, _MAX_DEPTH),
                 ("receive_depth", request["receive_depth"], 1, _MAX_DEPTH),
@@ -38,7 +38,8 @@ class Handle:
         options = self._options = _native.Options()  # It keeps start_relay alive.
         quick.rdmad_options_init(byref(options), c_size_t(sizeof(options)))
         options.flags = (_native.RETURN_FOR_SIGNALS | _native.DATAGRAMS * bool(datagrams)
-                         | _native.CONFIRM_RECEIVES * bool(confirm_receives))
+                         | _native.CONFIRM_RECEIVES * bool(confirm_receives)
+                         | _native.RECONNECT * bool(reconnect))
         options.send_depth, options.receive_depth = request["send_depth"], request["receive_depth"]
         options.max_message_size = int(min(max_message_size, MAX_MESSAGE_BYTES))
         options.qkey = -1 if qkey is None else qkey

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import ctypes
 import functools
+import itertools
 import os
 import queue
 import threading
@@ -23,6 +24,7 @@ from .errors import Error
 from .v1 import admin_pb2, directory_pb2, endpoints_pb2, messages_pb2, resources_pb2, work_pb2
 
 _CALL_SECONDS = 30.0
+_MAX_REPEATS = 8
 # A new link must not inherit the back-off of one that lost an earlier daemon.
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 # A daemon allows a ping every 5 s.
@@ -30,6 +32,7 @@ _REMOTE_OPTIONS = [("grpc.keepalive_time_ms", 10_000), ("grpc.keepalive_timeout_
                    ("grpc.http2.max_pings_without_data", 0)]
 _CUT_OFF = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED
 GRPC_ERRORS: dict[int, type[Error]] = {
+    1: errors.UnavailableError,
     3: errors.InvalidArgumentError, 4: errors.TimedOutError, 5: errors.NotFoundError,
     6: errors.NameTakenError, 7: errors.PermissionDeniedError, 8: errors.ResourceExhaustedError,
     9: errors.FailedPreconditionError, 11: errors.InvalidArgumentError,
@@ -107,14 +110,14 @@ class Link:
         self._closed: Error | None = None
         self._checked: _tls.CheckedChannel | None = None
         self._metadata: list[tuple[str, str]] = []
+        self._session_ended, self._connecting = threading.Event(), threading.RLock()
         self._session = ctypes.c_void_p() if target.server else local_session()
         token = self._connect_remotely() if target.server else self._connect_locally()
         self._metadata = [("rdmad-session", token)]
         if self._checked is not None:
-            ended = threading.Event()
-            self._session_call.add_done_callback(lambda _: ended.set())
             _process.in_background(functools.partial(
-                _renew, target, self._checked.files, self._metadata, ended))
+                _renew, target, self._checked.files, self._metadata, self._session_ended))
+            weakref.finalize(self, self._session_ended.set).atexit = False
 
     def _connect_locally(self) -> Any:
         path = os.path.join(self._target.run_dir, "admin.sock")
@@ -134,13 +137,14 @@ class Link:
         self._checked = _tls.CheckedChannel(target, _OPTIONS + _REMOTE_OPTIONS)
         self._channel = self._checked.channel
         silence: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._session_call = self._start("Endpoints", "OpenSession", iter(silence.get, None), None)
+        self._session_call = self._start_on(self._channel, "Endpoints", "OpenSession",
+                                            iter(silence.get, None), None)
         self._session_call.add_done_callback(lambda _: silence.put(None))
         weakref.finalize(self, silence.put, None).atexit = False
         give_up = threading.Timer(_CALL_SECONDS, self._session_call.cancel)
         give_up.start()
         try:
-            return next(self._session_call).token
+            token = next(self._session_call).token
         except grpc.RpcError as error:
             self._channel.close()
             if error.code() not in _CUT_OFF:
@@ -150,15 +154,47 @@ class Link:
                 f"certificate in {target.tls_dir!r}, and see its log") from None
         finally:
             give_up.cancel()
+        weak = weakref.ref(self)
+        self._session_call.add_done_callback(lambda _: _process.in_background(
+            lambda: (link := weak()) and link.alive()))
+        return token
+
+    def _resume_session(self) -> bool:
+        """After an upgrade the successor keeps it for us. Any other daemon gives a new one."""
+        if self._closed is not None or self._session_call.code() != grpc.StatusCode.UNAVAILABLE:
+            return False
+        with contextlib.suppress(Error):
+            if self._connect_remotely() == self._metadata[0][1]:
+                return True
+            self._session_call.cancel()
+        return False
+
+    def _usable_channel(self) -> Any:
+        """A daemon that hands over has its clients connect again."""
+        if self._checked is None or self._checked.connected():
+            return self._channel
+        with self._connecting, contextlib.suppress(Error):
+            if self.alive():
+                if not self._checked.connected():
+                    self._checked = _tls.CheckedChannel(self._target, _OPTIONS + _REMOTE_OPTIONS)
+                    self._channel = self._checked.channel
+                return self._channel
+        raise copy.copy(self._closed) or self.gone_error()
 
     def alive(self) -> bool:
         if self._target.server:
-            return self._closed is None and not self._session_call.done()
+            with self._connecting:
+                if not self._session_ended.is_set() and (
+                        self._session_call.done() and not self._resume_session()):
+                    self._session_ended.set()
+            return self._closed is None and not self._session_ended.is_set()
         return bool(_native.quick.rdmad_session_check(self._session) == 0)
 
     def close(self, cause: Error) -> None:
         """Calls in progress, and later ones, raise `cause`."""
         self._closed, self._session = self._closed or cause, ctypes.c_void_p()
+        if self._target.server:
+            self._session_call.cancel()  # It may be on an earlier channel.
         self._channel.close()
 
     @staticmethod
@@ -191,8 +227,10 @@ class Link:
     def _start(self, service: str, name: str, request: Any, timeout: float | None, /,
                **fields: Any) -> Any:
         _check_not_forked()
-        if self._checked is not None and not self._checked.connected():
-            raise copy.copy(self._closed) or self.gone_error()
+        return self._start_on(self._usable_channel(), service, name, request, timeout, **fields)
+
+    def _start_on(self, channel: Any, service: str, name: str, request: Any,
+                  timeout: float | None, /, **fields: Any) -> Any:
         method = methods(service)[name]
         takes, gives = (symbol_database.Default().GetSymbol(message[1:])
                         for message in (method.input_type, method.output_type))
@@ -202,8 +240,8 @@ class Link:
         sides = "unary", "stream"
         kind = f"{sides[method.client_streaming]}_{sides[method.server_streaming]}"
         try:
-            stub = getattr(self._channel, kind)(f"/rdmad.v1.{service}/{name}",
-                                                takes.SerializeToString, gives.FromString)
+            stub = getattr(channel, kind)(f"/rdmad.v1.{service}/{name}",
+                                          takes.SerializeToString, gives.FromString)
             call = (stub if method.server_streaming else stub.future)(
                 takes(**fields) if request is None else request, timeout, self._metadata)
         except ValueError as error:
@@ -217,10 +255,17 @@ class Link:
         """Gives the response, or a Stream of them. It is cancelled once `unwanted` is done."""
         streams = methods(service)[name].server_streaming
         timeout = fields.pop("timeout", None if streams else _CALL_SECONDS)
-        call = self._start(service, name, request, timeout, **fields)
-        if unwanted is not None:
-            unwanted.add_done_callback(lambda _: call.cancel())
-        try:
-            return Stream(self, call) if streams else call.result()
-        except grpc.RpcError as error:
-            raise self.translate(error) from None
+        for repeats in itertools.count():
+            call = self._start(service, name, request, timeout, **fields)
+            if unwanted is not None:
+                unwanted.add_done_callback(lambda _: call.cancel())
+            try:
+                return Stream(self, call) if streams else call.result()
+            except grpc.RpcError as error:
+                if repeats == _MAX_REPEATS or name == "Upgrade" or not self._was_cut_off(error):
+                    raise self.translate(error) from None
+
+    def _was_cut_off(self, error: Any) -> bool:
+        """By an upgrade, so that it has done nothing. A remote call may have lost its answer."""
+        return (not self._target.server and error.code() in _CUT_OFF and self._closed is None
+                and "rdmad-answered" not in dict(error.trailing_metadata() or ()) and self.alive())

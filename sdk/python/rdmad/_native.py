@@ -8,7 +8,7 @@ from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_v
 from . import errors
 
 TIMED_OUT, INTERRUPTED, RING_FULL = -1, -2, -9
-DATAGRAMS, CONFIRM_RECEIVES, RETURN_FOR_SIGNALS = 1, 2, 8
+DATAGRAMS, CONFIRM_RECEIVES, RETURN_FOR_SIGNALS, RECONNECT = 1, 2, 8, 16
 WILL_RETRY = 1
 READ, WRITE = 1, 2
 TOKEN_BYTES = 40

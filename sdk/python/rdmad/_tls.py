@@ -33,17 +33,17 @@ class CheckedChannel:
         with _opening:
             self.channel = grpc.secure_channel(uri, grpc.ssl_channel_credentials(*self.files),
                                                options)
-            number = _newest_channel(uri)
+            self._number = _newest_channel(uri)
         try:
-            self._socket = self._connect(target, number, approved)
+            self._socket = self._connect(target, approved)
         except BaseException:
             self.channel.close()
             raise
 
-    def _connect(self, target: Target, number: int, approved: bytes) -> int:
+    def _connect(self, target: Target, approved: bytes) -> int:
         with contextlib.suppress(grpc.RpcError):  # It only connects, and gives away nothing.
             self.channel.unary_unary("/grpc.health.v1.Health/Check")(b"", _CONNECT_SECONDS)
-        connections = _connections_of(number)
+        connections = _connections_of(self._number)
         if not connections:
             raise errors.DaemonNotRunningError(
                 f"{target} took no connection; it may not trust the certificate in "
@@ -56,11 +56,7 @@ class CheckedChannel:
 
     def connected(self) -> bool:
         """Once it is false, a call would go over a new connection that nobody has checked."""
-        try:
-            cygrpc.channelz_get_socket(self._socket)
-        except ValueError:
-            return False
-        return True
+        return self._socket in _sockets_of(self._number)
 
 
 def _newest_channel(uri: str) -> int:
@@ -74,15 +70,22 @@ def _newest_channel(uri: str) -> int:
             return newest
 
 
+def _sockets_of(number: int) -> list[int]:
+    """Those that a channel would use for a new call."""
+    try:
+        channel = json.loads(cygrpc.channelz_get_channel(number))["channel"]
+        return [int(ref["socketId"]) for each in channel.get("subchannelRef", [])
+                for ref in json.loads(cygrpc.channelz_get_subchannel(
+                    int(each["subchannelId"])))["subchannel"].get("socketRef", [])]
+    except ValueError:  # One has gone meanwhile.
+        return []
+
+
 def _connections_of(number: int) -> dict[int, bytes]:
     """The certificates of a channel's servers, by socket."""
-    channel = json.loads(cygrpc.channelz_get_channel(number))["channel"]
     try:
-        return dict(_shown_on(int(ref["socketId"]))
-                    for each in channel.get("subchannelRef", [])
-                    for ref in json.loads(cygrpc.channelz_get_subchannel(
-                        int(each["subchannelId"])))["subchannel"].get("socketRef", []))
-    except ValueError:  # One has gone meanwhile.
+        return dict(map(_shown_on, _sockets_of(number)))
+    except ValueError:
         return {}
 
 

@@ -76,6 +76,16 @@ class TestDaemon {
     }));
   }
 
+  void HandOver() {
+    const pid_t predecessor = pid_;
+    words_.emplace_back("--take-over");
+    Start();
+    words_.pop_back();
+    int status = -1;
+    EXPECT_TRUE(Eventually([&] { return waitpid(predecessor, &status, WNOHANG) != 0; }));
+    EXPECT_EQ(status, 0);
+  }
+
   ~TestDaemon() {
     Stop(SIGKILL);
     std::filesystem::remove_all(run_directory_);

@@ -64,7 +64,10 @@ enum {
   RDMAD_REOPEN_AFTER_SHUTDOWN = 4,
   /* For interpreters that run signal handlers between calls. A wait gives RDMAD_INTERRUPTED when a
    * signal comes, and every half second in case it came just before. Call again to go on. */
-  RDMAD_RETURN_FOR_SIGNALS = 8
+  RDMAD_RETURN_FOR_SIGNALS = 8,
+  /* If the daemon dies, the endpoint opens again by itself, as with rdmad_reopen. Each unfinished
+   * send fails once. New sends and receives wait meanwhile. */
+  RDMAD_RECONNECT = 16
 };
 
 /* Fill it with rdmad_options_init, and then change what you need. A negative number is unset. */

@@ -50,7 +50,7 @@ struct ClientOptions {
 absl::StatusOr<ClientOptions> CompleteOptions(ClientOptions options);
 
 // Safe from any thread. Copies share one connection and one session, which ends with the last copy;
-// endpoints hold one. A client does not outlast its daemon: see Reconnect.
+// endpoints hold one. It outlasts an upgrade of its daemon, but no restart: see Reconnect.
 //
 // In a child of fork(), what was inherited gives FAILED_PRECONDITION, and its destructors leave the
 // parent alone. The child can connect and open local endpoints. If the parent had used gRPC, calls
@@ -75,7 +75,11 @@ class Client {
     RDMAD_RETURN_IF_ERROR(CheckProcess());
     Response response;
     const auto call = [&](Stub& service) {
-      return Translate((service.*method)(NewContext(deadline).get(), request, &response));
+      for (int repeats = 0;; ++repeats) {
+        const std::unique_ptr<grpc::ClientContext> context = NewContext(deadline);
+        const grpc::Status status = (service.*method)(context.get(), request, &response);
+        if (!ShouldRepeat(*context, status, repeats)) return Translate(status);
+      }
     };
     if constexpr (IsAmong<Stub>(static_cast<const Stubs*>(nullptr))) {
       RDMAD_RETURN_IF_ERROR(call(stub<Stub>()));
@@ -107,6 +111,10 @@ class Client {
   }
   std::unique_ptr<grpc::ClientContext> NewContext(Deadline deadline) const;
   absl::Status Translate(const grpc::Status& status) const;
+  // Whether an upgrade of the daemon has cut that call off, so that it has done nothing. `repeats`
+  // counts those in a row. Never for a remote client, whose call may have lost only its answer.
+  bool ShouldRepeat(const grpc::ClientContext& context, const grpc::Status& status,
+                    int repeats) const;
 
   // For the C library's calls. It fails if the client is remote or has no session.
   absl::StatusOr<rdmad_session*> session() const;

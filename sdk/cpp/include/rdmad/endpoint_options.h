@@ -34,6 +34,9 @@ struct EndpointOptions {
   // Hears why a message was refused. It must not call the endpoint, and can run on any thread.
   std::function<void(const absl::Status&)> on_refusal;
   os::Clock::duration linger = std::chrono::seconds(15);  // The destructor's longest wait.
+
+  // If the daemon dies, it opens again by itself, as with Reopen. New calls wait meanwhile.
+  bool reconnect = false;
 };
 
 }  // namespace rdmad
