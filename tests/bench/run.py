@@ -23,6 +23,7 @@ import report
 import sdks
 import subjects
 import transfers
+import upgrades
 import verbs
 
 DOCUMENT = subjects.ROOT / "docs/performance.md"
@@ -65,7 +66,8 @@ def main() -> None:
                 "failover": with_header(failover.rows), "messages": with_header(messages.rows)}
     tables = {"datagrams": datagrams.rows, "guest": guest_rows, "engine": engines.rows,
               "neighbours": neighbours.rows, "directory": directories.rows, "sdks": sdks.rows,
-              "monitoring": monitoring.rows, "mesh": mesh.rows, "transfers": transfers.rows}
+              "monitoring": monitoring.rows, "mesh": mesh.rows, "transfers": transfers.rows,
+              "upgrades": upgrades.rows}
     services: dict[str, Part] = {
         **{part: partial(in_namespace, part) for part in isolated}, "interfaces": interfaces.lines,
         **{part: with_header(rows) for part, rows in tables.items()}}

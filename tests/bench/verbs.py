@@ -3,6 +3,7 @@
 import json
 
 import subjects
+import upgrades
 from programs import CPP, C, figure, rate, receiver, round_trip
 from report import BANDWIDTH, SECONDS, TIME, alternate, comparison, limit, show_size
 from subjects import KIB, MIB, Daemon
@@ -58,4 +59,5 @@ def rows(rounds: int, device: str) -> list[str]:
             table.append(limit("the same: `bytes_copied` by both engines, for each message",
                                (copied() - before[0]) / messages, "bytes", 100))
             table.append(writes())
-    return table
+    return [*table, limit("100 endpoints: the longest pause at a hand-over",
+                          upgrades.longest_pause(rounds, 100, 0, [device, device]), "ms", 50)]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
+sys.path[:0] = [str(Path(__file__).resolve().parents[1] / name) for name in ("system", "soak")]
 
 import rdmad  # noqa: E402
 from authority import Authority  # noqa: E402

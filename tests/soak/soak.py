@@ -1,4 +1,4 @@
-"""Runs traffic, churn, kills and network faults together; checks delivery, and that nothing grows.
+"""Runs traffic, churn, kills, faults and hand-overs together; checks delivery and growth.
 
 It needs a network of its own: a namespace for the soft device, or the guest for Soft-RoCE.
 """
@@ -54,7 +54,7 @@ class Soak:
         self.clients = [stack.enter_context(rdmad.connect(str(daemon.run_dir)))
                         for daemon in self.declared]
         self.messages = 0
-        self.done = dict.fromkeys(["churn", "kill_client", "kill_daemon", "fault"], 0)
+        self.done = dict.fromkeys(["churn", "kill_client", "kill_daemon", "fault", "hand_over"], 0)
 
     def churn(self):
         here, there = self.chance.sample(self.clients, 2)
@@ -81,6 +81,9 @@ class Soak:
         self.victim.end_clients()
         self.victim.start()
 
+    def hand_over(self):
+        self.chance.choice(self.declared).hand_over()
+
     def fault(self):
         with self.chance.choice(self.weather.faults)():
             time.sleep(self.chance.uniform(0.2, 2))
@@ -91,7 +94,7 @@ class Soak:
             streams = [stack.enter_context(Stream(*self.clients[::way], self.chance.random(),
                                                   f"way{way}")) for way in (1, -1)]
             while time.monotonic() < end:
-                action, = self.chance.choices(list(self.done), weights=[4, 2, 1, 4])
+                action, = self.chance.choices(list(self.done), weights=[4, 2, 1, 4, 1])
                 getattr(self, action)()
                 self.done[action] += 1
                 for stream in streams:

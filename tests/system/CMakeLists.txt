@@ -4,7 +4,10 @@ set(programs RDMAD_BIN=${PROJECT_BINARY_DIR}/bin)
 file(GLOB cluster_tests CONFIGURE_DEPENDS test_cluster_*.py)
 
 add_test(NAME system COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}
-                             --ignore-glob=${CMAKE_CURRENT_SOURCE_DIR}/test_cluster_*)
+                             --ignore-glob=${CMAKE_CURRENT_SOURCE_DIR}/test_cluster_*
+                             --ignore=${CMAKE_CURRENT_SOURCE_DIR}/test_loss_guests.py)
+add_test(NAME guest.pair COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest}
+                                 ${CMAKE_CURRENT_SOURCE_DIR}/test_loss_guests.py)
 # These mostly wait for leases and elections, so they run beside the others.
 add_test(NAME cluster COMMAND ${CMAKE_COMMAND} -E env ${programs} ${pytest} ${cluster_tests})
 
@@ -20,5 +23,6 @@ add_test(NAME guest.system COMMAND ${in_guest} ${CMAKE_CURRENT_SOURCE_DIR} ${wit
 set_tests_properties(system PROPERTIES COST 400)
 set_tests_properties(cluster PROPERTIES LABELS slow COST 150)
 set_tests_properties(guest.short PROPERTIES LABELS guest COST 150)
+set_tests_properties(guest.pair PROPERTIES LABELS guest COST 100 PROCESSORS 2)
 set_tests_properties(guest.system PROPERTIES LABELS "guest;slow" COST 400)
-set_tests_properties(system cluster guest.short guest.system PROPERTIES TIMEOUT 1500)
+set_tests_properties(system cluster guest.short guest.pair guest.system PROPERTIES TIMEOUT 1500)

@@ -176,6 +176,19 @@ class Daemon:
             lambda: self.attach_socket.exists() and self.run("status").returncode == 0,
             "the daemon to answer")
 
+    def start_successor(self, *flags):
+        return Process([*self._command, "--take-over", *flags], **self._options)
+
+    def hand_over(self, *flags):
+        successor = self.start_successor(*flags)
+        try:
+            successor.wait_for(lambda: self.process.returncode is not None, "the hand-over")
+            assert self.process.returncode == 0, self.process.stderr
+        except BaseException:
+            successor.kill()
+            raise
+        self.process = successor.wait_for_stderr("is ready")
+
     def stop(self):
         assert self.process.stop() == 0, self.process.stderr
 

@@ -39,6 +39,17 @@ class Namespace:
         return subprocess.check_output([*self.prefix, "nft", *args], input=rules, text=True,
                                        timeout=TIMEOUT)
 
+    def lose_5_percent(self):
+        """Of the RoCEv2 packets on loopback."""
+        self.ip("link set lo gso_max_segs 1")  # Or the rule would see a burst as one packet.
+        self.nft("-f", "-", rules="""table inet loss {
+          chain input {
+            type filter hook input priority 0
+            udp dport 4791 numgen random mod 100 < 5 counter drop
+          }
+        }
+        """)
+
     def socket(self, family, kind):
         """A socket stays in the namespace that it was made in."""
         script = (f"import socket; made = socket.socket({family:d}, {kind:d}); "

@@ -72,6 +72,9 @@ class Station:
         self._daemon.stop()
         self._daemon.start(*flags)
 
+    def hand_over(self):
+        self._daemon.hand_over()
+
     def counters(self):
         return self._daemon.counters()
 

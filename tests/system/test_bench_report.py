@@ -24,9 +24,9 @@ def test_perftest_runs_again_when_its_clock_fails(monkeypatch):
     figures = iter(["0.00", "inf", "2.5"])
     monkeypatch.setattr(subjects, "client_and_server",
                         lambda _: [f"{subjects.MIB} 5 0.00 {next(figures, 0)} 0.1"])
-    assert subjects.perftest_rate("rxe0", 1, subjects.MIB, 5) == 2.5
+    assert subjects.perftest_rate("ib_send_bw", "rxe0", 1, subjects.MIB, 5) == 2.5
     with pytest.raises(RuntimeError, match="idle machine"):
-        subjects.perftest_rate("rxe0", 1, subjects.MIB, 5)
+        subjects.perftest_rate("ib_send_bw", "rxe0", 1, subjects.MIB, 5)
 
 
 def test_the_page_has_one_table_for_each_part():
@@ -34,4 +34,5 @@ def test_the_page_has_one_table_for_each_part():
                        (ROOT / "docs/performance.md").read_text())
     assert {name: table.count("Measured on") for name, table in parts} == dict.fromkeys(
         ["applications", "interfaces", "distance", "messages", "datagrams", "guest", "engine",
-         "failover", "neighbours", "sdks", "directory", "monitoring", "mesh"], 1)
+         "failover", "neighbours", "sdks", "directory", "monitoring", "mesh", "transfers",
+         "upgrades"], 1)

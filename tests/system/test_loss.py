@@ -15,19 +15,11 @@ pytest_plugins = ["api_fixtures"]
 pytestmark = pytest.mark.host_only
 
 TRANSPORT_QKEY = 0x52444d41
-LOSE_5_PERCENT = f"""table inet loss {{
-  chain input {{
-    type filter hook input priority 0
-    udp dport {roce.PORT} numgen random mod 100 < 5 counter drop
-  }}
-}}
-"""
 
 
 @pytest.fixture
 def lossy(namespace, start_daemon):
-    namespace.ip("link set lo gso_max_segs 1")  # Or the rule would see a burst as one packet.
-    namespace.nft("-f", "-", rules=LOSE_5_PERCENT)
+    namespace.lose_5_percent()
     sender = start_daemon(prefix=namespace.prefix, flags=["--link", "ud"])
     yield Station(sender), Station(start_daemon(prefix=namespace.prefix, directory=sender))
     # At least 2,000 packets carry the data, and 100 of them should be lost.

@@ -205,6 +205,17 @@ def test_reads_and_writes_outlive_loss_a_revoke_and_the_death_of_their_link(netw
         initiator.await_orders("revoke", "check", "move 100 4096", "check")
 
 
+def test_ten_hand_overs_during_transfers_on_rc(network):
+    initiator, target = network.guests
+    before = initiator.counters()["rc_bytes_sent"]
+    with one_sided(initiator, target):
+        for turn in range(10):
+            initiator.order(*["move 1 5000000"] * 2)
+            network.guests[turn % 2].hand_over()
+        initiator.await_orders("check")
+    assert initiator.counters()["rc_bytes_sent"] > before + 10_000_000
+
+
 @pytest.mark.parametrize("link, percent, names", [("ud", 5, ["file", "lines"]),
                                                   ("rc", 1, ["large sizes", "lines"])])
 def test_data_arrives_intact_through_loss_between_guests(network, link, percent, names):
