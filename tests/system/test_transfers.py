@@ -15,6 +15,7 @@ def ends(alpha, beta):
         yield stations
 
 
+@pytest.mark.host_only
 def test_the_target_may_be_frozen(ends):
     initiator, target = ends
     target.peer.freeze()
@@ -38,5 +39,6 @@ def test_on_rc_neither_engine_copies_the_data(ends):
     assert copied < on_rc / 100  # The lists of ranges.
 
 
+@pytest.mark.host_only  # On Soft-RoCE, test_loss_guests.py revokes.
 def test_nothing_lands_after_a_revoke_and_the_next_grant_works(ends):
     ends[0].await_orders("move 64 65536", "revoke", "check", "move 64 65536", "check")
