@@ -11,7 +11,7 @@ int rdmad_call(rdmad_endpoint* endpoint, const rdmad_peer* peer, const void* dat
   if (answer == nullptr) return c::FailNull("the place for the answer");
   *answer = {};
   return c::With(endpoint, [&](Endpoint& self) {
-    return self.MakeCall({*peer, size, data}, *answer, Deadline(timeout_ns));
+    return self.MakeCall({*peer, {size, data}}, *answer, Deadline(timeout_ns));
   });
 }
 
@@ -20,7 +20,7 @@ int rdmad_call_start(rdmad_endpoint* endpoint, const rdmad_peer* peer, const voi
   if (const int status = c::CheckOutgoing(peer, data, size)) return status;
   if (call == nullptr) return c::FailNull("the place for the call");
   return c::With(endpoint, [&](Endpoint& self) {
-    return self.StartCall({*peer, size, data}, *call, Deadline(timeout_ns));
+    return self.StartCall({*peer, {size, data}}, *call, Deadline(timeout_ns));
   });
 }
 
@@ -60,8 +60,7 @@ int rdmad_reply(rdmad_endpoint* endpoint, const rdmad_peer* caller, uint64_t cal
   }
   return c::With(endpoint, [&](Endpoint& self) {
     return self.Submit({.peer = *caller,
-                        .size = size,
-                        .data = data,
+                        .payload = {size, data},
                         .envelope = {call, rdmad::rings::TagKind::kReply}},
                        Deadline(timeout_ns), nullptr);
   });

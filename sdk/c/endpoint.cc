@@ -89,7 +89,7 @@ int rdmad_send_tagged(rdmad_endpoint* endpoint, const rdmad_peer* peer, uint64_t
                       const void* data, size_t size, int64_t timeout_ns) {
   if (const int status = c::CheckOutgoing(peer, data, size)) return status;
   return c::With(endpoint, [&](Endpoint& self) {
-    return self.Send({.peer = *peer, .size = size, .data = data, .envelope = Envelope::Tagged(tag)},
+    return self.Send({.peer = *peer, .payload = {size, data}, .envelope = Envelope::Tagged(tag)},
                      Deadline(timeout_ns));
   });
 }
@@ -114,7 +114,7 @@ int rdmad_post_in_place(rdmad_endpoint* endpoint, const rdmad_peer* peer, size_t
                         void (*fill)(void*, void*, size_t), void* context, int64_t timeout_ns) {
   if (peer == nullptr || fill == nullptr) return c::FailNull("the peer or the fill function");
   return c::With(endpoint, [&](Endpoint& self) {
-    return self.Submit({*peer, size, nullptr, fill, context}, Deadline(timeout_ns), nullptr);
+    return self.Submit({*peer, {size, nullptr, fill, context}}, Deadline(timeout_ns), nullptr);
   });
 }
 
@@ -132,8 +132,7 @@ int rdmad_submit_tagged(rdmad_endpoint* endpoint, const rdmad_peer* peer, uint64
   }
   return c::With(endpoint, [&](Endpoint& self) {
     return self.Submit({.peer = *peer,
-                        .size = size,
-                        .data = data,
+                        .payload = {size, data},
                         .will_retry = flags != 0,
                         .envelope = Envelope::Tagged(tag)},
                        Deadline(timeout_ns), ticket);

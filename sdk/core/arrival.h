@@ -35,11 +35,12 @@ struct Arrival {
     if (in_place()) data = static_cast<std::byte*>(std::memcpy(buffer.data(), data, size));
   }
 
-  // Gives its room back to the senders. False if there is no memory to copy it to.
-  bool SetAside() {
+  // Gives its room back to the senders. False if there is no memory to copy it to. A message above
+  // `most_copied` stays in its buffer.
+  bool SetAside(uint32_t most_copied = rings::kMaxAreaMessageBytes) {
     if (recycled) return true;
     MoveOutOfPlace();
-    if (size <= rings::kMaxAreaMessageBytes || !(buffer || direct)) {
+    if (size <= most_copied || !(buffer || direct)) {
       copy.reset(new (std::nothrow) std::byte[size]);
       if (copy == nullptr) return false;
       if (size != 0) std::memcpy(copy.get(), data, size);

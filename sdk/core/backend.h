@@ -9,6 +9,7 @@
 #include "sdk/core/error.h"
 #include "sdk/core/monitor.h"
 #include "sdk/core/options.h"
+#include "sdk/core/payload.h"
 #include "sdk/core/peer.h"
 #include "sdk/core/read_count.h"
 
@@ -123,10 +124,12 @@ class Backend : public Pinned<Backend>::Target {
     return false;
   }
   // All the steps at once, for a peer with no unfinished message. False if it takes the steps.
-  virtual bool TryDeliver(const Destination& /*to*/, const void* /*data*/, uint32_t /*size*/,
+  virtual bool TryDeliver(const Destination& /*to*/, const Payload& /*payload*/,
                           const rings::Envelope& /*envelope*/) {
     return false;
   }
+  // Whether messages to that peer take a direct ring.
+  virtual bool IsDirect(const Destination& /*to*/) { return false; }
   virtual bool CanTransmit() { return true; }
   // Its outcome goes to the outbox, with `token`. It may take the buffer. `in_flight` is how many
   // that peer has now.

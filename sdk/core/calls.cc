@@ -8,7 +8,7 @@ void Calls::OnPosted(uint64_t number, uint64_t ticket, uint64_t callee) {
   call.callee = callee;
   if (call.answer && call.answer->sender->peer.address.incarnation != callee)
     std::exchange(call.answer, std::nullopt)->origin->OnReleased();
-  ScheduleSweep();
+  sweep_.Start();
 }
 
 void Calls::TakeReplies() {
@@ -82,18 +82,12 @@ void Calls::Clear() {
   while (!calls_.empty()) Forget(calls_.begin()->first);
 }
 
-void Calls::ScheduleSweep() {
-  constexpr std::chrono::milliseconds kInterval{500};
-  if (!std::exchange(sweep_scheduled_, true)) monitor_.Schedule(kInterval, [this] { Sweep(); });
-}
-
 void Calls::Sweep() {
-  sweep_scheduled_ = false;
   std::map<uint64_t, Probe> earlier = std::exchange(probes_, {});
   std::map<uint64_t, Error> verdicts;
   for (auto& [number, call] : calls_) {
     if (!call.waiting()) continue;
-    ScheduleSweep();
+    sweep_.Start();
     if (call.callee == 0 || !std::exchange(call.overdue, true)) continue;
     const auto [verdict, first] = verdicts.try_emplace(call.callee);
     if (first) verdict->second = Check(call.callee, earlier);

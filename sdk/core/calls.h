@@ -7,6 +7,7 @@
 
 #include "sdk/core/inbox.h"
 #include "sdk/core/outbox.h"
+#include "sdk/core/sweep_timer.h"
 
 namespace rdmad::core {
 
@@ -18,7 +19,7 @@ namespace rdmad::core {
 class Calls {
  public:
   Calls(Monitor& monitor, Outbox& outbox, Inbox& inbox)
-      : monitor_(monitor), outbox_(outbox), inbox_(inbox) {}
+      : outbox_(outbox), inbox_(inbox), sweep_(monitor, [this] { Sweep(); }) {}
 
   // Never the same twice, and never 0.
   uint64_t NextNumber() { return ++last_number_; }
@@ -53,18 +54,16 @@ class Calls {
 
   // Whether it has an answer or a failure. It takes in the outcome of the request.
   bool IsReady(Call& call);
-  void ScheduleSweep();
   void Sweep();
   // The error that has ended the callee, if one has.
   Error Check(uint64_t callee, std::map<uint64_t, Probe>& earlier);
 
-  Monitor& monitor_;
   Outbox& outbox_;
   Inbox& inbox_;
   uint64_t last_number_ = 0;
   std::unordered_map<uint64_t, Call> calls_;  // By number.
   std::map<uint64_t, Probe> probes_;          // By callee.
-  bool sweep_scheduled_ = false;
+  SweepTimer sweep_;
 };
 
 }  // namespace rdmad::core

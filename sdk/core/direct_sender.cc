@@ -67,11 +67,11 @@ bool DirectSender::Take(Buffer& buffer, uint32_t size, const rings::Envelope& en
   return carrying_;
 }
 
-bool DirectSender::TryDeliver(const void* data, uint32_t size, const rings::Envelope& envelope) {
-  DirectEntry entry{.size = size};
+bool DirectSender::TryDeliver(const Payload& payload, const rings::Envelope& envelope) {
+  DirectEntry entry{.size = static_cast<uint32_t>(payload.size)};
   Buffer buffer;
-  if (!carrying_ || !HasRoom(entry) || !TryAcquire(size, buffer)) return false;
-  if (size != 0) std::memcpy(buffer.data(), data, size);
+  if (!carrying_ || !HasRoom(entry) || !TryAcquire(entry.size, buffer)) return false;
+  payload.WriteTo(buffer.data());
   return Write(entry, envelope, buffer);
 }
 

@@ -45,7 +45,7 @@ class DirectSender : public std::enable_shared_from_this<DirectSender> {
   bool Take(Buffer& buffer, uint32_t size, const rings::Envelope& envelope, uint64_t token);
   void OnEngineSendFinished() { --engine_sends_; }
   // For a peer with no unfinished message. False if this one cannot be delivered at once.
-  bool TryDeliver(const void* data, uint32_t size, const rings::Envelope& envelope);
+  bool TryDeliver(const Payload& payload, const rings::Envelope& envelope);
   // Delivers what it can, and tells the outbox. False if nothing has changed.
   bool Publish();
   std::deque<Waiting> TakeWaiting() { return std::exchange(waiting_, {}); }

@@ -107,23 +107,25 @@ Error Endpoint::Open(Options options, const std::shared_ptr<Session>& session, D
                      std::shared_ptr<Endpoint>& endpoint) {
   if (Error error = session == nullptr ? CheckRemote(options) : Error()) return error;
   const std::shared_ptr<Endpoint> self(new Endpoint(std::move(options)));
-  if (Error error = self->Start()) return error;
-  Error failure;
-  {
-    Call call(*self);
-    if (session != nullptr) self->run_directory_ = session->run_directory();
-    self->StartOpening(session);
-    const auto finished = [&] { return self->opening_ == nullptr; };
-    failure = self->Await(call, deadline, finished, EndedBy::kNothing) == Waited::kDone
-                  ? self->open_failure_
-                  : NoAnswerError(self->run_directory_);
-  }
-  if (failure) {
-    self->Free();
-    return failure;
-  }
+  if (Error error = self->Connect(session, deadline)) return error;
   endpoint = self;
   return {};
+}
+
+Error Endpoint::Connect(const std::shared_ptr<Session>& session, Deadline deadline) {
+  if (Error error = Start()) return error;
+  Error failure;
+  {
+    Call call(*this);
+    if (session != nullptr) run_directory_ = session->run_directory();
+    StartOpening(session);
+    const auto finished = [&] { return opening_ == nullptr; };
+    failure = Await(call, deadline, finished, EndedBy::kNothing) == Waited::kDone
+                  ? open_failure_
+                  : NoAnswerError(run_directory_);
+  }
+  if (failure) Free();
+  return failure;
 }
 
 void Endpoint::StartOpening(std::shared_ptr<Session> session) {
@@ -309,19 +311,20 @@ Error Endpoint::Submit(const Outgoing& outgoing, Deadline deadline, uint64_t* ti
 }
 
 Error Endpoint::Submit(Call& call, const Outgoing& outgoing, Deadline& deadline, uint64_t* ticket) {
-  if (outgoing.fill == nullptr && outgoing.size <= kMostBytesUnderLock && backend_ != nullptr &&
-      !closing_ &&
-      outbox_.TryDeliver(outgoing.peer, outgoing.data, outgoing.size, outgoing.envelope, ticket)) {
+  const Payload& payload = outgoing.payload;
+  const bool copies_under_lock = payload.fill == nullptr && payload.size <= kMostBytesUnderLock;
+  if (copies_under_lock && backend_ != nullptr && !closing_ &&
+      outbox_.TryDeliver(outgoing.peer, payload, outgoing.envelope, ticket)) {
     ExpectAnswer();
     return {};
   }
-  Draft draft{.source = outgoing.data, .envelope = outgoing.envelope};
+  Draft draft{.source = payload.data, .envelope = outgoing.envelope};
   Error error;
   const auto reserve = [&](bool waits) {
     if (backend_ == nullptr || closing_) [[unlikely]] {
       error = CheckWorkingSoon();
     } else {
-      error = outbox_.Reserve(outgoing.peer, outgoing.size, waits, /*overdraw=*/false, draft);
+      error = outbox_.Reserve(outgoing.peer, payload.size, waits, /*overdraw=*/false, draft);
     }
     return !IsNotYet(error);
   };
@@ -336,20 +339,15 @@ Error Endpoint::Submit(Call& call, const Outgoing& outgoing, Deadline& deadline,
   if (error) return OfMessage(error, false);
 
   if (draft.written) return Commit(outgoing.peer, draft, ticket);
-  const auto write = [&] {
-    if (outgoing.fill != nullptr)
-      return outgoing.fill(outgoing.context, draft.buffer.data(), outgoing.size);
-    if (outgoing.size != 0) std::memcpy(draft.buffer.data(), outgoing.data, outgoing.size);
-  };
-  if (outgoing.fill == nullptr && outgoing.size <= kMostBytesUnderLock) {
-    write();
+  if (copies_under_lock) {
+    payload.WriteTo(draft.buffer.data());
   } else {
     if (ticket != nullptr) deadline.Left(Clock::now());  // The copy counts against it.
-    if (outgoing.fill == nullptr && outgoing.size > kCopyPieceBytes && outbox_.StartWriting(draft))
+    if (payload.fill == nullptr && payload.size > kCopyPieceBytes && outbox_.StartWriting(draft))
       return CommitAndCopy(call, outgoing, draft, ticket);
     draft.route = nullptr;
     const Unlocked unlocked(call.lock);
-    write();
+    payload.WriteTo(draft.buffer.data());
   }
   return Commit(outgoing.peer, draft, ticket);
 }
@@ -372,16 +370,17 @@ Error Endpoint::CommitAndCopy(Call& call, const Outgoing& outgoing, Draft& draft
   // If the message fails meanwhile, no other may be given its memory.
   const Buffer buffer = draft.buffer.Duplicate();
   std::byte* const target = buffer.data();
+  const Payload& payload = outgoing.payload;
   if (Error error = Commit(outgoing.peer, draft, ticket)) return error;
-  for (size_t copied = 0; copied != outgoing.size;) {
-    const size_t bytes = std::min(kCopyPieceBytes, outgoing.size - copied);
+  for (size_t copied = 0; copied != payload.size;) {
+    const size_t bytes = std::min(kCopyPieceBytes, payload.size - copied);
     {
       const Unlocked unlocked(call.lock);
-      std::memcpy(target + copied, static_cast<const std::byte*>(outgoing.data) + copied, bytes);
+      std::memcpy(target + copied, static_cast<const std::byte*>(payload.data) + copied, bytes);
     }
     if (!outbox_.IsCurrent(draft)) break;  // It has its outcome.
     copied += bytes;
-    backend_->ReportWritten(copied, copied == outgoing.size);
+    backend_->ReportWritten(copied, copied == payload.size);
     Pump();
   }
   return {};

@@ -18,14 +18,11 @@ namespace rdmad::core {
 
 // All that a client does with an endpoint, for every language and for the gRPC gateway. Safe from
 // any thread. A call that rdmad/rdmad.h has too is described there.
-class Endpoint final : public Monitor {
+class Endpoint : public Monitor {
  public:
   struct Outgoing {
     const rdmad_peer& peer;
-    size_t size = 0;
-    const void* data = nullptr;  // Unless there is a `fill`.
-    void (*fill)(void* context, void* buffer, size_t size) = nullptr;
-    void* context = nullptr;
+    Payload payload;
     bool will_retry = false;
     rings::Envelope envelope;
   };
@@ -90,12 +87,22 @@ class Endpoint final : public Monitor {
   // Why it has stopped working, if it has.
   Error Check();
 
+ protected:
+  explicit Endpoint(Options options);
+  // The rest of Open, once a shared_ptr owns the endpoint.
+  Error Connect(const std::shared_ptr<Session>& session, Deadline deadline);
+
+  // These need the lock.
+  bool Advance() override;
+  Error CheckWorking() const { return closing_ ? ClosedError() : failure_; }
+  Outbox& outbox() { return outbox_; }
+  Inbox& inbox() { return inbox_; }
+  // As Backend::Flush.
+  bool FlushBackend() { return backend_ != nullptr && backend_->Flush(); }
+
  private:
   friend class OneSided;
 
-  explicit Endpoint(Options options);
-
-  bool Advance() override;
   bool Readable() const override { return !placing_ && (!inbox_.empty() || ReceivesNoMore()); }
   bool ReceivesNoMore() const {
     return backend_ != nullptr ? !backend_->receiving() : !reconnecting_;
@@ -112,8 +119,7 @@ class Endpoint final : public Monitor {
   void WithBackend(const std::function<void(Backend&)>& action);
   void AwaitEnd(Call& call, Deadline& deadline, const Backend& backend);
 
-  Error CheckWorking() const { return closing_ ? ClosedError() : failure_; }
-  // The same for a call that can wait: RDMAD_TIMED_OUT means "not yet".
+  // As CheckWorking, for a call that can wait: RDMAD_TIMED_OUT means "not yet".
   Error CheckWorkingSoon() const {
     return reconnecting_ ? NoAnswerError(run_directory_) : CheckWorking();
   }

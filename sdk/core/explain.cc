@@ -127,13 +127,15 @@ Error ExplainCause(const rings::Completion& completion, bool of_messages, const 
 
 }  // namespace
 
-std::string Describe(const Peer& peer) {
-  if (!peer.name.empty()) return "peer " + Quote(peer.name);
+std::string ToText(const rdmad_address& address) {
   std::array<char, INET6_ADDRSTRLEN> gid{};
-  inet_ntop(AF_INET6, peer.address.gid, gid.data(), gid.size());
-  return "the peer at " + std::string(gid.data()) + ",qpn=" + Hex(peer.address.qpn) +
-         (peer.address.incarnation != 0 ? " with incarnation " + Hex(peer.address.incarnation)
-                                        : "");
+  inet_ntop(AF_INET6, address.gid, gid.data(), gid.size());
+  return std::string(gid.data()) + ",qpn=" + Hex(address.qpn) +
+         (address.incarnation != 0 ? " with incarnation " + Hex(address.incarnation) : "");
+}
+
+std::string Describe(const Peer& peer) {
+  return peer.name.empty() ? "the peer at " + ToText(peer.address) : "peer " + Quote(peer.name);
 }
 
 Error ExplainCompletion(const rings::Completion& completion, bool of_messages,

@@ -9,6 +9,7 @@
 
 namespace rdmad::core {
 
+std::string ToText(const rdmad_address& address);
 // As in `peer "cache"`, or with its address if it has no name.
 std::string Describe(const Peer& peer);
 

@@ -50,21 +50,16 @@ void Grants::OnShared(const rings::Completion& completion) {
   if (sharing.lifetime_ms == 0) return;
   grants_[token.key.generation].expires_at =
       Clock::now() + std::chrono::milliseconds(sharing.lifetime_ms);
-  ScheduleSweep();
+  sweep_.Start();
 }
 
 // The engine refuses an expired grant by itself. This gives back its buffer and its quota.
-void Grants::ScheduleSweep() {
-  constexpr std::chrono::milliseconds kInterval{500};
-  if (std::exchange(sweep_scheduled_, true)) return;
-  monitor_.Schedule(kInterval, [this] {
-    sweep_scheduled_ = false;
-    const Clock::time_point now = Clock::now();
-    for (const auto& [generation, grant] : grants_) {
-      if (grant.expires_at <= now) Revoke(grant.token);
-      if (grant.expires_at != Clock::time_point::max()) ScheduleSweep();
-    }
-  });
+void Grants::RevokeExpired() {
+  const Clock::time_point now = Clock::now();
+  for (const auto& [generation, grant] : grants_) {
+    if (grant.expires_at <= now) Revoke(grant.token);
+    if (grant.expires_at != Clock::time_point::max()) sweep_.Start();
+  }
 }
 
 bool Grants::Holds(const Token& token) const {

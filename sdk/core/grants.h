@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "sdk/core/backend.h"
+#include "sdk/core/sweep_timer.h"
 #include "sdk/core/token.h"
 
 namespace rdmad::core {
@@ -16,7 +17,7 @@ class Grants {
   // Set once the engine has answered. If nobody holds it by then, the grant is revoked.
   using Answer = std::shared_ptr<std::optional<std::pair<Error, Token>>>;
 
-  explicit Grants(Monitor& monitor) : monitor_(monitor) {}
+  explicit Grants(Monitor& monitor) : sweep_(monitor, [this] { RevokeExpired(); }) {}
 
   void Attach(Backend& backend) { backend_ = &backend; }
   // The engine has stopped, and all grants with it.
@@ -49,14 +50,13 @@ class Grants {
   };
 
   void OnShared(const rings::Completion& completion);
-  void ScheduleSweep();
+  void RevokeExpired();
 
-  Monitor& monitor_;
   Backend* backend_ = nullptr;
   uint64_t last_request_ = 0;
   std::unordered_map<uint64_t, Sharing> sharing_;  // By the request's user data.
   std::unordered_map<uint64_t, Grant> grants_;     // By generation.
-  bool sweep_scheduled_ = false;
+  SweepTimer sweep_;
 };
 
 }  // namespace rdmad::core

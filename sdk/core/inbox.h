@@ -29,6 +29,8 @@ class Inbox {
   bool holds_nothing() const { return empty() && free_.size() == held_.size(); }
   // For Calls to empty.
   std::deque<Arrival>& replies() { return replies_; }
+  // For an AsyncEndpoint to empty.
+  std::deque<Arrival>& waiting() { return waiting_; }
 
   bool next_is_in_place() const { return !waiting_.empty() && waiting_.front().in_place(); }
   // Before the application has that memory again.

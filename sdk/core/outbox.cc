@@ -189,17 +189,17 @@ bool Outbox::WaitsForItsName(const Route& route) const {
          !named->queued.empty();
 }
 
-bool Outbox::TryDeliver(const rdmad_peer& peer, const void* data, uint32_t size,
+bool Outbox::TryDeliver(const rdmad_peer& peer, const Payload& payload,
                         const rings::Envelope& envelope, uint64_t* ticket) {
   const std::string_view name = NameToFind(peer);
   const Route* route =
       name.empty() ? routes_.FindIncarnation(peer.address.incarnation) : routes_.FindName(name);
   if (route == nullptr || route->unfinished != 0 || route->in_flight != 0 ||
       route->state != State::kReady || !route->failures.empty() || WaitsForItsName(*route) ||
-      !backend_->TryDeliver(route->destination, data, size, envelope)) {
+      !backend_->TryDeliver(route->destination, payload, envelope)) {
     return false;
   }
-  const uint64_t number = outcomes_.BeginAndSucceed(size, ticket != nullptr);
+  const uint64_t number = outcomes_.BeginAndSucceed(payload.size, ticket != nullptr);
   if (ticket != nullptr) *ticket = number;
   return true;
 }

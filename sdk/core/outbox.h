@@ -55,8 +55,12 @@ class Outbox {
 
   // Posts a message and gives it its outcome, success, if that takes no waiting. Otherwise it is
   // false, and has done nothing.
-  bool TryDeliver(const rdmad_peer& peer, const void* data, uint32_t size,
-                  const rings::Envelope& envelope, uint64_t* ticket);
+  bool TryDeliver(const rdmad_peer& peer, const Payload& payload, const rings::Envelope& envelope,
+                  uint64_t* ticket);
+  bool IsDirect(uint64_t incarnation) const {
+    const Route* route = routes_.FindIncarnation(incarnation);
+    return route != nullptr && backend_->IsDirect(route->destination);
+  }
   // These two errors have no text, and mean "not yet": RDMAD_RING_FULL for a full window, and
   // RDMAD_TIMED_OUT for the daemon. The second comes only if the caller `waits`. With `overdraw`,
   // the first never comes.

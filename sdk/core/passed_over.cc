@@ -1,72 +1,72 @@
 #include "sdk/core/passed_over.h"
 
-#include <array>
-
 namespace rdmad::core {
-namespace {
 
-// About what a message takes here beside its bytes, so that empty ones count too.
-constexpr uint64_t kBookkeepingBytes = 512;
+PassedOver::Fields PassedOver::Fields::Of(const Match& match) {
+  return {match.peer == nullptr             ? Sender::kAny
+          : NameToFind(*match.peer).empty() ? Sender::kByAddress
+                                            : Sender::kByName,
+          match.tag != nullptr ? ~match.ignored_bits : 0};
+}
 
-uint64_t HashOf(const Match& match) {
-  uint64_t hash = 0;
-  if (match.peer != nullptr) {
-    const std::string_view name = NameToFind(*match.peer);
-    const rdmad_address& address = match.peer->address;
-    hash = name.empty() ? (address.incarnation != 0 ? address.incarnation : address.qpn)
-                        : std::hash<std::string_view>()(name);
-  }
+uint64_t PassedOver::Fields::Hash(std::string_view name, const rdmad_address& address,
+                                  uint64_t tag) const {
   constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
-  return match.tag != nullptr ? hash + (*match.tag + 1) * kOdd : hash;
+  const uint64_t hash = (tag & tag_bits) * kOdd;
+  if (sender == Sender::kAny) return hash;
+  if (sender == Sender::kByName) return hash + std::hash<std::string_view>()(name);
+  return hash + (address.incarnation != 0 ? address.incarnation : address.qpn);
 }
 
-std::array<uint64_t, 5> HashesOf(const Arrival& arrival) {
-  const Peer& sender = arrival.sender->peer;
-  const rdmad_peer name{sender.name.c_str()};
-  const rdmad_peer address{.address = sender.address};
-  const uint64_t tag = arrival.tag();
-  return {HashOf({nullptr, &tag}), HashOf({&name}), HashOf({&name, &tag}), HashOf({&address}),
-          HashOf({&address, &tag})};
-}
-
-}  // namespace
-
-bool Match::Takes(const Arrival& arrival) const {
-  if (tag != nullptr && *tag != arrival.tag()) return false;
-  if (peer == nullptr) return true;
-  const Peer& sender = arrival.sender->peer;
-  if (const std::string_view name = NameToFind(*peer); !name.empty()) return name == sender.name;
-  const rdmad_address& wanted = peer->address;
-  return wanted.incarnation == sender.address.incarnation &&
-         (wanted.incarnation != 0 ||
-          (wanted.qpn == sender.address.qpn && std::ranges::equal(wanted.gid, sender.address.gid)));
+std::pair<uint64_t, uint64_t> PassedOver::Fields::KeyOf(const Arrival& arrival) const {
+  const Peer& from = arrival.sender->peer;
+  return {Hash(from.name, from.address, arrival.tag()), arrival.order};
 }
 
 void PassedOver::Add(Arrival&& arrival) {
-  const uint64_t order = arrival.order;
-  for (const uint64_t hash : HashesOf(arrival)) index_.emplace(hash, order);
+  for (Index& index : indexes_) index.keys.insert(index.fields.KeyOf(arrival));
   bytes_ += arrival.size + kBookkeepingBytes;
+  const uint64_t order = arrival.order;
   messages_.emplace_hint(messages_.end(), order, std::move(arrival));
 }
 
 Arrival* PassedOver::Find(const Match& match) {
-  if (match.any()) return empty() ? nullptr : &messages_.begin()->second;
-  const uint64_t hash = HashOf(match);
-  for (auto at = index_.lower_bound({hash, 0}); at != index_.end() && at->first == hash; ++at) {
+  if (empty()) return nullptr;
+  if (Arrival& oldest = messages_.begin()->second; match.Takes(oldest)) return &oldest;
+  const auto& [fields, keys] = IndexOn(Fields::Of(match));
+  const rdmad_peer peer = match.peer != nullptr ? *match.peer : rdmad_peer{};
+  const uint64_t hash =
+      fields.Hash(NameToFind(peer), peer.address, match.tag != nullptr ? *match.tag : 0);
+  for (auto at = keys.lower_bound({hash, 0}); at != keys.end() && at->first == hash; ++at) {
     if (Arrival& arrival = messages_.at(at->second); match.Takes(arrival)) return &arrival;
   }
   return nullptr;
 }
 
+const PassedOver::Index& PassedOver::IndexOn(const Fields& fields) {
+  constexpr size_t kMostIndexes = 5;  // All that there can be, unless matches ignore bits.
+  const auto known = std::ranges::find(indexes_, fields, &Index::fields);
+  if (known != indexes_.end()) {
+    indexes_.splice(indexes_.begin(), indexes_, known);
+    return *known;
+  }
+  if (indexes_.size() == kMostIndexes) indexes_.pop_back();
+  indexes_.push_front({fields});
+  for (const auto& [order, arrival] : messages_)
+    indexes_.front().keys.insert(fields.KeyOf(arrival));
+  return indexes_.front();
+}
+
 Arrival PassedOver::Remove(const Arrival& arrival) {
-  for (const uint64_t hash : HashesOf(arrival)) index_.erase({hash, arrival.order});
+  if (messages_.size() == 1) indexes_.clear();
+  for (Index& index : indexes_) index.keys.erase(index.fields.KeyOf(arrival));
   bytes_ -= arrival.size + kBookkeepingBytes;
   return std::move(messages_.extract(arrival.order).mapped());
 }
 
 void PassedOver::Clear() {
   messages_.clear();
-  index_.clear();
+  indexes_.clear();
   bytes_ = 0;
 }
 

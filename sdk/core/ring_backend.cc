@@ -284,7 +284,7 @@ void RingBackend::Transmit(Destination& to, Buffer& buffer, uint32_t size,
 }
 
 bool RingBackend::StartWriting(const Destination& to) {
-  if (writing_to_ != 0 || direct_->To(to) != nullptr) return false;
+  if (writing_to_ != 0 || IsDirect(to)) return false;
   writing_to_ = to.peer.address.incarnation;
   next_send_ = Opcode::kSendUnwritten;
   return true;

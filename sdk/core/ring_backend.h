@@ -44,13 +44,14 @@ class RingBackend final : public Backend, public WakeSource {
   void Post(const rings::SendEntry& entry) override { controls_.push_back(entry); }
   bool Lend(const Destination& to, const void* data, uint32_t size, Buffer& buffer) override {
     // A direct ring's one copy costs less than the engine's two.
-    return direct_->To(to) == nullptr && shared_.Lend(data, size, buffer);
+    return !IsDirect(to) && shared_.Lend(data, size, buffer);
   }
-  bool TryDeliver(const Destination& to, const void* data, uint32_t size,
+  bool TryDeliver(const Destination& to, const Payload& payload,
                   const rings::Envelope& envelope) override {
     DirectSender* direct = direct_->To(to);
-    return direct != nullptr && direct->TryDeliver(data, size, envelope);
+    return direct != nullptr && direct->TryDeliver(payload, envelope);
   }
+  bool IsDirect(const Destination& to) override { return direct_->To(to) != nullptr; }
   bool CanTransmit() override;
   void Transmit(Destination& to, Buffer& buffer, uint32_t size, const rings::Envelope& envelope,
                 uint64_t token, uint32_t in_flight) override;

@@ -92,7 +92,7 @@ void FuzzDirectRing(Input input) {
     const uint8_t step = input.Get<uint8_t>() % 8;
     if (step < 3) {
       const std::string data(input.Get<uint16_t>() % 9000, static_cast<char>(sent.size()));
-      if (sender->TryDeliver(data.data(), data.size(), {})) sent.push_back(data);
+      if (sender->TryDeliver({data.size(), data.data()}, {})) sent.push_back(data);
     } else if (step == 3) {
       receiver->Poll(*origin, inbox);
     } else if (step < 6 && !inbox.empty()) {
