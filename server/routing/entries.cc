@@ -92,6 +92,15 @@ Entry* Entries::Find(const EntryKey& key) {
   return found != by_id_.end() ? &found->second : nullptr;
 }
 
+std::vector<Entry*> Entries::InsertedFor(const Address& address) {
+  std::vector<Entry*> inserted;
+  for (auto at = by_address_.lower_bound(KeyOf(address, UINT64_MAX));
+       at != by_address_.end() && *at >= KeyOf(address, 0); ++at) {
+    if (Entry& entry = by_id_.at(std::get<4>(*at)); !entry.followed) inserted.push_back(&entry);
+  }
+  return inserted;
+}
+
 void Entries::CarryRest(Archive& archive) {
   archive(expired_, departed_, departed_by_name_, replaced_, departures_);
   if (archive.loading()) slots_.Inherit(by_id_);

@@ -62,6 +62,9 @@ class Entries {
   // Null if there is none. Of several with one address, gives the newest.
   Entry* Find(const EntryKey& key);
 
+  // Those that have been inserted by hand for that address.
+  std::vector<Entry*> InsertedFor(const Address& address);
+
   // For messages that are read after their sender has gone. Only the latest are kept.
   void RememberDeparture(const Entry& entry);
   const Entry* FindDeparted(uint64_t id) const;

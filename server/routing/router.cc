@@ -295,6 +295,11 @@ void Router::OnQueuePairsOf(const AddressTable& table,
 
 absl::Status Router::Admit(AddressTable& table, const MemberChange& member) {
   Entry paired = Paired(table, member.name, *member.address, member.ports);
+  // A client may have been given its address before the directory told us of it.
+  if (paired.address.qkey == kTransportQkey && member.problem.empty()) {
+    for (Entry* inserted : table.entries.InsertedFor(paired.address))
+      if (inserted->name.empty()) Renew(table, *inserted, paired);
+  }
   paired.followed = true;
   paired.withheld = !member.problem.empty();
   if (paired.withheld) paired.no_pair = absl::FailedPreconditionError(member.problem);

@@ -74,6 +74,18 @@ TEST_F(SeveralPorts, EveryAddressOfAMemberIsThatMember) {
   EXPECT_EQ(two.host.Insert(client, server.address()), entry.id);
 }
 
+TEST_F(SeveralPorts, AnAddressThatWasInsertedBeforeItsMemberCameFollowsThatMember) {
+  Daemon one(fabric_, store_, "one", {{"10.1.0.1"}});
+  Client near = one.Open("", true), far = one.Open("", true);
+  Address outdated = far.address();
+  ++outdated.qpn;
+  const uint64_t early = one.host.Insert(near, outdated);
+  one.host->addresses().Follow(near.info.vector.table, {false, {{"far", far.address()}}});
+  EXPECT_TRUE(Eventually(
+      [&] { return Must(one.host.Lookup(near, early)).address.qpn == far.address().qpn; }));
+  Pass(near, early, far, "found");
+}
+
 TEST_F(SeveralPorts, AMemberThatReturnsAndExpiresInOneUpdateGoesWhenItFails) {
   Daemon one(fabric_, store_, "one", {{"10.1.0.1"}});
   Client near = one.Open("", true), far = one.Open("far", true);
