@@ -3,12 +3,14 @@
 #include <utility>
 #include <vector>
 
+#include "dataplane/device/verbs/quirks.h"
+
 namespace rdmad::doctor {
 
 std::string RdmaModule(uint16_t vendor, uint16_t model) {
   constexpr uint16_t kMellanox = 0x15b3;
   constexpr uint16_t kIntel = 0x8086;
-  constexpr uint16_t kBroadcom = 0x14e4;
+  using device::verbs::kBroadcom;
   constexpr uint16_t kAmazon = 0x1d0f;
   constexpr uint16_t kMicrosoft = 0x1414;
   struct Family {

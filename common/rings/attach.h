@@ -46,7 +46,6 @@ enum class AttachKind : uint32_t {
 
 // More requests than these without a reply are malformed.
 inline constexpr size_t kMaxAttachRequests = 64;
-inline constexpr size_t kMaxAttachDescriptors = 4;
 inline constexpr size_t kMaxAttachReplyBytes = 8192;
 
 struct AttachRequest {

@@ -5,6 +5,8 @@
 namespace rdmad::engine {
 namespace {
 
+constexpr uint8_t kTagKindBits = 3;  // A client's entry may have any others set.
+
 // What a client that never claims or confirms can make the engine remember.
 constexpr size_t kMaxUnanswered = 1 << 16;
 // Beyond one for each peer. Each send may be followed by a cancel.
@@ -133,7 +135,7 @@ uint32_t MessageQueuePair::FlushBacklog() noexcept {
   RegionResolver resolve(context_.regions, spec().domain);
   send_ring_.Prefetch(std::min(count, kBudget));
   const uint8_t required_flags = spec().shape.managed ? rings::kSignalled : 0;
-  const uint8_t tag_kinds = spec().shape.managed ? 3 : 0;
+  const uint8_t tag_kinds = spec().shape.managed ? kTagKindBits : 0;
   const uint8_t checked_flags = ~(rings::kSignalled | rings::kHasImmediate) | required_flags;
   const uint32_t taken = send_ring_.TakeEach(count, [&](const rings::SendEntry entry) {
     if ((entry.flags & checked_flags) != required_flags) [[unlikely]]
@@ -219,7 +221,7 @@ bool MessageQueuePair::SendUnwritten(const rings::SendEntry& entry) noexcept {
   const transport::Message message{
       .data = buffer.data,
       .length = entry.length,
-      .tag_kind = static_cast<uint8_t>(static_cast<uint8_t>(entry.tag_kind) & 3),
+      .tag_kind = static_cast<uint8_t>(static_cast<uint8_t>(entry.tag_kind) & kTagKindBits),
       .user_data = entry.user_data,
       .region = entry.region,
       .peer = entry.peer,

@@ -313,8 +313,11 @@ absl::Status ReadNetworkSettings(const Settings& settings, Options& options) {
   options.tls_directory = settings.Text("tls_dir");
   options.etcd_tls_directory = settings.Text("etcd_tls_dir");
   options.etcd_prefix = settings.Text("etcd_prefix", etcd::Options().prefix);
-  RDMAD_ASSIGN_OR_RETURN(options.lease,
-                         settings.Blame("lease", ParseLease(settings.Text("lease", "10"))));
+  RDMAD_ASSIGN_OR_RETURN(
+      options.lease,
+      settings.Blame("lease",
+                     ParseLease(settings.Text(
+                         "lease", std::to_string(directory::kDefaultLeasePeriod.count())))));
   RDMAD_ASSIGN_OR_RETURN(
       const rpc::DirectoryLocation location,
       settings.Blame("directory", rpc::ParseDirectoryLocation(options.directory)));

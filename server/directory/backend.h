@@ -14,7 +14,7 @@ namespace rdmad::directory {
 
 using TimePoint = std::chrono::steady_clock::time_point;
 
-inline constexpr std::chrono::milliseconds kDefaultLeasePeriod = std::chrono::seconds(10);
+inline constexpr std::chrono::seconds kDefaultLeasePeriod{10};
 
 struct Lease {
   uint64_t id = 0;                     // Never zero.

@@ -8,7 +8,7 @@
 
 namespace rdmad::device::verbs {
 
-inline constexpr uint32_t kBroadcom = 0x14e4;
+inline constexpr uint16_t kBroadcom = 0x14e4;
 
 // The release of rdma-core that a file such as libibverbs.so.1.14.44.0 is from; 0 if it does not
 // say.

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "tests/unit/transport/party.h"
+#include "tests/unit/transport/seeds.h"
 
 namespace rdmad::one_sided {
 namespace {
@@ -269,19 +270,10 @@ class OneSidedSimulation : public testing::TestWithParam<Trouble> {};
 
 TEST_P(OneSidedSimulation, BytesMoveOnlyWithinALiveGrantAndEveryTransferEnds) {
   const Trouble& trouble = GetParam();
-  const char* replay = std::getenv("RDMAD_SEED");
-  const char* count = std::getenv("RDMAD_SEEDS");
-  const uint64_t first = replay != nullptr ? std::stoull(replay) : 1;
-  const uint64_t seeds = count != nullptr ? std::stoull(count) : kSeedsOfEachRace;
   Reached reached;
-  int failures = 0;
-  for (uint64_t seed = first; seed < first + (replay != nullptr ? 1 : seeds); ++seed) {
-    SCOPED_TRACE(testing::Message()
-                 << "replay with RDMAD_SEED=" << seed
-                 << " transport_test --gtest_filter='*OneSided*/" << trouble.name << "'");
-    if (!Race(trouble, seed).Run(reached) && ++failures == 5) return;
-  }
-  if (replay != nullptr || seeds < kSeedsOfEachRace) return;
+  const uint64_t seeds = RunSeeds(kSeedsOfEachRace, std::string("*OneSided*/") + trouble.name,
+                                  [&](uint64_t seed) { return Race(trouble, seed).Run(reached); });
+  if (seeds == 0) return;
 
   EXPECT_GT(reached.verdicts[Result::kOk], 3 * seeds);
   EXPECT_GT(reached.packets_lost, 0);

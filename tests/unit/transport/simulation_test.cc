@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tests/unit/transport/app.h"
+#include "tests/unit/transport/seeds.h"
 
 namespace rdmad::transport::sim {
 namespace {
@@ -280,18 +281,11 @@ class SimulationTest : public testing::TestWithParam<Kind> {};
 
 TEST_P(SimulationTest, EveryMessageArrivesOnceInOrderOrItsSenderIsTold) {
   const Kind& kind = GetParam();
-  const char* replay = std::getenv("RDMAD_SEED");
-  const char* count = std::getenv("RDMAD_SEEDS");
-  const uint64_t first = replay != nullptr ? std::stoull(replay) : 1;
-  const uint64_t seeds = count != nullptr ? std::stoull(count) : kSeedsOfEachKind;
   Coverage coverage;
-  int failures = 0;
-  for (uint64_t seed = first; seed < first + (replay != nullptr ? 1 : seeds); ++seed) {
-    SCOPED_TRACE(testing::Message() << "replay with RDMAD_SEED=" << seed
-                                    << " transport_test --gtest_filter='*/" << kind.name << "'");
-    if (!Scenario(kind, seed).Run(coverage) && ++failures == 5) return;
-  }
-  if (replay != nullptr || seeds < kSeedsOfEachKind) return;
+  const uint64_t seeds =
+      RunSeeds(kSeedsOfEachKind, std::string("*/") + kind.name,
+               [&](uint64_t seed) { return Scenario(kind, seed).Run(coverage); });
+  if (seeds == 0) return;
 
   EXPECT_GT(coverage.verdicts[Result::kOk], 20 * seeds);
   EXPECT_GT(coverage.verdicts[Result::kRefused], 0);
