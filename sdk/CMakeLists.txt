@@ -1,12 +1,11 @@
-# It links nothing but the standard libraries. Whoever uses it adds common/os/spin_wait.cc and
-# common/rings/entries.cc, or the libraries that have those.
+# It links nothing but the standard libraries. Whoever uses it adds rdmad_core_support, or the
+# libraries that have those two files.
 rdmad_library(rdmad_core core)
 target_include_directories(rdmad_core PUBLIC c/include)
-rdmad_position_independent(rdmad_core)
-# The path of a message is many small functions, and -O2 leaves most of them as calls.
-if(NOT RDMAD_SANITIZER)
-  target_compile_options(rdmad_core PRIVATE $<$<CONFIG:Release>:-O3>)
-endif()
+add_library(rdmad_core_support OBJECT ../common/os/spin_wait.cc ../common/rings/entries.cc)
+target_include_directories(rdmad_core_support PRIVATE ${PROJECT_SOURCE_DIR})
+rdmad_position_independent(rdmad_core rdmad_core_support)
+rdmad_inline_eagerly(rdmad_core)
 add_subdirectory(c)
 
 rdmad_library(rdmad_client cpp rdmad_c rdmad_proto rdmad_rings rdmad_os rdmad_address rdmad_tls
@@ -21,6 +20,9 @@ add_library(rdmad::client ALIAS rdmad_client)
 set(archives rdmad_client rdmad_proto rdmad_tls rdmad_address rdmad_os rdmad_rings rdmad_base)
 rdmad_position_independent(${archives})
 
+if(TARGET PkgConfig::fabric)
+  add_subdirectory(libfabric)
+endif()
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(python)
   include(${PROJECT_SOURCE_DIR}/deploy/cmake/install_sdk.cmake)

@@ -21,4 +21,5 @@ if(RDMAD_BUILD_DAEMON)
   pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
   pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
   pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
+  pkg_check_modules(fabric IMPORTED_TARGET libfabric)  # Without it, the provider is left out.
 endif()

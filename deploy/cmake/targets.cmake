@@ -27,6 +27,15 @@ function(rdmad_position_independent)
   endforeach()
 endfunction()
 
+# The path of a message is many small functions, and -O2 leaves most of them as calls.
+function(rdmad_inline_eagerly)
+  foreach(target ${ARGN})
+    if(NOT RDMAD_SANITIZER)
+      target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O3>)
+    endif()
+  endforeach()
+endfunction()
+
 # rdmad_program(NAME FOLDER [DEPENDENCY...])
 function(rdmad_program name folder)
   rdmad_folder_sources(sources ${folder})

@@ -5,8 +5,7 @@ target_compile_definitions(rdmad_c_objects PRIVATE RDMAD_VERSION="${RDMAD_VERSIO
 rdmad_position_independent(rdmad_c_objects)
 
 # It needs only the standard libraries, so that any language can load it and a wheel can carry it.
-add_library(rdmad_c SHARED $<TARGET_OBJECTS:rdmad_c_objects> ${PROJECT_SOURCE_DIR}/common/os/spin_wait.cc
-                           ${PROJECT_SOURCE_DIR}/common/rings/entries.cc)
+add_library(rdmad_c SHARED $<TARGET_OBJECTS:rdmad_c_objects> $<TARGET_OBJECTS:rdmad_core_support>)
 add_library(rdmad::c ALIAS rdmad_c)
 target_include_directories(rdmad_c PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(rdmad_c PRIVATE rdmad_core)

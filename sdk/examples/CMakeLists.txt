@@ -12,6 +12,4 @@ rdmad_example(echo)
 rdmad_example(echo_server)
 rdmad_example(cache)
 rdmad_example(rc_write PkgConfig::ibverbs)
-
-pkg_check_modules(fabric REQUIRED IMPORTED_TARGET libfabric)
 rdmad_example(fabric PkgConfig::fabric)
