@@ -18,6 +18,7 @@ import interfaces
 import mesh
 import messages
 import monitoring
+import mpi
 import neighbours
 import report
 import sdks
@@ -67,7 +68,7 @@ def main() -> None:
     tables = {"datagrams": datagrams.rows, "guest": guest_rows, "engine": engines.rows,
               "neighbours": neighbours.rows, "directory": directories.rows, "sdks": sdks.rows,
               "monitoring": monitoring.rows, "mesh": mesh.rows, "transfers": transfers.rows,
-              "upgrades": upgrades.rows}
+              "upgrades": upgrades.rows, "mpi": mpi.rows}
     services: dict[str, Part] = {
         **{part: partial(in_namespace, part) for part in isolated}, "interfaces": interfaces.lines,
         **{part: with_header(rows) for part, rows in tables.items()}}

@@ -35,4 +35,4 @@ def test_the_page_has_one_table_for_each_part():
     assert {name: table.count("Measured on") for name, table in parts} == dict.fromkeys(
         ["applications", "interfaces", "distance", "messages", "datagrams", "guest", "engine",
          "failover", "neighbours", "sdks", "directory", "monitoring", "mesh", "transfers",
-         "upgrades"], 1)
+         "upgrades", "mpi"], 1)
