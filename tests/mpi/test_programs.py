@@ -89,7 +89,7 @@ def test_fi_pingpong(hosts, ranks, mode):
         return hosts.jobs[-1]
 
     server = start(hosts.daemons[0], "-B", port)
-    server.wait_for(lambda: subprocess.check_output(["ss", "-Hltn", f"sport = {port}"]), "listening")
+    server.wait_for(lambda: subprocess.check_output(["ss", "-Hltn", f"sport = {port}"]), "its port")
     assert "\n4m " in hosts.finish(start(hosts.daemons[-1], "-P", port, "127.0.0.1"), 20 << 20)
     assert server.wait() == 0, server.stderr
 
