@@ -81,8 +81,8 @@ class Channels {
   std::unordered_map<uint64_t, Channel> channels_;  // By incarnation.
   Channel* last_ = nullptr;
   std::vector<Channel*> active_;
-  size_t crowd_ =
-      kLeastCrowd;  // With so many, all are probed, to find those that can be forgotten.
+  // With so many, all are probed, to find those that can be forgotten.
+  size_t crowd_ = kLeastCrowd;
   std::shared_ptr<const Error> failure_;
 };
 

@@ -4,28 +4,20 @@ namespace rdmad::core {
 
 using Ending = Completion::Ending;
 
-Match Matcher::Posted::match() const {
-  return {from != nullptr ? &from->writer.peer() : nullptr, receive.tag ? &*receive.tag : nullptr,
-          receive.ignored_bits};
-}
-
 bool Matcher::Deliver(Channel& sender, const Frame& frame, const Arrival& arrival) {
-  for (auto posted = posted_.begin(); posted != posted_.end();) {
-    if (!posted->match().Takes(arrival)) {
-      ++posted;
-    } else if (posted->TooFullFor(frame.size)) {
-      End(*posted, {.ending = Ending::kBufferFull});
-      posted = Remove(posted);
-    } else {
-      if (Fill(*posted, sender, frame, arrival)) Remove(posted);
-      return true;
-    }
+  auto posted = posted_.FindTaker(arrival);
+  while (posted != posted_.end() && posted->TooFullFor(frame.size)) {
+    End(*posted, {.ending = Ending::kBufferFull});
+    posted_.Remove(posted);
+    posted = posted_.FindTaker(arrival);
   }
-  return false;
+  if (posted == posted_.end()) return false;
+  if (Fill(*posted, sender, frame, arrival)) posted_.Remove(posted);
+  return true;
 }
 
 void Matcher::Post(Channel* from, const ReceiveOperation& receive) {
-  Posted posted{receive, from, receive.least_room ? std::make_shared<char>() : nullptr};
+  PostedReceive posted{receive, from, receive.least_room ? std::make_shared<char>() : nullptr};
   while (const Arrival* found = unexpected_.Find(posted.match())) {
     const Frame frame = Frame::Of(*found);
     if (posted.TooFullFor(frame.size)) return End(posted, {.ending = Ending::kBufferFull});
@@ -34,11 +26,11 @@ void Matcher::Post(Channel* from, const ReceiveOperation& receive) {
   }
   if (channels_.failure() != nullptr)
     return End(posted, Completion::Failed({}, channels_.failure()));
-  if (from != nullptr) ++from->directed_receives;
-  posted_.push_back(std::move(posted));
+  posted_.Add(std::move(posted));
 }
 
-bool Matcher::Fill(Posted& posted, Channel& sender, const Frame& frame, const Arrival& arrival) {
+bool Matcher::Fill(PostedReceive& posted, Channel& sender, const Frame& frame,
+                   const Arrival& arrival) {
   ReceiveOperation& receive = posted.receive;
   const size_t room = receive.memory.size();
   const bool last =
@@ -52,7 +44,7 @@ bool Matcher::Fill(Posted& posted, Channel& sender, const Frame& frame, const Ar
 }
 
 void Matcher::Peek(Channel* from, const ReceiveOperation& receive, AfterPeek after) {
-  const Arrival* found = unexpected_.Find(Posted{receive, from}.match());
+  const Arrival* found = unexpected_.Find(PostedReceive{receive, from}.match());
   if (found == nullptr) {
     const auto& failure =
         from != nullptr && from->lost_before ? from->writer.loss() : channels_.failure();
@@ -84,11 +76,10 @@ void Matcher::DeliverKept(const Arrival& arrival, const Label& label, const IoVe
 }
 
 bool Matcher::Cancel(void* context) {
-  const auto posted = std::ranges::find(
-      posted_, context, [](const Posted& each) { return each.receive.label.context; });
+  const auto posted = posted_.FindByContext(context);
   if (posted == posted_.end()) return false;
   End(*posted, {.ending = Ending::kCancelled});
-  Remove(posted);
+  posted_.Remove(posted);
   return true;
 }
 
@@ -99,7 +90,7 @@ void Matcher::FailReceives(const Channel* from, const std::shared_ptr<const Erro
       continue;
     }
     End(*posted, Completion::Failed({}, failure));
-    posted = Remove(posted);
+    posted = posted_.Remove(posted);
   }
 }
 
@@ -108,18 +99,13 @@ void Matcher::DropMessages() {
   claimed_.clear();
 }
 
-void Matcher::End(const Posted& posted, Completion completion) {
+void Matcher::End(const PostedReceive& posted, Completion completion) {
   completion.label = posted.receive.label;
   completion.tag = posted.receive.tag.value_or(0);
   // Otherwise a message is still on its way into the buffer, and its completion will free that.
   completion.frees_buffer = posted.share.use_count() == 1;
   if (completion.frees_buffer || completion.ending != Ending::kBufferFull)
     completions_.push_back(std::move(completion));
-}
-
-Matcher::Place Matcher::Remove(Place posted) {
-  if (posted->from != nullptr) --posted->from->directed_receives;
-  return posted_.erase(posted);
 }
 
 }  // namespace rdmad::core

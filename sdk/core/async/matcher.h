@@ -1,9 +1,8 @@
 #pragma once
 
-#include <list>
 #include <unordered_map>
 
-#include "sdk/core/async/channels.h"
+#include "sdk/core/async/posted_receives.h"
 
 namespace rdmad::core {
 
@@ -35,28 +34,15 @@ class Matcher {
   void DropMessages();
 
  private:
-  struct Posted {
-    Match match() const;
-    // Whether it has taken messages, and has no room for one of that size.
-    bool TooFullFor(uint64_t size) const { return used && size > receive.memory.size(); }
-
-    ReceiveOperation receive;
-    Channel* from;
-    BufferShare share;
-    bool used = false;
-  };
-  using Place = std::list<Posted>::iterator;
-
   // True if the receive takes no more.
-  bool Fill(Posted& posted, Channel& sender, const Frame& frame, const Arrival& arrival);
+  bool Fill(PostedReceive& posted, Channel& sender, const Frame& frame, const Arrival& arrival);
   void DeliverKept(const Arrival& arrival, const Label& label, const IoVector* memory);
   // Completes a receive with no message.
-  void End(const Posted& posted, Completion completion);
-  Place Remove(Place posted);
+  void End(const PostedReceive& posted, Completion completion);
 
   Channels& channels_;
   Completions& completions_;
-  std::list<Posted> posted_;  // Oldest first.
+  PostedReceives posted_;
   PassedOver unexpected_;
   std::unordered_multimap<void*, Arrival> claimed_;  // By context.
 };

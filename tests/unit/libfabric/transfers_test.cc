@@ -119,7 +119,7 @@ TEST_P(Transfers, MessagesAndReceivesPairUpAsAPlainSearchWouldHaveIt) {
     uintptr_t number;
     bool Takes(uint64_t sent) const { return ((tag ^ sent) & ~ignore) == 0; }
   };
-  constexpr size_t kCount = 1500;
+  constexpr size_t kCount = 4000;
   std::mt19937 random(7);
   std::vector<std::string> places(kCount, std::string(8, '!'));
   std::vector<Wanted> unmatched_sends, unmatched_receives;
@@ -127,7 +127,7 @@ TEST_P(Transfers, MessagesAndReceivesPairUpAsAPlainSearchWouldHaveIt) {
   for (uintptr_t number = 0; number < kCount; ++number) {
     const Wanted next{random() % 16, random() % 3 == 0 ? random() % 16 : 0, number};
     // Long runs of each, so that both queues get deep.
-    const bool sends = (random() % 4 == 0) == (number / 150 % 2 == 0);
+    const bool sends = (random() % 4 == 0) == (number / 500 % 2 == 0);
     std::vector<Wanted>& others = sends ? unmatched_receives : unmatched_sends;
     const auto other = std::ranges::find_if(others, [&](const Wanted& each) {
       return sends ? each.Takes(next.tag) : next.Takes(each.tag);
@@ -139,7 +139,8 @@ TEST_P(Transfers, MessagesAndReceivesPairUpAsAPlainSearchWouldHaveIt) {
       others.erase(other);
     }
     if (sends) ann.Inject(to_bob, next.tag, std::to_string(number));
-    if (!sends) bob.Post(places[number], next.tag, number, to_ann, next.ignore);
+    const fi_addr_t from = number % 2 == 0 ? to_ann : FI_ADDR_UNSPEC;
+    if (!sends) bob.Post(places[number], next.tag, number, from, next.ignore);
   }
   for (size_t left = pairs.size(); left != 0; --left) {
     const Entry entry = bob.Next();
@@ -147,6 +148,23 @@ TEST_P(Transfers, MessagesAndReceivesPairUpAsAPlainSearchWouldHaveIt) {
     ASSERT_EQ(places[receive].substr(0, entry.len), std::to_string(pairs.at(receive)));
   }
   EXPECT_FALSE(bob.HasEntry());
+}
+
+// A search from the oldest each time would take some 10^10 steps.
+TEST_P(Transfers, ManyReceivesCanBeMatchedOrCancelledNewestFirst) {
+  constexpr uintptr_t kCount = 200'000;
+  const Deadline deadline = Patiently();
+  for (uintptr_t number = 1; number <= kCount; ++number) bob.Post({}, number, number);
+  for (uintptr_t newest = kCount; newest != 0; newest -= 100) {
+    ASSERT_LT(Deadline::clock::now(), deadline);
+    for (uintptr_t i = 0; i < 50; ++i) fi_cancel(&bob.endpoint->fid, Context(newest - i));
+    for (uintptr_t i = 50; i < 100; ++i) ann.Inject(to_bob, newest - i, "");
+    for (uintptr_t i = 0; i < 100; ++i) {
+      const Entry entry = bob.Next();
+      ASSERT_EQ(std::pair(entry.op_context, entry.err),
+                std::pair(Context(newest - i), i < 50 ? FI_ECANCELED : 0));
+    }
+  }
 }
 
 TEST_P(Transfers, APeekLeavesClaimsOrDiscards) {
