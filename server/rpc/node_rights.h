@@ -16,7 +16,8 @@ absl::Status CheckGroupUse(const access::GroupRules& rules, const access::Princi
 
 absl::Status CheckOwnNode(const access::Principal& caller, const std::string& node);
 
-// Keeps each node to its own leases. To it, any other lease has ended. Safe from any thread.
+// Keeps each node to its own leases. A node that asks about another's is told that it has
+// ended. Safe from any thread.
 class NodeLeases {
  public:
   static constexpr size_t kMaxPerNode = 64;

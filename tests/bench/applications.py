@@ -82,8 +82,8 @@ def describe(setting: Setting, rates: dict[int, Pairs], times: dict[int, Pairs])
     step, size = min((larger * ours(rates[larger]) / (smaller * ours(rates[smaller])), larger)
                      for smaller in SIZES for larger in SIZES if smaller < larger <= 4.2 * smaller)
     return [f"**{setting.name[0].upper()}{setting.name[1:]}**, beside {setting.yardstick.name}. "
-            f"The worst step is to {show_size(size)}, which has {step:.2f}x the bandwidth of the "
-            f"size before (at least 0.6x, {report.verdict(step >= 0.6)}).", "",
+            f"From a size to a larger one, our bandwidth falls most at {show_size(size)}: to "
+            f"{step:.2f}x (at least 0.6x, {report.verdict(step >= 0.6)}).", "",
             *report.table(["size", "bandwidth", "ratio", "at least", "round trip", "ratio",
                            "at most"], map(cells, SIZES)), ""]
 

@@ -56,7 +56,7 @@ def machine() -> str:
 
 
 def publish(service: str, rounds: int, lines: list[str]) -> None:
-    table = "\n".join([f"Measured on {machine()}; medians of {rounds} rounds.", "", *lines, ""])
+    table = "\n".join([f"Measured on {machine()}, in {rounds} rounds.", "", *lines, ""])
     print(table)
     DOCUMENT.write_text(report.with_table(DOCUMENT.read_text(), service, table))
 
