@@ -70,10 +70,6 @@ class Object : public Fid {
   // After a fork it is the parent's, and its lock may be held by a thread that does not exist here.
   bool inherited() const { return lineage_.inherited(); }
 
-  // A class hides those of these that it supports.
-  int Bind(fid_t /*other*/, uint64_t /*flags*/) { return -FI_ENOSYS; }
-  int Control(int /*command*/, void* /*argument*/) { return -FI_ENOSYS; }
-
  private:
   friend Self;
 
@@ -81,11 +77,19 @@ class Object : public Fid {
   static constexpr Slot<Self, Member> kSlot{};
 
   Object(size_t kind, void* context) : Fid{} {
-    static fi_ops operations{sizeof(fi_ops), Close,   kSlot<&Self::Bind>, kSlot<&Self::Control>,
+    static fi_ops operations{sizeof(fi_ops), Close,   BindIfAble,  ControlIfAble,
                              kUnsupported,   nullptr, kUnsupported};
     this->fid = {kind, context, &operations};
   }
 
+  static int BindIfAble(fid_t handle, fid_t other, uint64_t flags) {
+    if constexpr (requires { &Self::Bind; }) return Of(handle).Bind(other, flags);
+    return -FI_ENOSYS;
+  }
+  static int ControlIfAble(fid_t handle, int command, void* argument) {
+    if constexpr (requires { &Self::Control; }) return Of(handle).Control(command, argument);
+    return -FI_ENOSYS;
+  }
   static int Close(fid_t handle) {
     if (Of(handle).inherited()) return 0;
     if (Of(handle).uses_ != 0) return -FI_EBUSY;

@@ -317,6 +317,7 @@ TEST_P(Transfers, ThreadsShareAnEndpointAndWaitForTheirOwnCounts) {
   std::vector<std::string> places(kThreads * kEach);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(kThreads);
     for (uint64_t thread = 0; thread < kThreads; ++thread) {
       threads.emplace_back([&, thread] {
         for (uint64_t tag = thread * kEach; tag < (thread + 1) * kEach; ++tag) {
