@@ -17,6 +17,8 @@ BIN = Path(os.environ.get("RDMAD_BIN", ROOT / "build" / "bin")).resolve()
 TEST_DEVICE = os.environ.get("RDMAD_TEST_DEVICE")
 # Sanitized programs reserve terabytes of private memory, and keep a shadow of what they use.
 SANITIZED = "SANITIZED" in os.environ
+# Python cannot load a sanitized library, so it then takes the ordinary build's.
+PYTHON_SDK = (ROOT / "build" if SANITIZED else BIN.parent) / "python"
 # Tries the real limits and sizes, which takes too long for CI.
 FULL_SIZE = "RDMAD_FULL_SIZE" in os.environ
 # Only a failing test waits this long.

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import zlib
 
-from harness import BIN, ROOT, Daemon, Process, unique, wait_until
+from harness import PYTHON_SDK, ROOT, Daemon, Process, unique, wait_until
 
 ORDERS_PORT, DIRECTORY_PORT = 7001, 7002
 TRANSFER_SECONDS = 300
@@ -47,7 +47,7 @@ class Station:
         return zlib.crc32(self._recv.stdout)
 
     def start_peer(self, role, group):
-        variables = {"RDMAD_RUN_DIR": self._daemon.run_dir, "PYTHONPATH": BIN.parent / "python"}
+        variables = {"RDMAD_RUN_DIR": self._daemon.run_dir, "PYTHONPATH": PYTHON_SDK}
         program = ROOT / "tests/system/transfer_peer.py"
         self.peer = Process([sys.executable, "-B", program, role, group],
                             env=os.environ | variables, stdin=subprocess.PIPE)

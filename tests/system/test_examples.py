@@ -9,7 +9,7 @@ import zlib
 
 import pytest
 
-from harness import BIN, ROOT, TIMEOUT, Process, failed, run, unique, wait_until
+from harness import BIN, PYTHON_SDK, ROOT, TIMEOUT, Process, failed, run, unique, wait_until
 
 KEYS = [f"key{number}" for number in range(24)]
 
@@ -25,7 +25,7 @@ def example():
     def start(daemon, name, *args, **options):
         command = ([sys.executable, "-B", ROOT / "sdk/examples/python" / name]
                    if name.endswith(".py") else [BIN / f"rdmad_example_{name}"])
-        variables = environment(daemon) | {"PYTHONPATH": BIN.parent / "python"}
+        variables = environment(daemon) | {"PYTHONPATH": PYTHON_SDK}
         started.append(Process([*command, *args], env=variables, **options))
         return started[-1]
     yield start

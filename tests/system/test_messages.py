@@ -149,7 +149,8 @@ def test_a_whole_gibibyte_from_pipe_to_pipe_is_held_once_at_each_end(alpha, beta
         if i == GIB // MIB - 8 and not SANITIZED:
             assert max(send.memory("VmHWM"), recv.memory("VmHWM")) < 1.25 * GIB
     assert send.wait() == 0
-    wait_until(lambda: recv.memory() + beta.process.memory() < GIB / 2, "the buffer to be freed")
+    if not SANITIZED:
+        wait_until(lambda: recv.memory() + beta.process.memory() < GIB / 2, "the buffer's release")
     assert recv.stop() == 0 and recv.popen.stdout.read() == b""
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from harness import BIN, ROOT, TIMEOUT, Process, unique
+from harness import BIN, PYTHON_SDK, ROOT, TIMEOUT, Process, unique
 from test_examples import environment
 
 PYTHON = [sys.executable, "-B"]
@@ -42,7 +42,7 @@ def start():
     started = []
 
     def start(daemon, *command):
-        variables = environment(daemon) | {"PYTHONPATH": BIN.parent / "python"}
+        variables = environment(daemon) | {"PYTHONPATH": PYTHON_SDK}
         started.append(Process(command, env=variables))
         return started[-1]
     yield start
