@@ -124,6 +124,7 @@ TEST_F(CEndpoint, SendsThatOutlastTheLingerEachNameTheirOwnPeer) {
 }
 
 TEST_F(CEndpoint, AReceiverThatDiesWithUnreadMessagesIsReported) {
+  if (!kChildrenCanOpen) GTEST_SKIP();
   ASSERT_TRUE(InChild([&] {
     rdmad_endpoint* child = Open("g/child");
     rdmad_endpoint* sender = Open("g");
@@ -134,6 +135,7 @@ TEST_F(CEndpoint, AReceiverThatDiesWithUnreadMessagesIsReported) {
 }
 
 TEST_F(CEndpoint, AProcessOutOfDescriptorsGetsAnErrorAtEveryStepOfOpening) {
+  if (!kChildrenCanOpen) GTEST_SKIP();
   EXPECT_TRUE(InChild([&] {
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);

@@ -133,6 +133,7 @@ TEST_F(CLibrary, TheDaemonsDeathWakesAnEventLoop) {
 }
 
 TEST_F(CLibrary, AChildCanNeitherUseNorHoldItsParentsSession) {
+  if (!kChildrenCanOpen) GTEST_SKIP();
   const int socket = rdmad_session_descriptor(session_);
   EXPECT_TRUE(InChild([&] {
     const bool refused = rdmad_wait(rings_, nullptr, 0, 0) == RDMAD_FORKED &&

@@ -164,6 +164,7 @@ TEST_F(DirectRing, UnreadMessagesAreReportedAndCounted) {
 }
 
 TEST_F(DirectRing, ASenderThatDiesInMidMessageLeavesOnlyWholeOnes) {
+  if (!kChildrenCanOpen) GTEST_SKIP();
   EXPECT_TRUE(SendFromChild([](Endpoint& own) {
     own.Send("cache", Pattern(kMebibyte), Patiently()).IgnoreError();
     own.PostInPlace({.name = "cache"}, kMebibyte, [](auto) { _exit(0); }).IgnoreError();
@@ -175,6 +176,7 @@ TEST_F(DirectRing, ASenderThatDiesInMidMessageLeavesOnlyWholeOnes) {
 }
 
 TEST_F(DirectRing, AReceiverThatDiesFailsWhatWaitsAndReportsTheRest) {
+  if (!kChildrenCanOpen) GTEST_SKIP();
   auto child = std::async(std::launch::async, InChild, [&] {
     const auto own = On(alpha, "g/child");
     while (Take(*own).data != "stop") continue;
@@ -231,6 +233,7 @@ TEST_F(DirectRing, ThereIsNoneToAnEndpointThatConfirmsOrLimitsSizes) {
 }
 
 TEST_F(DirectRing, ThereIsNoneBetweenTwoUsers) {
+  if (!kChildrenCanOpen) GTEST_SKIP();
   if (geteuid() != 0) GTEST_SKIP() << "only root can become another user";
   const TestDaemon shared("shared", nullptr,
                           {"--config", RDMAD_TEST_DATA "/config/shared-groups.toml"});
@@ -250,6 +253,7 @@ TEST_F(DirectRing, ThereIsNoneBetweenTwoUsers) {
 }
 
 TEST_F(DirectRing, ScribblingOnOneHarmsNoOtherStream) {
+  if (!kChildrenCanOpen) GTEST_SKIP();
   const auto other = On(alpha, "g/other");
   for (uint32_t seed = 1; seed <= 8; ++seed) {
     SCOPED_TRACE(seed);

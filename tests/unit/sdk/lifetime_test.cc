@@ -98,6 +98,7 @@ TEST_F(Lifetime, AChildGetsErrorsAndLeavesItsParentAlone) {
 }
 
 TEST_F(Lifetime, AChildOpensEndpointsOfItsOwn) {
+  if (!kChildrenCanOpen) GTEST_SKIP();
   EXPECT_TRUE(InChild([&] {
     const auto own = Endpoint::Open(daemon_.Connect(), "g/child");
     return own.ok() && (*own)->Send("bob", std::string(100'000, 'x'), Patiently()).ok();

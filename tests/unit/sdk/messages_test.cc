@@ -1,4 +1,6 @@
 // Message endpoints against real daemons.
+#include <future>
+
 #include "rdmad/addresses.h"
 #include "tests/unit/sdk/two_daemons.h"
 
@@ -6,6 +8,11 @@ namespace rdmad {
 namespace {
 
 using Messages = TwoDaemons;
+
+std::string Await(std::promise<std::string>& promise) {
+  std::future<std::string> text = promise.get_future();
+  return text.wait_until(Patiently()) == std::future_status::ready ? text.get() : "nothing came";
+}
 
 TEST_F(Messages, OneThreadCanSendAnySizeAndThenReceiveIt) {
   const auto front = On(alpha, "g/front");
@@ -123,30 +130,32 @@ TEST_F(Messages, AStalledPeerHoldsUpNoOther) {
 }
 
 TEST_F(Messages, TooLargeAMessageFailsWithBothSizesAndTheNextArrives) {
-  std::string refusal;
+  std::promise<std::string> refusal;
   const auto front = On(alpha, "g/front");
-  const auto cache = On(beta, "g/cache",
-                        {.max_message_size = 50'000,
-                         .on_refusal = [&](const absl::Status& why) { refusal = why.ToString(); }});
+  const auto cache =
+      On(beta, "g/cache", {.max_message_size = 50'000, .on_refusal = [&](const absl::Status& why) {
+                             refusal.set_value(why.ToString());
+                           }});
   EXPECT_THAT(
       front->PostInPlace({.name = "cache"}, 5'000'000'000, [](std::span<char>) {}).ToString(),
       AllOf(HasSubstr("5000000000"), HasSubstr("1073741824"), HasSubstr("not delivered")));
   EXPECT_THAT(front->Send("cache", Pattern(50'001), Patiently()).ToString(),
               AllOf(HasSubstr("50001"), HasSubstr("50000"), HasSubstr("not delivered")));
-  EXPECT_THAT(refusal, AllOf(HasSubstr("50001"), HasSubstr("50000")));
+  EXPECT_THAT(Await(refusal), AllOf(HasSubstr("50001"), HasSubstr("50000")));
   ASSERT_EQ(front->Send("cache", Pattern(50'000), Patiently()), ok);
   EXPECT_TRUE(Take(*cache).data == Pattern(50'000));
 }
 
 TEST_F(Messages, TheSenderIsToldIfTheReceiverCannotGetMemory) {
-  std::string refusal;
+  std::promise<std::string> refusal;
   const auto front = On(alpha, "g/front");
-  const auto cache = On(beta, "g/cache",
-                        {.on_refusal = [&](const absl::Status& why) { refusal = why.ToString(); }});
+  const auto cache =
+      On(beta, "g/cache",
+         {.on_refusal = [&](const absl::Status& why) { refusal.set_value(why.ToString()); }});
   beta.LimitFileSize(4 * kMebibyte);  // A region is a file.
   EXPECT_THAT(front->Send("cache", Pattern(5'000'000), Patiently()).ToString(),
               AllOf(HasSubstr("5000000"), HasSubstr("room for 0"), HasSubstr("not delivered")));
-  EXPECT_THAT(refusal, HasSubstr("shared memory"));
+  EXPECT_THAT(Await(refusal), HasSubstr("shared memory"));
   ASSERT_EQ(front->Send("cache", Pattern(100'000), Patiently()), ok);
   EXPECT_TRUE(Take(*cache).data == Pattern(100'000));
 }

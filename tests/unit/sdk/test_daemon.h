@@ -29,6 +29,13 @@ inline bool Eventually(const std::function<bool()>& condition) {
   return true;
 }
 
+// ThreadSanitizer ends a child of fork() that starts a thread, as any that opens an endpoint does.
+#ifdef _GLIBCXX_TSAN  // Our build undefines __SANITIZE_THREAD__.
+inline constexpr bool kChildrenCanOpen = false;
+#else
+inline constexpr bool kChildrenCanOpen = true;
+#endif
+
 // What `check` returns in a child of fork().
 inline bool InChild(const std::function<bool()>& check) {
   const pid_t child = fork();
