@@ -207,8 +207,7 @@ absl::Status Serve(const Options& options, int stop_descriptor, os::Descriptor& 
     RDMAD_ASSIGN_OR_RETURN(sockets, Sockets::Open(options));
   }
   const absl::Cleanup remove_sockets = [&] { RemoveSockets(options); };
-  // These two must outlast the long calls, which use them as they end.
-  rpc::Renewals renewals;
+  rpc::Renewals renewals;  // It must outlast the sessions, which leave it as they end.
   rpc::CallGate gate;
   runtime::EventLoop gateway_loop("rdmad-gateway");  // Its copies must hold up no timer.
   rpc::LongCalls exchanges({}, gateway_loop);

@@ -18,7 +18,7 @@ void PostedReceives::Add(PostedReceive&& posted) {
 
 template <typename Wanted>
 PostedReceives::Place PostedReceives::FindUnindexed(Wanted wanted) {
-  constexpr size_t kMostScanned = 64;  // Looking at so many costs about as much as indexing one.
+  constexpr size_t kMostScanned = 64;  // A short queue is not worth an index.
   for (; all_.size() - by_match_.size() > kMostScanned; ++first_unindexed_) {
     if (wanted(*first_unindexed_)) return first_unindexed_;
     by_match_.emplace(MatchKeyOf(*first_unindexed_), first_unindexed_);
