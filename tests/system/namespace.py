@@ -1,16 +1,23 @@
 """A private network namespace. It needs no root where user namespaces are allowed."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
 
-from harness import TIMEOUT, Process
+from harness import TIMEOUT, Process, wait_until
 
 
 def ip(*commands, prefix=()):
     subprocess.run([*prefix, "ip", "-batch", "-"], input="\n".join(commands) + "\n",
                    text=True, check=True, timeout=TIMEOUT)
+    # The kernel adds an IPv6 address's local route from a work queue, even with nodad, and drops
+    # what arrives before then.
+    for address in re.findall(r"^address add (\S*:\S*)/", "\n".join(commands), re.MULTILINE):
+        show = [*prefix, "ip", "-6", "route", "show", "table", "local", address]
+        wait_until(lambda: subprocess.check_output(show, timeout=TIMEOUT),
+                   f"the local route of {address}")
 
 
 class Namespace:

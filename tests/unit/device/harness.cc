@@ -152,8 +152,21 @@ std::vector<std::string> Endpoint::AwaitPayloads(size_t count) {
   return payloads;
 }
 
-void Shell(const std::string& command) {
-  ASSERT_EQ(std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()), 0) << command;
+namespace {
+
+bool Succeeds(const std::string& command) {
+  return std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()) == 0;
+}
+
+}  // namespace
+
+void Shell(const std::string& command) { ASSERT_TRUE(Succeeds(command)) << command; }
+
+void AddIpv6Address(const std::string& address, const std::string& netdev) {
+  Shell(absl::StrCat("ip address add ", address, "/64 dev ", netdev, " nodad"));
+  const std::string has_route =
+      absl::StrCat("ip -6 route show table local ", address, " dev ", netdev, " | grep -q .");
+  ASSERT_TRUE(Eventually([&] { return Succeeds(has_route); })) << has_route;
 }
 
 PrivateNetwork::PrivateNetwork()

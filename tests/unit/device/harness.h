@@ -100,6 +100,10 @@ class Endpoint {
 // Runs a shell command and expects it to succeed.
 void Shell(const std::string& command);
 
+// Returns once packets reach the address. `ip` returns sooner: the kernel adds an IPv6 address's
+// local route from a work queue, even with nodad, and drops what arrives before then.
+void AddIpv6Address(const std::string& address, const std::string& netdev);
+
 // Puts this thread in a new network namespace with only loopback, where the host allows that.
 class PrivateNetwork {
  public:

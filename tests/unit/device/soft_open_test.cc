@@ -145,7 +145,8 @@ TEST_F(SoftNetworkTest, ThePortFollowsItsInterface) {
 
 TEST_F(SoftNetworkTest, LinkLocalIpv6CrossesALink) {
   AddLink();
-  Shell("ip address add fe80::a/64 dev near nodad && ip address add fe80::b/64 dev far nodad");
+  AddIpv6Address("fe80::a", "near");
+  AddIpv6Address("fe80::b", "far");
   Host near(Soft("fe80::a"));
   Host far(Soft("[FE80::B]"));
   ASSERT_TRUE(Eventually([&] { return near.device->QueryPort()->active; }));

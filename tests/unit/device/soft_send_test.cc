@@ -102,7 +102,8 @@ TEST_F(SoftNetworkTest, LaysOutAPacketAsTheStandardSays) {
 }
 
 TEST_F(SoftNetworkTest, RoutesThatShareAPortKeepTheirOwnClassAndHopLimit) {
-  Shell("ip address add 2001:db8::1/64 dev lo nodad && ip address add 2001:db8::2/64 dev lo nodad");
+  AddIpv6Address("2001:db8::1", "lo");
+  AddIpv6Address("2001:db8::2", "lo");
   for (const auto& [from, to] :
        {std::pair{"127.0.0.1", "127.0.0.2"}, std::pair{"2001:db8::1", "2001:db8::2"}}) {
     Host host(Soft(from));
