@@ -82,6 +82,7 @@ void Sweeper::SendNext(const SweepPlan::Link& link, LinkState& state) {
     if (rounds_left <= kTimedRounds) {
       mark.timing = rounds_left;
       state.timings[mark.timing_index()].sent = std::chrono::steady_clock::now();
+      ++missing_;
     }
   }
   SendMark(station_, link.peers[path],
@@ -100,6 +101,8 @@ void Sweeper::OnProbe(const rings::Completion& completion, Header header) {
   LinkState& state = states_[mark.slot];
   if (header.type == Type::kSweepReply && mark.timing != 0) {
     Timing& timing = state.timings[mark.timing_index()];
+    if (timing.sent == Time() || timing.round_trip_ns != 0) return;  // Unasked, or a duplicate.
+    --missing_;
     const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - timing.sent;
     timing.round_trip_ns = std::clamp<int64_t>(time.count(), 1, UINT32_MAX);
   }

@@ -46,6 +46,7 @@ class Sweeper {
   bool Poll();
 
   bool sent_all() const;
+  // The others' probes that have yet to arrive, and the answers to its own.
   uint64_t missing() const { return missing_; }
   // So many probes have waited at once that the receive queue may have run out.
   bool fell_behind() const { return fell_behind_; }

@@ -16,7 +16,7 @@ namespace {
 
 using endpoints::ProbeEndpoint;
 
-// Probes that are missing once every sender has finished may only be queued on a busy host.
+// Probes and answers that are missing once every sender has finished may only be late.
 constexpr int kQuietPauses = 12;
 constexpr std::chrono::milliseconds kLongestPause{500};
 

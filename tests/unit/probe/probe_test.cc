@@ -10,6 +10,7 @@
 #include "dataplane/probe/limits.h"
 #include "dataplane/probe/pinger.h"
 #include "dataplane/probe/responder.h"
+#include "dataplane/probe/sweeper.h"
 #include "tests/support/expectations.h"
 #include "tests/support/take_one.h"
 
@@ -190,6 +191,34 @@ TEST_F(Probe, FailedSendEndsTheRunButAFlushDoesNot) {
   EXPECT_TRUE(generator.done());
   EXPECT_EQ(generator.result().failure.value_or(rings::Completion{}).cause,
             rings::Cause::kUnreachable);
+}
+
+TEST_F(Probe, ASweepIsNotCompleteUntilItsAnswersHaveCome) {
+  End left_end;
+  End right_end;
+  Sweeper left(left_end.MakeStation());
+  Sweeper right(right_end.MakeStation());
+  for (Sweeper* sweeper : {&left, &right}) {
+    sweeper->Begin({.count = 1, .small_size = 64, .links = {{{kPeer}, 0, kMtu}}});
+    for (int pass = 0; pass < 3; ++pass) {
+      sweeper->Allow(1);
+      sweeper->Poll();
+    }
+  }
+  // The right end is slow: its own probes have left, but it has yet to read any.
+  Carry(right_end, left_end);
+  left.Poll();
+  EXPECT_EQ(left.OutcomeOf(0).arrived, (std::vector<uint32_t>{1, 1}));
+  EXPECT_EQ(left.missing(), 2U);
+
+  Carry(left_end, right_end);
+  right.Poll();
+  Carry(right_end, left_end);
+  left.Poll();
+  for (const Sweeper* sweeper : {&left, &right}) {
+    EXPECT_EQ(sweeper->missing(), 0U);
+    EXPECT_EQ(std::ranges::count(sweeper->OutcomeOf(0).round_trip_ns, 0U), 0);
+  }
 }
 
 class PingerTest : public Probe {
