@@ -15,9 +15,6 @@ constexpr size_t kCopyPieceBytes = 1 << 20;       // Each can leave while the ne
 // How long a message that lands in the application's memory may keep other senders' waiting.
 constexpr Clock::duration kLongestTurnInPlace = 100ms;
 constexpr Clock::duration kLongestPauseToOpen = 100ms;
-// How long a close waits for the daemon. It cleans up after the session in any case.
-constexpr Clock::duration kShortestGrace = 1s;
-constexpr Clock::duration kLongestGrace = 5s;
 
 Error CheckRemote(const Options& options) {
   // The stream has no way to refuse a message.
@@ -696,73 +693,6 @@ std::string Endpoint::Description() {
 std::shared_ptr<Session> Endpoint::session() {
   const Call call(*this);
   return session_.lock();
-}
-
-// For the gateway.
-
-Error Endpoint::Reserve(const rdmad_peer& peer, size_t size, bool overdraw, Draft& draft) {
-  const Call call(*this);
-  if (Error error = CheckWorking()) return error;
-  Error error = outbox_.Reserve(peer, size, /*waits=*/false, overdraw, draft);
-  draft.route = nullptr;
-  return error;
-}
-
-Error Endpoint::Commit(const rdmad_peer& peer, Draft& draft, uint64_t& ticket) {
-  const Call call(*this);
-  return Commit(peer, draft, &ticket);
-}
-
-void Endpoint::Discard(Draft& draft) {
-  const Call call(*this);
-  draft = {};
-}
-
-std::optional<Error> Endpoint::TakeOutcome(uint64_t ticket) {
-  const Call call(*this);
-  return outbox_.outcomes().Claim(ticket);
-}
-
-void Endpoint::ForgetName(const std::string& name) {
-  const Call call(*this);
-  outbox_.ForgetName(name);
-}
-
-void Endpoint::StopReceiving() {
-  WithBackend([](Backend& backend) { backend.StopReceiving(); });
-}
-
-void Endpoint::LeaveGroup() {
-  Call call(*this);
-  const std::shared_ptr<Backend> backend = backend_;
-  if (backend == nullptr) return;
-  backend->Leave();
-  Deadline grace(kLongestGrace);
-  AwaitEnd(call, grace, *backend);
-}
-
-void Endpoint::LimitClaims(uint64_t count) {
-  WithBackend([&](Backend& backend) { backend.LimitClaims(count); });
-}
-
-void Endpoint::SetUnread(uint64_t count) {
-  WithBackend([&](Backend& backend) { backend.SetUnread(count); });
-}
-
-void Endpoint::WithBackend(const std::function<void(Backend&)>& action) {
-  const Call call(*this);
-  if (backend_ != nullptr) action(*backend_);
-  Pump();
-}
-
-bool Endpoint::HoldsMessages() {
-  const Call call(*this);
-  return !inbox_.empty() || outbox_.expects_large_messages();
-}
-
-Error Endpoint::Check() {
-  const Call call(*this);
-  return CheckWorking();
 }
 
 }  // namespace rdmad::core

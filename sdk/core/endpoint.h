@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <set>
 #include <string>
@@ -16,8 +15,8 @@
 
 namespace rdmad::core {
 
-// All that a client does with an endpoint, for every language and for the gRPC gateway. Safe from
-// any thread. A call that rdmad/rdmad.h has too is described there.
+// All that a client does with an endpoint, for every language. Safe from any thread. A call that
+// rdmad/rdmad.h has too is described there.
 class Endpoint : public Monitor {
  public:
   struct Outgoing {
@@ -69,25 +68,11 @@ class Endpoint : public Monitor {
   std::string Description();
   std::shared_ptr<Session> session();
 
-  // The rest is for the gateway, which gets a message in pieces and never waits. Reserve gives the
-  // errors of Outbox::Reserve, and a draft ends with Commit or Discard.
-  Error Reserve(const rdmad_peer& peer, size_t size, bool overdraw, Draft& draft);
-  Error Commit(const rdmad_peer& peer, Draft& draft, uint64_t& ticket);
-  void Discard(Draft& draft);
-  // Nothing while it has none.
-  std::optional<Error> TakeOutcome(uint64_t ticket);
-  void ForgetName(const std::string& name);
-  void StopReceiving();
-  void LeaveGroup();
-  // See Backend::LimitClaims and SetUnread.
-  void LimitClaims(uint64_t count);
-  void SetUnread(uint64_t count);
-  // Whether a message waits for Receive, or for a claim.
-  bool HoldsMessages();
-  // Why it has stopped working, if it has.
-  Error Check();
-
  protected:
+  // How long a close waits for the daemon. It cleans up after the session in any case.
+  static constexpr Clock::duration kShortestGrace = std::chrono::seconds(1);
+  static constexpr Clock::duration kLongestGrace = std::chrono::seconds(5);
+
   explicit Endpoint(Options options);
   // The rest of Open, once a shared_ptr owns the endpoint.
   Error Connect(const std::shared_ptr<Session>& session, Deadline deadline);
@@ -97,6 +82,11 @@ class Endpoint : public Monitor {
   Error CheckWorking() const { return closing_ ? ClosedError() : failure_; }
   Outbox& outbox() { return outbox_; }
   Inbox& inbox() { return inbox_; }
+  // Null unless it works.
+  const std::shared_ptr<Backend>& backend() const { return backend_; }
+  // Sends a draft that Outbox::Reserve gave. `ticket` may be null.
+  Error Commit(const rdmad_peer& peer, Draft& draft, uint64_t* ticket);
+  void AwaitEnd(Call& call, Deadline& deadline, const Backend& backend);
   // As Backend::Flush.
   bool FlushBackend() { return backend_ != nullptr && backend_->Flush(); }
 
@@ -116,15 +106,12 @@ class Endpoint : public Monitor {
   void ReconnectAfter(Clock::duration pause);
   // Gives the backend, which is no longer polled.
   std::shared_ptr<Backend> Retire(const Error& reason);
-  void WithBackend(const std::function<void(Backend&)>& action);
-  void AwaitEnd(Call& call, Deadline& deadline, const Backend& backend);
 
   // As CheckWorking, for a call that can wait: RDMAD_TIMED_OUT means "not yet".
   Error CheckWorkingSoon() const {
     return reconnecting_ ? NoAnswerError(run_directory_) : CheckWorking();
   }
   Error Submit(Call& call, const Outgoing& outgoing, Deadline& deadline, uint64_t* ticket);
-  Error Commit(const rdmad_peer& peer, Draft& draft, uint64_t* ticket);
   Error CommitAndCopy(Call& call, const Outgoing& outgoing, Draft& draft, uint64_t* ticket);
   Error AwaitOutcome(Call& call, uint64_t ticket, Deadline& deadline);
   Error Receive(Call& call, rdmad_message& message, size_t capacity, Deadline& deadline,

@@ -36,7 +36,7 @@ struct Options {
   //  - A message to a name goes to whoever has that name now.
   //  - Messages wait only in the daemon's memory, so that they count against the client's quota.
   //  - Peers' unread messages are passed to this function, under the endpoint's lock.
-  //  - What has been read is what Endpoint::SetUnread says.
+  //  - What has been read is what GatewayEndpoint::SetUnread says.
   std::function<void(const Peer&, uint32_t count)> gateway_on_unread;
   bool gateway() const { return gateway_on_unread != nullptr; }
 };

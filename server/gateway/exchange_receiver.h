@@ -2,15 +2,15 @@
 
 #include <optional>
 
-#include "sdk/core/endpoint.h"
 #include "server/gateway/exchange_stream.h"
+#include "server/gateway/gateway_endpoint.h"
 
 namespace rdmad::rpc {
 
 // The receiving half of one Exchange call: credits and confirms in, pieces out.
 class ExchangeReceiver {
  public:
-  explicit ExchangeReceiver(core::Endpoint& endpoint) : endpoint_(endpoint) {}
+  explicit ExchangeReceiver(GatewayEndpoint& endpoint) : endpoint_(endpoint) {}
 
   void AddCredit(uint32_t messages) { credit_ += messages; }
   // An error is the client's breach of the protocol.
@@ -27,7 +27,7 @@ class ExchangeReceiver {
   bool mid_message() const { return message_.has_value(); }
 
  private:
-  core::Endpoint& endpoint_;
+  GatewayEndpoint& endpoint_;
   std::optional<rdmad_message> message_;  // The one that is being written.
   size_t written_bytes_ = 0;
   uint64_t credit_ = 0;

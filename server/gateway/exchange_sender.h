@@ -6,15 +6,15 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "sdk/core/endpoint.h"
 #include "server/gateway/exchange_stream.h"
+#include "server/gateway/gateway_endpoint.h"
 
 namespace rdmad::rpc {
 
 // The sending half of one Exchange call: pieces and lookups in, outcomes and answers out.
 class ExchangeSender {
  public:
-  ExchangeSender(core::Endpoint& endpoint, uint32_t credit)
+  ExchangeSender(GatewayEndpoint& endpoint, uint32_t credit)
       : endpoint_(endpoint), credit_(credit) {}
   ~ExchangeSender() { endpoint_.Discard(draft_); }
 
@@ -47,7 +47,7 @@ class ExchangeSender {
   core::Error Reserve(const v1::Peer& peer, uint64_t size, uint64_t bytes_before, bool may_wait);
   void ReportOutcomes(PeerMessages& peer, ExchangeStream& stream);
 
-  core::Endpoint& endpoint_;
+  GatewayEndpoint& endpoint_;
   const uint32_t credit_;
   std::map<std::string, PeerMessages> by_peer_;  // By name, or "#" and incarnation.
   std::deque<std::string> names_to_find_;

@@ -95,8 +95,7 @@ class ExchangeCall final : public ExchangeStream {
         gateway_.connect(caller(), "gRPC message stream, " + ToString(caller())));
     std::shared_ptr<core::Session> session;
     RDMAD_RETURN_IF_ERROR(ToStatus(core::Session::Adopt(std::move(socket), session)));
-    RDMAD_RETURN_IF_ERROR(
-        ToStatus(core::Endpoint::Open(options, session, core::Deadline(RDMAD_FOREVER), endpoint_)));
+    RDMAD_RETURN_IF_ERROR(ToStatus(GatewayEndpoint::Open(options, session, endpoint_)));
     OffloadAtEnd([this] { Close(); });
     int descriptor = -1;
     RDMAD_RETURN_IF_ERROR(ToStatus(endpoint_->EventDescriptor(descriptor)));
@@ -189,7 +188,7 @@ class ExchangeCall final : public ExchangeStream {
   const Gateway& gateway_;
   access::Charge unopened_;
   absl::Status opened_;
-  std::shared_ptr<core::Endpoint> endpoint_;
+  std::shared_ptr<GatewayEndpoint> endpoint_;
   std::optional<runtime::Event> endpoint_event_;
   std::optional<ExchangeSender> sender_;
   std::optional<ExchangeReceiver> receiver_;
