@@ -16,6 +16,7 @@ using resources::Caller;
 using resources::EndpointInfo;
 using resources::Kind;
 using resources::Ref;
+using enum directory::Change::Kind;
 
 namespace {
 
@@ -130,20 +131,20 @@ absl::StatusOr<directory::Viewer> Endpoints::ViewerOf(uint64_t table) {
   return follower->viewer();
 }
 
-bool Endpoints::AwaitSpread(const std::string& group, const directory::Member& member,
+bool Endpoints::AwaitSpread(const std::string& group, const directory::Change& awaited,
                             os::Clock::duration limit) {
   std::promise<void> promise;
   const std::shared_future<void> seen = promise.get_future();
   // A group's watchers are called oldest first, so the vectors have had an update before this has.
   const auto watch = directory_.Subscribe(
       group, [&, waiting = true](const std::shared_ptr<const directory::Update>& update) mutable {
-        for (const directory::Change& change : update->changes) {
-          if (change.member.address.incarnation == member.address.incarnation &&
-              directory::NameIn(change.member.name) == member.name &&
-              std::exchange(waiting, false)) {
-            promise.set_value();
-          }
-        }
+        const bool mentioned = std::ranges::any_of(update->changes, [&](const auto& change) {
+          return change.member.address.incarnation == awaited.member.address.incarnation &&
+                 directory::NameIn(change.member.name) == awaited.member.name;
+        });
+        // A snapshot tells of a departure by leaving the member out.
+        const bool by_absence = awaited.kind == kLeft && update->snapshot;
+        if (mentioned != by_absence && std::exchange(waiting, false)) promise.set_value();
       });
   return AwaitWhileHealthy(directory_, seen, limit);
 }
@@ -161,16 +162,21 @@ absl::StatusOr<resources::EntryInfo> Endpoints::AwaitEntry(const Caller& caller,
   if (stale_incarnation != 0)
     RDMAD_RETURN_IF_ERROR(directory_.health());  // It is not worth a wait.
   RDMAD_ASSIGN_OR_RETURN(const directory::Viewer viewer, ViewerOf(info.table));
+  const resources::EntryKey key = name;
   // The member may leave again before it reaches the vector, so the directory is asked each time.
   for (const auto give_up = os::Clock::now() + kCatchUpLimit; os::Clock::now() < give_up;) {
-    RDMAD_ASSIGN_OR_RETURN(const directory::Member member,
-                           Resolve(directory_, viewer, info.group, name));
-    const bool spread = AwaitSpread(info.group, member, kHealthInterval);
-    const resources::EntryKey key = name;
+    const absl::StatusOr<directory::Member> member = Resolve(directory_, viewer, info.group, name);
+    const bool spread = member.ok() && AwaitSpread(info.group, {kJoined, *member}, kHealthInterval);
     RDMAD_ASSIGN_OR_RETURN(auto found, resources_.addresses().Lookup(caller, vector, {&key, 1}));
-    if (found.front().ok() && found.front()->address.incarnation == member.address.incarnation) {
-      return std::move(found.front());
-    }
+    absl::StatusOr<resources::EntryInfo>& entry = found.front();
+    const auto has = [&](uint64_t incarnation) {
+      return entry.ok() && entry->address.incarnation == incarnation;
+    };
+    // Otherwise the client's next send could find the same entry, and fail in the same way.
+    if (absl::IsNotFound(member.status()) && has(stale_incarnation))
+      AwaitSpread(info.group, {kLeft, {.name = name, .address = entry->address}}, kCatchUpLimit);
+    RDMAD_RETURN_IF_ERROR(member.status());
+    if (has(member->address.incarnation)) return std::move(entry);
     RDMAD_RETURN_IF_ERROR(resources_.addresses().CheckComplete(info.handle));
     if (spread)
       std::this_thread::sleep_for(kHealthInterval);  // It has left, or is still on its way.
@@ -288,7 +294,7 @@ absl::StatusOr<EndpointInfo> Endpoints::Join(const Caller& caller, const Ref& re
     resources_.queues().NameEndpoint(endpoint);
   } else {
     // A datagram carries no name, so its local receivers must know the sender before the first one.
-    AwaitSpread(endpoint.group, member, kCatchUpLimit);
+    AwaitSpread(endpoint.group, {kJoined, member}, kCatchUpLimit);
   }
 
   // Had it moved, closed or failed by now, nothing would be left to change the member.

@@ -67,15 +67,15 @@ class Endpoints {
   void TakeOver();
 
   // For a member that the vector lacks, or has only as `stale_incarnation`. It asks the directory,
-  // and waits for the vector to catch up with it.
+  // and waits for the vector to catch up with it, also if the member has left.
   absl::StatusOr<resources::EntryInfo> AwaitEntry(const resources::Caller& caller,
                                                   const resources::Ref& vector,
                                                   const std::string& name,
                                                   uint64_t stale_incarnation);
 
  private:
-  // True once every vector that follows the group has been given the member.
-  bool AwaitSpread(const std::string& group, const directory::Member& member,
+  // True once every vector that follows the group has been given that change.
+  bool AwaitSpread(const std::string& group, const directory::Change& awaited,
                    os::Clock::duration limit);
   absl::Status Follow(uint64_t vector, const std::string& group, const access::Principal& who,
                       bool share_table);

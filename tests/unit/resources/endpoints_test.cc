@@ -1,4 +1,5 @@
 // server/endpoints, in daemons that share one in-process directory.
+#include "absl/synchronization/notification.h"
 #include "tests/unit/resources/daemon.h"
 
 namespace rdmad::resources {
@@ -30,6 +31,29 @@ TEST_F(Endpoints, FindEachOtherByNameAndNoticeADeath) {
   EXPECT_TRUE(Fails(two_.owners.sessions().Find(two_.session.token), Code::kUnauthenticated, ""));
   EXPECT_TRUE(Eventually([&] { return !one_.host.Lookup(early, "late").ok(); }));
   EXPECT_EQ(early.SendAndWait(peer).cause, rings::Cause::kUnknownPeer);
+}
+
+TEST_F(Endpoints, MemberIsOutOfTheVectorOnceALookupSaysThatItHasLeft) {
+  // The oldest watcher is called first, so this one makes the vectors lag behind the directory.
+  absl::Notification checked;
+  const auto slow = one_.directory->Subscribe("g", [&](const auto& update) {
+    for (const directory::Change& change : update->changes) {
+      if (change.kind == directory::Change::Kind::kLeft)
+        checked.WaitForNotificationWithTimeout(absl::Milliseconds(100));
+    }
+  });
+  const EndpointInfo leaver = Must(one_.endpoints.Open(one_.caller, {"g", "leaver"}));
+  const EndpointInfo stayer = Must(one_.endpoints.Open(one_.caller, {"g", "stayer"}));
+  const Ref vector{stayer.vector.handle};
+  const uint64_t incarnation =
+      Must(one_.endpoints.AwaitEntry(one_.caller, vector, "leaver", 0)).address.incarnation;
+
+  Must(one_.endpoints.Close(one_.caller, {leaver.handle}));
+  EXPECT_TRUE(Fails(one_.endpoints.AwaitEntry(one_.caller, vector, "leaver", incarnation),
+                    Code::kNotFound, "leaver"));
+  const EntryKey key = std::string("leaver");
+  EXPECT_FALSE(Must(one_.host->addresses().Lookup(one_.caller, vector, {&key, 1})).front().ok());
+  checked.Notify();
 }
 
 TEST_F(Endpoints, VectorHoldsTheGroupAsSoonAsItIsMade) {
