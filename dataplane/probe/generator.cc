@@ -52,7 +52,7 @@ void Generator::OnDatagram(const rings::Completion& completion, Header header,
                            const std::byte* payload) {
   if (header.run != plan_.run) return;
   if (header.type == Type::kEchoReply && echo_sent_ && completion.length == plan_.size &&
-      header.sequence == static_cast<uint32_t>(result_.sent)) {
+      SentSince(header.sequence) == 0) {
     EndEcho(Clock::now(), true);
   } else if (header.type == Type::kTally && completion.length == sizeof(Tally)) {
     Tally tally;
@@ -72,10 +72,9 @@ void Generator::OnTally(const Tally& tally) {
     return Begin(now);
   }
   const auto sent = static_cast<uint32_t>(result_.sent);
-  if (plan_.kind != Plan::Kind::kStream || sent - tally.header.sequence > sent - acknowledged_) {
-    return;
-  }
-  acknowledged_ = tally.header.sequence;
+  const uint32_t in_flight = SentSince(tally.header.sequence);
+  if (plan_.kind != Plan::Kind::kStream || in_flight > sent - acknowledged_) return;
+  acknowledged_ = sent - in_flight;
   result_.received = tally.received;
   result_.elapsed = now - start_;
   give_up_ = now + kPatience;
@@ -147,9 +146,12 @@ void Generator::SendQuery(Clock::time_point now) {
 }
 
 void Generator::Send(Type type, uint32_t length) {
-  const Header header{type, plan_.run, static_cast<uint32_t>(result_.sent)};
-  std::byte* buffer = station_.Send(plan_.peer, length);
-  if (buffer != nullptr) std::memcpy(buffer, &header, sizeof header);
+  station_.Send(plan_.peer, length, {type, plan_.run, static_cast<uint32_t>(result_.sent)});
+}
+
+uint32_t Generator::SentSince(uint32_t sequence) const {
+  const uint32_t since = static_cast<uint32_t>(result_.sent) - sequence;
+  return station_.layout().immediate_headers ? since & kImmediateSequenceMask : since;
 }
 
 void Generator::Finish(Clock::time_point now) {

@@ -79,6 +79,7 @@ class Generator {
   bool SendData();
   void SendQuery(Clock::time_point now);
   void Send(Type type, uint32_t length);
+  uint32_t SentSince(uint32_t sequence) const;
   void Finish(Clock::time_point now);
 
   Station station_;

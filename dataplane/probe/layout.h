@@ -12,6 +12,7 @@ namespace rdmad::probe {
 // each receive slot, then the large one.
 struct Layout {
   bool messages = false;
+  bool immediate_headers = false;  // If a message can land in a large buffer; see ToImmediate.
   uint32_t send_depth = 0;
   uint32_t send_slots = 0;  // A power of two, up to the depth.
   uint32_t send_size = 0;
@@ -41,6 +42,7 @@ inline uint32_t MaxMessageSize(const std::string& device_kind) {
 inline Layout ResponderLayout(bool messages, const std::string& device_kind, uint32_t mtu) {
   const uint32_t pinned_depth = messages ? 64 : 256;
   return {.messages = messages,
+          .immediate_headers = messages,
           .send_depth = kAnswerDepth,
           .send_slots = kAnswerDepth,
           .send_size = mtu,
@@ -54,6 +56,7 @@ inline Layout GeneratorLayout(bool messages, bool stream, uint32_t size, uint32_
   // A message stays in its ring for a whole round trip.
   const uint32_t depth = !stream ? kAnswerDepth : (messages ? 1024 : 256);
   return {.messages = messages,
+          .immediate_headers = messages,
           .send_depth = depth,
           .send_slots = std::clamp(std::bit_floor(kSendBytes / size), 2U, depth),
           .send_size = size,

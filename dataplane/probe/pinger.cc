@@ -61,8 +61,7 @@ void Pinger::BeginRound(uint16_t id, Link& link) {
   ++link.number;
   const auto send = [&](Ping ping, Type type, uint32_t path, uint32_t length) {
     const Header header{type, id, link.number * kPingsPerRound + ping};
-    std::memcpy(station_.Send(link.paths[path % link.paths.size()], length), &header,
-                sizeof header);
+    station_.Send(link.paths[path % link.paths.size()], length, header);
   };
   if (link.number > 1) {
     link.round = {.sent = {true, true}, .start = std::chrono::steady_clock::now()};

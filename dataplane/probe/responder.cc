@@ -20,18 +20,17 @@ void Responder::Handle(const rings::Completion& completion, Header header,
     ++RunOf(completion.peer, header.run).received;
   }
   if (header.type == Type::kEcho) {
-    const bool large = completion.length > station_.layout().send_size;
-    std::byte* reply = large ? station_.SendLarge(completion.peer, completion.length)
-                             : station_.Send(completion.peer, completion.length);
-    if (reply == nullptr) return;
-    if (!large) std::memcpy(reply, payload, completion.length);
     header.type = Type::kEchoReply;
-    std::memcpy(reply, &header, sizeof header);
+    if (completion.length > station_.layout().send_size)
+      return station_.SendLarge(completion.peer, completion.length, header);
+    if (std::byte* reply = station_.Send(completion.peer, completion.length, header))
+      std::memcpy(reply + sizeof header, payload + sizeof header,
+                  completion.length - sizeof header);
   } else if (header.type == Type::kQuery || header.type == Type::kDataAndQuery) {
     const Tally tally{{Type::kTally, header.run, header.sequence},
                       RunOf(completion.peer, header.run).received,
                       station_.layout().receive_depth};
-    std::byte* reply = station_.Send(completion.peer, sizeof tally);
+    std::byte* reply = station_.Send(completion.peer, sizeof tally, tally.header);
     if (reply != nullptr) std::memcpy(reply, &tally, sizeof tally);
   }
 }

@@ -21,10 +21,13 @@ Station::Station(rings::ClientRings& rings, std::span<std::byte> memory, uint64_
   Repost();
 }
 
-std::byte* Station::SendLarge(uint64_t peer, uint32_t length) {
-  const bool posted = rings_->Post(rings::SendEntry{
-      .region = region_, .offset = layout_.large_offset(), .peer = peer, .length = length});
-  return posted ? memory_ + layout_.large_offset() : nullptr;
+void Station::SendLarge(uint64_t peer, uint32_t length, Header header) {
+  rings_->Post(rings::SendEntry{.region = region_,
+                                .offset = layout_.large_offset(),
+                                .peer = peer,
+                                .length = length,
+                                .immediate = ToImmediate(header),
+                                .flags = rings::kSignalled | rings::kHasImmediate});
 }
 
 // The claim takes the ring slot of the buffer that announced it, which is posted again afterwards.

@@ -13,6 +13,7 @@
 #include "common/rings/client_rings.h"
 #include "common/rings/prefetch.h"
 #include "dataplane/probe/layout.h"
+#include "dataplane/transport/types.h"
 
 namespace rdmad::probe {
 
@@ -44,6 +45,20 @@ static_assert(std::endian::native == std::endian::little, "probes are little-end
 
 inline constexpr uint32_t kMinSize = sizeof(Header);
 
+// Messages above the MTU share one buffer, where the next can overwrite a header before it is read.
+// So those that could be above it also have their header as their immediate. That has room for
+// these bits of the sequence number, which are more than a window of messages needs.
+inline constexpr uint32_t kImmediateSequenceMask = 0xfff;
+
+inline uint32_t ToImmediate(Header header) {
+  const uint32_t type = static_cast<uint32_t>(header.type) - static_cast<uint32_t>(Type::kEcho);
+  return uint32_t{header.run} << 16 | type << 12 | (header.sequence & kImmediateSequenceMask);
+}
+inline Header FromImmediate(uint32_t immediate) {
+  return {static_cast<Type>(static_cast<uint32_t>(Type::kEcho) + (immediate >> 12 & 0xf)),
+          static_cast<uint16_t>(immediate >> 16), immediate & kImmediateSequenceMask};
+}
+
 // An endpoint's rings and buffers. It keeps receives posted. One thread at a time.
 class Station {
  public:
@@ -58,23 +73,27 @@ class Station {
     return layout_.send_slots - std::min(outstanding, layout_.send_slots);
   }
 
-  // Posts a send and returns its buffer, to be filled before the doorbell; null if there is no
-  // room. Buffers are used in turn, so an answer to a peer that has stalled may be overwritten.
-  std::byte* Send(uint64_t peer, uint32_t length) {
+  // Posts a send and returns its buffer, whose rest can be filled before the doorbell; null if
+  // there is no room. Buffers are used in turn, so an answer to a peer that has stalled may be
+  // overwritten.
+  std::byte* Send(uint64_t peer, uint32_t length, Header header) {
     if (send_room() == 0) return nullptr;
     const uint32_t mask = layout_.send_slots - 1;
     const size_t offset = (sends_ & mask) * send_stride_;
     rings::ClaimForWriting(memory_ + ((sends_ + rings::kClaimAhead) & mask) * send_stride_);
-    const bool signalled = (++sends_ & signal_mask_) == 0;
+    uint8_t flags = (++sends_ & signal_mask_) == 0 ? rings::kSignalled : 0;
+    if (layout_.immediate_headers && length > transport::kMinMtu) flags |= rings::kHasImmediate;
     rings_->Post(rings::SendEntry{.region = region_,
                                   .offset = offset,
                                   .peer = peer,
                                   .length = length,
-                                  .flags = signalled ? rings::kSignalled : uint8_t{0}});
+                                  .immediate = ToImmediate(header),
+                                  .flags = flags});
+    std::memcpy(memory_ + offset, &header, sizeof header);
     return memory_ + offset;
   }
   // The same from the large buffer, which holds the last large message.
-  std::byte* SendLarge(uint64_t peer, uint32_t length);
+  void SendLarge(uint64_t peer, uint32_t length, Header header);
 
   // Calls `received(completion, header, payload)` for each probe and `failed(completion)` for each
   // failed request, then rings the doorbells. Returns the number of completions.
@@ -98,7 +117,11 @@ class Station {
         const std::byte* payload =
             memory_ + (large ? layout_.large_offset() : completion.user_data);
         Header header;
-        std::memcpy(&header, payload, sizeof header);
+        if ((completion.flags & rings::kHasImmediate) != 0) {
+          header = FromImmediate(completion.immediate);
+        } else {
+          std::memcpy(&header, payload, sizeof header);
+        }
         received(completion, header, payload);
       }
       if (receive) spent_.push_back(completion.user_data);

@@ -24,9 +24,7 @@ struct Mark {
 
 void SendMark(Station& station, uint64_t peer, uint32_t length, Type type, uint16_t run,
               Mark mark) {
-  const Header header{type, run, std::bit_cast<uint32_t>(mark)};
-  std::byte* buffer = station.Send(peer, length);
-  if (buffer != nullptr) std::memcpy(buffer, &header, sizeof header);
+  station.Send(peer, length, {type, run, std::bit_cast<uint32_t>(mark)});
 }
 
 }  // namespace

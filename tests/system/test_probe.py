@@ -70,6 +70,16 @@ def test_bench_uses_messages_by_default(alpha, beta, node, source, measure, size
 
 
 @pytest.mark.host_only
+def test_benchmarks_that_share_a_responders_large_buffer_lose_nothing(alpha, beta):
+    runs = [alpha.spawn("--json", "bench", measure, "beta", "--seconds", 0.5, "--size", 100_000)
+            for measure in ("bandwidth", "bandwidth", "latency")]
+    for run in runs:
+        assert run.wait() == 0, run.stderr
+        result = json.loads(run.stdout)
+        assert result["received"] == result["sent"] > 0
+
+
+@pytest.mark.host_only
 def test_a_sweep_goes_by_threes_up_to_the_size(alpha, beta):
     sizes = alpha.json("bench", "sweep", "beta", "--seconds", 0.01, "--size", 100_000)["sizes"]
     assert [each["size"] for each in sizes] == [8 * 3**step for step in range(9)] + [100_000]
