@@ -1,7 +1,9 @@
 // Two endpoints of one user on one daemon, which talk with no engine between them.
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <fstream>
 #include <future>
 
@@ -34,7 +36,7 @@ class DirectRing : public TwoDaemons {
 
   // Sends to g/cache until its messages pass the engine by, and then does `last` and dies.
   bool SendFromChild(const std::function<void(Endpoint&)>& last) const {
-    auto child = std::async(std::launch::async, InChild, [&] {
+    auto child = StartChild([&] {
       const auto own = On(alpha, "g");
       while (own->Receive(kNoWait).status().code() == absl::StatusCode::kDeadlineExceeded) {
         own->Send("cache", "warm", Patiently()).IgnoreError();
@@ -177,7 +179,7 @@ TEST_F(DirectRing, ASenderThatDiesInMidMessageLeavesOnlyWholeOnes) {
 
 TEST_F(DirectRing, AReceiverThatDiesFailsWhatWaitsAndReportsTheRest) {
   if (!kChildrenCanOpen) GTEST_SKIP();
-  auto child = std::async(std::launch::async, InChild, [&] {
+  auto child = StartChild([&] {
     const auto own = On(alpha, "g/child");
     while (Take(*own).data != "stop") continue;
     _exit(0);
@@ -241,7 +243,7 @@ TEST_F(DirectRing, ThereIsNoneBetweenTwoUsers) {
   ASSERT_EQ(chmod((shared.run_directory() + "/attach.sock").c_str(), 0666), 0);
   const auto roots = On(shared, "g/cache");
   constexpr int kCount = 20'000;
-  auto child = std::async(std::launch::async, InChild, [&] {
+  auto child = StartChild([&] {
     if (setuid(65534) != 0) return false;
     const auto own = On(shared, "g");
     for (int i = 0; i < kCount; ++i) own->Post("cache", "x", Patiently()).IgnoreError();
@@ -252,21 +254,35 @@ TEST_F(DirectRing, ThereIsNoneBetweenTwoUsers) {
   EXPECT_GE(shared.Status().counters().at("bytes_copied"), 2 * kCount);
 }
 
+// The library unmaps a ring as soon as its peer has found it broken.
+std::vector<uint32_t*> MapDirectRingsAgain(size_t size) {
+  std::vector<uint32_t*> rings;
+  std::ifstream maps("/proc/self/maps");
+  std::vector<std::string> lines;  // All are read first, since each new mapping adds one.
+  for (std::string line; std::getline(maps, line);) lines.push_back(line);
+  for (const std::string& line : lines) {
+    if (line.find("rdmad-direct") == std::string::npos) continue;
+    void* const start = reinterpret_cast<void*>(std::stoull(line, nullptr, 16));
+    void* const again = mremap(start, 0, size, MREMAP_MAYMOVE);
+    if (again != MAP_FAILED) rings.push_back(static_cast<uint32_t*>(again));
+  }
+  return rings;
+}
+
 TEST_F(DirectRing, ScribblingOnOneHarmsNoOtherStream) {
   if (!kChildrenCanOpen) GTEST_SKIP();
   const auto other = On(alpha, "g/other");
   for (uint32_t seed = 1; seed <= 8; ++seed) {
     SCOPED_TRACE(seed);
     EXPECT_TRUE(SendFromChild([&](Endpoint& own) {
-      std::ifstream maps("/proc/self/maps");
+      constexpr size_t kWords = 3000;
+      const std::vector<uint32_t*> rings = MapDirectRingsAgain(kWords * sizeof(uint32_t));
       std::mt19937 random(seed);
-      for (std::string line; std::getline(maps, line);) {
-        if (line.find("rdmad-direct") == std::string::npos) continue;
-        auto* const words = reinterpret_cast<uint32_t*>(std::stoull(line, nullptr, 16));
-        for (int i = 0; i < 3000; ++i) words[i] = seed % 2 == 0 ? random() : random() & 0x01ff00ff;
-      }
+      for (uint32_t* words : rings)
+        std::generate_n(words, kWords,
+                        [&] { return random() & (seed % 2 == 0 ? ~0U : 0x01ff00ff); });
       own.Send("cache", "after", Briefly()).IgnoreError();
-      _exit(0);
+      _exit(rings.empty() ? 1 : 0);
     }));
     ASSERT_EQ(other->Send("cache", "healthy", Patiently()), ok);
     while (cache->ReceiveInPlace(Patiently()).value().peer.name != "other") continue;

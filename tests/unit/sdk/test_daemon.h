@@ -8,7 +8,9 @@
 
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <functional>
+#include <future>
 #include <random>
 #include <string>
 #include <thread>
@@ -36,14 +38,31 @@ inline constexpr bool kChildrenCanOpen = false;
 inline constexpr bool kChildrenCanOpen = true;
 #endif
 
-// What `check` returns in a child of fork().
-inline bool InChild(const std::function<bool()>& check) {
-  const pid_t child = fork();
-  if (child == 0) _exit(check() ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status == 0;
+inline bool OtherThreadsSleep() {
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+    if (thread.path().filename() == std::to_string(gettid())) continue;
+    std::string stat;
+    std::getline(std::ifstream(thread.path() / "stat"), stat);
+    if (stat.find(") S ") == std::string::npos) return false;
+  }
+  return true;
 }
+
+// What `check` will return in a child of fork(). AddressSanitizer's allocator stays locked in the
+// child if another thread was inside it, so the caller forks, and only once the others sleep.
+inline std::future<bool> StartChild(const std::function<bool()>& check) {
+  EXPECT_TRUE(Eventually(OtherThreadsSleep));
+  const pid_t child = fork();
+  // An exception must not carry the child on into the parent's tests.
+  if (child == 0) [&]() noexcept { _exit(check() ? 0 : 1); }();
+  return std::async(std::launch::async, [child] {
+    int status = -1;
+    waitpid(child, &status, 0);
+    return status == 0;
+  });
+}
+
+inline bool InChild(const std::function<bool()>& check) { return StartChild(check).get(); }
 
 // A real rdmad on a soft device of its own.
 class TestDaemon {
